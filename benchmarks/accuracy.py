@@ -1,63 +1,68 @@
-"""How often the diagnosis agrees with a folder of labelled runs.
+"""Scores the labelled folders, and fails if one scores below what `docs/figures.md` states.
 
-python benchmarks/accuracy.py FOLDER
+python benchmarks/accuracy.py SHARED
 
-FOLDER/labels.jsonl has a line a run: `file`, `run`, `state` (`runaway`, `sound`, or anything else
-to leave it out), and for a runaway its acceptable `causes`, and if known its `rule`, `onset` (a
-call number) and `calls`. A sound run that escaped a loop has `looped_earlier`.
+SHARED holds the folders that head the columns of that page's table, and `score.py`, which compares
+`agentloop diagnose` with their labels. The table is printed as measured, to be pasted back.
 """
 
-import json
+import re
+import subprocess
 import sys
-import warnings
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-import agentloop
+FIGURES = Path(__file__).parents[1] / "docs/figures.md"
+AGENTLOOP = Path(sys.executable).with_name("agentloop")
+FEWER_IS_BETTER = ("false alarms", "sound runs", "told to raise")
 
-ONSET_SLACK = 3
-
-
-def marks(label: dict, verdict: agentloop.Verdict) -> Iterator[tuple[str, int, int]]:
-    """For each measure that this run bears on, what it scores and out of how much."""
-    if label["state"] == "sound":
-        yield "Sound runs called runaways", verdict.runaway, 1
-        if not label.get("looped_earlier"):
-            yield "Sound runs that the guard would stop", verdict.guard is not None, 1
-    if label["state"] != "runaway":
-        return
-    yield "Runaways found", verdict.runaway, 1
-    yield "Runaways that the guard would stop", verdict.guard is not None, 1
-    onset, calls = label.get("onset"), label.get("calls")
-    if verdict.runaway:
-        yield "Cause right, of those found", verdict.cause in label["causes"], 1
-    if verdict.runaway and label.get("rule"):
-        yield "Rule right, of those found", verdict.rule == label["rule"], 1
-    if verdict.onset and onset is not None:
-        near = abs(verdict.onset.call - onset) <= ONSET_SLACK
-        yield f"Onset within {ONSET_SLACK} calls, of those found", near, 1
-    if onset is not None and calls is not None:
-        # Stopping before anything could have repeated is luck, and earns nothing.
-        made = verdict.guard.call + 1 if verdict.guard and verdict.guard.call >= 2 else calls
-        yield "Wasted calls that the guard would save", calls - max(made, onset), calls - onset
+Scores = dict[str, tuple[int, int]]
+"""For each measure, how many and out of how many."""
 
 
-def main(folder: Path) -> None:
-    verdicts_in = cache(lambda file: agentloop.diagnose(folder / file))
-    totals: dict[str, list[int]] = defaultdict(lambda: [0, 0])
-    for line in (folder / "labels.jsonl").read_bytes().splitlines():
-        label = json.loads(line)
-        for measure, part, whole in marks(label, verdicts_in(label["file"])[label["run"]]):
-            totals[measure][0] += part
-            totals[measure][1] += whole
-    for measure, (part, whole) in sorted(totals.items()):
-        print(f"{measure:42}{part:6,} of {whole:<6,}{part / max(whole, 1):7.1%}")
+def stated() -> dict[str, Scores]:
+    """By folder, the cells of the table that is headed `Measure`."""
+    table = re.search(r"^\| Measure .*?\n\n", FIGURES.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    heading, _, *rows = (line.strip("| ").split(" | ") for line in table[0].strip().splitlines())
+    scores: dict[str, Scores] = {folder.strip("`/"): {} for folder in heading[1:]}
+    for measure, *cells in rows:
+        for folder, cell in zip(scores, cells, strict=True):
+            if found := re.match(r"(\d+) of (\d+)", cell.replace(",", "")):
+                scores[folder][measure.lower()] = int(found[1]), int(found[2])
+    return scores
+
+
+def measured(shared: Path, folder: str) -> Scores:
+    command = [sys.executable, shared / "score.py", "-q", "--command", AGENTLOOP, shared / folder]
+    printed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    rows = re.findall(r"^(.+?) +(\d+)/(\d+) ", printed, re.MULTILINE)
+    return {measure: (int(part), int(whole)) for measure, part, whole in rows}
+
+
+def is_worse(measure: str, now: tuple[int, int] | None, claim: tuple[int, int]) -> bool:
+    if now is None:
+        return True
+    gain = now[0] * claim[1] - claim[0] * now[1]
+    return gain > 0 if any(words in measure for words in FEWER_IS_BETTER) else gain < 0
+
+
+def main(shared: Path) -> str | None:
+    claims = stated()
+    scores = {folder: measured(shared, folder) for folder in claims}
+    print("| Measure |", " | ".join(f"`{folder}/`" for folder in claims), "|")
+    print("|---|" + "---:|" * len(claims))
+    for measure in dict.fromkeys(measure for each in claims.values() for measure in each):
+        cells = (
+            "{:,} of {:,}".format(*s[measure]) if measure in s else "-" for s in scores.values()
+        )
+        print(f"| {measure.capitalize()} |", " | ".join(cells), "|")
+    worse = [
+        f"{folder}: {measure}"
+        for folder in claims
+        for measure, claim in claims[folder].items()
+        if is_worse(measure, scores[folder].get(measure), claim)
+    ]
+    return f"Worse than docs/figures.md states: {'; '.join(worse)}" if worse else None
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    warnings.simplefilter("ignore")  # about damaged lines, which real logs have
-    main(Path(sys.argv[1]))
+    sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)

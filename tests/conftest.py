@@ -9,6 +9,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+PROVIDERS = ("ANTHROPIC_", "OPENAI_", "GOOGLE_", "GEMINI_", "AWS_", "AZURE_")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -34,7 +36,7 @@ def dead_end():
 def isolated(tmp_path, tmp_path_factory, monkeypatch, dead_end):
     for name in list(os.environ):
         upper = name.upper()
-        if upper.startswith(("ANTHROPIC_", "AWS_", "GOOGLE_", "XDG_")) or upper.endswith("_PROXY"):
+        if upper.startswith((*PROVIDERS, "XDG_")) or upper.endswith("_PROXY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("ANTHROPIC_BASE_URL", dead_end)  # for a request that escapes a test
