@@ -17,7 +17,7 @@ from aiohttp import web
 
 import agentloop
 from agentloop.agent.scripted.server import say
-from agentloop.formats.http.replies import write_reply
+from agentloop.apis.base import write_reply
 
 MODEL = "claude-haiku-4-5"
 REQUEST_BYTES = 100_000

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from agentloop.agent.config import Agent
-from agentloop.agent.running import begin, first_message
+from agentloop.agent.run import begin, first_message
 from agentloop.agent.scripted.server import say
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder

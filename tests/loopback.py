@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agentloop.agent.scripted import arithmetic
 from agentloop.agent.scripted.server import say, strict_server
-from agentloop.formats.http.replies import Response
+from agentloop.apis.base import Response
 from agentloop.trace.events import Failure
 
 KEY = "dummy-key-for-loopback"

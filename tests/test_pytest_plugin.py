@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop.logs import diagnose
+from agentloop.api import diagnose
 
 pytest_plugins = ["pytester"]
 

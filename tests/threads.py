@@ -3,7 +3,7 @@
 from uuid import uuid4
 
 from agentloop.agent.scripted.server import say
-from agentloop.formats.http.replies import write_reply
+from agentloop.apis.base import write_reply
 from agentloop.trace.events import Message
 
 

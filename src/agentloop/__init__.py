@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agentloop.agent.api import RunResult, run
+    from agentloop.agent.run import RunResult, run
     from agentloop.agent.tools import tool
-    from agentloop.capture.middleware import record
+    from agentloop.api import Run, diagnose, load
+    from agentloop.capture.sdk import record
     from agentloop.diagnosis.verdict import Verdict
     from agentloop.errors import AgentloopError
-    from agentloop.logs import Run, diagnose, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,13 +29,13 @@ __all__ = [
 
 _HOMES = {
     "AgentloopError": "errors",
-    "Run": "logs",
-    "RunResult": "agent.api",
+    "Run": "api",
+    "RunResult": "agent.run",
     "Verdict": "diagnosis.verdict",
-    "diagnose": "logs",
-    "load": "logs",
-    "record": "capture.middleware",
-    "run": "agent.api",
+    "diagnose": "api",
+    "load": "api",
+    "record": "capture.sdk",
+    "run": "agent.run",
     "tool": "agent.tools",
 }
 

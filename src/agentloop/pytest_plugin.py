@@ -12,8 +12,8 @@ from zlib import crc32
 import pytest
 
 if TYPE_CHECKING:
-    from agentloop.agent.api import RunResult
-    from agentloop.capture.middleware import Recording
+    from agentloop.agent.run import RunResult
+    from agentloop.capture.sdk import Recording
     from agentloop.diagnosis.verdict import Verdict
 
 Client = TypeVar("Client")
@@ -32,7 +32,7 @@ class AgentRecorder:
     def record(self, client: Client, *, guard: bool = True, **limits: Any) -> Client:
         """Wrap an SDK client. The limits are `max_steps`, `deadline` and `max_cost`."""
         from agentloop.capture.limits import Limits
-        from agentloop.capture.middleware import Recording
+        from agentloop.capture.sdk import Recording
 
         recording = Recording(client, self._path(), self._test_id, Limits(guard=guard, **limits))
         self._recordings.append(recording)
@@ -41,14 +41,14 @@ class AgentRecorder:
 
     def run(self, prompt: str, *, guard: bool = True, **options: Any) -> RunResult:
         """Run the built-in loop, with the options of `agentloop.run`."""
-        from agentloop.agent.api import run
+        from agentloop.agent.run import run
 
         result = run(prompt, guard=guard, path=self._path(), name=self._test_id, **options)
         self._loop_verdicts.append(result.verdict)
         return result
 
     def _path(self) -> Path:
-        from agentloop.keys import mask_keys
+        from agentloop.trace.secrets import mask_keys
 
         stem = _file_stem(mask_keys(self._test_id))
         path, numbers = self._folder / f"{stem}.jsonl", count(2)

@@ -1,7 +1,7 @@
 import pytest
 from loopback import KEY, Loopback
 
-from agentloop.agent import api
+import agentloop
 
 
 @pytest.fixture
@@ -11,6 +11,6 @@ def play(monkeypatch):
 
     def play(*steps, prompt="Go.", **options):
         with Loopback(*steps) as server:
-            return api.run(prompt, base_url=server.url, **options), server.requests
+            return agentloop.run(prompt, base_url=server.url, **options), server.requests
 
     return play

@@ -5,8 +5,8 @@ from recorded import lines_in
 from agentloop.agent.attempts import MOST_ATTEMPTS
 from agentloop.agent.scripted.server import say
 from agentloop.agent.waiting import Waiter
+from agentloop.apis.base import Response, write_reply
 from agentloop.errors import AgentloopError
-from agentloop.formats.http.replies import Response, write_reply
 from agentloop.trace.events import Failure
 
 

@@ -8,14 +8,14 @@ from agentloop.agent import loop
 from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
 from agentloop.agent.conversation import Conversation
-from agentloop.agent.running import carry_out
+from agentloop.agent.run import carry_out
 from agentloop.agent.scripted.server import say
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.errors import AgentloopError
-from agentloop.formats.reading import open_log
-from agentloop.formats.sources import find_sources
-from agentloop.trace.run import index_runs
+from agentloop.importers.files.sources import find_sources
+from agentloop.importers.load import open_log
+from agentloop.trace.index import index_runs
 
 ADD = ("calculator", {"operation": "add", "a": 1, "b": 2})
 NO_FORCING = error(

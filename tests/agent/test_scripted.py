@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentloop.agent.api import run
 from agentloop.agent.clients import connect
+from agentloop.agent.run import run
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import result_block, text_block
 

@@ -14,10 +14,9 @@ from loopback import KEY, calls
 from pydantic import BaseModel
 from recorded import lines_in
 
-from agentloop.agent.api import run
 from agentloop.agent.calculator import calculator
-from agentloop.agent.toolfile import load_tools
-from agentloop.agent.tools import Tool
+from agentloop.agent.run import run
+from agentloop.agent.tools import Tool, load_tools
 from agentloop.errors import AgentloopError
 
 

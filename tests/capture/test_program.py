@@ -15,10 +15,10 @@ from loopback import HANG, KEY, Loopback, calls
 from recorded import lines_in, started
 from threads import threaded
 
+from agentloop.api import diagnose
 from agentloop.capture import program
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.logs import diagnose
 
 TRACE = Path("trace.jsonl")
 RECORD = ["record", "-o", str(TRACE)]

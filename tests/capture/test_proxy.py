@@ -15,12 +15,12 @@ from loopback import KEY, overloaded
 from recorded import lines_in
 
 from agentloop.agent.scripted.server import say
+from agentloop.apis.base import write_reply
 from agentloop.capture.limits import Limits
 from agentloop.capture.proxy import Proxy
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.upstream import Upstream
 from agentloop.capture.wiretap import Wiretap
-from agentloop.formats.http.replies import write_reply
 from agentloop.trace.events import End, RunStart
 
 TRACE = Path("trace.jsonl")

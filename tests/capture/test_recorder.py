@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from recorded import lines_in
 
+from agentloop.api import diagnose
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.errors import AgentloopError
-from agentloop.logs import diagnose
 from agentloop.trace.blocks import result_block
 from agentloop.trace.events import End, Message, Request, RunStart, Setup
 

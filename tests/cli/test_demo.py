@@ -2,8 +2,8 @@ from pathlib import Path
 from typing import get_args
 
 from agentloop.agent.samples import SAMPLES
+from agentloop.api import diagnose
 from agentloop.diagnosis.verdict import Cause
-from agentloop.logs import diagnose
 
 EXAMPLES = Path(__file__).parents[2] / "traces/examples"
 

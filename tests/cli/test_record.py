@@ -10,7 +10,7 @@ import pytest
 from loopback import HANG, KEY, Loopback, calls
 from recorded import lines_in, started, wait_until
 
-from agentloop.logs import diagnose
+from agentloop.api import diagnose
 
 ROOT = Path(__file__).parents[2]
 CHAIN = ("record", "What's 847 times 39, minus 12?", "--model", "scripted", "-o", "t.jsonl")

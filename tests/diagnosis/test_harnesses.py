@@ -5,8 +5,8 @@ import json
 import pytest
 from runs import TOOLS, TOPICS, Run, tool
 
-from agentloop.diagnosis.validity import Toolbox
 from agentloop.trace.blocks import Call, result_block, text_block
+from agentloop.trace.toolbox import Toolbox
 
 HITS = "1. Shipping times and carriers, in the help centre\n2. About us, and our long history"
 

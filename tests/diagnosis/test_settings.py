@@ -5,9 +5,9 @@ import pytest
 from runs import tool
 
 from agentloop.diagnosis.settings import Settings, load_settings
-from agentloop.diagnosis.validity import Toolbox
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import Call
+from agentloop.trace.toolbox import Toolbox
 
 
 def test_the_nearest_pyproject_is_used_as_windows_saves_it(tmp_path, monkeypatch):

@@ -4,10 +4,10 @@ from pathlib import Path
 from loopback import calls, overloaded
 from runs import Run
 
-from agentloop.replay.parting import find_parting
+from agentloop.replay.diff import find_parting
 from agentloop.replay.recorded import Recording
 from agentloop.trace.events import End
-from agentloop.trace.run import index_runs
+from agentloop.trace.index import index_runs
 
 ADD = calls(("calculator", {"operation": "add", "a": 1, "b": 2}))
 

@@ -11,10 +11,10 @@ from agentloop.agent.scripted.server import say
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.edits import stale_thinking
+from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_loop import LoopFork
-from agentloop.replay.forkpoint import ForkPoint
 from agentloop.replay.recorded import Recording
-from agentloop.replay.replay_loop import replay_loop
+from agentloop.replay.replay import replay_loop
 
 FRUITLESS = calls(("search", {"query": "refunds"}))
 USEFUL = calls(("search", {"query": "returns"}))

@@ -6,10 +6,10 @@ from loopback import HANG, calls, error, overloaded
 from sample_logs import write_chat
 
 from agentloop.agent.waiting import Waiter
-from agentloop.formats.http.replies import Response
+from agentloop.apis.base import Response
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.recorded import Recording
-from agentloop.replay.replay_loop import replay_loop
+from agentloop.replay.replay import replay_loop
 from agentloop.trace.events import Failure
 
 SEARCH = calls(("search", {"query": "refunds"}))

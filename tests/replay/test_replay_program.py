@@ -7,7 +7,7 @@ from loopback import KEY, Loopback, calls, error, overloaded
 from threads import threaded
 
 from agentloop.agent.scripted.server import say
-from agentloop.formats.http.replies import Response, write_reply
+from agentloop.apis.base import Response, write_reply
 
 SEARCH = calls(("search", {"query": "refunds"}), ("search", {"query": "returns"}), text="Looking.")
 

@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from sample_logs import NASTY, progress, runaway, sound, write_trace
 
-from agentloop.logs import diagnose
+from agentloop.api import diagnose
+from agentloop.batch import Reading
+from agentloop.present.wording import inline
 from agentloop.report import github, junit, markdown
-from agentloop.sweep import Reading
-from agentloop.wording import inline
 
 PIECES = [*NASTY.split(" "), *"\\`*_[]()<>|~&#!$:,\r\t ", "&amp;", "http://a.b", "www.a.b", "x"]
 hostile = st.lists(st.sampled_from(PIECES), max_size=12).map(lambda parts: f"a{''.join(parts)}z")

@@ -10,13 +10,13 @@ from inspecting import saved
 from runs import Run
 from sample_logs import KEY, NASTY, progress, runaway, sound, unreadable, write_chat, write_trace
 
+from agentloop.batch import sweep
 from agentloop.diagnosis.settings import Settings
-from agentloop.formats.sources import find_sources
+from agentloop.importers.files.sources import find_sources
 from agentloop.report import html
-from agentloop.sweep import sweep
-from agentloop.text import printable
 from agentloop.trace.events import Failure
 from agentloop.trace.jsontext import dumps
+from agentloop.trace.text import printable
 from agentloop.trace.writer import as_json
 
 CHROMIUM = next(filter(None, map(shutil.which, ["google-chrome", "chromium"])), None)

@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 from sample_logs import progress, runaway, sound, unreadable, write_trace
 
+from agentloop.api import diagnose
+from agentloop.batch import Reading
 from agentloop.diagnosis.verdict import Finding
-from agentloop.logs import diagnose
-from agentloop.report.terminal import Terminal
+from agentloop.present.terminal import Terminal
 from agentloop.report.text import report, verdict_text
-from agentloop.sweep import Reading
 
 
 @pytest.fixture

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import text_block
 from agentloop.trace.events import End, Message, Note, Revision, RunStart
-from agentloop.trace.file import TraceFile
 from agentloop.trace.history import History, spans_of
+from agentloop.trace.index import TraceFile, index_runs
 from agentloop.trace.reader import TraceReader, lines_of
-from agentloop.trace.run import index_runs
 from agentloop.trace.writer import TraceWriter, as_json
 
 texts = st.text(st.characters() | st.sampled_from("\ud800\u2028\n"), max_size=12)

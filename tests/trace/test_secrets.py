@@ -2,10 +2,9 @@ import re
 
 import pytest
 
-from agentloop.keys import PLACEHOLDER, mask_keys
-from agentloop.text import printable
 from agentloop.trace.events import Message
-from agentloop.trace.secrets import Masker
+from agentloop.trace.secrets import PLACEHOLDER, Masker, mask_keys
+from agentloop.trace.text import printable
 
 FILLER = "a1B2c3D4" * 5
 

@@ -11,8 +11,7 @@ from agentloop.tui.model.entry import Entry
 from agentloop.tui.pages.context import context_page
 from agentloop.tui.pages.diff import diff_page
 from agentloop.tui.pages.lines import as_text, flattened, paragraphs, text_of
-from agentloop.tui.pages.message import message_page
-from agentloop.tui.pages.raw import raw_page
+from agentloop.tui.pages.message import message_page, raw_page
 from agentloop.tui.pages.rows import row_of
 from agentloop.tui.widgets.drawing import one_row, wrapped
 

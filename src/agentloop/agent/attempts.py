@@ -13,11 +13,11 @@ import httpx2
 
 from agentloop.agent.conversation import Conversation, Halt
 from agentloop.agent.waiting import Waiter
+from agentloop.apis.base import Response, no_response, read_reply
 from agentloop.diagnosis.phrases import can_clear
-from agentloop.formats.http.replies import Response, no_response, read_reply
-from agentloop.text import duration
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json
+from agentloop.trace.text import duration
 
 MOST_ATTEMPTS = 6
 _FIRST_WAIT = 0.25

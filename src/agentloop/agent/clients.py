@@ -9,8 +9,8 @@ import httpx2
 from agentloop.agent.scripted import shop
 from agentloop.agent.scripted.script import Script
 from agentloop.agent.scripted.server import strict_server
+from agentloop.apis.base import Response
 from agentloop.errors import AgentloopError
-from agentloop.formats.http.replies import Response
 from agentloop.trace.jsontext import Json, loads
 
 

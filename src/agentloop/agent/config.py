@@ -9,9 +9,9 @@ from agentloop.agent.calculator import calculator
 from agentloop.agent.defaults import MAX_TOKENS, MODEL, TOOL_TIMEOUT, ToolChoice
 from agentloop.agent.tools import Tool, check_names, finish
 from agentloop.capture.limits import require_positive
-from agentloop.diagnosis.validity import Toolbox
 from agentloop.errors import AgentloopError
 from agentloop.trace.jsontext import Json
+from agentloop.trace.toolbox import Toolbox
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from agentloop.capture.recorder import Recorder
-from agentloop.trace.blocks import text_block
-from agentloop.trace.context import Context, as_sent
+from agentloop.trace.blocks import as_sent, text_block
 from agentloop.trace.events import End, Event, Message, Note, Request, Setup, Span
 from agentloop.trace.history import History, spans_of
+from agentloop.trace.index import Context
 from agentloop.trace.jsontext import Json
 
 

@@ -11,10 +11,10 @@ from agentloop.agent.conversation import Conversation, Halt
 from agentloop.agent.tools import sendable
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.recorder import Recorder
-from agentloop.text import duration
 from agentloop.trace.blocks import Call, result_block
 from agentloop.trace.events import ToolEnd, ToolStart
 from agentloop.trace.jsontext import Json
+from agentloop.trace.text import duration
 
 _LONGEST_ERROR = 2000
 _CALLERS = ("agentloop.agent.waiting", "agentloop.agent.tools", "pydantic.", "asyncio.")

@@ -12,10 +12,10 @@ from agentloop.agent.config import Agent
 from agentloop.agent.conversation import Conversation
 from agentloop.agent.dispatch import dispatch
 from agentloop.agent.waiting import Waiter
-from agentloop.diagnosis.validity import CUT_OFF, PAUSED
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Failure
 from agentloop.trace.jsontext import Json
+from agentloop.trace.toolbox import CUT_OFF, PAUSED
 
 COMPLETE = ("tool_use", "end_turn", "stop_sequence")
 

@@ -8,7 +8,7 @@ from agentloop.agent.calculator import calculator
 from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
 from agentloop.agent.defaults import ToolChoice
-from agentloop.agent.running import begin, carry_out, first_message
+from agentloop.agent.run import begin, carry_out, first_message
 from agentloop.agent.scripted import shop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder

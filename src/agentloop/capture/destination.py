@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agentloop.errors import AgentloopError
-from agentloop.text import printable
 from agentloop.trace.events import Event
+from agentloop.trace.text import printable
 from agentloop.trace.writer import TraceWriter
 
 FOLDER = Path("traces")

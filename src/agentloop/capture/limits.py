@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from agentloop.errors import AgentloopError
-from agentloop.text import count, dollars, duration
 from agentloop.trace.events import End
+from agentloop.trace.text import count, dollars, duration
 from agentloop.trace.usage import Tokens, price
 
 

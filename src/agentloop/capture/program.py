@@ -18,8 +18,8 @@ from agentloop.capture.recorder import Recorder
 from agentloop.capture.upstream import Upstream
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
-from agentloop.text import count, one_line, printable
 from agentloop.trace.events import End, Parent, RunStart
+from agentloop.trace.text import count, one_line, printable
 
 GRACE = 5.0
 """Seconds for a program to exit after a refusal, and again between SIGTERM and SIGKILL."""

@@ -9,10 +9,10 @@ import aiohttp
 from aiohttp import web
 from msgspec.structs import replace
 
+from agentloop.apis.base import api_error, write_reply
 from agentloop.capture.upstream import Upstream, decoder, encoded, end_to_end
 from agentloop.capture.wiretap import AbandonedError, Download, RefusedError, Wiretap
-from agentloop.formats.http.exchanges import messages_request
-from agentloop.formats.http.replies import api_error, write_reply
+from agentloop.importers.exchanges import messages_request
 from agentloop.trace.events import End, Failure, Message
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.reader import MAX_LINE_BYTES

@@ -12,13 +12,13 @@ from threading import RLock
 
 from msgspec.structs import replace
 
+from agentloop.apis.base import Response, api_error, no_response, read_reply
 from agentloop.capture.recorder import Recorder
-from agentloop.formats.http.replies import Response, api_error, no_response, read_reply
-from agentloop.formats.http.stitcher import Attempt, Stitcher
-from agentloop.text import one_line, printable
+from agentloop.stitch.runs import Attempt, Stitcher
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Event, Failure, Message, RunStart, ToolStart
 from agentloop.trace.jsontext import Json
+from agentloop.trace.text import one_line, printable
 
 _CREDENTIAL_HEADERS = ("x-api-key", "api-key", "authorization")
 _LAST_EVENT = re.compile(rb"event: ?(message_stop|error)\r?\ndata:.*\n\r?\n\Z")

@@ -18,7 +18,6 @@ from typer.core import TyperGroup
 
 from agentloop import __version__
 from agentloop.errors import AgentloopError
-from agentloop.text import printable
 
 COMMANDS = (
     "demo",
@@ -78,6 +77,8 @@ def _failures_reported() -> Iterator[None]:
         problem = "there is not enough memory for this input."
     else:
         return
+    from agentloop.trace.text import printable
+
     _drop_output()
     print(f"agentloop: {printable(problem)}", file=sys.stderr)
     raise typer.Exit(2)

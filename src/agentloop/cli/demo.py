@@ -14,8 +14,8 @@ def demo() -> None:
       agentloop demo
     """
     from agentloop.agent.samples import SAMPLES
-    from agentloop.cli.live import tell
-    from agentloop.cli.recording import shown
+    from agentloop.cli.console import tell
+    from agentloop.cli.outcome import shown
     from agentloop.tui.launch import inspect_path, on_terminal
 
     tell(f"Recording {len(SAMPLES)} runs of the real loop with a scripted model.\n")

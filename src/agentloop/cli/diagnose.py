@@ -53,11 +53,11 @@ def diagnose(
     from contextlib import nullcontext
     from importlib import import_module
 
-    from agentloop.cli.sweeping import read_all
+    from agentloop.batch import diagnosed
+    from agentloop.cli.console import read_all
     from agentloop.diagnosis.settings import load_settings
-    from agentloop.report.terminal import Terminal
+    from agentloop.present.terminal import Terminal
     from agentloop.report.totals import Tally
-    from agentloop.sweep import diagnosed
 
     settings, tally = load_settings(ignore or ()), Tally()
     if output:

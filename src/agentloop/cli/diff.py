@@ -21,13 +21,12 @@ def diff(
     Example:
       agentloop diff traces/runaway.jsonl traces/its-fork.jsonl
     """
-    from agentloop import wording
-    from agentloop.cli.live import warn
-    from agentloop.cli.sides import side_by_side
-    from agentloop.replay.parting import find_parting
+    from agentloop.cli.console import warn
+    from agentloop.present import wording
+    from agentloop.present.terminal import Terminal
+    from agentloop.replay.diff import find_parting
     from agentloop.replay.recorded import Recording
-    from agentloop.report.terminal import Terminal
-    from agentloop.text import count, dollars
+    from agentloop.trace.text import count, dollars
 
     first = Recording.load(a, warn)
     second = first if a == b else Recording.load(b, warn)
@@ -51,6 +50,6 @@ def diff(
         if parting.since is not None:
             heading += f" Their settings first differ at turn {parting.since}."
         print(terminal.paint(heading, "strong"))
-        print(*side_by_side(parting.differences, ("A", "B"), terminal), sep="\n")
+        print(*terminal.side_by_side(parting.differences, ("A", "B")), sep="\n")
     print("", *terminal.table(rows, "<<>>>><"), sep="\n")
     raise typer.Exit(int(parting is not None))

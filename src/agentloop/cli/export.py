@@ -24,8 +24,8 @@ def export(
     """
     import sys
 
-    from agentloop.cli.live import warn
-    from agentloop.formats.export import export_runs, new_file
+    from agentloop.cli.console import warn
+    from agentloop.exporters.trace import export_runs, new_file
 
     if output is None or str(output) == "-":
         export_runs(path, run, sys.stdout.buffer, warn)

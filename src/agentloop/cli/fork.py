@@ -10,7 +10,7 @@ from agentloop.cli import options
 
 if TYPE_CHECKING:
     from agentloop.diagnosis.verdict import Verdict
-    from agentloop.replay.forkpoint import ForkPoint
+    from agentloop.replay.fork import ForkPoint
 
 
 def fork(
@@ -65,9 +65,9 @@ def fork(
       agentloop fork nightly.jsonl --guard -- python my_fixed_agent.py
     """
     from agentloop.capture.upstream import server_name
-    from agentloop.cli import recording
-    from agentloop.cli.live import show_step, warn
-    from agentloop.replay.forkpoint import ForkPoint
+    from agentloop.cli import outcome
+    from agentloop.cli.console import show_step, warn
+    from agentloop.replay.fork import ForkPoint
     from agentloop.replay.recorded import Recording
 
     command = options.program(context)
@@ -97,7 +97,7 @@ def fork(
         recorder = Recorder(output, name, limits, listener=stand_in.hear)
         _announce(point, server_name(base_url))
         status = record_program(command, recorder, base_url, point.parent, stand_in.answer)
-        recording.conclude_program(recorder)
+        outcome.conclude_program(recorder)
         if stand_in.run is None:
             warn(
                 f"the program never asked for turn {point.turn} of the run, so nothing was forked."
@@ -107,8 +107,8 @@ def fork(
         raise typer.Exit(status)
 
     from agentloop.agent.clients import connect
-    from agentloop.agent.running import open_recorder
-    from agentloop.agent.toolfile import load_tools
+    from agentloop.agent.run import open_recorder
+    from agentloop.agent.tools import load_tools
     from agentloop.replay.fork_loop import LoopFork
 
     forked = LoopFork(point, changes, load_tools(tools) if tools else None)
@@ -117,14 +117,14 @@ def fork(
     recorder = open_recorder(client, forked.agent, limits, output, name, show_step)
     scripted = forked.agent.model.partition(":")[0] == "scripted"
     _announce(point, "the scripted model" if scripted else server_name(base_url))
-    status = recording.run_agent(client, forked.agent, forked.begin(recorder))
+    status = outcome.run_agent(client, forked.agent, forked.begin(recorder))
     _compare(point, recorder.verdicts()[0])
-    recording.leave(status)
+    outcome.leave(status)
 
 
 def _announce(point: "ForkPoint", server: str) -> None:
-    from agentloop import wording
-    from agentloop.cli.live import tell
+    from agentloop.cli.console import tell
+    from agentloop.present import wording
 
     run = wording.place(wording.shown(point.verdict))
     tell(f"Forking {run} at turn {point.turn}, which goes to {server}.")
@@ -133,8 +133,8 @@ def _announce(point: "ForkPoint", server: str) -> None:
 def _compare(point: "ForkPoint", verdict: "Verdict") -> None:
     import shlex
 
-    from agentloop.cli.live import tell
-    from agentloop.text import count, printable
+    from agentloop.cli.console import tell
+    from agentloop.trace.text import count, printable
 
     parent = point.verdict
     if verdict.outcome == "finished" and not verdict.runaway:

@@ -40,7 +40,7 @@ def record(
       agentloop record --guard --deadline 900 -- python my_agent.py
     """
     from agentloop.capture.limits import Limits
-    from agentloop.cli import recording
+    from agentloop.cli import outcome
 
     command = options.program(context)
     if (prompt is None) == (command is None):
@@ -55,13 +55,13 @@ def record(
     )
     if prompt is None:
         options.refuse_for_program(tools=tools, tool_choice=tool_choice, **settings)
-        recording.run_program(command or [], limits, output, base_url)
+        outcome.run_program(command or [], limits, output, base_url)
 
     from agentloop.agent.clients import connect
     from agentloop.agent.config import Agent
-    from agentloop.agent.running import begin, first_message, open_recorder
-    from agentloop.agent.toolfile import load_tools
-    from agentloop.cli.live import show_step
+    from agentloop.agent.run import begin, first_message, open_recorder
+    from agentloop.agent.tools import load_tools
+    from agentloop.cli.console import show_step
 
     message = first_message(prompt)
     limits = limits.or_else(defaults.MAX_STEPS, defaults.DEADLINE)
@@ -69,4 +69,4 @@ def record(
     agent = agent.with_tools(load_tools(tools) if tools else None)
     client = connect(agent.model, base_url)
     recorder = open_recorder(client, agent, limits, output, prompt, show_step)
-    recording.leave(recording.run_agent(client, agent, begin(message, agent, recorder)))
+    outcome.leave(outcome.run_agent(client, agent, begin(message, agent, recorder)))

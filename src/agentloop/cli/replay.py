@@ -42,8 +42,8 @@ def replay(
       agentloop replay traces/examples/healthy.jsonl
       agentloop replay nightly.jsonl --mask '\\d{4}-\\d\\d-\\d\\d' -- python my_agent.py
     """
-    from agentloop.cli.live import warn
-    from agentloop.cli.recording import leave
+    from agentloop.cli.console import warn
+    from agentloop.cli.outcome import leave
     from agentloop.replay.comparison import Comparison
     from agentloop.replay.recorded import Recording
 
@@ -53,7 +53,7 @@ def replay(
     recording.require_requests(runs)
 
     if command:
-        from agentloop.replay.replay_program import replay_program
+        from agentloop.replay.replay import replay_program
 
         options.refuse_for_program(tools=tools)
         playback, status, refused = replay_program(runs, command, comparison)
@@ -68,8 +68,8 @@ def replay(
             f"made the requests: agentloop replay {trace} -- COMMAND"
         )
 
-    from agentloop.agent.toolfile import load_tools
-    from agentloop.replay.replay_loop import replay_loop
+    from agentloop.agent.tools import load_tools
+    from agentloop.replay.replay import replay_loop
 
     functions = load_tools(tools) if tools else None
     for each in runs:
@@ -81,11 +81,10 @@ def replay(
 
 
 def _show(playback: "Playback", recording: "Recording", stream: TextIO) -> None:
-    from agentloop.cli.sides import side_by_side
+    from agentloop.present.terminal import Terminal
+    from agentloop.present.wording import inline
     from agentloop.replay.recorded import was_cut_short
-    from agentloop.report.terminal import Terminal
-    from agentloop.text import count
-    from agentloop.wording import inline
+    from agentloop.trace.text import count
 
     terminal = Terminal.of(stream)
     if divergence := playback.divergence:
@@ -93,7 +92,7 @@ def _show(playback: "Playback", recording: "Recording", stream: TextIO) -> None:
         heading = (
             f"{terminal.paint(f'✗ Diverged at {where}:', 'runaway')} {inline(divergence.what)}"
         )
-        lines = side_by_side(divergence.differences, ("recorded", "replayed"), terminal)
+        lines = terminal.side_by_side(divergence.differences, ("recorded", "replayed"))
         print(heading, *lines, sep="\n", file=stream)
         return
     runs = [tape.run for tape in playback.tapes]

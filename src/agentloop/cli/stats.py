@@ -21,11 +21,11 @@ def stats(
     """
     import msgspec
 
-    from agentloop.cli.sweeping import read_all
+    from agentloop.cli.console import read_all
     from agentloop.diagnosis.settings import load_settings
+    from agentloop.present.terminal import Terminal
     from agentloop.report.caps import measure
     from agentloop.report.stats import stats_text
-    from agentloop.report.terminal import Terminal
     from agentloop.report.totals import Tally
 
     tally = Tally()

@@ -10,9 +10,9 @@ from agentloop.diagnosis.phrases import (
     TARGET_FIELD,
 )
 from agentloop.diagnosis.settings import Settings
-from agentloop.diagnosis.validity import Toolbox
 from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import Json, show
+from agentloop.trace.toolbox import Toolbox
 
 Certainty = Literal["sure", "likely"] | None
 

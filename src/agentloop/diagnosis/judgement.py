@@ -16,9 +16,9 @@ from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.steps import Action, Spent
 from agentloop.diagnosis.stretch import Outage, Stall, Stretch
 from agentloop.diagnosis.verdict import Evidence, Finding, Severity, Verdict, Waste
-from agentloop.keys import mask_keys
-from agentloop.text import count, one_line
 from agentloop.trace.blocks import prose_in
+from agentloop.trace.secrets import mask_keys
+from agentloop.trace.text import count, one_line
 from agentloop.trace.usage import Tokens, price
 
 _RECORDERS = ("loop", "proxy", "sdk")

@@ -9,8 +9,8 @@ from agentloop.diagnosis.phrases import ACTION_IN_PROSE
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.steps import DOUBTFUL, EXCUSED, REPEAT, SUSPECT, Action, Step
 from agentloop.diagnosis.talk import Talk, sounds_scripted
-from agentloop.diagnosis.validity import NO_TOOLS
 from agentloop.trace.blocks import Call, Result, prose_in
+from agentloop.trace.toolbox import NO_TOOLS
 
 QUICK_CHECKS, SLOW_CHECKS, SLOW_SECONDS = 20, 100, 30
 """Waiting is fine for this many unchanged checks, under and over this many seconds apart."""

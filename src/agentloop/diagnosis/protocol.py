@@ -5,11 +5,11 @@ from collections import OrderedDict, deque
 from agentloop.diagnosis.memory import WINDOW
 from agentloop.diagnosis.noise import condensed
 from agentloop.diagnosis.steps import Action, Step
-from agentloop.diagnosis.validity import NO_TOOLS, Toolbox
 from agentloop.trace.blocks import Result, as_blocks, result_of, results_in
 from agentloop.trace.events import Message, Request, Revision, Setup
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json
+from agentloop.trace.toolbox import NO_TOOLS, Toolbox
 
 _BINDING = ("tool_use", "thinking", "redacted_thinking")
 """The blocks that the API needs back as it sent them."""

@@ -12,10 +12,10 @@ from agentloop.diagnosis.phrases import (
     seconds_asleep,
     tone_of,
 )
-from agentloop.diagnosis.validity import CUT_OFF, Fault, Toolbox
 from agentloop.diagnosis.verdict import Onset
 from agentloop.trace.blocks import Call, Result
 from agentloop.trace.events import Message
+from agentloop.trace.toolbox import CUT_OFF, Fault, Toolbox
 from agentloop.trace.usage import Tokens
 
 # What a turn without progress weighs.

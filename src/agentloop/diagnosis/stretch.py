@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 from agentloop.diagnosis.memory import WINDOW
 from agentloop.diagnosis.steps import Action, Spent, Step
 from agentloop.diagnosis.verdict import Onset
-from agentloop.text import duration
 from agentloop.trace.events import Failure
 from agentloop.trace.jsontext import Json, show
+from agentloop.trace.text import duration
 
 _FINAL_PHASE = 12
 """How many of a stretch's last turns or attempts decide what it was about."""

@@ -6,9 +6,9 @@ from collections import deque
 from agentloop.diagnosis.phrases import COMPLAINT, COUNTER, REMINDER, SHORT
 from agentloop.diagnosis.protocol import View
 from agentloop.diagnosis.steps import EXCUSED, REPEAT, SUSPECT, Step
-from agentloop.diagnosis.validity import CUT_OFF, PAUSED
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.jsontext import Json, show
+from agentloop.trace.toolbox import CUT_OFF, PAUSED
 
 _REMEMBERED = 8
 _NUMBERS = r"\d+"

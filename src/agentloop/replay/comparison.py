@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from agentloop.errors import AgentloopError
-from agentloop.keys import PLACEHOLDER, mask_keys
-from agentloop.text import one_line, shared_ends
 from agentloop.trace.jsontext import dumps, show
+from agentloop.trace.secrets import PLACEHOLDER, mask_keys
+from agentloop.trace.text import one_line, shared_ends
 
 ABSENT = "(nothing)"
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Set
 
-from agentloop.formats.http.canonical import canonical
-from agentloop.keys import PLACEHOLDER
 from agentloop.trace.blocks import as_blocks, result_block, text_block
+from agentloop.trace.canonical import canonical
 from agentloop.trace.jsontext import Json, dumps
+from agentloop.trace.secrets import PLACEHOLDER
 
 _SIGNED = ("model", "system", "tools")
 _SIGNATURES = {"thinking": "signature", "redacted_thinking": "data"}

@@ -11,20 +11,18 @@ import msgspec
 
 from agentloop.agent.config import Agent
 from agentloop.agent.conversation import Conversation, Halt
-from agentloop.agent.running import run_start
+from agentloop.agent.run import run_start
 from agentloop.agent.tools import Tool, sendable
 from agentloop.capture.recorder import Recorder
 from agentloop.errors import AgentloopError
-from agentloop.keys import PLACEHOLDER
-from agentloop.replay.agents import left_out, recorded_agent
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
-from agentloop.replay.forkpoint import ForkPoint, calls_of
-from agentloop.replay.recorded import Past, messages_from
-from agentloop.text import count
-from agentloop.trace.blocks import Call, result_block
-from agentloop.trace.context import as_sent
+from agentloop.replay.fork import ForkPoint, calls_of
+from agentloop.replay.recorded import Past, left_out, messages_from, recorded_agent
+from agentloop.trace.blocks import Call, as_sent, result_block
 from agentloop.trace.events import End, Message, Revision, ToolEnd
 from agentloop.trace.jsontext import Json, dumps, show
+from agentloop.trace.secrets import PLACEHOLDER
+from agentloop.trace.text import count
 
 
 class LoopFork:

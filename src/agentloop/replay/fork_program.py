@@ -5,15 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agentloop.formats.http.canonical import canonical
-from agentloop.formats.http.conversation import continued_thread
-from agentloop.formats.http.stitcher import Stitcher
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
-from agentloop.replay.forkpoint import ForkPoint
+from agentloop.replay.fork import ForkPoint
 from agentloop.replay.playback import Tape, exchanges_in
-from agentloop.trace.blocks import as_blocks
-from agentloop.trace.context import as_sent
+from agentloop.stitch.messages import continued_thread
+from agentloop.stitch.runs import Stitcher
+from agentloop.trace.blocks import as_blocks, as_sent
+from agentloop.trace.canonical import canonical
 from agentloop.trace.events import Event, Message, Request, RunStart
 from agentloop.trace.jsontext import Json
 

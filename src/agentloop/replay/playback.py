@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.formats.http.canonical import canonical
 from agentloop.replay.comparison import Comparison, Difference
 from agentloop.replay.recorded import was_cut_short
-from agentloop.text import count
+from agentloop.trace.canonical import canonical
 from agentloop.trace.events import Failure, Message, Request
+from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json
-from agentloop.trace.run import RunIndex
+from agentloop.trace.text import count
 
 
 class Divergence(NamedTuple):

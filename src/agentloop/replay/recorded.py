@@ -8,17 +8,25 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from agentloop.agent.config import Agent
+from agentloop.agent.tools import Tool
 from agentloop.diagnosis.engine import diagnose_events
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.formats.export import events_at
-from agentloop.text import count
-from agentloop.trace.context import Context
-from agentloop.trace.events import End, Event, Message
-from agentloop.trace.run import RunIndex, index_runs
+from agentloop.importers.load import events_at
+from agentloop.trace.blocks import Call
+from agentloop.trace.events import End, Event, Message, RunStart
+from agentloop.trace.index import Context, RunIndex, index_runs
+from agentloop.trace.jsontext import Json
+from agentloop.trace.text import count
 
 T = TypeVar("T")
+
+
+_SENT = ("model", "system", "max_tokens")
+
+_OPTIONS = ("tool_choice", "tool_timeout")
 
 
 class Recording(NamedTuple):
@@ -104,3 +112,23 @@ def as_settings(fields: object, kind: type[T]) -> T:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         raise AgentloopError(f"the recorded settings cannot be used: {error}") from None
+
+
+def recorded_agent(start: RunStart, settings: Json, perform: Callable[[Call], Json]) -> Agent:
+    """`perform` answers the calls of all its tools: a trace holds no code."""
+    options = start.options or {}
+    fields = {key: settings[key] for key in _SENT if key in settings}
+    fields["finish_tool"] = start.finish_tool
+    match settings.get("tool_choice"):
+        case {"type": "any" | "tool"}:
+            fields["tool_choice"] = "always"  # unless our loop's options say that it was `first`
+    fields |= {key: options[key] for key in _OPTIONS if key in options}
+    definitions = as_settings(settings.get("tools") or [], list[Json])
+    tools = tuple(Tool(each, perform) for each in definitions if "name" in each)
+    return replace(as_settings(fields, Agent), tools=tools)
+
+
+def left_out(settings: Json) -> list[str]:
+    """The settings of someone else's request that our loop cannot send."""
+    known = (*_SENT, "tools", "tool_choice", "stream", "thread", "metadata", "cache_control")
+    return [key for key in settings if key not in known]

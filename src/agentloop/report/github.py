@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from agentloop import wording
+from agentloop.batch import Reading
+from agentloop.present import wording
 from agentloop.report.text import verdict_text
 from agentloop.report.totals import Totals
-from agentloop.sweep import Reading
 
 # As in `escapeData` and `escapeProperty` of @actions/core.
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})

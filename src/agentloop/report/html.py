@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import jinja2
 
-from agentloop import __version__, wording
+from agentloop import __version__
+from agentloop.batch import Reading
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.formats.reading import Log
+from agentloop.importers.load import Log
+from agentloop.present import wording
+from agentloop.present.transcript import Transcript
 from agentloop.report.totals import Totals
-from agentloop.report.transcript import Transcript
-from agentloop.sweep import Reading
-from agentloop.text import count
 from agentloop.trace.events import RunStart
+from agentloop.trace.text import count
 
 _MOST_BARS = 120
 _FEWEST_SLOTS = 30

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from agentloop.sweep import Reading
-from agentloop.wording import shown
+from agentloop.batch import Reading
+from agentloop.present.wording import shown
 
 
 def report(readings: Iterable[Reading]) -> Iterator[str]:

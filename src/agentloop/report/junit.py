@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from agentloop import wording
+from agentloop.batch import Reading
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.present import wording
 from agentloop.report.text import verdict_text
 from agentloop.report.totals import Totals
-from agentloop.sweep import Reading
 
 
 def report(readings: Iterable[Reading]) -> Iterator[str]:

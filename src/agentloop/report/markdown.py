@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from agentloop import wording
+from agentloop.batch import Reading
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.present import wording
 from agentloop.report.totals import Table, Totals
-from agentloop.sweep import Reading
-from agentloop.text import count
+from agentloop.trace.text import count
 
 # GitHub drops a job summary of over 1 MiB altogether.
 _MOST_IN_FULL = 20

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from math import ceil
 
+from agentloop.present.terminal import Terminal
 from agentloop.report.caps import ENOUGH_RUNS, HEADROOM, PROGRESSING, Cap, Stats
-from agentloop.report.terminal import Terminal
-from agentloop.text import count, dollars, duration
+from agentloop.trace.text import count, dollars, duration
 
 _LONGEST_BAR = 40
 

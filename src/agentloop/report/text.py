@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from agentloop import wording
+from agentloop.batch import Reading
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.report.terminal import Terminal
+from agentloop.present import wording
+from agentloop.present.terminal import Terminal
 from agentloop.report.totals import Totals
-from agentloop.sweep import Reading
 
 _MARGIN = 13
 _LABEL_STYLES = {"Cause": "runaway", "Error": "runaway", "Warning": "warning", "Fix": "sound"}

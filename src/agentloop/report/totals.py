@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agentloop import wording
+from agentloop.batch import Reading
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.sweep import Reading
-from agentloop.text import count, dollars
+from agentloop.present import wording
+from agentloop.trace.text import count, dollars
 
 
 class Table(NamedTuple):

@@ -5,9 +5,9 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from agentloop.text import one_line
-from agentloop.trace.events import Message
+from agentloop.trace.events import BlockEdit, Message
 from agentloop.trace.jsontext import Json, dumps, show
+from agentloop.trace.text import one_line
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -101,3 +101,12 @@ def _as_text(block: Json) -> str:
     if kind in ("image", "document"):
         return stand_in(kind, dumps(block.get("source")))
     return show({key: value for key, value in block.items() if key != "cache_control"})
+
+
+def as_sent(message: Message, edits: tuple[BlockEdit, ...] = ()) -> Json:
+    content = list(message.content)
+    for edit in edits:
+        if 0 <= edit.block < len(content):
+            block = content[edit.block] | (edit.changed or {})
+            content[edit.block] = {key: block[key] for key in block if key not in edit.removed}
+    return {"role": message.role, "content": content, **(message.extra or {})}

@@ -10,7 +10,7 @@ from textual.app import App
 from textual.worker import WorkerFailed, get_current_worker
 
 from agentloop.errors import AgentloopError
-from agentloop.text import printable
+from agentloop.trace.text import printable
 from agentloop.tui import keys, themes
 from agentloop.tui.model.scan import Scan
 from agentloop.tui.screens.help import Help

@@ -7,8 +7,8 @@ import time
 
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
-from agentloop.formats.sources import find_sources
-from agentloop.text import count, printable
+from agentloop.importers.files.sources import find_sources
+from agentloop.trace.text import count, printable
 from agentloop.tui import plain as text
 from agentloop.tui.model.run import Run
 from agentloop.tui.model.scan import Recording, Scan, Survey

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from agentloop import wording
+from agentloop.present import wording
 from agentloop.trace.events import Failure, Request
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import Run

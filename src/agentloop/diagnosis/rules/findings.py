@@ -5,8 +5,8 @@ from agentloop.diagnosis.protocol import Breach
 from agentloop.diagnosis.rules.rule import Reason, answer_to, rule
 from agentloop.diagnosis.steps import Action
 from agentloop.diagnosis.stretch import Stretch, Wait
-from agentloop.text import count, one_line
 from agentloop.trace.events import End
+from agentloop.trace.text import count, one_line
 
 
 @rule()

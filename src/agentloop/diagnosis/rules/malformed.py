@@ -4,8 +4,8 @@ from agentloop.diagnosis.ending import Ending
 from agentloop.diagnosis.rules.rule import Reason, answer_to, quote, rule
 from agentloop.diagnosis.steps import Action
 from agentloop.diagnosis.stretch import Stall
-from agentloop.diagnosis.validity import CUT_OFF
-from agentloop.text import count, one_line
+from agentloop.trace.text import count, one_line
+from agentloop.trace.toolbox import CUT_OFF
 
 
 @rule("malformed_arguments", needs="stop reasons")

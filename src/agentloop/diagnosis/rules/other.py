@@ -3,7 +3,7 @@
 from agentloop.diagnosis.ending import Ending
 from agentloop.diagnosis.rules.rule import Reason, answer_to, rule
 from agentloop.diagnosis.stretch import Hang, Stall
-from agentloop.text import one_line
+from agentloop.trace.text import one_line
 
 
 @rule("other")

@@ -4,8 +4,8 @@ from agentloop.diagnosis.ending import Ending
 from agentloop.diagnosis.rules.rule import Reason, answer_to, rule
 from agentloop.diagnosis.steps import Action
 from agentloop.diagnosis.stretch import Stall
-from agentloop.text import count, one_line
 from agentloop.trace.jsontext import show
+from agentloop.trace.text import count, one_line
 
 _VARIED = ("rephrased call", "similar call")
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from agentloop.diagnosis.phrases import telling_line
 from agentloop.diagnosis.steps import Action
 from agentloop.diagnosis.verdict import Cause
-from agentloop.text import one_line
+from agentloop.trace.text import one_line
 
 Need = Literal["requests", "tools", "stop reasons", "tool choice", "tool starts"]
 """Something that not every log holds."""

@@ -3,8 +3,8 @@
 from agentloop.diagnosis.ending import Ending
 from agentloop.diagnosis.rules.rule import Reason, answer_to, quote, rule
 from agentloop.diagnosis.stretch import Forcing, Stall
-from agentloop.diagnosis.validity import CUT_OFF, PAUSED
-from agentloop.text import count, one_line
+from agentloop.trace.text import count, one_line
+from agentloop.trace.toolbox import CUT_OFF, PAUSED
 
 
 @rule("missing_stop_signal", needs="tool choice")

@@ -4,7 +4,7 @@ from agentloop.diagnosis.ending import Ending
 from agentloop.diagnosis.phrases import can_clear
 from agentloop.diagnosis.rules.rule import Reason, answer_to, quote, rule
 from agentloop.diagnosis.stretch import Outage, Stall
-from agentloop.text import count, one_line
+from agentloop.trace.text import count, one_line
 
 
 @rule("transient_failure", needs="requests")

@@ -18,8 +18,7 @@ from agentloop.trace.events import (
     ToolEnd,
     ToolStart,
 )
-from agentloop.trace.file import TraceFile
-from agentloop.trace.run import RunIndex
+from agentloop.trace.index import RunIndex, TraceFile
 from agentloop.tui.model.turns import Turns
 
 

@@ -9,18 +9,18 @@ from itertools import islice
 from threading import Lock
 from typing import Self
 
-from agentloop import wording
+from agentloop.batch import sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.formats.reading import open_log
-from agentloop.formats.sources import Source
-from agentloop.sweep import sweep
-from agentloop.text import count
+from agentloop.importers.files.sources import Source
+from agentloop.importers.load import open_log
+from agentloop.present import wording
 from agentloop.trace.events import End, Event, RunStart
-from agentloop.trace.file import TraceFile
+from agentloop.trace.index import TraceFile
 from agentloop.trace.reader import Problem
 from agentloop.trace.secrets import Masker
+from agentloop.trace.text import count
 from agentloop.tui.model.run import Run
 
 _EVENTS_AT_FIRST = 8

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from agentloop.diagnosis.verdict import Finding
+from agentloop.present.wording import is_error
 from agentloop.trace.events import Message
 from agentloop.trace.writer import as_json
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import Run
-from agentloop.wording import is_error
 
 Test = Callable[[Entry], bool]
 

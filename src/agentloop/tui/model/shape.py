@@ -4,11 +4,11 @@ from functools import cache
 from math import ceil
 from typing import NamedTuple
 
+from agentloop.present.wording import is_error
 from agentloop.trace.events import Message
 from agentloop.trace.usage import tokens_in
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import Run
-from agentloop.wording import is_error
 
 _WIDEST_TURN = 4
 _READ_A_COLUMN = 3

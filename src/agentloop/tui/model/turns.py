@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from agentloop.diagnosis.steps import Step
+from agentloop.present.wording import is_repeat
 from agentloop.trace.blocks import Call, calls_in
-from agentloop.wording import is_repeat
 
 
 class Judged(NamedTuple):

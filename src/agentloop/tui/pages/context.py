@@ -4,14 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 
-from agentloop.text import count, one_line
-from agentloop.trace.context import Context
 from agentloop.trace.events import Failure, Message, Request, Revision, Setup
 from agentloop.trace.history import spans_of
+from agentloop.trace.index import Context, RunIndex
 from agentloop.trace.jsontext import show
-from agentloop.trace.run import RunIndex
+from agentloop.trace.text import count, one_line
 from agentloop.tui.model.entry import Entry
-from agentloop.tui.pages.content import content_lines
+from agentloop.tui.pages.content import content_lines, json_lines
 from agentloop.tui.pages.lines import (
     BAD,
     BLANK,
@@ -29,7 +28,6 @@ from agentloop.tui.pages.lines import (
     line,
     paragraphs,
 )
-from agentloop.tui.pages.values import json_lines
 
 _MOST_SPANS = 8
 _MESSAGES_A_PART = 200

@@ -1,10 +1,10 @@
 """One sentence on why control moved where it did: what happened here, and what came next."""
 
-from agentloop.diagnosis.validity import CUT_OFF
-from agentloop.text import count, duration, one_line
+from agentloop.present.wording import is_error
 from agentloop.trace.events import End, Event, Failure, Message, Request, ToolEnd, ToolStart
+from agentloop.trace.text import count, duration, one_line
+from agentloop.trace.toolbox import CUT_OFF
 from agentloop.tui.model.entry import Entry
-from agentloop.wording import is_error
 
 _CONTINUED = ("pause_turn", "compaction")
 _ENDINGS = {

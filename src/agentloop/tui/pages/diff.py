@@ -2,10 +2,10 @@
 
 from difflib import SequenceMatcher
 
-from agentloop.text import count, one_line, shared_ends, shared_start
 from agentloop.trace.blocks import Call, prose_in
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import show
+from agentloop.trace.text import count, one_line, shared_ends, shared_start
 from agentloop.tui.model.entry import Asked, Entry, find_call
 from agentloop.tui.pages.lines import (
     BAD,

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from agentloop.text import printable
+from agentloop.trace.text import printable
 
 # The terminal's named colours, which each theme maps to its own.
 STRONG = "bold"

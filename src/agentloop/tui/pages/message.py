@@ -2,15 +2,23 @@
 
 from collections.abc import Iterator
 
-from agentloop.diagnosis.validity import CUT_OFF, Toolbox
-from agentloop.text import count, dollars, duration, one_line
+from agentloop.present.wording import failure_label, is_error, producer, tool_choice
 from agentloop.trace.blocks import result_of
 from agentloop.trace.events import End, Failure, Message, Note, Request, ToolEnd, ToolStart
-from agentloop.trace.jsontext import Json, show
+from agentloop.trace.jsontext import Json, dumps, show
+from agentloop.trace.text import count, dollars, duration, one_line
+from agentloop.trace.toolbox import CUT_OFF, Toolbox
 from agentloop.trace.usage import tokens_in
+from agentloop.trace.writer import as_json
 from agentloop.tui.model.entry import Asked, Entry
 from agentloop.tui.model.search import findings_by_place
-from agentloop.tui.pages.content import block_lines, call_lines, content_lines, result_heading
+from agentloop.tui.pages.content import (
+    block_lines,
+    call_lines,
+    content_lines,
+    json_lines,
+    result_heading,
+)
 from agentloop.tui.pages.control import why
 from agentloop.tui.pages.lines import (
     BAD,
@@ -27,8 +35,6 @@ from agentloop.tui.pages.lines import (
     line,
     paragraphs,
 )
-from agentloop.tui.pages.values import json_lines
-from agentloop.wording import failure_label, is_error, producer, tool_choice
 
 _GLIMPSE = 400
 
@@ -170,3 +176,21 @@ def _failure(failure: Failure) -> Page:
         if value := getattr(failure, name):
             yield from (BLANK, line((name, MUTED), margin="  "))
             yield from json_lines(value) if name != "headers" else paragraphs(show(value))
+
+
+def raw_page(entry: Entry) -> Page:
+    number = entry.event.line
+    if entry.run.index.file:
+        source = f"Line {number} of the trace"
+    else:
+        source = "As a line of a trace" + (
+            f", read from line {number} of the log" if number else ""
+        )
+    yield line((source, MUTED))
+    yield from paragraphs(raw_text(entry), margin="")
+
+
+def raw_text(entry: Entry) -> str:
+    file, number = entry.run.index.file, entry.event.line
+    raw = file.raw_line(number) if file and number else dumps(as_json(entry.event))
+    return raw.decode(errors="replace").rstrip("\r\n")

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentloop.text import count, duration, one_line
+from agentloop.present.wording import failure_label, is_error, producer, tool_choice
 from agentloop.trace.blocks import Call, Result, prose_in
 from agentloop.trace.events import End, Failure, Message, Note, ToolEnd, ToolStart
 from agentloop.trace.jsontext import Json, show
+from agentloop.trace.text import count, duration, one_line
 from agentloop.trace.usage import tokens_in
 from agentloop.tui.model.entry import Asked, Entry, find_call
 from agentloop.tui.model.outline import Fold
 from agentloop.tui.model.run import Run
 from agentloop.tui.pages.control import ending
 from agentloop.tui.pages.lines import BAD, DOT, KEY, LITERAL, MUTED, NAME, STRONG, WARY, Span
-from agentloop.wording import failure_label, is_error, producer, tool_choice
 
 PREVIEW = 200
 _PRODUCER_STYLES = {"model": KEY, "user": LITERAL, "tool": MUTED}

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agentloop import wording
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.text import count, dollars, duration
+from agentloop.present import wording
+from agentloop.trace.text import count, dollars, duration
 from agentloop.tui.pages.lines import (
     BAD,
     DOT,

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 
 from textual.worker import get_current_worker
 
-from agentloop.text import one_line, printable
+from agentloop.trace.text import one_line, printable
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.search import Test, calling, containing, findings_by_place, onward
 from agentloop.tui.widgets.detail import Detail

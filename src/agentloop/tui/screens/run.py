@@ -10,9 +10,9 @@ from textual.message import Message
 from textual.reactive import var
 from textual.screen import Screen
 
-from agentloop import wording
-from agentloop.text import count
+from agentloop.present import wording
 from agentloop.trace.events import Failure
+from agentloop.trace.text import count
 from agentloop.tui import keys
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import Run

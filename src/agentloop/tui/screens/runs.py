@@ -8,9 +8,9 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.strip import Strip
 
-from agentloop import wording
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.text import count
+from agentloop.present import wording
+from agentloop.trace.text import count
 from agentloop.tui import keys
 from agentloop.tui.model.scan import Scan
 from agentloop.tui.pages.lines import MUTED, STRONG, Span, joined, line

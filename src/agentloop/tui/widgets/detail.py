@@ -9,15 +9,14 @@ from textual.content import Content
 from textual.style import Style
 from textual.widget import Widget
 
-from agentloop.text import printable
+from agentloop.trace.text import printable
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import Run
 from agentloop.tui.model.scan import Recording
 from agentloop.tui.pages.context import context_page
 from agentloop.tui.pages.diff import diff_page
 from agentloop.tui.pages.lines import MUTED, Page, as_text, line
-from agentloop.tui.pages.message import message_page
-from agentloop.tui.pages.raw import raw_page, raw_text
+from agentloop.tui.pages.message import message_page, raw_page, raw_text
 from agentloop.tui.pages.verdict import verdict_page
 from agentloop.tui.widgets.lines import Lines
 from agentloop.tui.widgets.pager import Pager

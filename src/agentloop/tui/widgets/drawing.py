@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.content import Content
 from textual.strip import Strip
 
-from agentloop.text import one_line, printable
+from agentloop.trace.text import one_line, printable
 from agentloop.tui.pages.lines import Line, Span, text_of
 
 _CONSOLE = Console(force_terminal=True, legacy_windows=False)

@@ -6,7 +6,8 @@ from typing import Literal
 from textual.message import Message
 from textual.strip import Strip
 
-from agentloop.text import count
+from agentloop.present.wording import is_error
+from agentloop.trace.text import count
 from agentloop.tui.model.entry import find_call
 from agentloop.tui.model.run import Run
 from agentloop.tui.model.turns import Tally
@@ -14,7 +15,6 @@ from agentloop.tui.pages.lines import BAD, MUTED, STRONG, WARY, Span
 from agentloop.tui.pages.rows import call_preview, result_preview
 from agentloop.tui.widgets.drawing import cell, one_row
 from agentloop.tui.widgets.lines import Listing
-from agentloop.wording import is_error
 
 
 class Tallies(Listing):

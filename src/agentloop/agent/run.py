@@ -1,0 +1,180 @@
+"""A run of the built-in loop from its first line to its last, and `agentloop.run`."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from anthropic import Anthropic
+
+from agentloop.agent import defaults
+from agentloop.agent.clients import connect
+from agentloop.agent.config import Agent
+from agentloop.agent.conversation import Conversation, Halt
+from agentloop.agent.loop import run_loop
+from agentloop.agent.tools import sendable
+from agentloop.agent.waiting import Waiter
+from agentloop.capture.limits import Limits
+from agentloop.capture.recorder import Listener, Recorder
+from agentloop.diagnosis.verdict import Verdict
+from agentloop.errors import AgentloopError
+from agentloop.trace.blocks import prose_in, text_block
+from agentloop.trace.events import End, Message, Outcome, RunStart
+from agentloop.trace.jsontext import Json
+from agentloop.trace.text import one_line
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How a run ended, with the work so far if it did not finish. Nothing in it is masked."""
+
+    outcome: Outcome
+    reason: str | None
+    """A stop reason, an API error, `finish_tool`, `guard`, or the name of a limit."""
+    content: list[Json]
+    """The blocks of the model's last turn."""
+    payload: Json | None
+    """The arguments of the finish tool, if its call ended the run."""
+    messages: list[Json]
+    verdict: Verdict
+    path: Path
+
+    @property
+    def text(self) -> str:
+        return prose_in(self.content)
+
+
+def run(
+    prompt: str,
+    *,
+    tools: Iterable[Callable[..., Any]] | None = None,
+    model: str = defaults.MODEL,
+    system: str | None = None,
+    tool_choice: defaults.ToolChoice | None = None,
+    finish_tool: str | None = None,
+    tool_timeout: float | None = defaults.TOOL_TIMEOUT,
+    max_tokens: int = defaults.MAX_TOKENS,
+    max_steps: int | None = defaults.MAX_STEPS,
+    deadline: float | None = defaults.DEADLINE,
+    max_cost: float | None = None,
+    guard: bool = False,
+    base_url: str | None = None,
+    path: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+) -> RunResult:
+    """Run the built-in loop on `prompt`, and record it at `path` or under `traces/`.
+
+    The options are those of `agentloop record`; None lifts a limit. `tools` are typed, documented
+    functions, sync or async, and the default is the calculator. A run that cannot start raises
+    `AgentloopError`. One that starts returns, however it ends, unless a signal ends it.
+    """
+    if isinstance(tools, str) or callable(tools):
+        raise AgentloopError("tools must be a list of functions.")
+    message = first_message(prompt)
+    limits = Limits(max_steps, deadline, max_cost, guard)
+    agent = Agent(
+        model=model,
+        system=system,
+        tool_choice=defaults.tool_choice(tool_choice, own_tools=tools is not None),
+        finish_tool=finish_tool,
+        tool_timeout=tool_timeout,
+        max_tokens=max_tokens,
+    ).with_tools(tools)
+    client = connect(model, base_url)
+    recorder = open_recorder(client, agent, limits, Path(path) if path else None, name or prompt)
+    chat = begin(message, agent, recorder, name)
+    end = carry_out(client, agent, chat)
+    turns = [message["content"] for message in chat.messages if message["role"] == "assistant"]
+    return RunResult(
+        outcome=end.outcome,
+        reason=end.reason,
+        content=turns[-1] if turns else [],
+        payload=(end.work or {}).get("payload"),
+        messages=chat.messages,
+        verdict=recorder.verdicts()[0],
+        path=recorder.path,
+    )
+
+
+def open_recorder(
+    client: Anthropic,
+    agent: Agent,
+    limits: Limits,
+    path: Path | None,
+    name: str,
+    listener: Listener | None = None,
+) -> Recorder:
+    """Refuses limits that cannot be kept, before there is a file to leave behind."""
+    if refusal := limits.refusal(agent.model):
+        raise AgentloopError(refusal)
+    secrets = (client.api_key, client.auth_token)
+    return Recorder(path, name, limits, secrets=secrets, listener=listener)
+
+
+def run_start(name: str | None, agent: Agent, limits: Limits) -> RunStart:
+    """Its options and the `setup` lines are what it takes to run the same loop again."""
+    options = {"tool_choice": agent.tool_choice, "tool_timeout": agent.tool_timeout}
+    options |= asdict(limits)
+    return RunStart(name=name, origin="loop", finish_tool=agent.finish_tool, options=options)
+
+
+def first_message(prompt: str) -> Message:
+    if not prompt.strip():
+        raise AgentloopError("the prompt is empty.")
+    return Message(role="user", producer="user", content=[text_block(sendable(prompt))])
+
+
+def begin(
+    message: Message, agent: Agent, recorder: Recorder, name: str | None = None
+) -> Conversation:
+    """Open a run with this message, which also names it by default."""
+    name = name or one_line(recorder.masker.text(prose_in(message.content)), 60)
+    recorder.record(run_start(name, agent, recorder.limits))
+    chat = Conversation(recorder)
+    chat.append(message)
+    return chat
+
+
+def carry_out(
+    client: Anthropic, agent: Agent, chat: Conversation, waiter: Waiter | None = None
+) -> End:
+    """Run the loop, and close the trace with its ending. A signal is passed on after that."""
+    try:
+        with client, closing(waiter or Waiter()) as waiter, _sigterm_raised():
+            end = run_loop(client, agent, chat, waiter)
+    except Halt as halt:
+        end = halt.end
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        name = "SIGINT" if isinstance(interruption, KeyboardInterrupt) else "SIGTERM"
+        end = End(outcome="interrupted", reason=name, detail=f"The run was ended by {name}.")
+        raise
+    except BaseException as error:
+        end = End(outcome="failed", reason=type(error).__name__, detail=str(error))
+        raise
+    finally:
+        chat.recorder.close(end)
+    return end
+
+
+@contextmanager
+def _sigterm_raised() -> Iterator[None]:
+    """Make SIGTERM unwind the stack as Ctrl-C does, unless the program handles it itself."""
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    )
+    if ours:
+        signal.signal(signal.SIGTERM, _exit)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _exit(number: int, _frame: object) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,238 @@
+"""OpenAI's Chat Completions as logs hold it, with the variations of those who imitate it."""
+
+from typing import Any
+
+from agentloop.trace.blocks import as_blocks, holds_result, result_block, text_block
+from agentloop.trace.events import Message, Note, Setup
+from agentloop.trace.fields import (
+    list_at,
+    number_at,
+    object_at,
+    others,
+    present,
+    text_at,
+    time_at,
+    value_at,
+)
+from agentloop.trace.jsontext import Json, show
+
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "ai", "model"], "assistant"),
+    **dict.fromkeys(["tool", "function", "ipython"], "tool"),
+}
+
+_PART_TYPES = {"text", "input_text", "output_text", "image", "image_url", "input_image", "document"}
+_ERROR_FIELDS = ("is_error", "isError", "tool_result_is_error", "error")
+_RETURN_CODES = ("returncode", "exit_code", "exec_exit_code")
+_REASONING = ("reasoning_content", "reasoning", "provider_specific_fields.reasoning")
+_OF_ANY_MESSAGE = {"role", "content", "timestamp"}
+_OF_A_RESULT = {*_OF_ANY_MESSAGE, "tool_call_id", "is_error"}
+_OF_A_REPLY = {*_OF_ANY_MESSAGE, *_REASONING, "tool_calls", "function_call"}
+_OF_A_REPLY |= {"id", "model", "usage", "stop_reason", "finish_reason"}
+
+
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "endTurn": "end_turn",
+    "tool_calls": "tool_use",
+    "function_call": "tool_use",
+    "toolUse": "tool_use",
+    "length": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "model_length": "model_context_window_exceeded",
+    "content_filter": "refusal",
+    "unknown": "",
+}
+
+
+_CACHE_READS = (
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "cached_input_tokens",
+    "cached_tokens",
+)
+
+
+def chat_event(item: Any, line: int | None = None) -> Message | Note:
+    role = role_of(item)
+    if role == "assistant":
+        message = _reply(item)
+        used = _OF_A_REPLY if list_at(item, "tool_calls") else _OF_A_REPLY - {"tool_calls"}
+    elif role == "tool" or text_at(item, "tool_call_id"):
+        message, used = _result(item), _OF_A_RESULT
+    elif role:
+        message, used = said(role, blocks(item.get("content"))), _OF_ANY_MESSAGE
+    elif text_at(item, "role"):  # one that we do not know, which `logged` keeps
+        message, used = said("user", blocks(item.get("content"))), _OF_ANY_MESSAGE - {"role"}
+    else:
+        return note(item, line)
+    message.logged = others(item, used)
+    message.time = time_at(item, "timestamp")
+    message.line = line
+    return message
+
+
+def said(role: str, content: list[Json]) -> Message:
+    if role == "assistant":
+        return Message(role="assistant", producer="model", content=content)
+    if role == "system":
+        return Message(role="system", producer="loop", content=content)
+    return Message(
+        role="user", producer="tool" if holds_result(content) else "user", content=content
+    )
+
+
+def from_harness(content: list[Json]) -> Message:
+    return Message(role="user", producer="loop", content=content)
+
+
+def says_error(value: Any) -> bool:
+    """Whether a result's fields mark it as a failure. Its text is left to the diagnosis."""
+    is_flagged = any(value_at(value, key) for key in (*_ERROR_FIELDS, *_RETURN_CODES))
+    return is_flagged or text_at(value, "status") == "error"
+
+
+def answer(call_id: str, content: Any, *, is_error: bool = False) -> Message:
+    """A message that is one result."""
+    if not isinstance(content, str):
+        # A list without types is the tool's own data, and not parts of a message.
+        parts = content if isinstance(content, list) else [content]
+        is_parts = content and all(text_at(part, "type") in _PART_TYPES for part in parts)
+        content = blocks(content) if is_parts else "" if content is None else show(content)
+    return said("user", [result_block(call_id, content, is_error=is_error)])
+
+
+def call_block(call_id: str, name: str, arguments: Any) -> Json:
+    """`arguments` may still be text: `numbering` parses it once the call has its id."""
+    block = {"type": "tool_use", "id": call_id, "name": name}
+    return block if arguments is None else {**block, "input": arguments}
+
+
+def thinking(text: str) -> list[Json]:
+    return [{"type": "thinking", "thinking": text}] if text else []
+
+
+def note(entry: Any, line: int | None = None) -> Note:
+    """An entry of the log that is no message."""
+    kind = " ".join(filter(None, [text_at(entry, "type"), text_at(entry, "subtype")]))
+    text = f"Log entry: {kind}" if kind else "Log entry"
+    return Note(text=text, data=entry, time=time_at(entry, "timestamp"), line=line)
+
+
+def blocks(content: Any) -> list[Json]:
+    return [] if content == "" else [_block(part) for part in as_blocks(content)]
+
+
+def _block(part: Json) -> Json:
+    kind = text_at(part, "type")
+    if kind in ("input_text", "output_text", "refusal") or (kind == "text" and "text" not in part):
+        return text_block(text_at(part, "text", "refusal", "content", "value"))
+    if kind == "reasoning" and (text := text_at(part, "summary", "reasoning", "text")):
+        return thinking(text)[0]
+    if url := text_at(part, "image_url.url", "image_url", "image"):
+        media_type, is_inline, data = url.removeprefix("data:").partition(";base64,")
+        inline = {"type": "base64", "media_type": media_type, "data": data}
+        return {"type": "image", "source": inline if is_inline else {"type": "url", "url": url}}
+    return part
+
+
+def _reply(item: Json) -> Message:
+    content = [*thinking(text_at(item, *_REASONING)), *blocks(item.get("content"))]
+    legacy = object_at(item, "function_call")
+    for call in list_at(item, "tool_calls") or ([legacy] if legacy else []):
+        name = text_at(call, "function.name", "custom.name", "name", "function")
+        arguments = value_at(call, "function.arguments", "arguments", "args", "custom")
+        content.append(call_block(text_at(call, "id"), name, arguments))
+    message = said("assistant", content)
+    add_completion(message, item)
+    return message
+
+
+def _result(item: Json) -> Message:
+    content = item.get("content")
+    if isinstance(content, list) and holds_result(as_blocks(content)):
+        return said("user", blocks(content))
+    failed = says_error(item) or says_error(item.get("extra"))
+    call_id = text_at(item, "tool_call_id", "tool_call_ids.0", "call_id")
+    return answer(call_id, content or text_at(item, "error.message") or content, is_error=failed)
+
+
+def stop_reason(word: str, content: list[Json]) -> str | None:
+    """A word that we do not know is kept."""
+    reason = _STOP_REASONS.get(word, word)
+    # OpenAI says `stop` for a call that was forced.
+    is_call = word == "stop" and any(block.get("type") == "tool_use" for block in content)
+    return "tool_use" if is_call else reason or None
+
+
+def usage(logged: Json) -> Json | None:
+    """OpenAI's input count includes what was cached. Anthropic's and Inspect's leave it out."""
+    included = number_at(logged, *_CACHE_READS)
+    read = included or number_at(logged, "cache_read_input_tokens", "input_tokens_cache_read")
+    written = number_at(logged, "cache_creation_input_tokens", "input_tokens_cache_write")
+    fresh = number_at(logged, "prompt_tokens", "input_tokens")
+    if fresh is not None and (included is not None or "prompt_tokens" in logged):
+        for cached in (read, written):
+            if cached and cached <= fresh:  # else this writer had already left it out
+                fresh -= cached
+    counts = present(
+        input_tokens=fresh,
+        output_tokens=number_at(logged, "completion_tokens", "output_tokens"),
+        cache_read_input_tokens=read,
+        cache_creation_input_tokens=written,
+    )
+    return {name: int(count) for name, count in counts.items()} if any(counts.values()) else None
+
+
+def add_completion(message: Message, completion: Json) -> None:
+    """Add what a reply of the Chat Completions or the Messages API says beside its content."""
+    word = text_at(completion, "choices.0.finish_reason", "choices.0.stop_reason", "stop_reason")
+    word = word or text_at(completion, "finish_reason")
+    message.stop_reason = stop_reason(word, message.content) or message.stop_reason
+    message.usage = usage(object_at(completion, "usage")) or message.usage
+    reply = present(id=text_at(completion, "id"), model=text_at(completion, "model"))
+    message.reply = reply or message.reply
+
+
+def tool_choice(logged: Any) -> Json | None:
+    kind = logged if isinstance(logged, str) else text_at(logged, "mode", "type")
+    if name := text_at(logged, "function.name", "name"):
+        return {"type": "tool", "name": name}
+    return {"type": "any" if kind == "required" else kind} if kind else None
+
+
+def tool(logged: Any) -> Json:
+    """A tool that the server runs has no schema, and stays as it is."""
+    spec = object_at(logged, "function") or as_blocks([logged])[0]
+    if "parameters" not in spec and spec.get("type", "function") != "function":
+        return spec
+    schema = value_at(spec, "input_schema", "parameters")
+    return present(name=spec.get("name"), description=spec.get("description"), input_schema=schema)
+
+
+def settings(request: Json) -> Json:
+    """Those that a diagnosis can use."""
+    return present(
+        model=text_at(request, "model", "model_id", "model_name"),
+        system=value_at(request, "system", "instructions"),
+        tools=[tool(one) for one in list_at(request, "tools", "functions") if type(one) is dict],
+        tool_choice=tool_choice(value_at(request, "tool_choice", "function_call")),
+        max_tokens=value_at(request, "max_tokens", "max_completion_tokens", "max_output_tokens"),
+    )
+
+
+def setup(changed: Json, line: int | None = None) -> list[Setup]:
+    return [Setup(changed=changed, line=line)] if changed else []
+
+
+def role_of(value: Any) -> str | None:
+    """`system`, `user`, `assistant` or `tool`, or None if it has no role that we know."""
+    return _ROLES.get(text_at(value, "role").strip().lower())
+
+
+def is_message(value: Any) -> bool:
+    return role_of(value) is not None and (
+        "content" in value or "tool_calls" in value or "function_call" in value
+    )

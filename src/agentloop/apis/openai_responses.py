@@ -1,0 +1,86 @@
+"""The items of OpenAI's Responses API, where one reply is several of them."""
+
+from typing import Any
+
+from agentloop.apis.openai_chat import (
+    answer,
+    call_block,
+    chat_event,
+    is_message,
+    note,
+    said,
+    says_error,
+    thinking,
+)
+from agentloop.trace.events import Event, Message, Note
+from agentloop.trace.fields import list_at, text_at, value_at
+from agentloop.trace.jsontext import Json
+
+_RUN_BY_THE_SERVER = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
+
+
+class Items:
+    """Gathers the events of a run, joining the items of each reply into one message."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.reply: Message | None = None
+        """The latest reply."""
+        self._is_open = False
+
+    def add(self, item: Any, line: int | None, time: float | None = None) -> Message | Note:
+        event = _event(item)
+        event.line, event.time = line, time or event.time
+        if isinstance(event, Message) and event.producer == "model":
+            if self.reply and self._is_open:
+                self.reply.content += event.content
+                return self.reply
+            self.reply, self._is_open = event, True
+        elif isinstance(event, Message):
+            self._is_open = False
+        self.events.append(event)
+        return event
+
+    def close_reply(self) -> None:
+        """The log says that the model's next item belongs to another reply."""
+        self._is_open = False
+
+
+def _event(item: Any) -> Message | Note:
+    kind = text_at(item, "type")
+    if kind == "reasoning":
+        parts = [*list_at(item, "summary"), *list_at(item, "content")]
+        return said("assistant", thinking("\n\n".join(text_at(part, "text") for part in parts)))
+    if kind.endswith("_call"):
+        return said("assistant", [_call(item, kind.removesuffix("_call"))])
+    if kind.endswith("_output") and item.get("execution") != "server":
+        output = value_at(item, "output.content", "output", "tools")
+        failed = value_at(item, "output.success") is False or item.get("status") == "failed"
+        failed = failed or any(
+            says_error(value_at(item, at)) for at in ("output.0.outcome", "extra")
+        )
+        return answer(text_at(item, "call_id", "id"), output, is_error=failed)
+    return chat_event(item) if text_at(item, "role") else note(item)
+
+
+def _call(item: Json, kind: str) -> Json:
+    if kind in _RUN_BY_THE_SERVER or item.get("execution") == "server":
+        return {"type": "server_tool_use", "id": text_at(item, "id"), "name": kind, "input": item}
+    arguments = value_at(item, "arguments", "action", "operation")
+    if kind == "custom_tool":  # its input is free text, and not meant to be JSON
+        arguments = {"input": item.get("input")}
+    return call_block(text_at(item, "call_id", "id"), text_at(item, "name") or kind, arguments)
+
+
+def is_responses_item(value: Any) -> bool:
+    """An item that only the Responses API has: a plain message is the same as in a chat."""
+    kind = text_at(value, "type")
+    if kind.endswith(("_call", "_call_output")):
+        return "call_id" in value
+    return (kind == "reasoning" and "summary" in value) or (
+        is_message(value) and text_at(value, "content.0.type") in ("input_text", "output_text")
+    )
+
+
+def is_item(value: Any) -> bool:
+    return is_message(value) or is_responses_item(value)

@@ -1,0 +1,152 @@
+"""Diagnosing any number of files, in order, on every core, with no file able to hide another."""
+
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.verdict import Verdict
+from agentloop.errors import AgentloopError
+from agentloop.importers.files.sources import Source
+from agentloop.importers.load import Log, NotATrace, open_log
+from agentloop.trace.reader import Problem
+from agentloop.trace.secrets import mask_keys
+from agentloop.trace.text import count
+
+_MOST_WARNINGS = 10
+_SECONDS_ALONE = 0.5
+"""Workers take about this long to start, so a sweep that is done sooner never starts them."""
+
+
+class Reading(Struct, frozen=True):
+    """What came of one file."""
+
+    source: str
+    verdicts: tuple[Verdict, ...] = ()
+    drawings: tuple[tuple[str, str], ...] = ()
+    """For each verdict, the shape and the messages that a report drew while they were at hand."""
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+    """Why it could not be read. Like a warning, this names the file."""
+    skipped: bool = False
+    """It lay in a folder or an archive, and is no trace."""
+
+
+Examine = Callable[[Log, Settings], Reading]
+
+
+def diagnosed(log: Log, settings: Settings) -> Reading:
+    return Reading(log.source, tuple(diagnose_events(log.events, log.source, log.format, settings)))
+
+
+def sweep(
+    sources: Iterable[Source],
+    settings: Settings,
+    jobs: int | None = None,
+    examine: Examine = diagnosed,
+) -> Iterator[Reading]:
+    """A reading for each source. With no `jobs`, all cores join in once that is worth it."""
+    read = partial(_read, examine=examine, settings=settings)
+    workers = jobs or _cores()
+    alone_until = time.monotonic() + (0 if jobs else _SECONDS_ALONE)
+    sources = iter(sources)
+    for source in sources:
+        worth_it = workers > 1 and time.monotonic() >= alone_until
+        if worth_it and (following := list(islice(sources, 1))):
+            yield from _in_parallel(read, chain([source], following, sources), workers)
+        else:
+            yield read(source)
+
+
+def _read(source: Source, examine: Examine, settings: Settings) -> Reading:
+    try:
+        with open_log(source) as log:
+            reading = examine(log, settings)
+    except Exception as error:
+        if isinstance(error, NotATrace) and not source.named:
+            return Reading(source.name, skipped=True)
+        return Reading(source.name, error=mask_keys(_explained(source, error)))
+    if not reading.verdicts:
+        log.problems.insert(0, Problem(None, "it holds no run"))
+    return replace(reading, warnings=_warnings(log)) if log.problems else reading
+
+
+def _warnings(log: Log) -> tuple[str, ...]:
+    texts = [*map(str, log.problems[:_MOST_WARNINGS])]
+    if rest := log.problems[_MOST_WARNINGS:]:
+        texts.append(f"and {count(len(rest), 'more warning')}")
+    return tuple(mask_keys(f"{log.source}: {text}") for text in texts)
+
+
+def _explained(source: Source, error: Exception) -> str:
+    if isinstance(error, AgentloopError):
+        return str(error)
+    return (
+        f"{source.name}: a fault in agentloop stopped the diagnosis ({error!r}). Please report it."
+    )
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _in_parallel(
+    read: Callable[[Source], Reading], sources: Iterator[Source], workers: int
+) -> Iterator[Reading]:
+    """`Executor.map` would take every source at once. A short queue keeps memory flat."""
+    from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    queue: deque[Future[Reading]] = deque()
+    # A forked worker would share the position of every archive that is open here.
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), _end_with_parent)
+    try:
+        for source in sources:
+            with _holding_ctrl_c():
+                queue.append(pool.submit(read, source))
+            if len(queue) > 4 * workers:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
+    except BrokenExecutor:
+        raise AgentloopError(
+            "a worker was killed, most likely for lack of memory. Try again with fewer --jobs."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """A new worker inherits this, or else Ctrl-C during its imports would print a traceback."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _end_with_parent() -> None:
+    """Have a worker die quietly at Ctrl-C, and never outlive a job that was killed."""
+    from multiprocessing import parent_process
+    from threading import Thread
+
+    def watch() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    Thread(target=watch, daemon=True).start()

@@ -1,0 +1,219 @@
+"""`agentloop.record`: an SDK client that is recorded through its middleware."""
+
+import atexit
+import logging
+import os
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import timedelta
+from inspect import iscoroutinefunction
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anthropic
+import httpx2
+
+from agentloop.capture.limits import Limits
+from agentloop.capture.recorder import Recorder
+from agentloop.capture.wiretap import AbandonedError, Download, RefusedError, Wiretap
+from agentloop.errors import AgentloopError
+from agentloop.importers.exchanges import asks_for_reply
+from agentloop.trace.canonical import is_request
+from agentloop.trace.events import End, RunStart
+from agentloop.trace.text import printable
+
+Client = TypeVar("Client")
+"""Any of the SDK's clients: sync or async, for the API, Bedrock, Vertex and so on."""
+
+
+def record(
+    client: Client,
+    *,
+    path: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    guard: bool = False,
+    max_steps: int | None = None,
+    deadline: float | None = None,
+    max_cost: float | None = None,
+) -> Client:
+    """A copy of an Anthropic SDK client that records at `path`, or else under `traces/`.
+
+    Each conversation becomes a run called `name`. Once the guard or a limit has ended a run, its
+    requests raise `anthropic.BadRequestError`. The trace is complete when the copy is closed, as
+    by `with`, or else when the program exits.
+    """
+    limits = Limits(max_steps, deadline, max_cost, guard)
+    recording = Recording(client, Path(path) if path else None, name, limits)
+    wrapped: Client = recording.client
+    return wrapped
+
+
+class Recording:
+    """A wrapped client and its trace."""
+
+    def __init__(self, client: Any, path: Path | None, name: str | None, limits: Limits) -> None:
+        if not hasattr(client, "with_middleware"):
+            kind = type(client).__name__
+            raise AgentloopError(f"record takes a client of the anthropic SDK, not {kind}.")
+        self.recorder = Recorder(path, name or Path(sys.argv[0]).stem, limits, required=False)
+        start = RunStart(name=name, origin="sdk", options=asdict(limits))
+        self._wiretap = Wiretap(self.recorder, start)
+        self.client = client.with_middleware(_Listening(self._wiretap, client.timeout))
+        self._close_with_client()
+        atexit.register(self._close_at_exit)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End the runs. `error` is the exception that the agent is leaving by, if any."""
+        atexit.unregister(self._close_at_exit)
+        if self.recorder.seconds_left() == 0:
+            end = self.recorder.limits.out_of_time()
+        elif isinstance(error, KeyboardInterrupt):
+            end = End(outcome="interrupted", reason="SIGINT", detail="SIGINT ended the program.")
+        elif isinstance(error, Exception):
+            end = End(outcome="failed", reason="exit", detail=f"The program raised {error!r}.")
+        else:
+            end = End(outcome="unknown", reason="exit", detail="The program made no more requests.")
+        self._wiretap.close(end, cut_short=end.reason != "exit")
+
+    def _close_with_client(self) -> None:
+        """The connections are the original client's, which may well be used again."""
+
+        def close() -> None:
+            self.close(sys.exception())
+
+        async def close_async() -> None:
+            close()
+
+        self.client.close = close_async if iscoroutinefunction(self.client.close) else close
+
+    def _close_at_exit(self) -> None:
+        self.close(getattr(sys, "last_value", None))
+        for verdict in self.recorder.verdicts():
+            if verdict.runaway:
+                warning = f"a runaway in {verdict.source}, run {verdict.run}: {verdict.summary}"
+                logging.getLogger("agentloop").warning("agentloop: %s", printable(warning))
+
+
+class _Listening(anthropic.Middleware):
+    """Runs once for each attempt, inside the SDK's retries."""
+
+    def __init__(self, wiretap: Wiretap, client_timeout: float | httpx2.Timeout | None) -> None:
+        self._wiretap, self._client_timeout = wiretap, client_timeout
+
+    def handle(
+        self, request: anthropic.APIRequest, call_next: anthropic.CallNext
+    ) -> anthropic.APIResponse[Any]:
+        if not _is_recorded(request):
+            return call_next(request)
+        download = self._begin(request)
+        with _reporting_to(download):
+            response = call_next(self._within_deadline(request))
+            http = response.http_response
+            download.start(http.status_code, http.headers)
+            if not http.is_success:
+                http.read()  # before a retry, the SDK would close it unread
+        response.http_response = _tapped(http, download)
+        return response
+
+    async def handle_async(
+        self, request: anthropic.APIRequest, call_next: anthropic.AsyncCallNext
+    ) -> anthropic.AsyncAPIResponse[Any]:
+        if not _is_recorded(request):
+            return await call_next(request)
+        download = self._begin(request)
+        with _reporting_to(download):
+            response = await call_next(self._within_deadline(request))
+            http = response.http_response
+            download.start(http.status_code, http.headers)
+            if not http.is_success:
+                await http.aread()
+        response.http_response = _tapped(http, download)
+        return response
+
+    def _begin(self, request: anthropic.APIRequest) -> Download:
+        body: Any = request.json
+        try:
+            return self._wiretap.begin(body, request.headers)
+        except RefusedError as refusal:
+            # The error that the same client would raise behind the proxy.
+            failure, sent = refusal.failure, httpx2.Request(request.method, request.url)
+            http = httpx2.Response(400, headers=failure.headers, json=failure.body, request=sent)
+            error = anthropic.BadRequestError(failure.message, response=http, body=failure.body)
+            raise error from None
+
+    def _within_deadline(self, request: anthropic.APIRequest) -> anthropic.APIRequest:
+        """Nothing can terminate our own process, so a hung request has to time out."""
+        left = self._wiretap.recorder.seconds_left()
+        given = request.timeout
+        timeout = self._client_timeout if isinstance(given, anthropic.NotGiven) else given
+        patience = httpx2.Timeout(timeout).read
+        return request.copy(timeout=left) if left and left < (patience or 2 * left) else request
+
+
+def _is_recorded(request: anthropic.APIRequest) -> bool:
+    return asks_for_reply(request.method, request.path) and is_request(request.json)
+
+
+@contextmanager
+def _reporting_to(download: Download) -> Iterator[None]:
+    """Record an exception as the end of the download, and let it pass."""
+    try:
+        yield
+    except Exception as error:
+        download.finish(error.__cause__ or error)  # the SDK's own says only "Connection error."
+        raise
+    except BaseException:  # cancelled, interrupted, or no longer read
+        download.finish(AbandonedError())
+        raise
+
+
+def _tapped(http: httpx2.Response, download: Download) -> httpx2.Response:
+    """The same response, with its body recorded now or as the caller reads it."""
+    try:
+        download.add(http.content)
+    except httpx2.ResponseNotRead:
+        # The tee decodes the body, so these no longer describe it.
+        outdated = ("content-encoding", "content-length")
+        return httpx2.Response(
+            http.status_code,
+            headers=[pair for pair in http.headers.multi_items() if pair[0] not in outdated],
+            stream=_Tee(http, download),
+            request=http.request,
+            extensions=http.extensions,
+        )
+    download.finish()
+    return http
+
+
+class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, source: httpx2.Response, download: Download) -> None:
+        self._source, self._download = source, download
+
+    @property
+    def elapsed(self) -> timedelta | None:
+        """Where `httpx2.Response.elapsed` looks."""
+        return getattr(self._source.stream, "elapsed", None)
+
+    def __iter__(self) -> Iterator[bytes]:
+        with _reporting_to(self._download):
+            for piece in self._source.iter_bytes():
+                self._download.add(piece)
+                yield piece
+        self._download.finish()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _reporting_to(self._download):
+            async for piece in self._source.aiter_bytes():
+                self._download.add(piece)
+                yield piece
+        self._download.finish()
+
+    def close(self) -> None:
+        self._download.finish(AbandonedError())
+        self._source.close()
+
+    async def aclose(self) -> None:
+        self._download.finish(AbandonedError())
+        await self._source.aclose()

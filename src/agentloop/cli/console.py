@@ -1,0 +1,113 @@
+"""What the commands show on standard error while they work."""
+
+import os
+import sys
+from collections.abc import Iterator
+from itertools import chain
+
+from agentloop.batch import Examine, Reading, diagnosed, sweep
+from agentloop.diagnosis.settings import Settings
+from agentloop.importers.files.sources import find_sources
+from agentloop.present.terminal import Terminal
+from agentloop.present.wording import inline
+from agentloop.report.totals import Tally
+from agentloop.trace.blocks import calls_in, prose_in, results_in
+from agentloop.trace.events import Event, Failure, Message, Note
+from agentloop.trace.text import count, duration, one_line, printable
+
+_LABEL_WIDTH = 11
+
+
+def show_step(event: Event) -> None:
+    """Messages carry the numbers by which the verdict and the inspector know them."""
+    terminal = Terminal.of(sys.stderr)
+    number = str(event.index) if isinstance(event, Message) else ""
+    for label, text, style in _lines(event):
+        margin = terminal.paint(f"{number:>3} {label}".ljust(_LABEL_WIDTH), "quiet")
+        line = printable(one_line(text, max(terminal.width - _LABEL_WIDTH, 20)))
+        tell(margin + terminal.paint(line, style))
+        number = ""
+
+
+def tell(text: str) -> None:
+    """A reader who has gone, as after `2>&1 | head`, is no reason to lose the run."""
+    try:
+        print(text, file=sys.stderr)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def warn(text: str) -> None:
+    tell(f"agentloop: {printable(text)}")
+
+
+def _lines(event: Event) -> Iterator[tuple[str, str, str | None]]:
+    if isinstance(event, Note):
+        yield "note", event.text, "warning"
+    elif isinstance(event, Failure):
+        wait = f" (wait {duration(event.wait)})" if event.wait else ""
+        yield "failed", f"{event.status or ''} {event.error}{wait}: {event.message}", "warning"
+    elif isinstance(event, Message):
+        yield from _message_lines(event)
+
+
+def _message_lines(message: Message) -> Iterator[tuple[str, str, str | None]]:
+    results, calls = results_in(message.content), calls_in(message)
+    for result in results:
+        if result.is_error:
+            yield "error", result.text, "warning"
+        else:
+            yield "result", result.text or "(empty)", None
+    if prose := prose_in(message.content):
+        yield "guard" if results else message.producer, prose, "warning" if results else None
+    for call in calls:
+        yield "call", call.describe(), "code"
+    if not (results or prose or calls):
+        yield message.producer, f"(no text; {message.stop_reason})", "quiet"
+
+
+def read_all(
+    paths: list[str],
+    settings: Settings,
+    tally: Tally,
+    *,
+    jobs: int | None = None,
+    examine: Examine = diagnosed,
+    progress: bool = True,
+) -> Iterator[Reading]:
+    """Every reading, counted in `tally`. To find no run at all is itself an error."""
+    sources = list(find_sources(paths))
+    readings = sweep(sources, settings, jobs, examine)
+    if progress and len(sources) > 1 and sys.stderr.isatty():
+        readings = _with_progress(readings, len(sources))
+    for reading in chain(readings, _if_none_found(paths, tally)):
+        tally.add(reading)
+        for warning in reading.warnings:
+            _say(f"warning: {warning}")
+        if reading.error:
+            _say(reading.error)
+        yield reading
+
+
+def _if_none_found(paths: list[str], tally: Tally) -> Iterator[Reading]:
+    if not tally.levels and not tally.unreadable:
+        skipped = f", only {count(tally.skipped, 'other file')}" if tally.skipped else ""
+        advice = "Check that the job recorded its runs, and that this is where it put them."
+        yield Reading(
+            paths[0], error=f"{' '.join(paths)}: no trace of a run was found{skipped}. {advice}"
+        )
+
+
+def _with_progress(readings: Iterator[Reading], total: int) -> Iterator[Reading]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        yield from bar.track(readings, total, description="Reading")
+
+
+def _say(text: str) -> None:
+    print(f"agentloop: {inline(text)}", file=sys.stderr)

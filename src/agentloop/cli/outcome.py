@@ -1,0 +1,101 @@
+"""How `record` and `fork` end: the answer or the diagnosis, what was spent, and a status."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn, TextIO
+
+import typer
+
+from agentloop.batch import Reading
+from agentloop.capture.limits import Limits
+from agentloop.capture.recorder import Recorder
+from agentloop.cli.console import tell
+from agentloop.diagnosis.verdict import Verdict
+from agentloop.present.terminal import Terminal
+from agentloop.report.text import report, verdict_text
+from agentloop.trace.blocks import prose_in
+from agentloop.trace.events import End
+from agentloop.trace.jsontext import show
+from agentloop.trace.text import printable
+
+if TYPE_CHECKING:
+    from anthropic import Anthropic
+
+    from agentloop.agent.config import Agent
+    from agentloop.agent.conversation import Conversation
+
+
+def run_agent(client: "Anthropic", agent: "Agent", chat: "Conversation") -> int:
+    """Returns the status to `leave` with."""
+    from agentloop.agent.run import carry_out
+
+    try:
+        status = int(carry_out(client, agent, chat).outcome != "finished")
+    except KeyboardInterrupt:
+        status = 130
+    except SystemExit as terminated:
+        status = int(terminated.code or 0)
+    _conclude(chat)
+    return status
+
+
+def leave(status: int) -> NoReturn:
+    from agentloop.agent.waiting import anything_abandoned
+
+    if anything_abandoned():
+        # Python would wait at exit for any thread pool that the abandoned tool is using.
+        sys.stdout.flush()
+        os._exit(status)
+    raise typer.Exit(status)
+
+
+def run_program(
+    command: list[str], limits: Limits, output: Path | None, base_url: str | None
+) -> NoReturn:
+    from agentloop.capture.program import record_program
+
+    words = [Path(word).name for word in command if "=" not in word]  # a setting may be a secret
+    recorder = Recorder(output, " ".join(words[:2]), limits)
+    status = record_program(command, recorder, base_url)
+    conclude_program(recorder)
+    raise typer.Exit(status)
+
+
+def conclude_program(recorder: Recorder) -> None:
+    if verdicts := tuple(recorder.verdicts()):
+        reading = Reading(str(recorder.path), verdicts)
+        tell("\n" + "".join(report([reading], Terminal.of(sys.stderr))))
+        _tell_where(recorder)
+
+
+def shown(verdict: Verdict, stream: TextIO) -> str:
+    terminal = Terminal.of(stream)
+    return verdict_text(verdict, colour=terminal.colour, width=terminal.width)
+
+
+def _conclude(chat: "Conversation") -> None:
+    recorder = chat.recorder
+    (verdict,), end = recorder.verdicts(), recorder.ending(0)
+    assert end is not None
+    tell("")
+    if end.outcome == "finished":
+        print(printable(_answer(end, chat)), flush=True)
+        tell(f"\n{shown(verdict, sys.stderr)}")
+    else:
+        if end.outcome != "stopped":  # the guard's reason is the verdict itself
+            tell(printable(end.detail or str(end.reason)) + "\n")
+        print(shown(verdict, sys.stdout), flush=True)
+    if verdict.usd is None and verdict.tokens:
+        tell(f"\nCost: unknown, since no price is known for {printable(str(verdict.model))}.")
+    _tell_where(recorder)
+
+
+def _answer(end: End, chat: "Conversation") -> str:
+    if payload := (end.work or {}).get("payload"):
+        return show(payload)
+    return chat.recorder.masker.text(prose_in(chat.messages[-1]["content"]))
+
+
+def _tell_where(recorder: Recorder) -> None:
+    tell(printable(f"Trace: {recorder.path}" + " (incomplete)" * recorder.incomplete))

@@ -1,1 +1,0 @@
-"""Logs of every supported format, read as the events of a trace."""

@@ -1,1 +1,0 @@
-"""Ways of spelling messages that several formats share."""

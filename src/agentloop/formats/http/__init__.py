@@ -1,1 +1,0 @@
-"""The Messages API on the wire: streams, replies, and exchanges stitched into runs."""

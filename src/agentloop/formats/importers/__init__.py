@@ -1,1 +1,0 @@
-"""A file per log format. Each yields events in order, and leaves their numbers to `numbering`."""

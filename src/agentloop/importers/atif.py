@@ -1,0 +1,100 @@
+"""The Agent Trajectory Interchange Format. Files that it refers to are never opened."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentloop.apis.openai_chat import (
+    answer,
+    blocks,
+    call_block,
+    from_harness,
+    note,
+    said,
+    says_error,
+    settings,
+    setup,
+    stop_reason,
+    thinking,
+    usage,
+)
+from agentloop.trace.events import Event, Failure, Message, Note, RunStart
+from agentloop.trace.fields import (
+    list_at,
+    number_at,
+    object_at,
+    present,
+    text_at,
+    time_at,
+    value_at,
+)
+from agentloop.trace.jsontext import Json
+from agentloop.trace.reader import Problem, Report
+from agentloop.trace.text import one_line
+
+
+def read(document: Any, report: Report) -> Iterator[Event]:
+    yield RunStart(name=text_at(document, "trajectory_id", "session_id") or None)
+    model = text_at(document, "agent.model_name")
+    yield from setup(
+        settings({"model": model, "tools": list_at(document, "agent.tool_definitions")})
+    )
+    for step in list_at(document, "steps"):
+        if not model and (model := text_at(step, "model_name")):
+            yield from setup({"model": model})
+        for event in _step(step, report):
+            event.time = time_at(step, "timestamp")
+            yield event
+    if sequel := text_at(document, "continued_trajectory_ref"):
+        yield Note(text=f"The run goes on in another file, which was not read: {sequel}")
+    for trajectory in list_at(document, "subagent_trajectories"):
+        if list_at(trajectory, "steps"):
+            yield from read(trajectory, report)
+
+
+def _step(step: Any, report: Report) -> Iterator[Event]:
+    source = text_at(step, "source").strip().lower()
+    if not source:
+        yield note(step)
+        return
+    if source not in ("agent", "system", "user", "tool"):
+        report(Problem(None, f"the source {one_line(source)!r} is unknown, and read as `user`"))
+    calls = list(map(_call, list_at(step, "tool_calls")))
+    results = list_at(step, "observation.results")
+    late_id = text_at(step, "extra.tool_call_id")
+    if not calls and (late_id or text_at(step, "observation.results.0.source_call_id")):
+        # Some agents give a result a step of its own, and repeat it in `message`.
+        results = results or [{"content": step.get("message")}]
+        if step.get("message") not in ("", None, value_at(results, "0.content")):
+            yield note(step["message"])
+    elif source != "agent":
+        yield said(source, blocks(step.get("message")))
+    elif text_at(step, "extra.stop_reason") == "error" and not calls:
+        yield Failure(error="error", message=text_at(step, "extra.errorMessage", "message"))
+    else:
+        yield _reply(step, calls)
+
+    for result in results:
+        content, call_id = value_at(result, "content"), text_at(result, "source_call_id") or late_id
+        failed = any(map(says_error, (result, value_at(result, "extra"), step.get("extra"))))
+        if call_id or calls:
+            # One unnamed result for several calls is what the terminal showed after them all.
+            is_shared = not call_id and len(results) == 1
+            for one in [call["id"] for call in calls] if is_shared else [call_id]:
+                yield answer(one, content, is_error=failed)
+        else:
+            yield note(result) if content is None else from_harness(blocks(content))
+
+
+def _call(call: Any) -> Json:
+    name = text_at(call, "function_name")
+    return call_block(text_at(call, "tool_call_id"), name, value_at(call, "arguments"))
+
+
+def _reply(step: Json, calls: list[Json]) -> Message:
+    content = [*thinking(text_at(step, "reasoning_content")), *blocks(step.get("message")), *calls]
+    message = said("assistant", content)
+    message.stop_reason = stop_reason(text_at(step, "extra.stop_reason"), content)
+    message.usage = usage(object_at(step, "metrics.extra") | object_at(step, "metrics"))
+    message.usd = number_at(step, "metrics.cost_usd") or None
+    message.reply = present(model=text_at(step, "model_name")) or None
+    return message

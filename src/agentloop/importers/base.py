@@ -1,0 +1,140 @@
+"""What a format is, and the numbering and checks that every importer's events go through."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+from typing import Any
+
+import msgspec
+
+from agentloop.errors import AgentloopError
+from agentloop.importers.files.packing import MAX_DEPTH
+from agentloop.importers.files.records import Record
+from agentloop.importers.registry import OURS, Format
+from agentloop.trace.events import Event, Message, RunStart
+from agentloop.trace.fields import text_at
+from agentloop.trace.jsontext import Json, object_in, show
+from agentloop.trace.reader import Problem, Report
+from agentloop.trace.text import one_line
+
+
+def events_of(format: Format, records: Iterable[Record], report: Report) -> Iterator[Event]:
+    """The last line of defence too: no log gets a traceback, or an event of the wrong types."""
+    event = None
+    try:
+        for event in _read(format, records, report):
+            _check(event)
+            yield event
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        after = f"after line {event.line}, " if event and event.line else ""
+        raise AgentloopError(
+            f"{after}a field is not what the format {format.name} has there "
+            f"({type(error).__name__}: {one_line(str(error), 120)})"
+        ) from error
+
+
+def _read(format: Format, records: Iterable[Record], report: Report) -> Iterator[Event]:
+    read = import_module(f"agentloop.importers.{format.module}").read
+    if format is OURS:
+        yield from read(records, report)
+    elif format.takes == "records":
+        yield from numbered(read(records, report), format.name)
+    elif format.takes == "document":
+        yield from numbered(_each(read, _only(format, records, report), report), format.name)
+    else:
+        first, *more = _only(format, records, report)
+        if more:
+            report(Problem(more[0].line, "only the first recording in a file is read"))
+        yield from read(first.value, report)
+
+
+def _each(
+    read: Callable[[Any, Report], Iterator[Event]], records: Iterable[Record], report: Report
+) -> Iterator[Event]:
+    for record in records:
+        for event in read(record.value, report):
+            event.line = record.inner_line
+            yield event
+
+
+def _only(format: Format, records: Iterable[Record], report: Report) -> Iterator[Record]:
+    for record in records:
+        if format.marks(record.value):
+            yield record
+        else:
+            report(record.no_run())
+
+
+def _check(event: Event) -> None:
+    """Raise unless `event` could be written to a trace and read back."""
+    fields = msgspec.structs.asdict(event)
+    msgspec.convert(fields, type(event))
+    level: list[Any] = [fields]
+    for _ in range(MAX_DEPTH):
+        parts = (part for one in level for part in (one.values() if type(one) is dict else one))
+        level = [part for part in parts if type(part) in (dict, list)]
+        if not level:
+            return
+    raise RecursionError
+
+
+def numbered(events: Iterable[Event], origin: str) -> Iterator[Event]:
+    """Runs that follow one another, each opened by a `RunStart`."""
+    run, index, calls = -1, 0, _Calls()
+    for event in events:
+        if type(event) is RunStart:
+            run, index, calls = run + 1, 0, _Calls()
+            event.origin = origin
+        elif type(event) is Message:
+            event.index, index = index, index + 1
+            calls.pair(event)
+        event.run = run
+        yield event
+
+
+class _Calls:
+    """Gives each call of a run an id that is its own within its turn, and each result that id."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._unanswered: deque[tuple[str, str]] = deque()
+        """Of the latest turn with calls: the id in the log, and the id that was given."""
+
+    def pair(self, message: Message) -> None:
+        blocks = message.content
+        calls = [block for block in blocks if block.get("type") == "tool_use"]
+        if calls:
+            self._unanswered.clear()
+        taken: set[str] = set()
+        for call in calls:
+            logged = text_at(call, "id")
+            call["id"] = logged
+            if not logged or logged in taken:
+                call["id"] = f"{logged or 'call'}#{self._count}"
+            self._count += 1
+            taken.add(call["id"])
+            self._unanswered.append((logged, call["id"]))
+            if (raw := _parse_arguments(call)) is not None:
+                message.raw_arguments = {**(message.raw_arguments or {}), call["id"]: raw}
+        for block in blocks:
+            if block.get("type") == "tool_result":
+                block["tool_use_id"] = self._answer(text_at(block, "tool_use_id"))
+
+    def _answer(self, wanted: str) -> str:
+        """A result whose id no call has keeps it: that is a fault of the run, to be found."""
+        for place, (logged, given) in enumerate(self._unanswered):
+            if logged == wanted or not logged or not wanted:
+                del self._unanswered[place]
+                return given
+        return wanted
+
+
+def _parse_arguments(call: Json) -> str | None:
+    """Make the call's `input` an object. Returns its text if it was none."""
+    arguments = call.get("input")
+    if arguments is None or isinstance(arguments, dict):
+        return None
+    text = arguments if isinstance(arguments, str) else show(arguments)
+    parsed = object_in(text.strip() or "{}")
+    call["input"] = parsed or {}
+    return text if parsed is None else None

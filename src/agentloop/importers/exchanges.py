@@ -1,0 +1,108 @@
+"""The HTTP exchanges of a log, as runs."""
+
+import re
+import zlib
+from codecs import utf_8_decode
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult
+
+from agentloop.apis.base import Response, read_reply
+from agentloop.errors import AgentloopError
+from agentloop.importers.files.packing import GZIP_MAGIC
+from agentloop.stitch.messages import UNLOGGED
+from agentloop.stitch.runs import Stitcher
+from agentloop.trace.canonical import is_request
+from agentloop.trace.events import Event, Failure, RunStart
+from agentloop.trace.jsontext import Json, object_in
+from agentloop.trace.reader import MAX_LINE_BYTES, Problem, Report
+from agentloop.trace.text import count, one_line
+
+_MESSAGES_PATH = r"(/messages|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict)/?$"
+
+
+class Exchange(NamedTuple):
+    """A request and what came of it."""
+
+    method: str
+    url: SplitResult
+    body: bytes
+    response: Response | Failure | None
+    """None for a reply that the log left out, or holds in a form that cannot be read."""
+    time: float | None = None
+    seconds: float | None = None
+
+
+def asks_for_reply(method: str, path: str) -> bool:
+    return method.upper() == "POST" and re.search(_MESSAGES_PATH, path) is not None
+
+
+def messages_request(method: str, path: str, body: bytes) -> Json | None:
+    """The parsed body, if this asks the Messages API for a reply."""
+    request = object_in(body) if asks_for_reply(method, path) else None
+    return request if is_request(request) else None
+
+
+def read_exchanges(exchanges: Iterable[Exchange], origin: str, report: Report) -> Iterator[Event]:
+    """The runs in exchanges that come in the order in which they began."""
+    stitcher = Stitcher(RunStart(origin=origin))
+    others: Counter[str] = Counter()
+    unlogged = 0
+    for exchange in exchanges:
+        url = exchange.url
+        body = messages_request(exchange.method, url.path, exchange.body)
+        if body is None:
+            others[one_line(f"{exchange.method} {url.hostname or ''}{url.path}", 120)] += 1
+            continue
+        attempt = stitcher.begin(body, exchange.time)
+        response = exchange.response or Failure(error=UNLOGGED)
+        answer = read_reply(response) if isinstance(response, Response) else response
+        stitcher.finish(attempt, answer, exchange.seconds)
+        yield from (*attempt.news, attempt.request)
+        if exchange.response:
+            yield answer
+        else:
+            unlogged += 1
+    if unlogged:
+        what = f"the log holds no readable body for {count(unlogged, 'response')}"
+        report(Problem(None, f"{what}; replies are shown as later requests sent them back"))
+    for target, times in others.items():
+        what = f"{count(times, 'request')} left out: {target}"
+        report(Problem(None, f"{what} (not a readable request to the Messages API)"))
+    yield from stitcher.endings()
+
+
+def each_readable(
+    entries: list[Any], read: Callable[[Any], Exchange], report: Report
+) -> Iterator[Exchange]:
+    """The entries that have the shape their format promises. The others are reported."""
+    for number, entry in enumerate(entries, 1):
+        try:
+            yield read(entry)
+        except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            report(Problem(None, f"exchange {number} is damaged, and left out ({reason})"))
+
+
+def stored_response(status: Any, headers: dict[str, str], body: bytes) -> Response | None:
+    """None for a reply that is not text: Brotli and Zstandard bodies are stored as they came."""
+    if not re.fullmatch(r"\d{3}(\.0)?", str(status)):
+        raise ValueError(f"its status is {one_line(repr(status), 20)}")
+    response = Response(int(float(status)), headers, body)
+    try:
+        utf_8_decode(body, "surrogatepass")  # a stream may end within a character
+    except UnicodeDecodeError:
+        return None if response.status == 200 else response
+    return response
+
+
+def stored_body(body: str | bytes | None) -> bytes:
+    """A body as a log holds it: as text, or as the bytes on the wire, which may be compressed."""
+    if not isinstance(body, bytes):
+        return (body or "").encode(errors="surrogatepass")
+    if body.startswith(GZIP_MAGIC):
+        body = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(body, MAX_LINE_BYTES)
+        if len(body) == MAX_LINE_BYTES:
+            raise AgentloopError(f"a body unpacks to over the limit of {MAX_LINE_BYTES >> 20} MB")
+    return body

@@ -1,0 +1,117 @@
+"""Zip and tar files, read in place."""
+
+import io
+import os
+import sys
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from threading import get_ident
+from typing import IO, NamedTuple, cast
+
+from agentloop.errors import AgentloopError
+from agentloop.importers.files.packing import GZIP_MAGIC, gunzipped, limited, read_whole, unpacking
+
+Opener = Callable[[], io.BufferedReader]
+
+_EVAL_PARTS = ("samples/", "summaries.json")
+"""What an Inspect `.eval` file, which is a zip file but one log, holds beside its header."""
+
+
+class Member(NamedTuple):
+    name: str
+    place: int
+    """Its number in a zip file, or the offset of its data in a tar file."""
+    size: int
+
+
+class Zip:
+    def __init__(self, file: io.BufferedReader) -> None:
+        if sys.version_info >= (3, 14):
+            import zipfile
+        else:  # with Zstandard, which Inspect compresses its logs with
+            from backports.zstd import zipfile
+
+        with unpacking():
+            self._zip = zipfile.ZipFile(_seekable(file))
+        names = self._zip.namelist()
+        self.is_one_log = "_journal/start.json" in names or (
+            "header.json" in names and any(name.startswith(_EVAL_PARTS) for name in names)
+        )
+
+    def members(self) -> list[Member]:
+        return sorted(
+            Member(info.filename, place, info.file_size)
+            for place, info in enumerate(self._zip.infolist())
+            if not info.filename.endswith("/")
+        )
+
+    def open(self, member: Member) -> io.BufferedReader:
+        with unpacking():
+            file = self._zip.open(self._zip.infolist()[member.place])
+        return limited(cast(io.BufferedIOBase, file))
+
+
+class Tar:
+    is_one_log = False
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        import tarfile
+
+        with unpacking():
+            # Without `ignore_zeros`, a damaged header would silently end the list of members.
+            self._tar = tarfile.TarFile.open(fileobj=_seekable(file), ignore_zeros=True)
+
+    def members(self) -> Iterator[Member]:
+        with unpacking():
+            for info in self._tar:
+                if info.isfile():
+                    yield Member(info.name, info.offset_data, info.size)
+
+    def open(self, member: Member) -> io.BufferedReader:
+        info = self._tar.tarinfo(member.name)
+        info.offset_data, info.size = member.place, member.size
+        return limited(cast(io.BufferedIOBase, self._tar.extractfile(info)))
+
+
+def open_archive(file: io.BufferedReader) -> Zip | Tar | None:
+    """The archive that `file` is, gzipped or not. If it is none, nothing has been read from it."""
+    head = file.peek()
+    if head.startswith(GZIP_MAGIC):
+        with suppress(zlib.error):
+            head = zlib.decompressobj(wbits=31).decompress(head, 512)
+    if head.startswith(b"PK\x03\x04"):
+        return Zip(gunzipped(file))
+    return Tar(file) if head.startswith(b"ustar", 257) else None
+
+
+def _seekable(file: io.BufferedReader) -> IO[bytes]:
+    return file if file.seekable() else io.BytesIO(read_whole(file))
+
+
+@dataclass(frozen=True)
+class Reopened:
+    """An archive that each process and thread opens once, for however many members.
+
+    Opening it for each would make a sweep quadratic: a zip file's directory would be parsed
+    again, and a gzipped tar file unpacked again up to the member.
+    """
+
+    opener: Opener = field(compare=False)
+    token: bytes = field(default_factory=lambda: os.urandom(16))
+
+    def open(self, member: Member) -> io.BufferedReader:
+        return _kept_open(self, os.getpid(), get_ident()).open(member)
+
+
+@lru_cache(maxsize=8)
+def _kept_open(reopened: Reopened, _process: int, _thread: int) -> Zip | Tar:
+    file = reopened.opener()
+    archive = open_archive(file)
+    if archive is None:
+        raise AgentloopError("the archive changed while it was being read")
+    weakref.finalize(archive, file.close)
+    return archive

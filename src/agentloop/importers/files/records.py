@@ -1,0 +1,120 @@
+"""Text to JSON values, whether they stand a line each, in one array, or spread over lines."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from agentloop.importers.files.packing import MAX_DEPTH, read_whole
+from agentloop.trace.jsontext import fault_in, loads
+from agentloop.trace.reader import Problem, lines_of
+from agentloop.trace.text import one_line
+
+OPENS_AS_JSON = re.compile(rb'[\s\[]*\{\s*"')
+_BEFORE_A_VALUE = re.compile(rb"\n(?=[\[{])")
+_START_OF_AN_ITEM = re.compile(r"[^\s,]")
+
+
+class Record(NamedTuple):
+    """A value at the top of a log."""
+
+    value: Any
+    line: int | None = None
+    """Where it starts."""
+    inner_line: int | None = None
+    """Where each of its parts stands: known only if it takes one line."""
+
+    def inside(self, values: Iterable[Any]) -> list["Record"]:
+        """Its parts, as records of their own."""
+        return [Record(value, self.inner_line, self.inner_line) for value in values]
+
+    def describe(self) -> str:
+        """Its shape, and none of its values, which may be secrets."""
+        if isinstance(self.value, dict) and self.value:
+            return f"an object with the keys {one_line(', '.join(map(str, self.value)))}"
+        return "a value that holds no messages"
+
+    def no_run(self) -> Problem:
+        return Problem(self.line, f"no run, and left out: {self.describe()}")
+
+
+class Damage(NamedTuple):
+    """Text that should have been a value."""
+
+    line: int
+    reason: str
+    sound: bytes
+    """The text up to the fault."""
+
+    def describe(self) -> str:
+        return f"text that is not JSON (line {self.line}: {self.reason})"
+
+    def salvage(self) -> list[Any]:
+        """The values as far as they go, to tell a damaged log from a stray file."""
+        from pydantic_core import from_json
+
+        try:
+            value = from_json(self.sound, allow_partial="trailing-strings")
+        except ValueError:
+            return []
+        return value if isinstance(value, list) else [value]
+
+
+def records_in(file: io.BufferedReader) -> Iterator[Record | Damage]:
+    """A file that is one array gives its items. JSON Lines are streamed."""
+    opens_as_json = OPENS_AS_JSON.match(file.peek())
+    lines = ((line, number) for number, line in enumerate(lines_of(file), 1) if line.strip())
+    text, number = next(lines, (b"", 1))
+    first = _parse(text, number)
+    if isinstance(first, Damage) and opens_as_json:
+        return iter(_spread(text + read_whole(file), number))
+    rest = (_parse(*line) for line in lines)
+    second = list(islice(rest, 1))
+    if not second and isinstance(first, Record) and isinstance(first.value, list):
+        return iter(first.inside(first.value))
+    return chain([first], second, rest)
+
+
+def _spread(data: bytes, line: int) -> Iterable[Record | Damage]:
+    """One value over several lines, or else many, each opened in column 1 as `jq .` does it."""
+    whole = _parse(data, line)
+    if isinstance(whole, Record):
+        is_array = isinstance(whole.value, list)
+        return _items(data.decode(errors="surrogatepass"), line) if is_array else [whole]
+    pieces = []
+    for piece in _BEFORE_A_VALUE.split(data):
+        pieces.append(_parse(piece, line))
+        line += piece.count(b"\n") + 1
+    # The items of a broken array are no log: a message left out would go unnoticed.
+    is_broken_array = isinstance(pieces[0], Damage) and data.lstrip().startswith(b"[")
+    return [whole] if is_broken_array or Record not in map(type, pieces) else pieces
+
+
+def _items(array: str, line: int) -> Iterator[Record]:
+    """Those of a valid array, with their lines."""
+    decoder, counted, end = json.JSONDecoder(), 0, array.index("[") + 1
+    while (found := _START_OF_AN_ITEM.search(array, end)) and found[0] != "]":
+        line += array.count("\n", counted, found.start())
+        counted = found.start()
+        value, end = decoder.raw_decode(array, counted)
+        yield Record(value, line, None if array.count("\n", counted, end) else line)
+
+
+def _parse(text: bytes, line: int) -> Record | Damage:
+    text = text.rstrip()
+    try:
+        return Record(loads(text), line, None if b"\n" in text else line)
+    except json.JSONDecodeError as error:
+        line += error.lineno - 1
+        if error.msg.startswith("Unterminated") or error.pos == len(error.doc):
+            return Damage(line, "the JSON is cut off", text)
+        reason = f"not valid JSON at column {error.colno} ({fault_in(error)})"
+        return Damage(line, reason, error.doc[: error.pos].encode(errors="replace"))
+    except UnicodeDecodeError as error:
+        sound = text[: error.start]
+        reason = f"byte {error.object[error.start]:#x} is not UTF-8 (save the file as UTF-8)"
+        return Damage(line + sound.count(b"\n"), reason, sound)
+    except ValueError as error:  # too deep, or an integer of thousands of digits
+        return Damage(line, str(error), text[:MAX_DEPTH])

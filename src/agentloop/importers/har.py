@@ -1,0 +1,57 @@
+"""HAR, as browsers, mitmproxy, Playwright and Polly write it."""
+
+from base64 import b64decode
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from agentloop.apis.base import Response
+from agentloop.importers.exchanges import (
+    Exchange,
+    each_readable,
+    read_exchanges,
+    stored_body,
+    stored_response,
+)
+from agentloop.trace.events import Event, Failure
+from agentloop.trace.fields import list_at, number_at, object_at, text_at, time_at
+from agentloop.trace.jsontext import Json, loads
+from agentloop.trace.reader import Report
+
+
+def read(document: Any, report: Report) -> Iterator[Event]:
+    exchanges = list(each_readable(list_at(document, "log.entries"), _exchange, report))
+    # The format leaves the order open, and some writers list exchanges as they end.
+    if all(exchange.time is not None for exchange in exchanges):
+        exchanges.sort(key=lambda exchange: exchange.time or 0)
+    return read_exchanges(exchanges, "har", report)
+
+
+def _exchange(entry: Json) -> Exchange:
+    request, milliseconds = entry["request"], number_at(entry, "time")
+    return Exchange(
+        str(request["method"]),
+        urlsplit(str(request["url"])),
+        _body(object_at(request, "postData")),
+        _response(object_at(entry, "response")),
+        time_at(entry, "startedDateTime"),
+        None if milliseconds is None or milliseconds < 0 else milliseconds / 1000,
+    )
+
+
+def _response(response: Json) -> Response | Failure | None:
+    status = response.get("status", 0)
+    if status in (0, -1):
+        return Failure(error="no_response", message=text_at(response, "_error", "_failureText"))
+    if status == 200 and "text" not in object_at(response, "content"):
+        return None  # browsers leave out streams and large bodies
+    headers = {text_at(one, "name"): text_at(one, "value") for one in list_at(response, "headers")}
+    return stored_response(status, headers, _body(object_at(response, "content")))
+
+
+def _body(content: Json) -> bytes:
+    text = text_at(content, "text")
+    if content.get("encoding") != "base64":
+        return stored_body(text)
+    # Polly keeps a compressed body as a JSON list of the chunks in which it came.
+    return stored_body(b"".join(map(b64decode, loads(text) if text.startswith("[") else [text])))

@@ -1,0 +1,198 @@
+"""What the reports and the inspector both say of a run, as plain text for each to escape."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from agentloop.diagnosis.phrases import FAILING, tone_of
+from agentloop.diagnosis.steps import Step
+from agentloop.diagnosis.verdict import Evidence, Finding, Verdict, Waste
+from agentloop.trace.blocks import Result
+from agentloop.trace.events import Failure, Message
+from agentloop.trace.text import count, dollars, duration, one_line, printable
+
+Level = Literal["runaway", "warning", "sound"]
+LEVELS: tuple[Level, ...] = ("runaway", "warning", "sound")
+MARKS: dict[Level, str] = {"runaway": "✗", "warning": "!", "sound": "✓"}
+
+_ENDINGS = {
+    "finished": "finished after",
+    "capped": "hit its cap after",
+    "stopped": "stopped by the guard after",
+    "failed": "failed after",
+    "interrupted": "interrupted after",
+    "unknown": "log ends after",
+}
+_MOST_FINDINGS = 6
+
+
+class Fact(NamedTuple):
+    """A labelled part of a verdict. `code` is for copying, and is never wrapped."""
+
+    label: str
+    text: str = ""
+    code: str = ""
+
+
+def shown(verdict: Verdict) -> Verdict:
+    """A copy in which no text can steer a terminal, break a line or break an encoder."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: clean(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [clean(item) for item in value]
+        return inline(value) if isinstance(value, str) else value
+
+    return msgspec.convert(clean(msgspec.to_builtins(verdict)), Verdict)
+
+
+def inline(text: str) -> str:
+    return text if text.isprintable() else " ".join(printable(text).split())
+
+
+def producer(message: Message) -> str:
+    return "system" if message.role == "system" else message.producer
+
+
+def tool_choice(reply: Message) -> str:
+    """`auto`, `any`, `none`, or `tool:NAME`; nothing if the reply does not say."""
+    choice = reply.tool_choice or {}
+    return one_line(":".join(str(choice[key]) for key in ("type", "name") if key in choice), 40)
+
+
+def failure_label(failure: Failure) -> str:
+    return one_line(f"{failure.status or ''} {failure.error}")
+
+
+def is_error(result: Result) -> bool:
+    """Flagged as one, or read as one by the engine."""
+    return tone_of(result) in FAILING
+
+
+def is_repeat(step: Step) -> bool:
+    """The engine counts a closing answer as neither progress nor a fault. It is no repeat."""
+    return step.stale and bool(step.actions or step.heard or step.weight)
+
+
+def level(verdict: Verdict) -> Level:
+    if verdict.runaway:
+        return "runaway"
+    return "warning" if _warnings(verdict) or _cut_short(verdict) else "sound"
+
+
+def urgency(verdict: Verdict) -> tuple[int, int]:
+    """Sorts runaways first, and of those the most wasteful."""
+    return LEVELS.index(level(verdict)), -(verdict.wasted.turns if verdict.wasted else 0)
+
+
+def rule(verdict: Verdict) -> str:
+    """The rule that matters most: the cause, or else the first warning."""
+    return verdict.rule or next((finding.rule for finding in _warnings(verdict)), "")
+
+
+def title(verdict: Verdict) -> str:
+    if verdict.runaway:
+        # A run that a guard with stricter settings stopped fits no rule here.
+        return f"Runaway: {verdict.cause} / {verdict.rule or 'stopped by the guard'}"
+    if rule(verdict):
+        return f"No runaway, with a warning: {rule(verdict)}"
+    return "No runaway, but it did not finish" if _cut_short(verdict) else "No runaway"
+
+
+def place(verdict: Verdict) -> str:
+    """Which run this is: `nightly.jsonl, run 2 (test_refunds)`."""
+    number = f", run {verdict.run}" if verdict.run else ""
+    return verdict.source + number + (f" ({verdict.name})" if verdict.name else "")
+
+
+def course(verdict: Verdict) -> str:
+    """`hit its cap after 40 turns and 40 calls · claude-haiku-5-5 · 91,300 tokens`."""
+    length = f"{count(verdict.turns, 'turn')} and {count(verdict.calls, 'call')}"
+    parts = [f"{_ENDINGS[verdict.outcome]} {length}", verdict.model, *spending(verdict)]
+    return " · ".join(filter(None, parts))
+
+
+def spending(spent: Verdict | Waste) -> Iterator[str]:
+    if spent.tokens is not None:
+        yield count(spent.tokens, "token")
+    if spent.seconds is not None:
+        yield duration(spent.seconds)
+    if spent.usd is not None:
+        yield dollars(spent.usd)
+
+
+def facts(verdict: Verdict) -> Iterator[Fact]:
+    """All that there is to say below the title, in the order in which it is needed."""
+    if verdict.runaway:
+        yield from _what_happened(verdict)
+        yield from _what_to_do(verdict)
+    else:
+        if _cut_short(verdict) and not rule(verdict):
+            yield Fact("Ending", verdict.summary)
+        yield from _findings(verdict.findings)
+
+
+def _what_happened(verdict: Verdict) -> Iterator[Fact]:
+    yield Fact("Cause", verdict.summary)
+    if onset := verdict.onset:
+        line = f", line {onset.line}" if onset.line else ""
+        yield Fact("Onset", f"message {onset.message} (turn {onset.turn}, call {onset.call}{line})")
+    for evidence in verdict.evidence:
+        yield Fact("Evidence", _evidence(evidence))
+    yield from _findings(verdict.findings[1:])
+    if waste := verdict.wasted:
+        turns = [count(waste.turns, "turn")] if waste.turns else []
+        if amounts := [*turns, *spending(waste)]:
+            cached = (
+                f" ({waste.cached_tokens:,} tokens from the cache)" if waste.cached_tokens else ""
+            )
+            yield Fact("Wasted", ", ".join(amounts) + cached)
+    if verdict.guard and verdict.guard.turn >= 0 and verdict.outcome != "stopped":
+        yield Fact("Guard", f"--guard would have ended the run after turn {verdict.guard.turn}.")
+
+
+def _what_to_do(verdict: Verdict) -> Iterator[Fact]:
+    if verdict.fix:
+        yield Fact("Fix", verdict.fix)
+    if verdict.command:
+        yield Fact("Test it", code=verdict.command)
+    if verdict.assumed:
+        yield Fact("Assumed", verdict.assumed)
+    if verdict.silence:
+        yield Fact("If wrong", "Add to [tool.agentloop] in pyproject.toml:", verdict.silence)
+    if verdict.unchecked:
+        yield Fact("Unchecked", f"The log holds too little for {', '.join(verdict.unchecked)}.")
+    if verdict.source != "-":
+        run = f" --run {verdict.run}" if verdict.run else ""
+        yield Fact("Inspect", code=f"agentloop inspect {shlex.quote(verdict.source)}{run}")
+
+
+def _evidence(evidence: Evidence) -> str:
+    numbers = [*map(str, evidence.messages)] + ["…"] * (evidence.times > len(evidence.messages))
+    where = f" (message{'s' * (len(numbers) > 1)} {', '.join(numbers)})" * bool(evidence.messages)
+    return f"{count(evidence.times, 'time')}{where}: {evidence.text}"
+
+
+def _findings(findings: tuple[Finding, ...]) -> Iterator[Fact]:
+    ranked = sorted(findings, key=lambda each: (each.rule != "lead-up", each.severity == "note"))
+    for finding in ranked[:_MOST_FINDINGS]:
+        first, last = finding.first, finding.last
+        where = f"message {first}" if first == last else f"messages {first}-{last}"
+        if finding.rule == "lead-up":
+            yield Fact("Lead-up", f"{finding.summary} ({where})")
+        else:
+            text = f"{finding.summary} {finding.fix} ({finding.rule}, {where})"
+            yield Fact(finding.severity.capitalize(), text)
+    if rest := ranked[_MOST_FINDINGS:]:
+        yield Fact("And", f"{count(len(rest), 'more finding')}, listed by --format json.")
+
+
+def _cut_short(verdict: Verdict) -> bool:
+    return verdict.outcome in ("capped", "failed")
+
+
+def _warnings(verdict: Verdict) -> list[Finding]:
+    return [finding for finding in verdict.findings if finding.severity != "note"]

@@ -1,0 +1,167 @@
+"""Which run each request belongs to. The proxy, the SDK wrapper and HTTP logs all ask here.
+
+No request names its conversation, so evidence is weighed from the surest to the weakest.
+An assignment is never revised.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
+from copy import copy
+from itertools import islice
+from typing import NamedTuple
+
+from agentloop.stitch.alignment import Mark, Resent, Sent, Slot
+from agentloop.stitch.messages import Conversation, continued_thread
+from agentloop.trace.blocks import calls_in, prose_in
+from agentloop.trace.events import End, Event, Failure, Message, Request, RunStart
+from agentloop.trace.jsontext import Json
+
+_FEW = 16
+"""How many messages, or runs, are searched for weak evidence, so that the search stays cheap."""
+_DISTINCTIVE = 20
+"""Prose shorter than this, such as "Done.", is said in many conversations."""
+_CLOCK_ERROR = 0.01
+"""Seconds by which a log's rounding can make consecutive requests seem to overlap."""
+
+
+class Attempt(NamedTuple):
+    """A request that has been given its place."""
+
+    run: int
+    news: list[Event]
+    """What to record before it: the run's start, new and rewritten messages, changed settings."""
+    request: Request
+
+
+class Stitcher:
+    """Turns exchanges into events. Any number of requests may be under way at once."""
+
+    def __init__(self, start: RunStart) -> None:
+        self._start = start
+        self._resent = Resent()
+        self._runs: list[Conversation] = []
+        self._waiting: dict[Hashable, dict[Conversation, None]] = {}
+        """The runs with no request under way, by the signs that their next one may show."""
+        self._signs: dict[Conversation, set[Hashable]] = {}
+        self._said_in: dict[Mark, Conversation] = {}
+        self._threads: dict[str | None, Conversation] = {}
+        self._recent: deque[tuple[Conversation, str]] = deque(maxlen=_FEW)
+        """The latest requests: the run of each, and the prose of its last message."""
+
+    def begin(self, body: Json, time: float | None) -> Attempt:
+        """Place a request that `is_request` accepts."""
+        sent = self._resent.read(body["messages"])
+        run = next(self._candidates(body, sent, time), None)
+        start: list[Event] = []
+        if run is None:
+            self._runs.append(run := Conversation(len(self._runs)))
+            start = [copy(self._start)]
+        for sign in self._signs.pop(run, ()):
+            del self._waiting[sign][run]
+            if not self._waiting[sign]:
+                del self._waiting[sign]
+        news, request = run.ask(body, sent)
+        for event in (*start, *news, request):
+            event.run, event.time = run.number, time
+        self._recent.appendleft((run, prose_in(sent[-1].content) if sent else ""))
+        return Attempt(run.number, [*start, *news], request)
+
+    def finish(self, attempt: Attempt, answer: Message | Failure, seconds: float | None) -> None:
+        """Give what a request brought its run, its number and its time."""
+        run, began = self._runs[attempt.run], attempt.request.time
+        answer.run = run.number
+        if seconds is not None:
+            answer.seconds = round(seconds, 3)
+        answer.time = None if began is None else began + (seconds or 0)
+        run.receive(answer)
+        if name := run.thread_name:
+            self._threads[name] = run
+        if isinstance(answer, Message):
+            self._said_in |= dict.fromkeys(run.offers[-1].marks, run)
+        self._signs[run] = set(_signs_of(run))
+        for sign in self._signs[run]:
+            self._waiting.setdefault(sign, {})[run] = None
+
+    def endings(self) -> list[End]:
+        """How the runs ended if nothing follows, for those whose last exchange says."""
+        return [end for run in self._runs if (end := run.ending())]
+
+    def _candidates(
+        self, body: Json, sent: list[Sent], now: float | None
+    ) -> Iterator[Conversation]:
+        """The runs that a request may continue, the likeliest first."""
+
+        def free(run: Conversation) -> bool:
+            # A log is read an exchange at a time, so its times say what was still under way.
+            until = run.answer and run.answer.time
+            return run in self._signs and not (now and until and until > now + _CLOCK_ERROR)
+
+        thread = continued_thread(body)
+        if thread in self._threads:
+            yield from filter(free, [self._threads[thread]])
+            return
+        whole = _digest(sent)
+        replies = [place for place, each in enumerate(sent) if each.role == "assistant"]
+        yield from filter(free, self._showing(("failed", whole)))
+        if replies:
+            yield from self._showing((_digest(sent[: replies[-1]]), sent[replies[-1]].mark))
+        # The same opening asked again is another conversation, and the same history is not.
+        if replies or thread:
+            yield from filter(free, self._showing(("asked", whole)))
+        for place in reversed(replies[-_FEW:]):
+            yield from self._offering(sent[place], sent)
+            if run := self._said_in.get(sent[place].mark):
+                if free(run) and _still_holds(run, sent[place], sent):
+                    yield run
+                break
+        for length in range(len(sent) - 1, max(len(sent) - _FEW, 0), -1):
+            yield from filter(free, self._showing(("asked", _digest(sent[:length]))))
+        if not replies:
+            yield from filter(free, self._retold_in(body, sent))
+
+    def _showing(self, sign: Hashable) -> Iterator[Conversation]:
+        return reversed(self._waiting.get(sign, {}))
+
+    def _offering(self, reply: Sent, sent: list[Sent]) -> list[Conversation]:
+        """The runs that have just given this reply, though what came before it has changed."""
+        shared = {run: _shared(run, sent) for run in islice(self._showing(reply.mark), _FEW)}
+        telling = reply.mark[0] == "id" or len(prose_in(reply.content)) >= _DISTINCTIVE
+        runs = [run for run in shared if shared[run] or telling]
+        return sorted(runs, key=shared.__getitem__, reverse=True)
+
+    def _retold_in(self, body: Json, sent: list[Sent]) -> Iterator[Conversation]:
+        """The runs whose history this request retells as text: flattened, or summarised."""
+        text = "\n".join(prose_in(each.content) for each in sent)
+        for run, asked in self._recent:
+            if isinstance(reply := run.answer, Message) and run.has_setup_of(body):
+                said = prose_in(reply.content).strip()
+                quoted = len(said) >= _DISTINCTIVE and said in text
+                grown = bool(asked) and text.startswith(asked.rstrip("\n") + "\n") and text != asked
+                if (quoted and (grown or len(run.view) > 1)) or (grown and calls_in(reply)):
+                    yield run
+
+
+def _signs_of(run: Conversation) -> Iterator[Hashable]:
+    asked = _digest(run.view)
+    yield "asked", asked
+    for offer in run.offers:
+        yield from offer.marks
+    if isinstance(run.answer, Failure):
+        yield "failed", asked
+    else:
+        yield from ((asked, mark) for mark in run.offers[-1].marks)
+
+
+def _digest(messages: Sequence[Sent | Slot]) -> int:
+    return hash(tuple([message.digest for message in messages]))
+
+
+def _shared(run: Conversation, sent: list[Sent]) -> int:
+    """How many messages, replies aside, a request has in common with a run's latest."""
+    theirs = {slot.digest for slot in run.view if slot.role != "assistant"}
+    return len(theirs.intersection([each.digest for each in sent]))
+
+
+def _still_holds(run: Conversation, reply: Sent, sent: list[Sent]) -> bool:
+    """Whether a request trims a run's latest, rather than going on with a branch that it left."""
+    return any(slot.mark == reply.mark for slot in run.view) and _shared(run, sent) > 0

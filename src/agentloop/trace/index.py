@@ -1,0 +1,233 @@
+"""Reading a run at random: its events, its turns, and what the model saw at each."""
+
+import os
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from agentloop.errors import AgentloopError
+from agentloop.trace.blocks import as_sent
+from agentloop.trace.events import (
+    BlockEdit,
+    End,
+    Event,
+    Message,
+    Outcome,
+    Request,
+    Revision,
+    RunStart,
+    Setup,
+)
+from agentloop.trace.history import History, indexes_in
+from agentloop.trace.jsontext import Json
+from agentloop.trace.reader import Report, TraceReader, lines_of, parse_event
+
+
+@dataclass(frozen=True)
+class Context:
+    """The settings and the message numbers of a request. Contents are fetched on demand."""
+
+    settings: Json
+    indexes: list[int]
+    revisions: dict[int, Json]
+    """By message number, what was sent in place of the original."""
+    edits: dict[int, tuple[BlockEdit, ...]]
+    request: Request | None
+    """None where the log holds no request, and all earlier messages are assumed."""
+    original: Callable[[int], Message | None]
+
+    def message(self, index: int) -> Json | None:
+        """Message `index` as it was sent, or None if its line was lost."""
+        if index in self.revisions:
+            return self.revisions[index]
+        message = self.original(index)
+        return None if message is None else as_sent(message, self.edits.get(index, ()))
+
+    def seen(self) -> Json:
+        """The request as the model saw it, with whatever the server held."""
+        messages = filter(None, map(self.message, self.indexes))
+        return {**self.settings, "messages": list(messages)}
+
+    def sent(self) -> Json:
+        """The body that the client sent."""
+        body = self.seen()
+        if self.request is None:
+            return body
+        del body["messages"][: self.request.held_messages]
+        return {key: value for key, value in body.items() if key not in self.request.held_settings}
+
+
+class TraceFile:
+    """Holds eight bytes a line in memory. One thread may scan while others fetch."""
+
+    def __init__(self, path: Path, report: Report) -> None:
+        self._file = path.open("rb")
+        self._reader = TraceReader(report)
+        self._ends = array("q", [0])
+        self.event_at = lru_cache(maxsize=512)(self._event_at)
+
+    def read_new(self, *, growing: bool = False) -> Iterator[Event]:
+        """The events not yet seen. While `growing`, a half-written line waits for its rest."""
+        return self._reader.read(self._new_lines(growing))
+
+    def raw_line(self, line: int) -> bytes:
+        start, end = self._ends[line - 1], self._ends[line]
+        return os.pread(self._file.fileno(), end - start, start)
+
+    @property
+    def share_read(self) -> float:
+        return self._ends[-1] / max(os.fstat(self._file.fileno()).st_size, 1)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _new_lines(self, growing: bool) -> Iterator[bytes]:
+        offset = self._file.seek(self._ends[-1])
+        for line in lines_of(self._file):
+            if growing and not line.endswith(b"\n"):
+                return
+            offset += len(line)
+            self._ends.append(offset)
+            yield line
+
+    def _event_at(self, line: int) -> Event:
+        try:
+            event = parse_event(self.raw_line(line))
+        except ValueError:
+            event = None
+        if event is None:
+            raise AgentloopError(f"{self._file.name}: line {line} changed while it was open")
+        event.line = line
+        return event
+
+
+class RunIndex:
+    """Finds a run's events by place (their order in the run), by message and by turn.
+
+    Given the `TraceFile` that they come from, it keeps line numbers and not the events.
+    """
+
+    def __init__(self, start: RunStart, file: TraceFile | None = None) -> None:
+        self.start = start
+        self.end: End | None = None
+        self.file = file
+        self.message_places = array("l")
+        self.turn_places = array("l")
+        self.request_places = array("l")
+        self._events: list[Event] = []
+        self._lines = array("l")
+        self._indexes = array("l")
+        self._setting_places: dict[str, list[int]] = {}
+        self._revision_places: dict[int, list[int]] = {}
+        self.add(start)
+
+    def add(self, event: Event) -> None:
+        place = len(self._lines)
+        if self.file is None:
+            self._events.append(event)
+        self._lines.append(event.line or 0)
+        if type(event) is Message:
+            self.message_places.append(place)
+            self._indexes.append(event.index)
+            if event.producer == "model":
+                self.turn_places.append(place)
+        elif type(event) is Request:
+            self.request_places.append(place)
+        elif type(event) is Setup:
+            for key in (*event.changed, *event.removed):
+                self._setting_places.setdefault(key, []).append(place)
+        elif type(event) is Revision:
+            self._revision_places.setdefault(event.index, []).append(place)
+        elif type(event) is End:
+            self.end = event
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, place: int) -> Event:
+        return self.file.event_at(self._lines[place]) if self.file else self._events[place]
+
+    def __iter__(self) -> Iterator[Event]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.end.outcome if self.end else "unknown"
+
+    def place_of(self, index: int) -> int | None:
+        """Where message `index` stands, if the run has it."""
+        position = bisect_left(self._indexes, index)
+        found = position < len(self._indexes) and self._indexes[position] == index
+        return self.message_places[position] if found else None
+
+    def message(self, index: int) -> Message | None:
+        place = self.place_of(index)
+        event = None if place is None else self[place]
+        return event if isinstance(event, Message) else None
+
+    def turn_at(self, place: int) -> int:
+        """The number of the latest reply at or before `place`; -1 before the first."""
+        return bisect_right(self.turn_places, place) - 1
+
+    def settings_at(self, place: int) -> Json:
+        settings = {}
+        for key, places in list(self._setting_places.items()):
+            setup = self._latest(places, place)
+            if isinstance(setup, Setup) and key in setup.changed:
+                settings[key] = setup.changed[key]
+        return settings
+
+    def context(self, place: int) -> Context:
+        """What the model saw for the request, the failure or the reply at `place`."""
+        requests = bisect_right(self.request_places, place)
+        earlier_turns = bisect_left(self.turn_places, place)
+        earlier_reply = self.turn_places[earlier_turns - 1] if earlier_turns else -1
+        if not requests or self.request_places[requests - 1] < earlier_reply:
+            indexes = self._indexes[: bisect_left(self.message_places, place)].tolist()
+            return Context(self.settings_at(place), indexes, {}, {}, None, self.message)
+
+        place = self.request_places[requests - 1]
+        chain = self._chain(requests)
+        history = History()
+        for request in chain:
+            history.apply(request)
+        known = bisect_left(self.message_places, place)
+        indexes = list(indexes_in(history.spans, self._indexes[known - 1] + 1 if known else 0))
+        revised = self._revision_places.keys() & indexes if self._revision_places else ()
+        latest = [
+            revision
+            for index in revised
+            if isinstance(revision := self._latest(self._revision_places[index], place), Revision)
+        ]
+        revisions = {one.index: one.message for one in latest if one.message is not None}
+        edits = {one.index: one.edits for one in latest if one.edits}
+        return Context(self.settings_at(place), indexes, revisions, edits, chain[-1], self.message)
+
+    def _chain(self, requests: int) -> list[Request]:
+        """Of the first `requests` requests, those since the last that names all its spans."""
+        chain = []
+        for position in reversed(range(requests)):
+            request = self[self.request_places[position]]
+            assert isinstance(request, Request)
+            chain.append(request)
+            if not request.kept:
+                break
+        return chain[::-1]
+
+    def _latest(self, places: list[int], place: int) -> Event | None:
+        position = bisect_right(places, place)
+        return self[places[position - 1]] if position else None
+
+
+def index_runs(events: Iterator[Event], file: TraceFile | None = None) -> list[RunIndex]:
+    """Sort a log's events into its runs."""
+    runs: list[RunIndex] = []
+    for event in events:
+        if type(event) is RunStart:
+            runs.append(RunIndex(event, file))
+        else:
+            runs[event.run].add(event)
+    return runs

@@ -1,0 +1,65 @@
+"""Text from a trace made short and safe to show, and numbers put into words."""
+
+import re
+
+from agentloop.trace.secrets import mask_keys
+
+# C0 and C1 controls but tab and newline, bidi and line-separating controls, lone surrogates.
+_UNPRINTABLE = (
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
+    "\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Replace whatever would steer a terminal, or break an encoder, with a visible escape."""
+    return re.sub(_UNPRINTABLE, _escape, text.replace("\r\n", "\n"))
+
+
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
+
+
+def one_line(text: str, width: int = 80) -> str:
+    """The start of `text` on one line, with an ellipsis where it was cut.
+
+    Keys are masked first, since the part of one that a cut leaves would not be recognised.
+    """
+    looked_at = width * 8  # enough to survive indentation without splitting megabytes
+    line = " ".join(mask_keys(text[:looked_at]).split())
+    if len(line) > width or len(text) > looked_at:
+        return line[: width - 1] + "…"
+    return line
+
+
+def count(number: int, noun: str) -> str:
+    """`1 turn`, `2 turns`, `1,500 turns`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """`40 ms`, `3.2 s`, `12 min`, `1.5 h`."""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def dollars(usd: float) -> str:
+    """Cents, or more digits where cents would read as nothing."""
+    return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}"
+
+
+def shared_start(one: str, other: str) -> int:
+    """The length of what both begin with."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
+
+
+def shared_ends(one: str, other: str) -> tuple[int, int]:
+    """The lengths of what both begin with, and of what both end with after that."""
+    head = shared_start(one, other)
+    return head, shared_start(one[head:][::-1], other[head:][::-1])

@@ -1,0 +1,137 @@
+"""Whether a call could be run at all. The loop asks before it dispatches; the rules, afterwards."""
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import cache, lru_cache, partial
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from agentloop.trace.blocks import Call
+from agentloop.trace.jsontext import Json, dumps, loads
+from agentloop.trace.text import one_line
+
+CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+"""The stop reasons of a reply that did not get to its end."""
+PAUSED = ("pause_turn", "compaction")
+"""Those of a reply that the server will go on with."""
+
+_MOST_ERRORS = 5
+_MOST_CHECKS = 50_000
+"""A few lines of `anyOf` and `$ref` can ask for billions."""
+
+_checks: ContextVar[Iterator[int]] = ContextVar("checks")
+
+
+class Fault(NamedTuple):
+    """What is wrong with a call."""
+
+    rule: str
+    message: str
+    """Written for the model, which has to act on it."""
+    path: tuple[str | int, ...] = ()
+    """The first bad field."""
+
+
+class Toolbox:
+    """The tools that a request offered."""
+
+    def __init__(self, tools: object) -> None:
+        offered = tools if isinstance(tools, list) else []
+        self.tools: dict[str, Json] = {
+            str(tool["name"]): tool for tool in offered if isinstance(tool, dict) and "name" in tool
+        }
+        # A toolset has no name of its own, and stands for tools that we cannot list.
+        self._complete = 0 < len(offered) == len(self.tools)
+
+    def fault(self, call: Call, *, cut_off: bool = False) -> Fault | None:
+        """The first of: cut off, unknown name, not JSON, against the schema."""
+        if cut_off:
+            return Fault(
+                "truncated-call",
+                "The reply reached its token limit before this call was complete, so it was not "
+                "run. Send it again in smaller pieces.",
+            )
+        return self.evident_fault(call) or self.schema_fault(call)
+
+    def evident_fault(self, call: Call) -> Fault | None:
+        """The faults that cost nothing to look for."""
+        if self._complete and call.name not in self.tools:
+            names = ", ".join(self.tools)
+            return Fault("unknown-tool", f"There is no tool {call.name!r}. The tools are: {names}.")
+        if call.raw is not None:
+            return Fault("invalid-json", f"The arguments are not a JSON object{_why(call.raw)}.")
+        return None
+
+    def schema_fault(self, call: Call) -> Fault | None:
+        schema = self.tools.get(call.name, {}).get("input_schema")
+        if not isinstance(schema, dict) or call.arguments is None:
+            return None
+        return _violation(dumps(schema), dumps(call.arguments, sort_keys=True))
+
+
+NO_TOOLS = Toolbox(None)
+
+
+def _why(raw: str) -> str:
+    try:
+        loads(raw)
+    except ValueError as error:
+        return f": {error}"
+    return ""
+
+
+@lru_cache(maxsize=64)
+def _violation(schema: bytes, arguments: bytes) -> Fault | None:
+    _checks.set(count())
+    try:
+        errors = list(islice(_validator(schema).iter_errors(loads(arguments)), _MOST_ERRORS))
+    except Exception:  # a schema from a log may be unusable in any way, through no call's fault
+        return None
+    if not errors:
+        return None
+    problems = [
+        f"{'.'.join(map(str, error.path)) or 'arguments'}: {_shortened(error.message)}"
+        for error in errors
+    ]
+    return Fault("schema-violation", f"Invalid {'; '.join(problems)}.", tuple(errors[0].path))
+
+
+def _shortened(message: str) -> str:
+    """The offending value comes first and may be huge; what is allowed comes last."""
+    return message if len(message) < 600 else f"{one_line(message, 100)} {message[-500:]}"
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> Any:
+    import referencing
+
+    # An empty registry keeps `$ref` away from files and the network.
+    registry: referencing.Registry[Any] = referencing.Registry()
+    return _bounded_validator()(_defused(loads(schema)), registry=registry)
+
+
+@cache
+def _bounded_validator() -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    def counted(check: Callable[..., Any], *arguments: Any) -> Any:
+        if next(_checks.get()) > _MOST_CHECKS:
+            raise TimeoutError
+        return check(*arguments)
+
+    keywords = {
+        key: partial(counted, check) for key, check in Draft202012Validator.VALIDATORS.items()
+    }
+    return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
+
+
+def _defused(schema: Any) -> Any:
+    """Without what would run a stranger's regular expression, or call up an unbounded validator."""
+    if isinstance(schema, list):
+        return [_defused(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    dropped = {key for key in ("pattern", "$schema") if isinstance(schema.get(key), str)}
+    if "patternProperties" in schema:
+        dropped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
+    return {key: _defused(value) for key, value in schema.items() if key not in dropped}

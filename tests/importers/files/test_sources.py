@@ -1,0 +1,167 @@
+import gzip
+import io
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from foreign_logs import LOGS
+
+from agentloop.errors import AgentloopError
+from agentloop.importers.files import sources
+from agentloop.importers.files.sources import find_sources
+from agentloop.importers.load import NotATrace, open_log
+
+CHAT = json.dumps(LOGS["openai-chat"]).encode()
+
+
+def zipped(files):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def tarred(files, mode="w:gz"):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
+        for name, content in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return file.getvalue()
+
+
+def outcome(source):
+    try:
+        with open_log(pickle.loads(pickle.dumps(source))) as log:
+            assert list(log.events)
+            return log.format
+    except NotATrace:
+        return "stray"
+    except AgentloopError as error:
+        return str(error).removeprefix(f"{source.name}: ")
+
+
+def outcomes(*paths):
+    return {source.name: outcome(source) for source in find_sources(paths)}
+
+
+def of_bundle(content):
+    Path("b").write_bytes(content)
+    return outcomes("b")
+
+
+def test_a_folder_is_walked_in_order_and_names_stay_as_given():
+    for name in ("logs/z/2.json", "logs/1.json", "logs/.git/3.json"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(CHAT)
+    os.mkfifo("logs/pipe")
+    assert [(one.name, one.named) for one in find_sources(["./logs", "logs/1.json"])] == [
+        ("./logs/1.json", False),
+        ("./logs/z/2.json", False),
+        ("logs/1.json", True),
+    ]
+
+
+def test_a_missing_file_hides_no_other():
+    Path("a").write_bytes(CHAT)
+    assert outcomes("gone", "a") == {"gone": "No such file or directory", "a": "openai-chat"}
+
+
+@pytest.mark.parametrize("inner", [zipped, tarred])
+@pytest.mark.parametrize("outer", [zipped, tarred])
+def test_archives_are_read_in_place(outer, inner):
+    sample = json.dumps(LOGS["inspect"]["samples"][0])
+    evaluation = zipped({"header.json": '{"eval": {}}', "samples/1_epoch_1.json": sample})
+    files = {
+        "a/cut.json": CHAT[:-9],
+        "a/run.json.gz": gzip.compress(CHAT),
+        "build.log": b"ok\n",
+        "more": inner({"./run.json": CHAT}),
+        "x.eval": evaluation,
+        "x.eval.gz": gzip.compress(evaluation),
+    }
+    assert of_bundle(outer(files)) == {
+        "b!a/cut.json": "line 1: the JSON is cut off, so this openai-chat log cannot be read",
+        "b!a/run.json.gz": "openai-chat",
+        "b!build.log": "stray",
+        "b!more!run.json": "openai-chat",
+        "b!x.eval": "inspect",
+        "b!x.eval.gz": "inspect",
+    }
+    assert [path.name for path in Path().iterdir()] == ["b"]
+
+
+def test_a_member_can_be_asked_for_by_its_name():
+    Path("b!").write_bytes(zipped({"a": b"", "more": tarred({"run": CHAT})}))
+    (source,) = find_sources(["b!!more!run"])
+    assert (source.named, outcome(source)) == (True, "openai-chat")
+    assert outcomes("b!!gone") == {"b!!gone": "No such file or directory"}
+
+
+def test_a_damaged_zip_member_hides_no_other():
+    found = of_bundle(zipped({"1": CHAT, "2": CHAT}).replace(b"List", b"Lost", 1))
+    assert "cannot be unpacked (Bad CRC" in found["b!1"]
+    assert found["b!2"] == "openai-chat"
+
+
+def test_a_damaged_tar_header_hides_no_later_member():
+    content = tarred({"first": CHAT, "second": CHAT, "third": CHAT}, "w")
+    assert of_bundle(content.replace(b"second", b"broken"))["b!third"] == "openai-chat"
+
+
+def test_a_truncated_tar_file_gives_what_is_whole_and_says_so():
+    content = tarred({"1": CHAT, "2": random.Random(0).randbytes(500_000), "3": CHAT})
+    found = of_bundle(content[:300_000])
+    assert found["b!1"] == "openai-chat"
+    assert "cannot be unpacked" in found["b"]
+
+
+def test_archives_nested_without_end_are_refused():
+    content = CHAT
+    for _ in range(5):
+        content = zipped({"x": content})
+    assert of_bundle(content) == {"b!x!x!x": "archives are nested deeper than the limit of 3"}
+
+
+class Counted(io.FileIO):
+    bytes_read = 0
+
+    def readinto(self, buffer):
+        size = super().readinto(buffer)
+        Counted.bytes_read += size
+        return size
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_an_archive_is_read_a_few_times_however_many_members_it_has(pack, monkeypatch):
+    noise = random.Random(0).randbytes
+    content = pack({f"{number:03}": noise(10_000) for number in range(200)})
+    monkeypatch.setattr(sources.io, "FileIO", Counted)
+    monkeypatch.setattr(Counted, "bytes_read", 0)
+    assert list(of_bundle(content).values()) == ["stray"] * 200
+    assert 0 < Counted.bytes_read < 4 * len(content)
+
+
+def test_a_long_pipe_waits_in_a_file_that_goes_at_the_end():
+    program = """if True:
+        import os, pickle
+        from agentloop.formats import sources
+        sources._PIPED_BYTES_IN_MEMORY = 10
+        (source,) = sources.find_sources(["-"])
+        assert b"List" not in pickle.dumps(source) and os.listdir()
+        print(source.open().read().decode(), end="")
+    """
+    Path("empty").mkdir()
+    environment = {**os.environ, "TMPDIR": str(Path("empty").absolute())}
+    command = [sys.executable, "-c", program]
+    assert subprocess.check_output(command, input=CHAT, cwd="empty", env=environment) == CHAT
+    assert not list(Path("empty").iterdir())

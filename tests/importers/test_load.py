@@ -1,0 +1,281 @@
+"""Files as people save them, stray files, damage and limits."""
+
+import gzip
+import io
+import json
+import subprocess
+import sys
+import zlib
+from codecs import BOM_UTF8
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+from foreign_logs import ASK, LOGS, Read, as_lines, calling
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentloop.errors import AgentloopError
+from agentloop.importers import detection, load
+from agentloop.importers.files import packing
+from agentloop.importers.files.yamltext import parse_yaml
+from agentloop.importers.load import NotATrace
+from agentloop.trace.writer import TraceWriter, as_json
+
+CHAT = LOGS["openai-chat"]
+
+
+def written(events):
+    file = io.BytesIO()
+    writer = TraceWriter(file)
+    for event in events:
+        writer.write(event)
+    return file.getvalue()
+
+
+def values_of(format):
+    if format == "agentloop":
+        return [json.loads(line) for line in written(Read(CHAT).events).splitlines()]
+    return LOGS[format] if type(LOGS[format]) is list else [LOGS[format]]
+
+
+def refusal(content):
+    with pytest.raises(AgentloopError) as raised:
+        Read(content)
+    return raised.value
+
+
+SAVED = {
+    "as an array": lambda values: json.dumps(values, indent=1).encode(),
+    "re-indented": lambda values: as_lines(values, indent=2),
+    "with a BOM": lambda values: BOM_UTF8 + as_lines(values),
+    "on Windows": lambda values: BOM_UTF8 + as_lines(values, indent=2).replace(b"\n", b"\r\n"),
+    "with blank lines": lambda values: b"\n" + as_lines(values).replace(b"\n", b"\n \n"),
+    "with no last newline": lambda values: as_lines(values).rstrip(),
+    "gzipped": lambda values: gzip.compress(as_lines(values)),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+@pytest.mark.parametrize("format", [*LOGS, "agentloop"])
+def test_however_it_was_saved_a_log_reads_the_same(format, way):
+    values = values_of(format)
+    clean, saved = Read(as_lines(values)), Read(SAVED[way](values))
+    assert list(map(as_json, saved.events)) == list(map(as_json, clean.events))
+    assert (saved.format, saved.problems) == (format, [])
+
+
+def test_only_a_trace_as_it_was_written_can_be_read_at_random():
+    values = values_of("agentloop")
+    assert Read(as_lines(values)).path == Path("log").absolute()
+    assert [Read(SAVED[way](values)).path for way in ("gzipped", "re-indented")] == [None, None]
+
+
+def test_every_prefix_of_a_trace_opens():
+    content = written(Read(CHAT).events)
+    assert {Read(content[:end]).format for end in range(1, len(content))} == {"agentloop"}
+
+
+def test_a_gzip_file_that_is_cut_off_gives_every_whole_line():
+    content = gzip.compress(written(Read(CHAT * 5).events))
+    for end in range(len(content) // 2, len(content)):
+        whole = zlib.decompressobj(wbits=31).decompress(content[:end])
+        log = Read(content[:end])
+        assert log.events == Read(whole).events
+        assert "the gzip file is cut off" in log.problems[0].text
+    assert "cannot be unpacked" in str(refusal(content[:12]))
+
+
+def test_a_trace_of_ours_loads_no_importer():
+    Read(as_lines(values_of("agentloop")))
+    program = """if True:
+        import sys
+        from agentloop.importers import load
+        from agentloop.importers.files import sources
+        with load.open_log(*sources.find_sources(["log"])) as log:
+            assert list(log.events)
+        print(*sys.modules)
+    """
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"agentloop.importers.registry", "yaml", "tarfile", "gzip"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        (b"\n" + as_lines(CHAT), [2, 3, 4]),
+        (json.dumps([ASK, ASK], indent=2).encode(), [2, 6]),
+        (json.dumps({"messages": [ASK]}, indent=2).encode(), [None]),
+    ],
+)
+def test_messages_know_their_lines(content, lines):
+    assert [message.line for message in Read(content).messages] == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "found"),
+    [
+        (b"", "an empty file"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "binary data"),
+        (b"[INFO] started\n", "text that starts with '[INFO] started'"),
+        (b"# Use\n\nLike\nso:\n" + as_lines([ASK]), "text that starts with '# Use"),
+        (b"interactions: 3\n", "text"),
+        (json.dumps(CHAT).encode("utf-16"), "UTF-16 text: save it as UTF-8"),
+        (b"```json\n%s\n```" % json.dumps(CHAT).encode(), "a Markdown code fence"),
+        (b"```yaml\ninteractions:\n- request: {}\n```", "a Markdown code fence"),
+        (b"// exported\r\n" + json.dumps(CHAT, indent=1).encode(), "a comment before the JSON"),
+        (b'{"name": "app", "version": "1"}', "an object with the keys name, version"),
+        (b'{"name": "app", "vers', "the JSON is cut off"),
+        (as_lines([{"role": "admin", "content": "x"}] * 2), "the keys role, content"),
+    ],
+)
+def test_a_stray_file_is_named_for_what_it_is(content, found):
+    error = refusal(content)
+    assert type(error) is NotATrace
+    assert found in str(error)
+    assert "Codex rollouts" in str(error)
+
+
+def test_big_stray_json_is_not_read_to_its_end(monkeypatch):
+    monkeypatch.setattr(detection, "_TELLING_BYTES", 1000)
+    assert "no messages in its first" in str(refusal({"numbers": list(range(1000))}))
+    assert len(Read({"messages": [ASK] * 1000}).messages) == 1000
+
+
+@pytest.mark.parametrize("format", LOGS)
+def test_a_truncated_document_is_an_error_that_names_the_line(format):
+    content = json.dumps(LOGS[format], indent=2).encode()[:-12]
+    error = refusal(content)
+    assert type(error) is AgentloopError
+    assert str(error).startswith(f"log: line {len(content.rstrip().splitlines())}: ")
+
+
+def test_a_document_in_another_encoding_is_an_error_that_says_so():
+    content = json.dumps([ASK, {**ASK, "content": "é"}], indent=1, ensure_ascii=False)
+    assert "line 8: byte 0xe9 is not UTF-8" in str(refusal(content.encode("cp1252")))
+
+
+@pytest.mark.parametrize("format", ["agentloop", "claude-code", "openai-chat"])
+def test_lines_that_end_in_a_carriage_return_are_an_error_that_says_so(format):
+    content = as_lines(values_of(format), separators=(",", ":")).replace(b"\n", b"\r")
+    assert "its lines end in CR alone" in str(refusal(content))
+
+
+@pytest.mark.parametrize(("slip", "words"), [(b",", "comma before"), (b" // hm", "a comment")])
+def test_a_slip_of_the_hand_is_named(slip, words):
+    assert words in str(refusal(json.dumps(CHAT).encode()[:-1] + slip + b"]"))
+    (problem,) = Read(written(Read(CHAT).events)[:-2] + slip + b"}\n").problems
+    assert words in problem.text
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_a_damaged_line_is_reported_and_the_rest_is_read(place):
+    lines = as_lines(CHAT).splitlines(keepends=True)
+    lines.insert(place, b'{"role": "us\n')
+    log = Read(b"".join(lines))
+    assert (len(log.messages), [problem.line for problem in log.problems]) == (3, [place + 1])
+
+
+def test_stream_json_is_found_among_a_jobs_output():
+    log = Read(b"[INFO] installing\n" * 300 + as_lines(LOGS["claude-code-stream"]))
+    assert [message.line for message in log.messages] == [302, 303]
+
+
+def test_a_log_with_no_run_says_so_once(cli):
+    Path("log").write_text('{"eval": {"task": "files"}}')
+    assert cli("diagnose", "log").stderr.count("holds no run") == 1
+
+
+@pytest.mark.parametrize("depth", [300, 100_000])
+def test_deep_nesting_is_refused(depth):
+    content = b'[{"role": "user", "content": "", "deep": ' + b"[" * depth + b"]" * depth + b"}]"
+    error = refusal(content)
+    assert (type(error), "nested" in str(error)) == (AgentloopError, True)
+
+
+def test_deep_argument_text_is_refused_too():
+    assert "nested" in str(refusal([calling("c1", arguments='{"a":' * 300 + "1" + "}" * 300)]))
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "content"),
+    [
+        (packing, "MAX_UNPACKED_BYTES", gzip.compress(as_lines(CHAT))),
+        (packing, "MAX_WHOLE_BYTES", as_lines(CHAT, indent=2)),
+        (detection, "_MAX_RECORDS", as_lines(CHAT)),
+    ],
+)
+def test_size_limits(monkeypatch, module, limit, content):
+    monkeypatch.setattr(module, limit, 2)
+    assert "the limit of" in str(refusal(content))
+
+
+def test_a_log_of_nothing_but_damage_is_given_up(monkeypatch):
+    monkeypatch.setattr(load, "_MAX_PROBLEMS", 10)
+    assert "entries cannot be read, from line 4" in str(refusal(as_lines(CHAT) + b"x\n" * 11))
+
+
+def test_packed_white_space_is_refused():
+    assert "white space" in str(refusal(gzip.compress(as_lines(CHAT) + b"\n" * 2**21)))
+
+
+def test_yaml_tags_build_nothing():
+    text = b"a: !!python/object/apply:os.mkdir [made]\nb: 2026-01-01\nc: !!binary aGk="
+    assert parse_yaml(text) == {"a": ["made"], "b": "2026-01-01", "c": b"hi"}
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason"),
+    [
+        ("- " + "[" * 100_000, "nest"),
+        ("- &a [*a]", "expands"),
+        ("- &0 x\n" + "".join(f"- &{n + 1} [*{n}, *{n}]\n" for n in range(40)), "expands"),
+        ("- request: 'cut off", "line 3: not valid YAML"),
+    ],
+    ids=["deep", "endless", "doubling", "cut"],
+)
+def test_a_cassette_that_cannot_be_built_is_refused(rest, reason):
+    assert reason in str(refusal(f"interactions:\n{rest}\n".encode()))
+
+
+garbage = st.recursive(
+    st.sampled_from([None, True, -1, 10**30, float("nan"), "", "\ud800", "assistant", "tool_use"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["type", "id", "content"]), inner, max_size=2)
+    ),
+    max_leaves=3,
+)
+
+
+def fields_of(value):
+    for key in value if type(value) is dict else range(len(value)) if type(value) is list else ():
+        yield value, key
+        yield from fields_of(value[key])
+
+
+@pytest.mark.parametrize("format", LOGS)
+@given(st.data())
+def test_garbage_in_any_field_is_tolerated_and_exports_whole(format, data):
+    value = deepcopy(LOGS[format])
+    for holder, key in data.draw(st.lists(st.sampled_from(list(fields_of(value))), max_size=3)):
+        holder[key] = data.draw(garbage)
+    with suppress(NotATrace):
+        events = Read(value).events
+        back = Read(written(events))
+        assert (list(map(type, back.events)), back.problems) == (list(map(type, events)), [])
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([*LOGS, "agentloop"]), st.sampled_from(list(SAVED)), st.data())
+def test_damaged_bytes_are_read_or_refused_by_name(format, way, data):
+    content = SAVED[way](values_of(format))
+    start = data.draw(st.integers(0, len(content)))
+    end = data.draw(st.integers(start, len(content)))
+    try:
+        outcome = Read(content[:start] + data.draw(st.binary(max_size=3)) + content[end:]).format
+    except AgentloopError as error:
+        outcome = str(error).partition(": ")[0]
+    assert outcome in [*LOGS, "agentloop", "log"]
