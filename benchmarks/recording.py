@@ -15,11 +15,13 @@ from pathlib import Path
 from agentloop.agent.config import Agent
 from agentloop.agent.run import begin, first_message
 from agentloop.agent.scripted.server import say
+from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import Wiretap
+from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import result_block
-from agentloop.trace.events import RunStart, ToolEnd, ToolStart
+from agentloop.trace.events import End, RunStart, ToolEnd, ToolStart
 from agentloop.trace.jsontext import dumps
 
 WORDS = "order parcel refund the of was shipped to customer on with and invoice paid".split()
@@ -33,8 +35,8 @@ def read_page(number: int) -> str:
 def record(path, turns):
     """The seconds that each turn took, and the messages."""
     agent = Agent().with_tools([read_page])
-    recorder = Recorder(path, "", Limits(turns + 1, 3600, None, guard=True))
-    chat = begin(first_message("Read the ledger."), agent, recorder)
+    recorder = Recorder(path, "", Limits(turns + 1, 3600, None, guard=True), Settings())
+    loop_run = begin(first_message("Read the ledger."), agent, recorder)
     request = {"model": agent.model, "max_tokens": agent.max_tokens, "tools": agent.definitions}
     seconds = []
     for turn in range(turns):
@@ -44,28 +46,28 @@ def record(path, turns):
         call_id = reply.content[-1]["id"]
         results = [result_block(call_id, read_page(turn))]
         started = time.perf_counter()
-        chat.announce(request)
-        chat.append(reply)
+        loop_run.decide(ANTHROPIC, {**request, "messages": loop_run.messages})
+        loop_run.append(reply)
         recorder.record(ToolStart(id=call_id, name="read_page"), ToolEnd(id=call_id, seconds=0.1))
-        chat.answer(results)
+        loop_run.answer(results)
         seconds.append(time.perf_counter() - started)
-    recorder.close()
-    return seconds, chat.messages
+    loop_run.close(End(outcome="finished"))
+    return seconds, loop_run.messages
 
 
 def overhear(path, turns):
     """The same run, as the proxy and the SDK wrapper come to know it."""
     _, messages = record(path.with_suffix(".source"), turns)
-    wiretap = Wiretap(Recorder(path, "", Limits(guard=True)), RunStart(origin="sdk"))
+    wiretap = Wiretap(Recorder(path, "", Limits(guard=True), Settings()), RunStart(origin="sdk"))
     seconds = []
     for turn in range(turns):
         body = {"model": "m", "max_tokens": 100, "messages": messages[: 2 * turn + 1]}
         reply = dumps({**messages[2 * turn + 1], "stop_reason": "tool_use"})
         started = time.perf_counter()
-        download = wiretap.begin(body, {})
-        download.start(200, {})
-        download.add(reply)
-        download.finish()
+        exchange = wiretap.begin(ANTHROPIC, body, {})
+        exchange.start(200, {})
+        exchange.add(reply)
+        exchange.finish()
         seconds.append(time.perf_counter() - started)
     wiretap.recorder.close()
     return seconds, messages

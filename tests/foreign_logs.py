@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from agentloop.importers.files.sources import find_sources
 from agentloop.importers.load import open_log
+from agentloop.importers.sources import find_sources
 from agentloop.trace.events import Message
 
 ARGUMENTS = {"command": "ls"}

@@ -7,7 +7,7 @@ from sample_logs import KEY, sound
 from agentloop.batch import diagnosed, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.sources import find_sources
+from agentloop.importers.sources import find_sources
 
 
 def test_a_fault_of_ours_hides_no_other_file():

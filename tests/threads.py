@@ -3,7 +3,7 @@
 from uuid import uuid4
 
 from agentloop.agent.scripted.server import say
-from agentloop.apis.base import write_reply
+from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.trace.events import Message
 
 
@@ -17,7 +17,7 @@ def threaded(*steps):
             )
             if isinstance(answer, Message):
                 answer.reply = {"id": f"msg_{uuid4().hex}", "model": request["model"]}
-            return write_reply(answer, stream=bool(request.get("stream")))
+            return ANTHROPIC.write_reply(answer, stream=bool(request.get("stream")))
 
         return respond
 

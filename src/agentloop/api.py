@@ -10,8 +10,8 @@ from agentloop.diagnosis.engine import diagnose_events
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.sources import find_sources
 from agentloop.importers.load import Log, NotATrace, open_log
+from agentloop.importers.sources import find_sources
 from agentloop.trace.events import Message, Outcome
 from agentloop.trace.index import RunIndex, index_runs
 from agentloop.trace.jsontext import Json
@@ -33,14 +33,14 @@ class Run:
         self.name = index.start.name
         """Its test, task or sample id."""
         self.outcome: Outcome = index.outcome
-        """How the recording ended."""
+        """How it ended."""
         self.turns = len(index.turn_places)
         """How many times the model replied."""
 
     @cached_property
     def messages(self) -> list[Message]:
         """Every message, once, in recorded order."""
-        return [event for event in self._index if isinstance(event, Message)]
+        return self._index.messages()
 
     def request(self, turn: int) -> Json:
         """What the model saw at `turn`, as the body of a Messages API request."""

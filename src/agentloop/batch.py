@@ -16,8 +16,8 @@ from agentloop.diagnosis.engine import diagnose_events
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.sources import Source
 from agentloop.importers.load import Log, NotATrace, open_log
+from agentloop.importers.sources import Source
 from agentloop.trace.reader import Problem
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count
@@ -27,7 +27,7 @@ _SECONDS_ALONE = 0.5
 """Workers take about this long to start, so a sweep that is done sooner never starts them."""
 
 
-class Reading(Struct, frozen=True):
+class LogResult(Struct, frozen=True):
     """What came of one file."""
 
     source: str
@@ -41,11 +41,13 @@ class Reading(Struct, frozen=True):
     """It lay in a folder or an archive, and is no trace."""
 
 
-Examine = Callable[[Log, Settings], Reading]
+Examine = Callable[[Log, Settings], LogResult]
 
 
-def diagnosed(log: Log, settings: Settings) -> Reading:
-    return Reading(log.source, tuple(diagnose_events(log.events, log.source, log.format, settings)))
+def diagnosed(log: Log, settings: Settings) -> LogResult:
+    return LogResult(
+        log.source, tuple(diagnose_events(log.events, log.source, log.format, settings))
+    )
 
 
 def sweep(
@@ -53,8 +55,8 @@ def sweep(
     settings: Settings,
     jobs: int | None = None,
     examine: Examine = diagnosed,
-) -> Iterator[Reading]:
-    """A reading for each source. With no `jobs`, all cores join in once that is worth it."""
+) -> Iterator[LogResult]:
+    """A result for each source. With no `jobs`, all cores join in once that is worth it."""
     read = partial(_read, examine=examine, settings=settings)
     workers = jobs or _cores()
     alone_until = time.monotonic() + (0 if jobs else _SECONDS_ALONE)
@@ -67,17 +69,17 @@ def sweep(
             yield read(source)
 
 
-def _read(source: Source, examine: Examine, settings: Settings) -> Reading:
+def _read(source: Source, examine: Examine, settings: Settings) -> LogResult:
     try:
         with open_log(source) as log:
-            reading = examine(log, settings)
+            result = examine(log, settings)
     except Exception as error:
         if isinstance(error, NotATrace) and not source.named:
-            return Reading(source.name, skipped=True)
-        return Reading(source.name, error=mask_keys(_explained(source, error)))
-    if not reading.verdicts:
+            return LogResult(source.name, skipped=True)
+        return LogResult(source.name, error=mask_keys(_explained(source, error)))
+    if not result.verdicts:
         log.problems.insert(0, Problem(None, "it holds no run"))
-    return replace(reading, warnings=_warnings(log)) if log.problems else reading
+    return replace(result, warnings=_warnings(log)) if log.problems else result
 
 
 def _warnings(log: Log) -> tuple[str, ...]:
@@ -102,13 +104,13 @@ def _cores() -> int:
 
 
 def _in_parallel(
-    read: Callable[[Source], Reading], sources: Iterator[Source], workers: int
-) -> Iterator[Reading]:
+    read: Callable[[Source], LogResult], sources: Iterator[Source], workers: int
+) -> Iterator[LogResult]:
     """`Executor.map` would take every source at once. A short queue keeps memory flat."""
     from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    queue: deque[Future[Reading]] = deque()
+    queue: deque[Future[LogResult]] = deque()
     # A forked worker would share the position of every archive that is open here.
     pool = ProcessPoolExecutor(workers, get_context("spawn"), _end_with_parent)
     try:

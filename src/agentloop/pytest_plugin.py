@@ -13,7 +13,7 @@ import pytest
 
 if TYPE_CHECKING:
     from agentloop.agent.run import RunResult
-    from agentloop.capture.sdk import Recording
+    from agentloop.capture.sdk import RecordedClient
     from agentloop.diagnosis.verdict import Verdict
 
 Client = TypeVar("Client")
@@ -26,17 +26,19 @@ class AgentRecorder:
 
     def __init__(self, test_id: str, folder: Path) -> None:
         self._test_id, self._folder = test_id, folder
-        self._recordings: list[Recording] = []
+        self._clients: list[RecordedClient] = []
         self._loop_verdicts: list[Verdict] = []
 
     def record(self, client: Client, *, guard: bool = True, **limits: Any) -> Client:
         """Wrap an SDK client. The limits are `max_steps`, `deadline` and `max_cost`."""
         from agentloop.capture.limits import Limits
-        from agentloop.capture.sdk import Recording
+        from agentloop.capture.sdk import RecordedClient
 
-        recording = Recording(client, self._path(), self._test_id, Limits(guard=guard, **limits))
-        self._recordings.append(recording)
-        wrapped: Client = recording.client
+        recorded = RecordedClient(
+            client, self._path(), self._test_id, Limits(guard=guard, **limits)
+        )
+        self._clients.append(recorded)
+        wrapped: Client = recorded.client
         return wrapped
 
     def run(self, prompt: str, *, guard: bool = True, **options: Any) -> RunResult:
@@ -57,12 +59,12 @@ class AgentRecorder:
         return path
 
     def _close(self, error: BaseException | None = None) -> list[Verdict]:
-        """End every recording, and return the runaways not yet returned."""
-        recordings, self._recordings = self._recordings, []
+        """End every trace, and return the runaways not yet returned."""
+        clients, self._clients = self._clients, []
         verdicts, self._loop_verdicts = self._loop_verdicts, []
-        for recording in recordings:
-            recording.close(error)
-            verdicts += recording.recorder.verdicts()
+        for recorded in clients:
+            recorded.close(error)
+            verdicts += recorded.recorder.verdicts()
         return [verdict for verdict in verdicts if verdict.runaway]
 
 

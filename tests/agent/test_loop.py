@@ -7,14 +7,15 @@ from recorded import lines_in
 from agentloop.agent import loop
 from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
-from agentloop.agent.conversation import Conversation
+from agentloop.agent.messages import LoopRun
 from agentloop.agent.run import carry_out
 from agentloop.agent.scripted.server import say
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
+from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.sources import find_sources
 from agentloop.importers.load import open_log
+from agentloop.importers.sources import find_sources
 from agentloop.trace.index import index_runs
 
 ADD = ("calculator", {"operation": "add", "a": 1, "b": 2})
@@ -125,10 +126,10 @@ def test_the_loop_can_go_on_from_an_earlier_run_with_limits_counted_afresh(play)
     earlier, _ = play(prompt="6 times 7, plus 1", tool_choice="always", max_steps=5)
     run = run_in(earlier.path)
     place = run.turn_places[2]
-    chat = Conversation(Recorder(None, "", Limits(max_steps=1)))
-    chat.resume(list(run)[: run.request_places[2]], run.context(place))
-    carry_out(connect("scripted", None), Agent().with_tools(None), chat)
-    resumed = run_in(chat.recorder.path)
+    loop_run = LoopRun(Recorder(None, "", Limits(max_steps=1), Settings()))
+    loop_run.resume(list(run)[: run.request_places[2]], run.context(place))
+    carry_out(connect("scripted", None), Agent().with_tools(None), loop_run)
+    resumed = run_in(loop_run.recorder.path)
     assert (resumed.outcome, resumed.end.work["text"]) == ("finished", "The answer is 43.")
     assert resumed.context(resumed.turn_places[2]).seen()["messages"] == earlier.messages[:5]
 

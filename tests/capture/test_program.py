@@ -19,6 +19,7 @@ from agentloop.api import diagnose
 from agentloop.capture import program
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
+from agentloop.diagnosis.settings import Settings
 
 TRACE = Path("trace.jsonl")
 RECORD = ["record", "-o", str(TRACE)]
@@ -55,7 +56,9 @@ def job_of(api, code):
 
 
 def in_process(api, command, **limits):
-    return program.record_program(command, Recorder(TRACE, "", Limits(**limits)), api.url)
+    return program.record_program(
+        command, Recorder(TRACE, "", Limits(**limits), Settings()), api.url
+    )
 
 
 def test_unmodified_sdk_agents_are_recorded(cli, dead_end):

@@ -15,30 +15,32 @@ from loopback import KEY, overloaded
 from recorded import lines_in
 
 from agentloop.agent.scripted.server import say
-from agentloop.apis.base import write_reply
+from agentloop.apis.anthropic import ANTHROPIC
+from agentloop.capture.hooks import Send, Serve, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.proxy import Proxy
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.upstream import Upstream
+from agentloop.capture.upstream import upstreams
 from agentloop.capture.wiretap import Wiretap
+from agentloop.diagnosis.settings import Settings
 from agentloop.trace.events import End, RunStart
 
 TRACE = Path("trace.jsonl")
 HELLO = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hello"}]}
-STREAM = write_reply(say("Hi."), stream=True).body
+STREAM = ANTHROPIC.write_reply(say("Hi."), stream=True).body
 HALF = STREAM.index(b"event: message_delta")
 lines = partial(lines_in, TRACE)
 
 
 @asynccontextmanager
-async def proxied(handler, *, base="{url}", stand_in=None):
-    recorder = Recorder(TRACE, "", Limits())
+async def proxied(handler, *, base="{url}", hooks=()):
+    recorder = Recorder(TRACE, "", Limits(), Settings())
     async with RawTestServer(handler, host="127.0.0.1") as server, asyncio.timeout(60):
-        upstream = base and Upstream(base.format(url=server.make_url("")))
-        proxy = Proxy(Wiretap(recorder, RunStart()), upstream, stand_in)
+        forward_to = upstreams(base.format(url=server.make_url(""))) if base else {}
+        proxy = Proxy(Wiretap(recorder, RunStart(), hooks), forward_to)
         async with (
-            proxy.serving() as url,
-            aiohttp.ClientSession(url, auto_decompress=False) as client,
+            proxy.serving() as urls,
+            aiohttp.ClientSession(urls["ANTHROPIC_BASE_URL"], auto_decompress=False) as client,
         ):
             yield client
     recorder.close()
@@ -163,7 +165,7 @@ async def test_concurrent_streams_with_one_opening_are_not_mixed():
     everyone = asyncio.Barrier(20)
 
     async def upstream(request):
-        body = write_reply(say(request.headers["name"]), stream=True).body
+        body = ANTHROPIC.write_reply(say(request.headers["name"]), stream=True).body
         response = await begun(request, body[:HALF])
         await everyone.wait()
         await response.write(body[HALF:])
@@ -171,7 +173,7 @@ async def test_concurrent_streams_with_one_opening_are_not_mixed():
 
     async def ask(name):
         response = await client.post("/v1/messages", json=HELLO, headers={"name": name})
-        assert await response.read() == write_reply(say(name), stream=True).body
+        assert await response.read() == ANTHROPIC.write_reply(say(name), stream=True).body
 
     names = [f"Agent {number:02}" for number in range(20)]
     async with proxied(upstream) as client:
@@ -200,15 +202,16 @@ def test_a_corporate_proxy_is_used_only_for_a_remote_upstream(monkeypatch, base,
 
 
 @synchronous
-async def test_a_stand_in_serves_changes_and_halts():
+async def test_a_hook_serves_changes_and_halts():
     changed = {**HELLO, "system": "Fixed."}
-    answers = iter([overloaded(), say("Hi."), changed, End(outcome="failed", detail="It differs.")])
+    stop = Stop(End(outcome="failed", detail="It differs."), whole_program=True)
+    decisions = iter([Serve(overloaded()), Serve(say("Hi.")), Send(changed), stop])
 
     async def upstream(request):
         assert await request.json() == changed
         return web.Response(body=STREAM)
 
-    async with proxied(upstream, stand_in=lambda _: next(answers)) as client:
+    async with proxied(upstream, hooks=[lambda _: next(decisions)]) as client:
         responses = [await client.post("/v1/messages", json=HELLO) for _ in range(5)]
         assert [response.status for response in responses] == [529, 200, 200, 400, 400]
         assert await responses[1].read() == STREAM
@@ -228,8 +231,12 @@ def test_a_compressed_request_is_recorded(change):
         assert await request.json() == change(HELLO)
         return web.Response(body=STREAM)
 
+    def edit(request):
+        edited = change(request.body)
+        return Send(None if edited is request.body else edited)
+
     async def scenario():
-        async with proxied(upstream, stand_in=change) as client:
+        async with proxied(upstream, hooks=[edit]) as client:
             return await (await client.post("/v1/messages", json=HELLO, compress="gzip")).read()
 
     assert asyncio.run(scenario()) == STREAM

@@ -6,9 +6,14 @@ import pytest
 from recorded import lines_in
 
 from agentloop.api import diagnose
+from agentloop.apis.anthropic import ANTHROPIC
+from agentloop.capture.guard import GUARDS
+from agentloop.capture.hooks import PendingRequest, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
+from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
+from agentloop.stitch.runs import Placement
 from agentloop.trace.blocks import result_block
 from agentloop.trace.events import End, Message, Request, RunStart, Setup
 
@@ -36,8 +41,15 @@ def opening(run, model="claude-haiku-4-5"):
     return RunStart(run=run), prompt, Setup(run=run, changed={"model": model})
 
 
+def stop_for(recorder, run):
+    """The end that the limits or the guard give a run that is about to make a request."""
+    placement = Placement(run, [], Request(run=run, messages=[]))
+    decision = PendingRequest(ANTHROPIC, {}, recorder, lambda _: placement).decide(GUARDS)
+    return decision.end if isinstance(decision, Stop) else None
+
+
 def test_runs_from_many_threads_get_the_verdicts_of_their_file():
-    recorder = Recorder(None, "many", Limits())
+    recorder = Recorder(None, "many", Limits(), Settings())
     for run in range(8):
         recorder.record(*opening(run))
     with ThreadPoolExecutor(8) as pool:
@@ -49,27 +61,27 @@ def test_runs_from_many_threads_get_the_verdicts_of_their_file():
 
 
 def test_steps_count_by_run_and_cost_over_the_recording():
-    recorder = Recorder(None, "limits", Limits(max_steps=3, max_cost=0.0045))
+    recorder = Recorder(None, "limits", Limits(max_steps=3, max_cost=0.0045), Settings())
     recorder.record(*opening(0), *opening(1), *turns(0, 3), *turns(1, 1))
-    assert (recorder.ending(0).reason, recorder.ending(1)) == ("max_steps", None)
+    assert (stop_for(recorder, 0).reason, stop_for(recorder, 1)) == ("max_steps", None)
     recorder.record(*turns(1, 1, first=1))
-    assert (recorder.ending(1).reason, recorder.ending(1).run) == ("max_cost", 1)
+    assert (stop_for(recorder, 1).reason, recorder.runs[1].end.run) == ("max_cost", 1)
 
 
 def test_an_inherited_past_is_written_but_not_counted():
-    recorder = Recorder(None, "fork", Limits(max_steps=1, max_cost=0.001))
+    recorder = Recorder(None, "fork", Limits(max_steps=1, max_cost=0.001), Settings())
     recorder.inherit([*opening(0), *turns(0, 3)])
-    assert (recorder.ending(0), len(lines_in(recorder.path, "message"))) == (None, 7)
+    assert (stop_for(recorder, 0), len(lines_in(recorder.path, "message"))) == (None, 7)
 
 
 def test_a_cost_cap_ends_a_run_whose_model_has_no_price():
-    recorder = Recorder(None, "unpriced", Limits(max_cost=1))
+    recorder = Recorder(None, "unpriced", Limits(max_cost=1), Settings())
     recorder.record(*opening(0, "home-made"))
-    assert "No price is known" in recorder.ending(0).detail
+    assert "No price is known" in stop_for(recorder, 0).detail
 
 
 def test_a_run_ends_once():
-    recorder = Recorder(None, "ended", Limits())
+    recorder = Recorder(None, "ended", Limits(), Settings())
     recorder.record(*opening(0), End(outcome="finished"), *turns(0, 1))
     recorder.close(End(outcome="interrupted"))
     assert lines_in(recorder.path)[-1]["outcome"] == "finished"
@@ -77,7 +89,11 @@ def test_a_run_ends_once():
 
 def test_recorders_started_at_once_get_different_files():
     with ThreadPoolExecutor(8) as pool:
-        paths = set(pool.map(lambda _: Recorder(None, "What's ../up?", Limits()).path, range(16)))
+        paths = set(
+            pool.map(
+                lambda _: Recorder(None, "What's ../up?", Limits(), Settings()).path, range(16)
+            )
+        )
     assert paths == set(Path("traces").glob("*-whats-up*.jsonl"))
     assert len(paths) == 16
 
@@ -85,7 +101,7 @@ def test_recorders_started_at_once_get_different_files():
 def test_an_existing_file_is_refused_and_left_alone():
     Path("kept.jsonl").write_text("kept")
     with pytest.raises(AgentloopError, match="never overwrites"):
-        Recorder(Path("kept.jsonl"), "", Limits(), required=False)
+        Recorder(Path("kept.jsonl"), "", Limits(), Settings(), required=False)
     assert Path("kept.jsonl").read_text() == "kept"
 
 
@@ -102,7 +118,7 @@ def read_only(monkeypatch):
 @pytest.mark.usefixtures("read_only")
 def test_a_read_only_folder_is_an_error_or_only_a_warning(caplog):
     with pytest.raises(AgentloopError, match=r"cannot write the trace .* Read-only file system"):
-        Recorder(None, "", Limits())
-    recorder = Recorder(None, "", Limits(guard=True), required=False)
+        Recorder(None, "", Limits(), Settings())
+    recorder = Recorder(None, "", Limits(guard=True), Settings(), required=False)
     recorder.record(*opening(0), *turns(0, 9))
-    assert (recorder.ending(0).outcome, len(caplog.records)) == ("stopped", 1)
+    assert (stop_for(recorder, 0).outcome, len(caplog.records)) == ("stopped", 1)

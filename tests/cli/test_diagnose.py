@@ -183,5 +183,5 @@ def test_colour_and_progress_only_on_a_terminal(cli, artifact):
 def test_a_small_diagnosis_imports_nothing_heavy(cli):
     done = cli("diagnose", runaway("a.jsonl"), env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "agentloop.wording" in imported
+    assert "agentloop.present.wording" in imported
     assert not imported & {"rich", "jinja2", "multiprocessing", "anthropic", "textual"}

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agentloop.importers.files.sources import find_sources
 from agentloop.importers.load import open_log
+from agentloop.importers.sources import find_sources
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.index import index_runs
 

@@ -91,8 +91,7 @@ def test_a_trace_of_ours_loads_no_importer():
     Read(as_lines(values_of("agentloop")))
     program = """if True:
         import sys
-        from agentloop.importers import load
-        from agentloop.importers.files import sources
+        from agentloop.importers import load, sources
         with load.open_log(*sources.find_sources(["log"])) as log:
             assert list(log.events)
         print(*sys.modules)

@@ -4,20 +4,21 @@ from pathlib import Path
 from loopback import calls, overloaded
 from runs import Run
 
-from agentloop.replay.diff import find_parting
-from agentloop.replay.recorded import Recording
+from agentloop.replay.comparison import Divergence
+from agentloop.replay.diff import find_divergence
+from agentloop.replay.recorded import LoadedLog
 from agentloop.trace.events import End
 from agentloop.trace.index import index_runs
 
 ADD = calls(("calculator", {"operation": "add", "a": 1, "b": 2}))
 
 
-def parting(*runs):
-    return find_parting(*(index_runs(iter(run.events))[0] for run in runs))
+def divergence(*runs):
+    return find_divergence(*(index_runs(iter(run.events))[0] for run in runs))
 
 
-def parting_of(*paths):
-    return find_parting(*(Recording.load(str(path), print).run(0) for path in paths))
+def divergence_of(*paths):
+    return find_divergence(*(LoadedLog.load(str(path), print).run(0) for path in paths))
 
 
 def test_diff_shows_why_the_fork_ended(examples, cli):
@@ -44,7 +45,7 @@ def test_diff_shows_why_the_fork_ended(examples, cli):
 
 
 def test_ids_timing_and_retries_are_no_difference(looped):
-    assert parting_of(looped(ADD, "3"), looped(overloaded(), ADD, "3")) is None
+    assert divergence_of(looped(ADD, "3"), looped(overloaded(), ADD, "3")) is None
 
 
 def test_a_run_is_the_same_in_another_format(looped):
@@ -56,21 +57,21 @@ def test_a_run_is_the_same_in_another_format(looped):
         {"role": "assistant", "content": "It is 3."},
     ]
     Path("chat.json").write_text(json.dumps(chat))
-    assert parting_of("chat.json", looped(ADD, "It is 3.")) is None
-    assert parting_of("chat.json", looped(ADD, "It is 4.")).differences == [
+    assert divergence_of("chat.json", looped(ADD, "It is 3.")) is None
+    assert divergence_of("chat.json", looped(ADD, "It is 4.")).differences == [
         ("text", '"It is 3."', '"It is 4."')
     ]
 
 
 def test_a_result_parts_the_runs_at_its_own_turn():
     left, right = (Run().call("search", {"query": "x"}, result) for result in ("[]", "No match."))
-    assert parting(left, right) == (2, [("result", '"[]"', '"No match."')], None)
+    assert divergence(left, right) == Divergence(2, [("result", '"[]"', '"No match."')])
 
 
 def test_settings_that_differed_earlier_are_still_shown():
     left, right = Run(model="a"), Run(model="b")
-    assert parting(left, right) == (0, [("model", '"a"', '"b"')], None)
-    found = parting(left.use("search", {"query": "x"}), right.use("search", {"query": "y"}))
+    assert divergence(left, right) == Divergence(0, [("model", '"a"', '"b"')])
+    found = divergence(left.use("search", {"query": "x"}), right.use("search", {"query": "y"}))
     assert (found.turn, found.since) == (2, 0)
     assert [difference.field for difference in found.differences] == ["model", "call"]
 
@@ -78,7 +79,7 @@ def test_settings_that_differed_earlier_are_still_shown():
 def test_a_trimmed_history_is_shown():
     left, right = Run(), Run()
     del left.shown[1:3]
-    found = parting(left.use("search", {"query": "x"}), right.use("search", {"query": "y"}))
+    found = divergence(left.use("search", {"query": "x"}), right.use("search", {"query": "y"}))
     assert found.differences[0] == ("history", "4 blocks sent", "7 blocks sent")
 
 
@@ -86,8 +87,8 @@ def test_one_run_ends_first_or_otherwise():
     def capped():
         return Run().add(End(outcome="capped", detail="Its cap."))
 
-    (difference,) = parting(capped(), Run().use("status", {})).differences
+    (difference,) = divergence(capped(), Run().use("status", {})).differences
     assert (difference.left, difference.right.endswith("status({})")) == ("(none: Its cap.)", True)
-    assert parting(capped(), Run().add(End(outcome="failed"))).differences == [
+    assert divergence(capped(), Run().add(End(outcome="failed"))).differences == [
         ("outcome", '"capped"', '"failed"')
     ]

@@ -13,7 +13,7 @@ from agentloop.replay.comparison import Comparison
 from agentloop.replay.edits import stale_thinking
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_loop import LoopFork
-from agentloop.replay.recorded import Recording
+from agentloop.replay.recorded import LoadedLog
 from agentloop.replay.replay import replay_loop
 
 FRUITLESS = calls(("search", {"query": "refunds"}))
@@ -40,7 +40,7 @@ def blocks(request, kind):
 
 
 def replays(path):
-    playback = replay_loop(Recording.load(str(path), print).run(0), None, Comparison())
+    playback = replay_loop(LoadedLog.load(str(path), print).run(0), None, Comparison())
     return playback.replies and not playback.divergence
 
 
@@ -122,7 +122,7 @@ def test_a_call_that_never_returned_can_be_given_a_result(examples, fork):
     hung = [n for n, line in enumerate(lines) if '"tool_start"' in line][1]
     Path("killed.jsonl").write_text("".join(lines[: hung + 1]))
     with pytest.raises(AgentloopError, match="--result 1=TEXT, or fork at --turn 0"):
-        LoopFork(ForkPoint.choose(Recording.load("killed.jsonl", print), 0, 1, []), {}, None)
+        LoopFork(ForkPoint.choose(LoadedLog.load("killed.jsonl", print), 0, 1, []), {}, None)
     assert fork(["killed.jsonl", "--result", "1=72"])[0].stdout == "The answer is 150.\n"
 
 
@@ -160,9 +160,9 @@ def test_a_moved_cache_marker_spoils_no_signature():
     ],
 )
 def test_a_fork_that_cannot_start(examples, turn, results, message):
-    recording = Recording.load(str(examples / "healthy.jsonl"), print)
+    log = LoadedLog.load(str(examples / "healthy.jsonl"), print)
     with pytest.raises(AgentloopError, match=message):
-        ForkPoint.choose(recording, None, turn, results)
+        ForkPoint.choose(log, None, turn, results)
 
 
 def test_a_file_that_the_trace_names_is_not_opened(examples, fork):

@@ -8,7 +8,7 @@ from sample_logs import write_chat
 from agentloop.agent.waiting import Waiter
 from agentloop.apis.base import Response
 from agentloop.replay.comparison import Comparison
-from agentloop.replay.recorded import Recording
+from agentloop.replay.recorded import LoadedLog
 from agentloop.replay.replay import replay_loop
 from agentloop.trace.events import Failure
 
@@ -28,7 +28,7 @@ def search(query: str) -> str:
 
 
 def replayed(path, functions=None):
-    return replay_loop(Recording.load(str(path), print).run(0), functions, Comparison())
+    return replay_loop(LoadedLog.load(str(path), print).run(0), functions, Comparison())
 
 
 def test_every_example_replays_and_leaves_no_file(examples):
@@ -108,9 +108,9 @@ def test_a_changed_definition_is_a_difference_too(looped):
         return search(query)
 
     reworded.__name__ = "search"
-    assert replayed(path, [reworded]).divergence.differences == (
-        ("tools[0].description", '"Search."', '"Look."'),
-    )
+    assert replayed(path, [reworded]).divergence.differences == [
+        ("tools[0].description", '"Search."', '"Look."')
+    ]
 
 
 def test_a_request_that_the_loop_would_not_make(examples):
@@ -119,7 +119,7 @@ def test_a_request_that_the_loop_would_not_make(examples):
     divergence = replayed("t.jsonl").divergence
     assert (divergence.turn, divergence.differences) == (
         1,
-        (("tool_choice.type", '"any"', '"auto"'),),
+        [("tool_choice.type", '"any"', '"auto"')],
     )
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sample_logs import NASTY, progress, runaway, sound, write_trace
 
 from agentloop.api import diagnose
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.present.wording import inline
 from agentloop.report import github, junit, markdown
 
@@ -23,15 +23,15 @@ hostile = st.lists(st.sampled_from(PIECES), max_size=12).map(lambda parts: f"a{'
 @pytest.fixture
 def readings():
     paths = [sound("a.jsonl"), write_trace("b.jsonl", progress(9), "capped"), runaway("c.jsonl")]
-    found = [Reading(path, tuple(diagnose(path))) for path in paths]
+    found = [LogResult(path, tuple(diagnose(path))) for path in paths]
     found[0] = replace(found[0], warnings=("a.jsonl: line 9: cut off",))
-    return [*found, Reading("d.jsonl", error="d.jsonl: broken"), Reading("e.png", skipped=True)]
+    return [*found, LogResult("d.jsonl", error="d.jsonl: broken"), LogResult("e.png", skipped=True)]
 
 
 def holding(text, readings):
     """A sweep with `text` wherever a trace or a file's name can put it."""
     verdict = replace(readings[2].verdicts[0], source=text, name=text, model=text, summary=text)
-    return [readings[0], Reading(text, (verdict,)), Reading(text, error=text)]
+    return [readings[0], LogResult(text, (verdict,)), LogResult(text, error=text)]
 
 
 def render(format, readings):

@@ -12,7 +12,7 @@ from sample_logs import KEY, NASTY, progress, runaway, sound, unreadable, write_
 
 from agentloop.batch import sweep
 from agentloop.diagnosis.settings import Settings
-from agentloop.importers.files.sources import find_sources
+from agentloop.importers.sources import find_sources
 from agentloop.report import html
 from agentloop.trace.events import Failure
 from agentloop.trace.jsontext import dumps

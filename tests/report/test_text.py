@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from sample_logs import progress, runaway, sound, unreadable, write_trace
 
 from agentloop.api import diagnose
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Finding
 from agentloop.present.terminal import Terminal
 from agentloop.report.text import report, verdict_text
@@ -76,7 +76,7 @@ def test_no_line_is_a_workflow_command(verdict, width):
 
 
 def test_on_a_screen_a_row_loses_its_name_but_never_its_path(verdict):
-    readings = [Reading("", (verdict, verdict))]
+    readings = [LogResult("", (verdict, verdict))]
     rows = [
         "".join(report(readings, terminal)).split("\n")[1].partition("  night ")[2]
         for terminal in (Terminal(width=40), *(Terminal(False, n, True) for n in (64, 40)))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.stitch.runs import Stitcher
 from agentloop.trace.canonical import canonical
 from agentloop.trace.events import Failure, Message, Note, Revision, RunStart, Setup
@@ -44,7 +45,7 @@ class Wire:
 
     def begin(self, messages, **settings):
         body = {"model": "m", "messages": list(messages), **settings}
-        attempt = self.stitcher.begin(body, None)
+        attempt = self.stitcher.begin(ANTHROPIC, body, None)
         self.events += [*attempt.news, attempt.request]
         self.bodies.append((attempt.run, body))
         return attempt
@@ -276,7 +277,7 @@ def test_a_thread_is_stitched_by_its_id(wire):
 def test_an_outcome_comes_from_the_last_exchange(wire):
     for number, reply in enumerate([says("Done."), call("a"), OUTAGE]):
         wire.ask([user(f"Task {number}")], reply)
-    assert {end.run: end.outcome for end in wire.stitcher.endings()} == {0: "finished", 2: "failed"}
+    assert {end.run: end.outcome for end in wire.stitcher.ends()} == {0: "finished", 2: "failed"}
 
 
 NAMES = st.sampled_from("abc")

@@ -1,25 +1,28 @@
 """The SDK client for a model: over the network, or inside this process."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import anthropic
 import httpx2
 
+from agentloop.agent.retries import ModelClient
 from agentloop.agent.scripted import shop
 from agentloop.agent.scripted.script import Script
-from agentloop.agent.scripted.server import strict_server
-from agentloop.apis.base import Response
+from agentloop.agent.scripted.server import Model, strict_server
+from agentloop.apis.anthropic import ANTHROPIC
+from agentloop.apis.base import Response, no_response
 from agentloop.errors import AgentloopError
+from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json, loads
 
 
-def connect(model: str, base_url: str | None) -> anthropic.Anthropic:
+def connect(model: str, base_url: str | None) -> ModelClient:
     """A client that can reach `model`. Raises `AgentloopError` if there are no credentials."""
     if model == "scripted":
-        return in_process(strict_server(shop.reply))
+        return _through(in_process(shop.reply))
     if model.startswith("scripted:"):
-        return in_process(strict_server(Script.load(Path(model.removeprefix("scripted:")))))
+        return _through(in_process(Script.load(Path(model.removeprefix("scripted:")))))
     try:
         client = anthropic.Anthropic(base_url=base_url, max_retries=0)
     except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
@@ -31,11 +34,12 @@ def connect(model: str, base_url: str | None) -> anthropic.Anthropic:
             "no credentials for the Messages API. Set ANTHROPIC_API_KEY (to anything, for a "
             "local server), or try the loop without a key: --model scripted"
         )
-    return client
+    return _through(client)
 
 
-def in_process(serve: Callable[[Json], Response | None]) -> anthropic.Anthropic:
-    """The real SDK with `serve` in place of the network. None is a dropped connection."""
+def in_process(model: Model) -> anthropic.Anthropic:
+    """The real SDK, with a scripted model behind a strict server in place of the network."""
+    serve = strict_server(model)
 
     def handle(request: httpx2.Request) -> httpx2.Response:
         response = serve(loads(request.content))
@@ -49,3 +53,28 @@ def in_process(serve: Callable[[Json], Response | None]) -> anthropic.Anthropic:
         http_client=httpx2.Client(transport=httpx2.MockTransport(handle)),
         max_retries=0,
     )
+
+
+def _through(client: anthropic.Anthropic) -> ModelClient:
+    secrets = (client.api_key, client.auth_token)
+    return ModelClient(ANTHROPIC, partial(_send, client), secrets, client.close)
+
+
+def _send(client: anthropic.Anthropic, request: Json) -> Message | Failure:
+    """Takes the response raw, so that the SDK tidies nothing away."""
+    try:
+        with client.messages.with_streaming_response.create(**request) as response:
+            body, broken = bytearray(), None
+            try:
+                for chunk in response.http_response.iter_bytes():
+                    body += chunk
+            except (anthropic.APIConnectionError, httpx2.DecodingError) as error:
+                broken = error
+            received = Response(response.status_code, response.headers, bytes(body))
+            return ANTHROPIC.read_reply(received, broken)
+    except anthropic.APIStatusError as error:
+        return ANTHROPIC.read_reply(
+            Response(error.status_code, error.response.headers, error.response.content)
+        )
+    except (anthropic.AnthropicError, UnicodeError) as error:
+        return no_response(error)

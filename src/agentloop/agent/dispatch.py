@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from agentloop.agent.config import Agent
-from agentloop.agent.conversation import Conversation, Halt
+from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.tools import sendable
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.recorder import Recorder
@@ -22,7 +22,7 @@ _FRAMES = r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*"
 
 
 def dispatch(
-    calls: list[Call], agent: Agent, chat: Conversation, waiter: Waiter, *, cut_off: bool
+    calls: list[Call], agent: Agent, run: LoopRun, waiter: Waiter, *, cut_off: bool
 ) -> list[Json]:
     """Run the valid calls one after another, since a later one may rely on an earlier."""
     results = []
@@ -30,10 +30,10 @@ def dispatch(
         if fault := agent.toolbox.fault(call, cut_off=cut_off):
             results.append(_error(call, fault.message))
             continue
-        result, ended = _run(call, agent, chat.recorder, waiter)
+        result, ended = _run(call, agent, run.recorder, waiter)
         if call is not calls[-1]:
             ended.result = result  # kept at once, in case a later call never returns
-        chat.recorder.record(ended)
+        run.recorder.record(ended)
         results.append(result)
     return results
 

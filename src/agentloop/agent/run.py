@@ -9,17 +9,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from anthropic import Anthropic
-
 from agentloop.agent import defaults
 from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
-from agentloop.agent.conversation import Conversation, Halt
 from agentloop.agent.loop import run_loop
+from agentloop.agent.messages import Halt, LoopRun
+from agentloop.agent.retries import ModelClient
 from agentloop.agent.tools import sendable
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Listener, Recorder
+from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import prose_in, text_block
@@ -86,22 +86,22 @@ def run(
     ).with_tools(tools)
     client = connect(model, base_url)
     recorder = open_recorder(client, agent, limits, Path(path) if path else None, name or prompt)
-    chat = begin(message, agent, recorder, name)
-    end = carry_out(client, agent, chat)
-    turns = [message["content"] for message in chat.messages if message["role"] == "assistant"]
+    loop_run = begin(message, agent, recorder, name)
+    end = carry_out(client, agent, loop_run)
+    turns = [message["content"] for message in loop_run.messages if message["role"] == "assistant"]
     return RunResult(
         outcome=end.outcome,
         reason=end.reason,
         content=turns[-1] if turns else [],
         payload=(end.work or {}).get("payload"),
-        messages=chat.messages,
+        messages=loop_run.messages,
         verdict=recorder.verdicts()[0],
         path=recorder.path,
     )
 
 
 def open_recorder(
-    client: Anthropic,
+    client: ModelClient,
     agent: Agent,
     limits: Limits,
     path: Path | None,
@@ -111,8 +111,7 @@ def open_recorder(
     """Refuses limits that cannot be kept, before there is a file to leave behind."""
     if refusal := limits.refusal(agent.model):
         raise AgentloopError(refusal)
-    secrets = (client.api_key, client.auth_token)
-    return Recorder(path, name, limits, secrets=secrets, listener=listener)
+    return Recorder(path, name, limits, load_settings(), secrets=client.secrets, listener=listener)
 
 
 def run_start(name: str | None, agent: Agent, limits: Limits) -> RunStart:
@@ -128,24 +127,22 @@ def first_message(prompt: str) -> Message:
     return Message(role="user", producer="user", content=[text_block(sendable(prompt))])
 
 
-def begin(
-    message: Message, agent: Agent, recorder: Recorder, name: str | None = None
-) -> Conversation:
+def begin(message: Message, agent: Agent, recorder: Recorder, name: str | None = None) -> LoopRun:
     """Open a run with this message, which also names it by default."""
     name = name or one_line(recorder.masker.text(prose_in(message.content)), 60)
     recorder.record(run_start(name, agent, recorder.limits))
-    chat = Conversation(recorder)
-    chat.append(message)
-    return chat
+    loop_run = LoopRun(recorder)
+    loop_run.append(message)
+    return loop_run
 
 
 def carry_out(
-    client: Anthropic, agent: Agent, chat: Conversation, waiter: Waiter | None = None
+    client: ModelClient, agent: Agent, loop_run: LoopRun, waiter: Waiter | None = None
 ) -> End:
-    """Run the loop, and close the trace with its ending. A signal is passed on after that."""
+    """Run the loop, and close the trace with its outcome. A signal is passed on after that."""
     try:
-        with client, closing(waiter or Waiter()) as waiter, _sigterm_raised():
-            end = run_loop(client, agent, chat, waiter)
+        with closing(client), closing(waiter or Waiter()) as waiter, _sigterm_raised():
+            end = run_loop(client, agent, loop_run, waiter)
     except Halt as halt:
         end = halt.end
     except (KeyboardInterrupt, SystemExit) as interruption:
@@ -156,7 +153,7 @@ def carry_out(
         end = End(outcome="failed", reason=type(error).__name__, detail=str(error))
         raise
     finally:
-        chat.recorder.close(end)
+        loop_run.close(end)
     return end
 
 

@@ -1,17 +1,24 @@
-"""An event stream folded into the message that it delivers, and a message unfolded into one.
+"""Anthropic's Messages API. The trace borrows its spelling, so requests pass unchanged.
 
-The SDK's own folding hides failures: it completes cut-off arguments and accepts a stream that
-never ends. A folded message has two keys beyond the API's, so that nothing is lost:
-`raw_arguments` (by call id, text that was not a JSON object) and `unknown_events`.
+Streams are folded here because the SDK's own folding hides failures: it completes cut-off arguments
+and accepts a stream that never ends. A folded reply has two keys beyond the API's, so that nothing
+is lost: `raw_arguments` (by call id, text that was not a JSON object) and `unknown_events`.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from agentloop.trace.jsontext import Json, dumps, loads, object_in
+from agentloop.apis.base import Api, Folded, server_sent_events
+from agentloop.trace.blocks import as_blocks, is_call
+from agentloop.trace.events import Message
+from agentloop.trace.fields import object_at, text_at
+from agentloop.trace.jsontext import Json, dumps, loads, object_in, show
 
+_PATH = r"(/messages|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict)/?$"
+_LAST_EVENT = re.compile(rb"event: ?(message_stop|error)\r?\ndata:.*\n\r?\n\Z")
+_OWN_FIELDS = ("type", "role", "content", "stop_reason", "usage", "raw_arguments")
 _APPENDS_TO = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -22,47 +29,117 @@ _SENT_LAST = ("stop_reason", "stop_sequence", "stop_details")
 _NOT_THE_APIS = ("raw_arguments", "unknown_events")
 
 
-class Folded(NamedTuple):
-    """What a stream delivered."""
+class Anthropic(Api):
+    base_urls = {"ANTHROPIC_BASE_URL": "https://api.anthropic.com"}  # noqa: RUF012
+    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    key_headers = ("x-api-key", "api-key", "authorization")
+    dummy_key = "sk-ant-dummy-for-agentloop-replay"
+    rate_limit_headers = ("anthropic-ratelimit-",)
+    held_settings = ("system", "tools")
 
-    message: Json | None
-    """As far as it came; None if it never began."""
-    complete: bool
-    error: Any = None
-    """The `error` event, or the text of one that made no sense."""
+    def asks_for_reply(self, path: str) -> bool:
+        return re.search(_PATH, path) is not None
+
+    def decode_request(self, path: str, body: Any) -> Json | None:
+        messages = body.get("messages") if isinstance(body, dict) else None
+        is_request = isinstance(messages, list) and all(
+            isinstance(message, dict) and isinstance(message.get("role"), str)
+            for message in messages
+        )
+        return body if is_request else None
+
+    def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
+        return target, request
+
+    def decode_reply(self, body: Json) -> Message | None:
+        if not isinstance(body.get("content"), list):
+            return None
+        content, stop_reason, usage = (
+            as_blocks(body["content"]),
+            body.get("stop_reason"),
+            body.get("usage"),
+        )
+        raw_arguments = {key: str(text) for key, text in object_at(body, "raw_arguments").items()}
+        for block in filter(is_call, content):
+            if not isinstance(arguments := block.get("input", {}), dict):
+                text = arguments if isinstance(arguments, str) else show(arguments)
+                raw_arguments[str(block.get("id", ""))] = text
+        return Message(
+            role="assistant",
+            producer="model",
+            content=content,
+            stop_reason=stop_reason if isinstance(stop_reason, str) else None,
+            raw_arguments=raw_arguments or None,
+            usage=usage if isinstance(usage, dict) else None,
+            reply={key: value for key, value in body.items() if key not in _OWN_FIELDS} or None,
+        )
+
+    def encode_reply(self, reply: Message, *, stream: bool) -> Json:
+        body = {
+            "type": "message",
+            "role": "assistant",
+            **(reply.reply or {}),
+            "content": reply.content,
+            "stop_reason": reply.stop_reason,
+            "usage": reply.usage or {"input_tokens": 0, "output_tokens": 0},
+            "raw_arguments": reply.raw_arguments or {},
+        }
+        return body if stream else _unstreamed(body)
+
+    def fold(self, stream: bytes) -> Folded:
+        folder = _Folder()
+        events = [
+            (name, data) for name, data in server_sent_events(stream) if data and name != "ping"
+        ]
+        for position, (name, data) in enumerate(events, 1):
+            if name == "error":  # a gateway's need not be JSON, or have a type
+                return Folded(folder.message(), False, object_in(data) or data)
+            try:
+                event = loads(data)
+                if event["type"] == "error":
+                    return Folded(folder.message(), False, event)
+                if event["type"] == "message_stop":
+                    message = folder.message()
+                    return Folded(message, message is not None)
+                folder.apply(event)
+            except (ValueError, LookupError, TypeError, AttributeError):
+                cut_off = position == len(events)
+                return Folded(folder.message(), False, None if cut_off else data)
+        return Folded(folder.message(), False)
+
+    def unfold(self, folded: Folded) -> bytes:
+        events = list(_events_of(folded.reply, folded.complete)) if folded.reply else []
+        if isinstance(folded.error, dict):
+            events.append({**folded.error, "type": "error"})
+        names = (str(event.get("type")).encode(errors="replace") for event in events)
+        return b"".join(
+            b"event: %s\ndata: %s\n\n" % pair
+            for pair in zip(names, map(dumps, events), strict=True)
+        )
+
+    def ends_stream(self, tail: bytes) -> bool:
+        return _LAST_EVENT.search(tail) is not None
+
+    def decode_error(self, body: Any) -> tuple[str, str] | None:
+        stated = body.get("error", body) if isinstance(body, dict) else None
+        if isinstance(stated, dict) and "message" in stated:
+            return text_at(stated, "type"), str(stated["message"])
+        return None
+
+    def encode_error(self, status: int, kind: str, message: str) -> Json:
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def holds_history(self, request: Json) -> bool:
+        return bool(request.get("thread"))
+
+    def continued_from(self, request: Json) -> str | None:
+        return text_at(request, "thread.previous_message_id") or None
+
+    def without_held_history(self, request: Json) -> Json:
+        return {**request, "thread": {"type": "create"}}
 
 
-def fold(stream: bytes) -> Folded:
-    folder = _Folder()
-    events = [(name, data) for name, data in _events_in(stream) if data and name != "ping"]
-    for position, (name, data) in enumerate(events, 1):
-        if name == "error":  # a gateway's need not be JSON, or have a type
-            return Folded(folder.message(), False, object_in(data) or data)
-        try:
-            event = loads(data)
-            if event["type"] == "error":
-                return Folded(folder.message(), False, event)
-            if event["type"] == "message_stop":
-                message = folder.message()
-                return Folded(message, message is not None)
-            folder.apply(event)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            cut_off = position == len(events)
-            return Folded(folder.message(), False, None if cut_off else data)
-    return Folded(folder.message(), False)
-
-
-def _events_in(stream: bytes) -> Iterator[tuple[str, str]]:
-    """The name and the data of each."""
-    text = re.sub("\r\n?", "\n", stream.decode("utf-8-sig", errors="replace"))
-    for event in text.split("\n\n"):
-        name, data = "", []
-        for line in event.split("\n"):
-            if line.startswith("data:"):
-                data.append(line[5:])
-            elif line.startswith("event:"):
-                name = line[6:]
-        yield name.strip(), "\n".join(data).strip()
+ANTHROPIC = Anthropic()
 
 
 class _Folder:
@@ -150,26 +227,14 @@ def _given(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def unstreamed(message: Json) -> Json:
-    """A folded message as the API sends it whole."""
+def _unstreamed(message: Json) -> Json:
+    """A folded reply as the API sends it whole."""
     return {key: value for key, value in message.items() if key not in _NOT_THE_APIS}
-
-
-def unfold(folded: Folded) -> bytes:
-    """The stream that folds into `folded`."""
-    events = list(_events_of(folded.message, folded.complete)) if folded.message else []
-    if isinstance(folded.error, dict):
-        events.append({**folded.error, "type": "error"})
-    return b"".join(b"event: %s\ndata: %s\n\n" % (_name(event), dumps(event)) for event in events)
-
-
-def _name(event: Json) -> bytes:
-    return str(event.get("type")).encode(errors="replace")
 
 
 def _events_of(message: Json, complete: bool) -> Iterator[Json]:
     ending = {key: message[key] for key in _SENT_LAST if key in message}
-    start = {**unstreamed(message), **dict.fromkeys(ending), "content": []}
+    start = {**_unstreamed(message), **dict.fromkeys(ending), "content": []}
     yield {"type": "message_start", "message": start}
     unknown = message.get("unknown_events", [])
     for index, block in enumerate(message["content"]):

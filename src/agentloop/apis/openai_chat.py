@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from agentloop.trace.blocks import as_blocks, holds_result, result_block, text_block
+from agentloop.trace.blocks import (
+    as_blocks,
+    call_block,
+    holds_result,
+    result_block,
+    said,
+    text_block,
+    thinking,
+)
 from agentloop.trace.events import Message, Note, Setup
 from agentloop.trace.fields import (
     list_at,
@@ -74,20 +82,6 @@ def chat_event(item: Any, line: int | None = None) -> Message | Note:
     return message
 
 
-def said(role: str, content: list[Json]) -> Message:
-    if role == "assistant":
-        return Message(role="assistant", producer="model", content=content)
-    if role == "system":
-        return Message(role="system", producer="loop", content=content)
-    return Message(
-        role="user", producer="tool" if holds_result(content) else "user", content=content
-    )
-
-
-def from_harness(content: list[Json]) -> Message:
-    return Message(role="user", producer="loop", content=content)
-
-
 def says_error(value: Any) -> bool:
     """Whether a result's fields mark it as a failure. Its text is left to the diagnosis."""
     is_flagged = any(value_at(value, key) for key in (*_ERROR_FIELDS, *_RETURN_CODES))
@@ -102,16 +96,6 @@ def answer(call_id: str, content: Any, *, is_error: bool = False) -> Message:
         is_parts = content and all(text_at(part, "type") in _PART_TYPES for part in parts)
         content = blocks(content) if is_parts else "" if content is None else show(content)
     return said("user", [result_block(call_id, content, is_error=is_error)])
-
-
-def call_block(call_id: str, name: str, arguments: Any) -> Json:
-    """`arguments` may still be text: `numbering` parses it once the call has its id."""
-    block = {"type": "tool_use", "id": call_id, "name": name}
-    return block if arguments is None else {**block, "input": arguments}
-
-
-def thinking(text: str) -> list[Json]:
-    return [{"type": "thinking", "thinking": text}] if text else []
 
 
 def note(entry: Any, line: int | None = None) -> Note:

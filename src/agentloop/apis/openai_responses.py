@@ -2,16 +2,8 @@
 
 from typing import Any
 
-from agentloop.apis.openai_chat import (
-    answer,
-    call_block,
-    chat_event,
-    is_message,
-    note,
-    said,
-    says_error,
-    thinking,
-)
+from agentloop.apis.openai_chat import answer, chat_event, is_message, note, says_error
+from agentloop.trace.blocks import call_block, said, thinking
 from agentloop.trace.events import Event, Message, Note
 from agentloop.trace.fields import list_at, text_at, value_at
 from agentloop.trace.jsontext import Json

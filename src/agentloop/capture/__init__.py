@@ -1,1 +1,1 @@
-"""Recording live runs: the one recorder, and the proxy and the middleware that feed it."""
+"""Recording live runs: the one recorder, its hooks, and the proxy and the wrapper that feed it."""

@@ -1,4 +1,4 @@
-"""What ends a run that does not end itself."""
+"""How much a run may use."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from agentloop.trace.usage import Tokens, price
 
 @dataclass(frozen=True)
 class Limits:
-    """None is no limit. Steps count in each run; time and cost over the whole recording."""
+    """None is no limit. Steps count in each run; time and cost over all the runs of a trace."""
 
     max_steps: int | None = None
     deadline: float | None = None
@@ -28,7 +28,7 @@ class Limits:
         )
 
     def reached(self, steps: int, seconds: float, usd: float) -> End | None:
-        """The ending of a run that has used this much, if it may not go on."""
+        """The end of a run that has used this much, if it may not go on."""
         if self.deadline is not None and seconds >= self.deadline:
             return self.out_of_time()
         if self.max_steps is not None and steps >= self.max_steps:

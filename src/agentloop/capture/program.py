@@ -6,16 +6,17 @@ import os
 import signal
 from asyncio.subprocess import Process
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import psutil
 
-from agentloop.capture.proxy import Proxy, StandIn
+from agentloop.capture.hooks import Hook
+from agentloop.capture.proxy import Proxy
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.upstream import Upstream
+from agentloop.capture.upstream import upstreams
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import End, Parent, RunStart
@@ -36,22 +37,22 @@ def record_program(
     recorder: Recorder,
     base_url: str | None,
     parent: Parent | None = None,
-    stand_in: StandIn | None = None,
+    hooks: Sequence[Hook] = (),
 ) -> int:
     """Run `command` to its end, close the recorder, and return the status to exit with."""
     options = {"command": command, **asdict(recorder.limits)}
-    wiretap = Wiretap(recorder, RunStart(origin="proxy", options=options, parent=parent))
+    wiretap = Wiretap(recorder, RunStart(origin="proxy", options=options, parent=parent), hooks)
     try:
-        proxy = Proxy(wiretap, Upstream(base_url), stand_in)
+        proxy = Proxy(wiretap, upstreams(base_url))
         status = run_behind(proxy, command, os.environ)
     finally:
         recorder.close()
-        if not wiretap.runs:  # an empty trace would stand in the way of the next try
+        if not recorder.runs:  # an empty trace would stand in the way of the next try
             recorder.path.unlink(missing_ok=True)
-    if not wiretap.runs:
+    if not recorder.runs:
         _warn(_why_nothing(proxy))
     # A verdict says why a run went on, and not what broke it off.
-    ends = filter(None, map(recorder.ending, wiretap.runs))
+    ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
     for detail, _ in reasons.most_common(_FEW):
         _warn(one_line(str(detail), 300))
@@ -59,7 +60,7 @@ def record_program(
 
 
 def run_behind(proxy: Proxy, command: list[str], environment: Mapping[str, str]) -> int:
-    """The program's status, or 1 if it was ended for a limit, the guard or the stand-in."""
+    """The program's status, or 1 if a hook or the deadline ended it."""
     return asyncio.run(_Supervisor(proxy).run(command, environment))
 
 
@@ -70,8 +71,8 @@ class _Supervisor:
         self._signal: int | None = None
 
     async def run(self, command: list[str], environment: Mapping[str, str]) -> int:
-        async with self._proxy.serving() as url:
-            program = await _start(command, {**environment, **_pointing_at(url, environment)})
+        async with self._proxy.serving() as urls:
+            program = await _start(command, {**environment, **urls, **_no_proxy(environment)})
             self._pass_signals_to(program)
             exited = asyncio.ensure_future(program.wait())
             while not (await asyncio.wait([exited], timeout=_POLL))[0]:
@@ -128,12 +129,12 @@ async def _start(command: list[str], environment: dict[str, str]) -> Process:
         raise AgentloopError(f"cannot run {command[0]}: {error.strerror}.") from None
 
 
-def _pointing_at(url: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """Variables that send a program's requests to `url`, and not through a corporate proxy."""
+def _no_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """Variables that keep a program's requests to us away from a corporate proxy."""
     direct = environment.get("no_proxy") or environment.get("NO_PROXY")
     if direct != "*":
         direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    return {"ANTHROPIC_BASE_URL": url, "no_proxy": direct, "NO_PROXY": direct}
+    return {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def _in_foreground() -> bool:

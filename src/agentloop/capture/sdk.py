@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import timedelta
@@ -15,13 +15,15 @@ from typing import Any, TypeVar
 import anthropic
 import httpx2
 
+from agentloop.apis.registry import identify_request
+from agentloop.capture.hooks import Hook, Send, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.wiretap import AbandonedError, Download, RefusedError, Wiretap
+from agentloop.capture.wiretap import AbandonedError, LiveExchange, Wiretap
+from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.exchanges import asks_for_reply
-from agentloop.trace.canonical import is_request
-from agentloop.trace.events import End, RunStart
+from agentloop.trace.events import End, Failure, RunStart
+from agentloop.trace.jsontext import Json
 from agentloop.trace.text import printable
 
 Client = TypeVar("Client")
@@ -45,22 +47,29 @@ def record(
     by `with`, or else when the program exits.
     """
     limits = Limits(max_steps, deadline, max_cost, guard)
-    recording = Recording(client, Path(path) if path else None, name, limits)
-    wrapped: Client = recording.client
+    wrapped: Client = RecordedClient(client, Path(path) if path else None, name, limits).client
     return wrapped
 
 
-class Recording:
+class RecordedClient:
     """A wrapped client and its trace."""
 
-    def __init__(self, client: Any, path: Path | None, name: str | None, limits: Limits) -> None:
+    def __init__(
+        self,
+        client: Any,
+        path: Path | None,
+        name: str | None,
+        limits: Limits,
+        hooks: Sequence[Hook] = (),
+    ) -> None:
         if not hasattr(client, "with_middleware"):
             kind = type(client).__name__
             raise AgentloopError(f"record takes a client of the anthropic SDK, not {kind}.")
-        self.recorder = Recorder(path, name or Path(sys.argv[0]).stem, limits, required=False)
+        label = name or Path(sys.argv[0]).stem
+        self.recorder = Recorder(path, label, limits, load_settings(), required=False)
         start = RunStart(name=name, origin="sdk", options=asdict(limits))
-        self._wiretap = Wiretap(self.recorder, start)
-        self.client = client.with_middleware(_Listening(self._wiretap, client.timeout))
+        self._wiretap = Wiretap(self.recorder, start, hooks)
+        self.client = client.with_middleware(_Listening(self._wiretap, client))
         self._close_with_client()
         atexit.register(self._close_at_exit)
 
@@ -97,99 +106,116 @@ class Recording:
 
 
 class _Listening(anthropic.Middleware):
-    """Runs once for each attempt, inside the SDK's retries."""
+    """Runs once for each request, inside the SDK's retries."""
 
-    def __init__(self, wiretap: Wiretap, client_timeout: float | httpx2.Timeout | None) -> None:
-        self._wiretap, self._client_timeout = wiretap, client_timeout
+    def __init__(self, wiretap: Wiretap, client: Any) -> None:
+        self._wiretap, self._client = wiretap, client
 
     def handle(
         self, request: anthropic.APIRequest, call_next: anthropic.CallNext
     ) -> anthropic.APIResponse[Any]:
-        if not _is_recorded(request):
+        if (exchange := self._begin(request)) is None:
             return call_next(request)
-        download = self._begin(request)
-        with _reporting_to(download):
-            response = call_next(self._within_deadline(request))
+        if served := self._served(request, exchange):
+            return anthropic.APIResponse(**served)
+        with _reporting_to(exchange):
+            response = call_next(self._to_send(request, exchange))
             http = response.http_response
-            download.start(http.status_code, http.headers)
+            exchange.start(http.status_code, http.headers)
             if not http.is_success:
                 http.read()  # before a retry, the SDK would close it unread
-        response.http_response = _tapped(http, download)
+        response.http_response = _tapped(http, exchange)
         return response
 
     async def handle_async(
         self, request: anthropic.APIRequest, call_next: anthropic.AsyncCallNext
     ) -> anthropic.AsyncAPIResponse[Any]:
-        if not _is_recorded(request):
+        if (exchange := self._begin(request)) is None:
             return await call_next(request)
-        download = self._begin(request)
-        with _reporting_to(download):
-            response = await call_next(self._within_deadline(request))
+        if served := self._served(request, exchange):
+            return anthropic.AsyncAPIResponse(**served)
+        with _reporting_to(exchange):
+            response = await call_next(self._to_send(request, exchange))
             http = response.http_response
-            download.start(http.status_code, http.headers)
+            exchange.start(http.status_code, http.headers)
             if not http.is_success:
                 await http.aread()
-        response.http_response = _tapped(http, download)
+        response.http_response = _tapped(http, exchange)
         return response
 
-    def _begin(self, request: anthropic.APIRequest) -> Download:
-        body: Any = request.json
-        try:
-            return self._wiretap.begin(body, request.headers)
-        except RefusedError as refusal:
-            # The error that the same client would raise behind the proxy.
-            failure, sent = refusal.failure, httpx2.Request(request.method, request.url)
-            http = httpx2.Response(400, headers=failure.headers, json=failure.body, request=sent)
-            error = anthropic.BadRequestError(failure.message, response=http, body=failure.body)
-            raise error from None
+    def _begin(self, request: anthropic.APIRequest) -> LiveExchange | None:
+        identified = identify_request(request.method, request.path, request.json)
+        return identified and self._wiretap.begin(*identified, request.headers)
 
-    def _within_deadline(self, request: anthropic.APIRequest) -> anthropic.APIRequest:
-        """Nothing can terminate our own process, so a hung request has to time out."""
-        left = self._wiretap.recorder.seconds_left()
-        given = request.timeout
-        timeout = self._client_timeout if isinstance(given, anthropic.NotGiven) else given
+    def _served(self, request: anthropic.APIRequest, exchange: LiveExchange) -> Json | None:
+        """The makings of the SDK's response, if a hook gave the answer.
+
+        Raises what the same client would raise behind the proxy, if a hook stopped the run.
+        """
+        api, decision = exchange.api, exchange.decision
+        if isinstance(decision, Send):
+            return None
+        answer = api.refusal(decision.end) if isinstance(decision, Stop) else decision.answer
+        sent = httpx2.Request(request.method, request.url)
+        if (response := api.write_reply(answer, stream=request.stream)) is None:
+            raise anthropic.APIConnectionError(request=sent)
+        http = httpx2.Response(
+            response.status, headers=response.headers, content=response.body, request=sent
+        )
+        if isinstance(decision, Stop) and isinstance(answer, Failure):
+            raise anthropic.BadRequestError(answer.message, response=http, body=answer.body)
+        asked = {
+            key: getattr(request, key) for key in ("cast_to", "stream", "stream_cls", "options")
+        }
+        return {"raw": http, "client": self._client, **asked}
+
+    def _to_send(
+        self, request: anthropic.APIRequest, exchange: LiveExchange
+    ) -> anthropic.APIRequest:
+        if isinstance(exchange.decision, Send) and exchange.decision.edited:
+            url, body = exchange.api.encode_request(request.url, exchange.decision.edited)
+            request = request.copy(url=url, body=body)
+        # Nothing can terminate our own process, so a hung request has to time out by the deadline.
+        left, given = self._wiretap.recorder.seconds_left(), request.timeout
+        timeout = self._client.timeout if isinstance(given, anthropic.NotGiven) else given
         patience = httpx2.Timeout(timeout).read
         return request.copy(timeout=left) if left and left < (patience or 2 * left) else request
 
 
-def _is_recorded(request: anthropic.APIRequest) -> bool:
-    return asks_for_reply(request.method, request.path) and is_request(request.json)
-
-
 @contextmanager
-def _reporting_to(download: Download) -> Iterator[None]:
-    """Record an exception as the end of the download, and let it pass."""
+def _reporting_to(exchange: LiveExchange) -> Iterator[None]:
+    """Record an exception as the end of the exchange, and let it pass."""
     try:
         yield
     except Exception as error:
-        download.finish(error.__cause__ or error)  # the SDK's own says only "Connection error."
+        exchange.finish(error.__cause__ or error)  # the SDK's own says only "Connection error."
         raise
     except BaseException:  # cancelled, interrupted, or no longer read
-        download.finish(AbandonedError())
+        exchange.finish(AbandonedError())
         raise
 
 
-def _tapped(http: httpx2.Response, download: Download) -> httpx2.Response:
+def _tapped(http: httpx2.Response, exchange: LiveExchange) -> httpx2.Response:
     """The same response, with its body recorded now or as the caller reads it."""
     try:
-        download.add(http.content)
+        exchange.add(http.content)
     except httpx2.ResponseNotRead:
         # The tee decodes the body, so these no longer describe it.
         outdated = ("content-encoding", "content-length")
         return httpx2.Response(
             http.status_code,
             headers=[pair for pair in http.headers.multi_items() if pair[0] not in outdated],
-            stream=_Tee(http, download),
+            stream=_Tee(http, exchange),
             request=http.request,
             extensions=http.extensions,
         )
-    download.finish()
+    exchange.finish()
     return http
 
 
 class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, source: httpx2.Response, download: Download) -> None:
-        self._source, self._download = source, download
+    def __init__(self, source: httpx2.Response, exchange: LiveExchange) -> None:
+        self._source, self._download = source, exchange
 
     @property
     def elapsed(self) -> timedelta | None:

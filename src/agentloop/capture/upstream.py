@@ -1,4 +1,4 @@
-"""The one server that the proxy forwards to."""
+"""The servers that the proxy forwards to."""
 
 import gzip
 import os
@@ -10,9 +10,9 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from agentloop.apis.registry import DEFAULT_API, base_url_variables
 from agentloop.errors import AgentloopError
 
-_API = "https://api.anthropic.com"
 _HOP_BY_HOP = (
     "connection",
     "expect",
@@ -29,12 +29,14 @@ _DECODABLE = ("gzip", "deflate")
 
 
 class Upstream:
-    """`base_url`, or else the caller's own setting, or else the API."""
-
-    def __init__(self, base_url: str | None) -> None:
-        self._base = _chosen(base_url)
+    def __init__(self, base_url: str) -> None:
+        self._base = _parsed(base_url)
         self._via = _corporate_proxy(self._base)
         self._session: aiohttp.ClientSession | None = None
+
+    def __str__(self) -> str:
+        """Without the credentials that a URL may hold."""
+        return str(self._base.origin())
 
     async def send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes
@@ -64,6 +66,24 @@ class Upstream:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+def upstreams(base_url: str | None) -> dict[str, Upstream]:
+    """For each variable, the caller's own setting or else the provider.
+
+    `base_url` takes the place of both for the default API.
+    """
+    return {
+        variable: Upstream(
+            (api is DEFAULT_API and base_url) or os.environ.get(variable) or api.base_urls[variable]
+        )
+        for variable, api in base_url_variables().items()
+    }
+
+
+def server_name(base_url: str | None) -> str:
+    """Where the default API's requests go."""
+    return str(upstreams(base_url)[next(iter(DEFAULT_API.base_urls))])
 
 
 def end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -99,14 +119,9 @@ def _decodable(accepted: str) -> str:
     return ", ".join(each for each in codings if each.startswith(_DECODABLE)) or "identity"
 
 
-def server_name(base_url: str | None) -> str:
-    """Without the credentials that a URL may hold."""
-    return str(_chosen(base_url).origin())
-
-
-def _chosen(base_url: str | None) -> URL:
+def _parsed(base_url: str) -> URL:
     try:
-        url = URL(base_url or os.environ.get("ANTHROPIC_BASE_URL") or _API)
+        url = URL(base_url)
     except ValueError:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator
 from itertools import chain
 
-from agentloop.batch import Examine, Reading, diagnosed, sweep
+from agentloop.batch import Examine, LogResult, diagnosed, sweep
 from agentloop.diagnosis.settings import Settings
-from agentloop.importers.files.sources import find_sources
+from agentloop.importers.sources import find_sources
 from agentloop.present.terminal import Terminal
 from agentloop.present.wording import inline
-from agentloop.report.totals import Tally
+from agentloop.report.totals import Counts
 from agentloop.trace.blocks import calls_in, prose_in, results_in
 from agentloop.trace.events import Event, Failure, Message, Note
 from agentloop.trace.text import count, duration, one_line, printable
@@ -18,7 +18,7 @@ from agentloop.trace.text import count, duration, one_line, printable
 _LABEL_WIDTH = 11
 
 
-def show_step(event: Event) -> None:
+def show_event(event: Event) -> None:
     """Messages carry the numbers by which the verdict and the inspector know them."""
     terminal = Terminal.of(sys.stderr)
     number = str(event.index) if isinstance(event, Message) else ""
@@ -69,36 +69,36 @@ def _message_lines(message: Message) -> Iterator[tuple[str, str, str | None]]:
 def read_all(
     paths: list[str],
     settings: Settings,
-    tally: Tally,
+    counts: Counts,
     *,
     jobs: int | None = None,
     examine: Examine = diagnosed,
     progress: bool = True,
-) -> Iterator[Reading]:
-    """Every reading, counted in `tally`. To find no run at all is itself an error."""
+) -> Iterator[LogResult]:
+    """The result of every log, added to `counts`. To find no run at all is itself an error."""
     sources = list(find_sources(paths))
-    readings = sweep(sources, settings, jobs, examine)
+    results = sweep(sources, settings, jobs, examine)
     if progress and len(sources) > 1 and sys.stderr.isatty():
-        readings = _with_progress(readings, len(sources))
-    for reading in chain(readings, _if_none_found(paths, tally)):
-        tally.add(reading)
-        for warning in reading.warnings:
+        results = _with_progress(results, len(sources))
+    for result in chain(results, _if_none_found(paths, counts)):
+        counts.add(result)
+        for warning in result.warnings:
             _say(f"warning: {warning}")
-        if reading.error:
-            _say(reading.error)
-        yield reading
+        if result.error:
+            _say(result.error)
+        yield result
 
 
-def _if_none_found(paths: list[str], tally: Tally) -> Iterator[Reading]:
-    if not tally.levels and not tally.unreadable:
-        skipped = f", only {count(tally.skipped, 'other file')}" if tally.skipped else ""
+def _if_none_found(paths: list[str], counts: Counts) -> Iterator[LogResult]:
+    if not counts.levels and not counts.unreadable:
+        skipped = f", only {count(counts.skipped, 'other file')}" if counts.skipped else ""
         advice = "Check that the job recorded its runs, and that this is where it put them."
-        yield Reading(
+        yield LogResult(
             paths[0], error=f"{' '.join(paths)}: no trace of a run was found{skipped}. {advice}"
         )
 
 
-def _with_progress(readings: Iterator[Reading], total: int) -> Iterator[Reading]:
+def _with_progress(results: Iterator[LogResult], total: int) -> Iterator[LogResult]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -106,7 +106,7 @@ def _with_progress(readings: Iterator[Reading], total: int) -> Iterator[Reading]
     with Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
-        yield from bar.track(readings, total, description="Reading")
+        yield from bar.track(results, total, description="Reading")
 
 
 def _say(text: str) -> None:

@@ -57,31 +57,31 @@ def diagnose(
     from agentloop.cli.console import read_all
     from agentloop.diagnosis.settings import load_settings
     from agentloop.present.terminal import Terminal
-    from agentloop.report.totals import Tally
+    from agentloop.report.totals import Counts
 
-    settings, tally = load_settings(ignore or ()), Tally()
+    settings, counts = load_settings(ignore or ()), Counts()
     if output:
         _make_way(output, paths)
     kind = format or _BY_EXTENSION.get(output.suffix if output else "", "text")
     module = import_module(f"agentloop.report.{kind}")
     with output.open("wb") if output else nullcontext(sys.stdout.buffer) as stream:
-        readings = read_all(
+        results = read_all(
             paths,
             settings,
-            tally,
+            counts,
             jobs=jobs,
             examine=module.examine if kind == "html" else diagnosed,
             progress=not (kind == "json" and stream.isatty()),
         )
         options = [Terminal.of(stream)] if kind == "text" else []
-        for chunk in module.report(readings, *options):
+        for chunk in module.report(results, *options):
             stream.write(chunk.encode())
             stream.flush()
     if output:
-        typer.echo(f"{tally} Wrote {typer.format_filename(output)}.", err=True)
-    if tally.levels["runaway"]:
+        typer.echo(f"{counts} Wrote {typer.format_filename(output)}.", err=True)
+    if counts.levels["runaway"]:
         raise typer.Exit(0 if exit_zero else 1)
-    raise typer.Exit(2 if tally.unreadable else 0)
+    raise typer.Exit(2 if counts.unreadable else 0)
 
 
 def _make_way(output: Path, paths: list[str]) -> None:

@@ -24,32 +24,34 @@ def diff(
     from agentloop.cli.console import warn
     from agentloop.present import wording
     from agentloop.present.terminal import Terminal
-    from agentloop.replay.diff import find_parting
-    from agentloop.replay.recorded import Recording
+    from agentloop.replay.diff import find_divergence
+    from agentloop.replay.recorded import LoadedLog
     from agentloop.trace.text import count, dollars
 
-    first = Recording.load(a, warn)
-    second = first if a == b else Recording.load(b, warn)
+    first = LoadedLog.load(a, warn)
+    second = first if a == b else LoadedLog.load(b, warn)
     left, right = first.run(run_a), second.run(run_b)
-    terminal, parting = Terminal.of(sys.stdout), find_parting(left, right)
+    terminal, divergence = Terminal.of(sys.stdout), find_divergence(left, right)
 
     rows = [["", "Outcome", "Turns", "Calls", "Tokens", "Cost", "Verdict"]]
-    for label, recording, run in (("A", first, left), ("B", second, right)):
-        verdict, runs = wording.shown(recording.verdict(run)), len(recording.runs)
+    for label, log, run in (("A", first, left), ("B", second, right)):
+        verdict, runs = wording.shown(log.verdict(run)), len(log.runs)
         print(f"{label}  {verdict.source}" + f", run {verdict.run} of {runs}" * (runs > 1))
         tokens = "unknown" if verdict.tokens is None else f"{verdict.tokens:,}"
         cost = "unknown" if verdict.usd is None else dollars(verdict.usd)
         length = f"{verdict.turns:,}", f"{verdict.calls:,}"
         rows.append([label, verdict.outcome, *length, tokens, cost, wording.title(verdict)])
 
-    if parting is None:
+    if divergence is None:
         print(terminal.paint("\nThe runs are the same.", "sound"))
     else:
-        heading = f"\nThe runs part at turn {parting.turn}"
-        heading += f", after {count(parting.turn, 'turn')} in common." if parting.turn else "."
-        if parting.since is not None:
-            heading += f" Their settings first differ at turn {parting.since}."
+        heading = f"\nThe runs part at turn {divergence.turn}"
+        heading += (
+            f", after {count(divergence.turn, 'turn')} in common." if divergence.turn else "."
+        )
+        if divergence.since is not None:
+            heading += f" Their settings first differ at turn {divergence.since}."
         print(terminal.paint(heading, "strong"))
-        print(*terminal.side_by_side(parting.differences, ("A", "B")), sep="\n")
+        print(*terminal.side_by_side(divergence.differences, ("A", "B")), sep="\n")
     print("", *terminal.table(rows, "<<>>>><"), sep="\n")
-    raise typer.Exit(int(parting is not None))
+    raise typer.Exit(int(divergence is not None))

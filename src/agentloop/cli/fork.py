@@ -1,11 +1,9 @@
 """`agentloop fork`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentloop.agent import defaults
 from agentloop.cli import options
 
 if TYPE_CHECKING:
@@ -66,12 +64,12 @@ def fork(
     """
     from agentloop.capture.upstream import server_name
     from agentloop.cli import outcome
-    from agentloop.cli.console import show_step, warn
+    from agentloop.cli.console import show_event, warn
     from agentloop.replay.fork import ForkPoint
-    from agentloop.replay.recorded import Recording
+    from agentloop.replay.recorded import LoadedLog
 
     command = options.program(context)
-    point = ForkPoint.choose(Recording.load(trace, warn), run, turn, result or [])
+    point = ForkPoint.choose(LoadedLog.load(trace, warn), run, turn, result or [])
     limits = point.limits(
         **options.given(
             max_steps=max_steps, deadline=deadline, max_cost=max_cost, guard=guard or None
@@ -85,39 +83,31 @@ def fork(
         tool_timeout=tool_timeout,
         max_tokens=max_tokens,
     )
-    name = f"fork {point.run.start.name or Path(trace).stem}"
 
     if command:
-        from agentloop.capture.program import record_program
-        from agentloop.capture.recorder import Recorder
         from agentloop.replay.fork_program import ProgramFork
 
         options.refuse_for_program(tools=tools, **changes)
-        stand_in = ProgramFork(point, warn)
-        recorder = Recorder(output, name, limits, listener=stand_in.hear)
+        recorder = outcome.program_recorder(output, point.name, limits)
         _announce(point, server_name(base_url))
-        status = record_program(command, recorder, base_url, point.parent, stand_in.answer)
+        status, verdict = ProgramFork(point, warn).carry_out(command, recorder, base_url)
         outcome.conclude_program(recorder)
-        if stand_in.run is None:
+        if verdict is None:
             warn(
                 f"the program never asked for turn {point.turn} of the run, so nothing was forked."
             )
             raise typer.Exit(status or 1)
-        _compare(point, recorder.verdicts()[stand_in.run])
+        _compare(point, verdict)
         raise typer.Exit(status)
 
-    from agentloop.agent.clients import connect
-    from agentloop.agent.run import open_recorder
     from agentloop.agent.tools import load_tools
     from agentloop.replay.fork_loop import LoopFork
 
     forked = LoopFork(point, changes, load_tools(tools) if tools else None)
-    client = connect(forked.agent.model, base_url)
-    limits = limits.or_else(defaults.MAX_STEPS, defaults.DEADLINE)
-    recorder = open_recorder(client, forked.agent, limits, output, name, show_step)
+    client, recorder = forked.open(limits, output, base_url, show_event)
     scripted = forked.agent.model.partition(":")[0] == "scripted"
     _announce(point, "the scripted model" if scripted else server_name(base_url))
-    status = outcome.run_agent(client, forked.agent, forked.begin(recorder))
+    status = outcome.run_agent(client, forked.agent, forked.resume(recorder))
     _compare(point, recorder.verdicts()[0])
     outcome.leave(status)
 

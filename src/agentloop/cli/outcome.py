@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import typer
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.cli.console import tell
+from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present.terminal import Terminal
 from agentloop.report.text import report, verdict_text
@@ -20,23 +21,22 @@ from agentloop.trace.jsontext import show
 from agentloop.trace.text import printable
 
 if TYPE_CHECKING:
-    from anthropic import Anthropic
-
     from agentloop.agent.config import Agent
-    from agentloop.agent.conversation import Conversation
+    from agentloop.agent.messages import LoopRun
+    from agentloop.agent.retries import ModelClient
 
 
-def run_agent(client: "Anthropic", agent: "Agent", chat: "Conversation") -> int:
+def run_agent(client: "ModelClient", agent: "Agent", loop_run: "LoopRun") -> int:
     """Returns the status to `leave` with."""
     from agentloop.agent.run import carry_out
 
     try:
-        status = int(carry_out(client, agent, chat).outcome != "finished")
+        status = int(carry_out(client, agent, loop_run).outcome != "finished")
     except KeyboardInterrupt:
         status = 130
     except SystemExit as terminated:
         status = int(terminated.code or 0)
-    _conclude(chat)
+    _conclude(loop_run)
     return status
 
 
@@ -56,16 +56,20 @@ def run_program(
     from agentloop.capture.program import record_program
 
     words = [Path(word).name for word in command if "=" not in word]  # a setting may be a secret
-    recorder = Recorder(output, " ".join(words[:2]), limits)
+    recorder = program_recorder(output, " ".join(words[:2]), limits)
     status = record_program(command, recorder, base_url)
     conclude_program(recorder)
     raise typer.Exit(status)
 
 
+def program_recorder(output: Path | None, name: str, limits: Limits) -> Recorder:
+    return Recorder(output, name, limits, load_settings())
+
+
 def conclude_program(recorder: Recorder) -> None:
     if verdicts := tuple(recorder.verdicts()):
-        reading = Reading(str(recorder.path), verdicts)
-        tell("\n" + "".join(report([reading], Terminal.of(sys.stderr))))
+        result = LogResult(str(recorder.path), verdicts)
+        tell("\n" + "".join(report([result], Terminal.of(sys.stderr))))
         _tell_where(recorder)
 
 
@@ -74,13 +78,13 @@ def shown(verdict: Verdict, stream: TextIO) -> str:
     return verdict_text(verdict, colour=terminal.colour, width=terminal.width)
 
 
-def _conclude(chat: "Conversation") -> None:
-    recorder = chat.recorder
-    (verdict,), end = recorder.verdicts(), recorder.ending(0)
+def _conclude(loop_run: "LoopRun") -> None:
+    recorder = loop_run.recorder
+    (verdict,), end = recorder.verdicts(), recorder.runs[0].end
     assert end is not None
     tell("")
     if end.outcome == "finished":
-        print(printable(_answer(end, chat)), flush=True)
+        print(printable(_answer(end, loop_run)), flush=True)
         tell(f"\n{shown(verdict, sys.stderr)}")
     else:
         if end.outcome != "stopped":  # the guard's reason is the verdict itself
@@ -91,10 +95,10 @@ def _conclude(chat: "Conversation") -> None:
     _tell_where(recorder)
 
 
-def _answer(end: End, chat: "Conversation") -> str:
+def _answer(end: End, loop_run: "LoopRun") -> str:
     if payload := (end.work or {}).get("payload"):
         return show(payload)
-    return chat.recorder.masker.text(prose_in(chat.messages[-1]["content"]))
+    return loop_run.recorder.masker.text(prose_in(loop_run.messages[-1]["content"]))
 
 
 def _tell_where(recorder: Recorder) -> None:

@@ -61,12 +61,12 @@ def record(
     from agentloop.agent.config import Agent
     from agentloop.agent.run import begin, first_message, open_recorder
     from agentloop.agent.tools import load_tools
-    from agentloop.cli.console import show_step
+    from agentloop.cli.console import show_event
 
     message = first_message(prompt)
     limits = limits.or_else(defaults.MAX_STEPS, defaults.DEADLINE)
     agent = Agent(tool_choice=defaults.tool_choice(tool_choice, own_tools=bool(tools)), **settings)
     agent = agent.with_tools(load_tools(tools) if tools else None)
     client = connect(agent.model, base_url)
-    recorder = open_recorder(client, agent, limits, output, prompt, show_step)
+    recorder = open_recorder(client, agent, limits, output, prompt, show_event)
     outcome.leave(outcome.run_agent(client, agent, begin(message, agent, recorder)))

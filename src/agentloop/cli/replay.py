@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from agentloop.cli import options
-from agentloop.errors import AgentloopError
 
 if TYPE_CHECKING:
     from agentloop.replay.playback import Playback
-    from agentloop.replay.recorded import Recording
+    from agentloop.replay.recorded import LoadedLog
 
 
 def replay(
@@ -45,12 +44,12 @@ def replay(
     from agentloop.cli.console import warn
     from agentloop.cli.outcome import leave
     from agentloop.replay.comparison import Comparison
-    from agentloop.replay.recorded import Recording
+    from agentloop.replay.recorded import LoadedLog
 
     command, comparison = options.program(context), Comparison(mask or ())
-    recording = Recording.load(trace, warn)
-    runs = recording.runs if run is None else [recording.run(run)]
-    recording.require_requests(runs)
+    log = LoadedLog.load(trace, warn)
+    runs = log.runs if run is None else [log.run(run)]
+    log.require_requests(runs)
 
     if command:
         from agentloop.replay.replay import replay_program
@@ -59,28 +58,23 @@ def replay(
         playback, status, refused = replay_program(runs, command, comparison)
         if refused:
             warn(f"only replies are recorded, so these got a 404: {', '.join(refused[:5])}")
-        _show(playback, recording, sys.stderr)
+        _show(playback, log, sys.stderr)
         raise typer.Exit(status)
 
-    if any(each.start.origin != "loop" for each in runs):
-        raise AgentloopError(
-            f"{trace} was not recorded from the built-in loop. Replay it to the program that "
-            f"made the requests: agentloop replay {trace} -- COMMAND"
-        )
-
     from agentloop.agent.tools import load_tools
-    from agentloop.replay.replay import replay_loop
+    from agentloop.replay.replay import replay_loop, require_our_loop
 
+    require_our_loop(log, runs)
     functions = load_tools(tools) if tools else None
     for each in runs:
         playback = replay_loop(each, functions, comparison)
-        _show(playback, recording, sys.stdout)
+        _show(playback, log, sys.stdout)
         if playback.divergence:
             leave(1)
     leave(0)
 
 
-def _show(playback: "Playback", recording: "Recording", stream: TextIO) -> None:
+def _show(playback: "Playback", log: "LoadedLog", stream: TextIO) -> None:
     from agentloop.present.terminal import Terminal
     from agentloop.present.wording import inline
     from agentloop.replay.recorded import was_cut_short
@@ -88,7 +82,7 @@ def _show(playback: "Playback", recording: "Recording", stream: TextIO) -> None:
 
     terminal = Terminal.of(stream)
     if divergence := playback.divergence:
-        where = f"run {divergence.run}, " * (len(recording.runs) > 1) + f"turn {divergence.turn}"
+        where = f"run {divergence.run}, " * (len(log.runs) > 1) + f"turn {divergence.turn}"
         heading = (
             f"{terminal.paint(f'✗ Diverged at {where}:', 'runaway')} {inline(divergence.what)}"
         )
@@ -101,7 +95,7 @@ def _show(playback: "Playback", recording: "Recording", stream: TextIO) -> None:
         played += f" and {count(playback.failures, 'failed attempt')}"
     if len(runs) > 1:
         played += f" in {len(runs)} runs"
-    elif runs and (parent := runs[0].start.parent) and runs[0].start.origin == "loop":
+    elif runs and (parent := runs[0].start.parent) and runs[0].start.made_by_our_loop:
         played += f" from the fork at turn {parent.turn}"
     if any(map(was_cut_short, runs)):
         played += ", up to where the recording was cut short"

@@ -26,15 +26,15 @@ def stats(
     from agentloop.present.terminal import Terminal
     from agentloop.report.caps import measure
     from agentloop.report.stats import stats_text
-    from agentloop.report.totals import Tally
+    from agentloop.report.totals import Counts
 
-    tally = Tally()
-    readings = read_all(paths, load_settings(), tally)
-    verdicts = [verdict for reading in readings for verdict in reading.verdicts]
+    counts = Counts()
+    results = read_all(paths, load_settings(), counts)
+    verdicts = [verdict for result in results for verdict in result.verdicts]
     if not verdicts:
         raise typer.Exit(2)
-    if tally.unreadable or tally.skipped:
-        typer.echo(tally, err=True)
+    if counts.unreadable or counts.skipped:
+        typer.echo(counts, err=True)
     measured = measure(verdicts)
     if format == "json":
         typer.echo(msgspec.json.encode(measured))

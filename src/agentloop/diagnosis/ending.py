@@ -7,12 +7,12 @@ from agentloop.diagnosis.progress import Progress
 from agentloop.diagnosis.steps import Action
 from agentloop.diagnosis.stretch import Forcing, Hang, Outage, Stall, Wait
 from agentloop.trace.jsontext import Json
+from agentloop.trace.turns import COMPLETE
 
 _FORCED_TURNS = 3
 """So many turns with no way to stop make an unfinished run a runaway."""
 _LONG_WAIT = 60
 _CUT_SHORT = ("capped", "interrupted")
-_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use")
 
 
 class Ending(NamedTuple):
@@ -65,7 +65,7 @@ def _ended_itself(facts: Facts, stall: Stall | None) -> bool:
     if step is None or facts.outcome not in ("finished", "unknown"):
         return False
     # An outcome that merely restates the last stop reason does not show that the loop exited.
-    if facts.end and facts.outcome == "finished" and facts.end.reason not in _STOP_REASONS:
+    if facts.end and facts.outcome == "finished" and facts.end.reason not in COMPLETE:
         return True
     kept_answering = stall and any(not one.actions for one in stall.recent)
     return not step.actions and not kept_answering

@@ -17,9 +17,8 @@ from agentloop.diagnosis.rules import first_match
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.steps import Step
 from agentloop.diagnosis.stretch import Forcing
-from agentloop.diagnosis.talk import spoken_in
 from agentloop.diagnosis.verdict import GuardPoint, Verdict
-from agentloop.trace.blocks import results_in
+from agentloop.trace.blocks import calls_in, holds_result, results_in
 from agentloop.trace.events import (
     End,
     Event,
@@ -33,6 +32,7 @@ from agentloop.trace.events import (
     ToolStart,
 )
 from agentloop.trace.jsontext import Json
+from agentloop.trace.turns import TurnBuilder, text_in
 
 
 class Engine:
@@ -47,6 +47,7 @@ class Engine:
         self._finishing = Finishing(settings, start.finish_tool)
         self._novelty = Novelty(settings, self._finishing, self._facts)
         self._progress = Progress(settings.repeats)
+        self._turns = TurnBuilder(shorten=condensed)
         self._unweighed: Step | None = None
         self._unchecked: Step | None = None
         """The latest step, until it is complete, and until the next request has been seen."""
@@ -86,6 +87,9 @@ class Engine:
 
     def repeat_warning(self, results: list[Json]) -> str | None:
         """What to tell the model along with these results, if it has had them all before."""
+        turn = self._turns.so_far()
+        if turn is None or turn.last_message != turn.reply.index or not holds_result(results):
+            return None
         by_id = {result.id: kept(result) for result in results_in(results)}
         actions = [
             replace(action, result=by_id.get(action.call.id))
@@ -124,7 +128,8 @@ class Engine:
         facts = self._facts
         if facts.outage and facts.outage.attempts > self._settings.repeats:
             self._progress.escaped.append(facts.outage)
-        self._unweighed = self._unchecked = step = facts.add_reply(reply)
+        self._turns.open(reply)
+        self._unweighed = self._unchecked = step = facts.add_reply(reply, tuple(calls_in(reply)))
         choice = reply.tool_choice
         if choice is None or not self._finishing.barred_by(choice, facts.view.toolbox):
             facts.forcing = None
@@ -134,23 +139,15 @@ class Engine:
         facts.forcing.add(step)
 
     def _message(self, message: Message) -> None:
-        facts, spoke = self._facts, False
+        facts = self._facts
         facts.add_message(message)
-        for block in message.content:
-            if block.get("type") == "tool_result":
-                facts.protocol.pair(facts.step, block, message)
-                facts.running.clear()
-            else:
-                spoke = True
-        if message.role == "assistant":
-            facts.protocol.expect(message)
-        if step := self._unweighed:
-            step.last = message.index
-            if spoke:
-                step.heard = condensed(f"{step.heard}\n{spoken_in(message.content)}".lstrip())
-                step.from_harness = message.producer == "loop"
-        elif spoke and message.producer == "user":
-            self._novelty.talk.person.says(spoken_in(message.content))
+        for stray in self._turns.add(message):
+            rule = "duplicate-result" if stray.is_duplicate else "orphan-result"
+            facts.protocol.breach(rule, message.index, stray.id)
+        if facts.running and holds_result(message.content):
+            facts.running.clear()
+        if not self._unweighed and message.producer == "user" and message.content:
+            self._novelty.talk.person.says(text_in(message.content))
 
     def _end(self, end: End) -> None:
         if end.outcome == "stopped":
@@ -160,8 +157,15 @@ class Engine:
 
     def _weigh(self, *, followed: bool) -> None:
         step, self._unweighed = self._unweighed, None
-        if step is None:
+        turn = self._turns.close()
+        if step is None or turn is None:
             return
+        for action, call in zip(step.actions, turn.calls, strict=True):
+            action.result, action.result_message = call.result, call.result_message
+            if call.result and call.result.id != call.id:
+                step.broken = "gave the result under the wrong id"
+        step.last, step.heard = turn.last_message, turn.followup_text
+        step.from_harness = turn.from_harness
         weight = self._novelty.weigh(step, followed)
         step.stale, step.weight = weight is not None, weight or 0
         self._progress.add(step)

@@ -4,7 +4,7 @@ from agentloop.diagnosis.protocol import Protocol, View
 from agentloop.diagnosis.steps import Action, Spent, Step
 from agentloop.diagnosis.stretch import Forcing, Outage
 from agentloop.diagnosis.verdict import GuardPoint, Onset
-from agentloop.trace.blocks import calls_in
+from agentloop.trace.blocks import Call
 from agentloop.trace.events import End, Failure, Message, Outcome, Request, RunStart
 from agentloop.trace.usage import tokens_in
 
@@ -34,12 +34,12 @@ class Facts:
         self.last_message = message.index
         self._at(message.time)
 
-    def add_reply(self, reply: Message) -> Step:
+    def add_reply(self, reply: Message, calls: tuple[Call, ...]) -> Step:
         self.add_message(reply)
         before, turn = self.spent, self.spent.turns
         tokens = before.tokens.plus(tokens_in(reply.usage))
         self.spent = Spent(turn + 1, tokens, before.usd + (reply.usd or 0), reply.time)
-        actions = [Action(call, reply, turn, self.view.toolbox) for call in calls_in(reply)]
+        actions = [Action(call, reply, turn, self.view.toolbox) for call in calls]
         self.step = Step(reply, actions, turn, reply.index, reply.index, self.calls, self.spent)
         self.calls += len(actions)
         self.outage = self.waiting = None

@@ -13,6 +13,7 @@ from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.toolbox import Toolbox
+from agentloop.trace.turns import forces_call
 
 Certainty = Literal["sure", "likely"] | None
 
@@ -36,10 +37,9 @@ class Finishing:
 
     def barred_by(self, choice: Json, toolbox: Toolbox) -> bool:
         """Whether this `tool_choice` leaves the model no way to stop."""
-        kind = choice.get("type")
-        if kind not in ("any", "tool") or self._patterns:
+        if not forces_call(choice) or self._patterns:
             return False
-        names = [str(choice.get("name"))] if kind == "tool" else list(toolbox.tools)
+        names = [str(choice.get("name"))] if "name" in choice else list(toolbox.tools)
         # Frameworks offer structured output as a tool named after its class.
         classes = sum(name[:1].isupper() for name in names)
         if classes == 1 < len(names):

@@ -21,7 +21,6 @@ from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line
 from agentloop.trace.usage import Tokens, price
 
-_RECORDERS = ("loop", "proxy", "sdk")
 _MOST_EVIDENCE = 4
 
 
@@ -180,7 +179,7 @@ def _waste(facts: Facts, since: Spent) -> Waste:
 
 
 def _list_price(facts: Facts, tokens: Tokens, turns: int) -> float | None:
-    if facts.start.origin in _RECORDERS or not tokens.total:  # a recorder prices what it can
+    if facts.start.recorded_live or not tokens.total:  # a recorder prices what it can
         return None
     # Prices step up with the size of one request, so it is the average turn that is priced.
     turns = max(turns, 1)
@@ -198,7 +197,7 @@ def _unchecked(facts: Facts) -> tuple[str, ...]:
         "tools": requests or bool(facts.view.toolbox.tools),
         "stop reasons": requests or facts.has_stop_reasons,
         "tool choice": requests or facts.has_tool_choice,
-        "tool starts": facts.has_tool_starts or facts.start.origin in _RECORDERS,
+        "tool starts": facts.has_tool_starts or facts.start.recorded_live,
     }
     return tuple(name for name, rule in RULES.items() if not held[rule.needs])
 

@@ -5,7 +5,6 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from agentloop.trace.blocks import Result
-from agentloop.trace.events import Failure
 
 Tone = Literal["limit", "quota", "outage", "error", "pending", "empty", "useful"]
 FAILING = ("limit", "quota", "outage", "error")
@@ -224,14 +223,6 @@ def telling_line(failure: str) -> str:
         if line := next((line for line in reversed(lines) if line in family), None):
             return line.strip()
     return failure
-
-
-def can_clear(failure: Failure) -> bool:
-    """Whether the same request might succeed later."""
-    status = failure.status or 0
-    refused = 400 <= status < 500 and status not in (408, 409, 429)
-    per_minute = "per minute" in failure.message
-    return not refused and (per_minute or f"{failure.error} {failure.message}" not in QUOTA)
 
 
 def seconds_asleep(name: str, arguments: object) -> float:

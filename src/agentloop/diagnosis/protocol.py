@@ -1,18 +1,15 @@
-"""Pairing results with calls, and noticing when a harness breaks the tool-use protocol."""
+"""Noticing when a harness breaks the tool-use protocol."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 
 from agentloop.diagnosis.memory import WINDOW
 from agentloop.diagnosis.noise import condensed
 from agentloop.diagnosis.steps import Action, Step
-from agentloop.trace.blocks import Result, as_blocks, result_of, results_in
-from agentloop.trace.events import Message, Request, Revision, Setup
+from agentloop.trace.blocks import Result, as_blocks, is_call, results_in, signature_of
+from agentloop.trace.events import Request, Revision, Setup
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json
 from agentloop.trace.toolbox import NO_TOOLS, Toolbox
-
-_BINDING = ("tool_use", "thinking", "redacted_thinking")
-"""The blocks that the API needs back as it sent them."""
 
 
 class View:
@@ -71,44 +68,19 @@ class Breach:
 class Protocol:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._expected: deque[str] = deque(maxlen=WINDOW)
         self.breaches: dict[str, Breach] = {}
-
-    def pair(self, step: Step | None, block: Json, message: Message) -> None:
-        """Give a result to the call that it answers."""
-        result, actions = kept(result_of(block)), step.actions if step else []
-        if block.get("status") == "running":
-            self._expected.append(result.id)
-        for action in actions:
-            if action.call.id == result.id and action.result is None:
-                action.result, action.result_message = result, message.index
-                return
-        if result.id in self._expected:  # an asynchronous tool may report more than once
-            return
-        if any(action.call.id == result.id for action in actions):
-            self._breach("duplicate-result", message.index, result.id)
-            return
-        self._breach("orphan-result", message.index, result.id)
-        unanswered = next((action for action in actions if action.result is None), None)
-        if step and unanswered:
-            unanswered.result, unanswered.result_message = result, message.index
-            step.broken = "gave the result under the wrong id"
-
-    def expect(self, message: Message) -> None:
-        """The harness put this message in the model's mouth, and may answer its calls too."""
-        self._expected += (str(block.get("id")) for block in message.content if "id" in block)
 
     def check_carried(self, step: Step) -> None:
         """The run has gone on from `step`: was it handed back whole?"""
         view = self._view
         revised = view.revision_of(step.first)
         if revised is not None and _binding(revised) != _binding(step.reply.content):
-            self._breach("altered-turn", step.first, "")
+            self.breach("altered-turn", step.first, "")
         for action in step.actions:
             if not view.holds(step.first):
                 step.broken = "left out the turn"
             elif action.result_message is None:
-                self._breach("missing-result", step.first, action.call.name)
+                self.breach("missing-result", step.first, action.call.name)
                 flattened = "gave the result as plain text"
                 if step.heard or view.has_requests:
                     step.broken = flattened if step.heard else "left out the result"
@@ -117,7 +89,7 @@ class Protocol:
             elif revised is not None and not _binding(revised):
                 step.broken = "left the call out of the turn"
 
-    def _breach(self, rule: str, message: int, example: str) -> None:
+    def breach(self, rule: str, message: int, example: str) -> None:
         breach = self.breaches.setdefault(rule, Breach(message, example))
         breach.last = message
         breach.times += 1
@@ -130,8 +102,9 @@ def kept(result: Result) -> Result:
 
 
 def _binding(content: list[Json]) -> list[object]:
+    """The blocks that the API needs back as it sent them."""
     return [
         [block.get(field) for field in ("type", "id", "name", "input", "signature", "data")]
         for block in content
-        if block.get("type") in _BINDING
+        if is_call(block) or signature_of(block)
     ]

@@ -15,7 +15,8 @@ from agentloop.diagnosis.phrases import (
 from agentloop.diagnosis.verdict import Onset
 from agentloop.trace.blocks import Call, Result
 from agentloop.trace.events import Message
-from agentloop.trace.toolbox import CUT_OFF, Fault, Toolbox
+from agentloop.trace.toolbox import Fault, Toolbox
+from agentloop.trace.turns import was_cut_off
 from agentloop.trace.usage import Tokens
 
 # What a turn without progress weighs.
@@ -89,9 +90,7 @@ class Action(Struct, eq=False, gc=False):
 
     @property
     def fault(self) -> Fault | None:
-        cut_off = self.reply.stop_reason in CUT_OFF and (
-            self.reply.content[-1].get("id") == self.call.id
-        )
+        cut_off = was_cut_off(self.reply) and (self.reply.content[-1].get("id") == self.call.id)
         return self.toolbox.fault(self.call, cut_off=cut_off)
 
     @property

@@ -7,13 +7,10 @@ from agentloop.diagnosis.phrases import COMPLAINT, COUNTER, REMINDER, SHORT
 from agentloop.diagnosis.protocol import View
 from agentloop.diagnosis.steps import EXCUSED, REPEAT, SUSPECT, Step
 from agentloop.trace.blocks import prose_in
-from agentloop.trace.jsontext import Json, show
-from agentloop.trace.toolbox import CUT_OFF, PAUSED
+from agentloop.trace.turns import text_in, was_cut_off, was_paused
 
 _REMEMBERED = 8
 _NUMBERS = r"\d+"
-_BOOKKEEPING = ("id", "tool_use_id", "cache_control", "signature")
-_UNFINISHED = (*PAUSED, *CUT_OFF)
 
 
 class Talk:
@@ -48,7 +45,7 @@ class Talk:
 
     def weigh_silence(self, step: Step) -> float | None:
         """A reply without calls, and then nothing but the next request."""
-        repeated, _ = self._model.says(_substance(step.reply.content))
+        repeated, _ = self._model.says(text_in(step.reply.content))
         if self._goes_on(step) and not repeated:
             return None
         return REPEAT if repeated or step.reply.stop_reason else EXCUSED
@@ -62,7 +59,7 @@ class Talk:
         """Whether it is one more part of a long reply, and not a fresh try at the same part."""
         lost_a_call = (step.reply.reply or {}).get("incomplete_content")
         carried = self._view.holds(step.first - 1)
-        return step.reply.stop_reason in _UNFINISHED and carried and not lost_a_call
+        return (was_paused(step.reply) or was_cut_off(step.reply)) and carried and not lost_a_call
 
 
 class Voice:
@@ -82,20 +79,6 @@ class Voice:
         # A new number is a new order, date or amount, however familiar the sentence around it.
         familiar = len(fresh) <= self._tolerance * len(words) and all(map(str.isalpha, fresh))
         return exact, exact or (familiar and bool(words))
-
-
-def spoken_in(content: list[Json]) -> str:
-    """All that a message holds beside results: words, pictures, a simulated user's own calls."""
-    return _substance([block for block in content if block.get("type") != "tool_result"])
-
-
-def _substance(content: list[Json]) -> str:
-    return "\n".join(
-        prose_in([block])
-        if block.get("type") == "text"
-        else show({key: value for key, value in block.items() if key not in _BOOKKEEPING})
-        for block in content
-    )
 
 
 def sounds_scripted(text: str) -> bool:

@@ -6,17 +6,15 @@ from typing import Any
 from agentloop.apis.openai_chat import (
     answer,
     blocks,
-    call_block,
-    from_harness,
     note,
-    said,
     says_error,
     settings,
     setup,
     stop_reason,
-    thinking,
     usage,
 )
+from agentloop.importers.base import Format, each_document
+from agentloop.trace.blocks import call_block, from_harness, said, thinking
 from agentloop.trace.events import Event, Failure, Message, Note, RunStart
 from agentloop.trace.fields import (
     list_at,
@@ -32,7 +30,7 @@ from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import one_line
 
 
-def read(document: Any, report: Report) -> Iterator[Event]:
+def _read(document: Any, report: Report) -> Iterator[Event]:
     yield RunStart(name=text_at(document, "trajectory_id", "session_id") or None)
     model = text_at(document, "agent.model_name")
     yield from setup(
@@ -48,7 +46,7 @@ def read(document: Any, report: Report) -> Iterator[Event]:
         yield Note(text=f"The run goes on in another file, which was not read: {sequel}")
     for trajectory in list_at(document, "subagent_trajectories"):
         if list_at(trajectory, "steps"):
-            yield from read(trajectory, report)
+            yield from _read(trajectory, report)
 
 
 def _step(step: Any, report: Report) -> Iterator[Event]:
@@ -98,3 +96,10 @@ def _reply(step: Json, calls: list[Json]) -> Message:
     message.usd = number_at(step, "metrics.cost_usd") or None
     message.reply = present(model=text_at(step, "model_name")) or None
     return message
+
+
+def _is_atif(value: Any) -> bool:
+    return text_at(value, "schema_version").startswith("ATIF")
+
+
+ATIF = Format("atif", "ATIF", _is_atif, each_document(_read))

@@ -1,28 +1,80 @@
 """What a format is, and the numbering and checks that every importer's events go through."""
 
+import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.packing import MAX_DEPTH
 from agentloop.importers.files.records import Record
-from agentloop.importers.registry import OURS, Format
+from agentloop.trace.blocks import is_call, is_result
 from agentloop.trace.events import Event, Message, RunStart
 from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json, object_in, show
 from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import one_line
 
+Read = Callable[["Format", Iterable[Record], Report], Iterator[Event]]
+
+
+class Format(NamedTuple):
+    """One kind of log. Its module defines it, and `registry.py` lists it."""
+
+    name: str
+    """As verdicts give it."""
+    title: str
+    """As the list of what we read gives it."""
+    detect: Callable[[Any], object]
+    """Whether one of the first values at the top of a file is of this format."""
+    read: Read
+    """Usually an importer's own function, wrapped in `whole_file` or `each_document`."""
+    unpack: Callable[[io.BufferedReader, Report], Iterable[Record] | None] | None = None
+    """For a file that is not JSON: its records, or None if it is of another format."""
+    owns_zip: Callable[[list[str]], bool] | None = None
+    """Whether a zip file with these members is one log, and not an archive of logs."""
+    among_text: bool = False
+    """Whether its lines count however few they are among a program's other output."""
+
+
+def whole_file(read: Callable[[Iterable[Record], Report], Iterator[Event]]) -> Read:
+    """For an importer that is given all of a file's records, and leaves numbering to us."""
+    return lambda format, records, report: _numbered(read(records, report), format.name)
+
+
+def each_document(read: Callable[[Any, Report], Iterator[Event]]) -> Read:
+    """For an importer that is given one detected value at a time, and leaves numbering to us."""
+
+    def events(records: Iterable[Record], report: Report) -> Iterator[Event]:
+        for record in records:
+            for event in read(record.value, report):
+                event.line = record.inner_line
+                yield event
+
+    return lambda format, records, report: _numbered(
+        events(_only(format, records, report), report), format.name
+    )
+
+
+def first_document(read: Callable[[Any, Report], Iterator[Event]]) -> Read:
+    """For a log of exchanges, whose events the stitcher has numbered."""
+
+    def events(format: Format, records: Iterable[Record], report: Report) -> Iterator[Event]:
+        first, *more = _only(format, records, report)
+        if more:
+            report(Problem(more[0].line, "only the first recording in a file is read"))
+        return read(first.value, report)
+
+    return events
+
 
 def events_of(format: Format, records: Iterable[Record], report: Report) -> Iterator[Event]:
-    """The last line of defence too: no log gets a traceback, or an event of the wrong types."""
+    """A log's events, checked so that no log gets a traceback or an event of the wrong types."""
     event = None
     try:
-        for event in _read(format, records, report):
+        for event in format.read(format, records, report):
             _check(event)
             yield event
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -33,33 +85,9 @@ def events_of(format: Format, records: Iterable[Record], report: Report) -> Iter
         ) from error
 
 
-def _read(format: Format, records: Iterable[Record], report: Report) -> Iterator[Event]:
-    read = import_module(f"agentloop.importers.{format.module}").read
-    if format is OURS:
-        yield from read(records, report)
-    elif format.takes == "records":
-        yield from numbered(read(records, report), format.name)
-    elif format.takes == "document":
-        yield from numbered(_each(read, _only(format, records, report), report), format.name)
-    else:
-        first, *more = _only(format, records, report)
-        if more:
-            report(Problem(more[0].line, "only the first recording in a file is read"))
-        yield from read(first.value, report)
-
-
-def _each(
-    read: Callable[[Any, Report], Iterator[Event]], records: Iterable[Record], report: Report
-) -> Iterator[Event]:
-    for record in records:
-        for event in read(record.value, report):
-            event.line = record.inner_line
-            yield event
-
-
 def _only(format: Format, records: Iterable[Record], report: Report) -> Iterator[Record]:
     for record in records:
-        if format.marks(record.value):
+        if format.detect(record.value):
             yield record
         else:
             report(record.no_run())
@@ -78,7 +106,7 @@ def _check(event: Event) -> None:
     raise RecursionError
 
 
-def numbered(events: Iterable[Event], origin: str) -> Iterator[Event]:
+def _numbered(events: Iterable[Event], origin: str) -> Iterator[Event]:
     """Runs that follow one another, each opened by a `RunStart`."""
     run, index, calls = -1, 0, _Calls()
     for event in events:
@@ -102,7 +130,7 @@ class _Calls:
 
     def pair(self, message: Message) -> None:
         blocks = message.content
-        calls = [block for block in blocks if block.get("type") == "tool_use"]
+        calls = list(filter(is_call, blocks))
         if calls:
             self._unanswered.clear()
         taken: set[str] = set()
@@ -117,7 +145,7 @@ class _Calls:
             if (raw := _parse_arguments(call)) is not None:
                 message.raw_arguments = {**(message.raw_arguments or {}), call["id"]: raw}
         for block in blocks:
-            if block.get("type") == "tool_result":
+            if is_result(block):
                 block["tool_use_id"] = self._answer(text_at(block, "tool_use_id"))
 
     def _answer(self, wanted: str) -> str:

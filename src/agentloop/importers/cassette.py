@@ -1,25 +1,32 @@
 """VCR cassettes: vcrpy's, Ruby's and Go's, and as pydantic-ai and LangChain rearrange them."""
 
+import io
+import re
 from base64 import b64decode
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 from urllib.parse import urlsplit
 
+from agentloop.importers.base import Format, first_document
 from agentloop.importers.exchanges import (
-    Exchange,
+    LoggedExchange,
     each_readable,
     read_exchanges,
     stored_body,
     stored_response,
 )
+from agentloop.importers.files.packing import read_whole
+from agentloop.importers.files.records import Record
 from agentloop.trace.events import Event
-from agentloop.trace.fields import list_at, object_at, text_at, value_at
+from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.reader import Report
 
+_YAML_KEY = rb"^((http_)?interactions:\s+-\s|requests:\s+- body:)"
 
-def read(document: Any, report: Report) -> Iterator[Event]:
+
+def _read(document: Any, report: Report) -> Iterator[Event]:
     pairs = zip_longest(list_at(document, "requests"), list_at(document, "responses"))
     interactions = list_at(document, "interactions", "http_interactions") or [
         {"request": request, "response": response} for request, response in pairs
@@ -27,12 +34,12 @@ def read(document: Any, report: Report) -> Iterator[Event]:
     return read_exchanges(each_readable(interactions, _exchange, report), "cassette", report)
 
 
-def _exchange(interaction: Json) -> Exchange:
+def _exchange(interaction: Json) -> LoggedExchange:
     request, response = interaction["request"], interaction["response"]
     status = value_at(response, "status.code", "status_code", "code")
     lines = object_at(response, "headers")
     headers = {str(name): text_at(lines, f"{name}.0", str(name)) for name in lines}
-    return Exchange(
+    return LoggedExchange(
         str(request["method"]),
         urlsplit(str(request.get("url") or request["uri"])),
         _body(request),
@@ -47,3 +54,20 @@ def _body(holder: Json) -> bytes:
     if isinstance(body, dict):
         body = b64decode(body["base64_string"]) if "base64_string" in body else body.get("string")
     return stored_body(body)
+
+
+def _is_cassette(value: Any) -> bool:
+    is_paired = value_at(value, "interactions.0.request", "http_interactions.0.request") is not None
+    return is_paired or has(value, "requests.0.method", "requests.0.uri", "responses")
+
+
+def _yaml(file: io.BufferedReader, _report: Report) -> list[Record] | None:
+    if b"\0" in file.peek() or not re.search(_YAML_KEY, file.peek(), re.MULTILINE):
+        return None
+    from agentloop.importers.files.yamltext import parse_yaml
+
+    document = parse_yaml(read_whole(file))
+    return [Record(document)] if _is_cassette(document) else None
+
+
+CASSETTE = Format("cassette", "VCR cassettes", _is_cassette, first_document(_read), unpack=_yaml)

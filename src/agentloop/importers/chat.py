@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from agentloop.apis.openai_chat import add_completion, chat_event, settings, setup, stop_reason
 from agentloop.apis.openai_responses import Items, is_item, is_responses_item
+from agentloop.importers.base import Format, whole_file
 from agentloop.importers.files.records import Record
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import Event, Failure, Message, RunStart
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import has, list_at, number_at, object_at, present, text_at, value_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import one_line
@@ -27,7 +28,7 @@ _NAMES = ("name", "instance_id", "task_id", "row_id", "custom_id", "id")
 _LIKE_A_CALL = re.compile(r"(tool|function)[-_]?(call|use)s?", re.IGNORECASE)
 
 
-class Conversation(NamedTuple):
+class _MessageList(NamedTuple):
     items: list[Any]
     holder: Json
     """The object around the items, with whatever else was logged. Empty for a bare list."""
@@ -35,31 +36,31 @@ class Conversation(NamedTuple):
     """The part of the holder with the model, the tools and so on. Often the holder itself."""
 
 
-def conversations_in(value: Any, depth: int = _DEEPEST_WRAPPING) -> Iterator[Conversation]:
-    if _is_conversation(value):
-        yield Conversation(value, {}, {})
-    elif isinstance(value, dict) and (conversation := _held_by(value)):
-        yield conversation
+def _lists_in(value: Any, depth: int = _DEEPEST_WRAPPING) -> Iterator[_MessageList]:
+    if _is_message_list(value):
+        yield _MessageList(value, {}, {})
+    elif isinstance(value, dict) and (found := _held_by(value)):
+        yield found
     elif isinstance(value, dict | list) and depth:
         has_any = False
         for place, part in enumerate(value.values() if isinstance(value, dict) else value):
             if place == _GLANCE and not has_any:
                 break
-            for conversation in conversations_in(part, depth - 1):
+            for found in _lists_in(part, depth - 1):
                 has_any = True
-                yield conversation
+                yield found
 
 
-def _is_conversation(value: Any) -> bool:
+def _is_message_list(value: Any) -> bool:
     return isinstance(value, list) and any(map(is_item, value[:_GLANCE]))
 
 
-def _held_by(holder: Json) -> Conversation | None:
+def _held_by(holder: Json) -> _MessageList | None:
     requests = [part for path in _REQUESTS if isinstance(part := value_at(holder, path), dict)]
     for request in (holder, *requests):
         if items := _responses_items(holder, request) or _longest_list(request):
             settings = {key: part[key] for part in (*requests, request) for key in part}
-            return Conversation(items, holder, settings)
+            return _MessageList(items, holder, settings)
     return None
 
 
@@ -69,35 +70,35 @@ def _responses_items(holder: Json, request: Json) -> list[Any]:
     sent = [{"role": "user", "content": given}] if type(given) is str else list_at(request, "input")
     output = list_at(holder, "response.output", "response.body.output", "output")
     is_whole = given is not None or text_at(holder, "object") == "response"
-    return [*sent, *output] if is_whole and _is_conversation(output) else []
+    return [*sent, *output] if is_whole and _is_message_list(output) else []
 
 
 def _longest_list(holder: Json) -> list[Any]:
     """Under a usual key if there is one: others hold prompts, examples and partial copies."""
     usual = [key for key in _USUAL_KEYS if key in holder]
     for keys in (usual, holder):
-        found: list[list[Any]] = [holder[key] for key in keys if _is_conversation(holder[key])]
+        found: list[list[Any]] = [holder[key] for key in keys if _is_message_list(holder[key])]
         if found:
             return max(found, key=len)
     return []
 
 
-def read(records: Iterable[Record], report: Report) -> Iterator[Event]:
+def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
     records = iter(records)
     for record in records:
         if is_item(record.value):
             yield RunStart(line=record.line)
             yield from _events([record, *records], report)
             return
-        conversations = list(conversations_in(record.value))
-        if not conversations:
+        lists = list(_lists_in(record.value))
+        if not lists:
             report(record.no_run())
-        for conversation in conversations:
-            yield from _run(conversation, record, report)
+        for found in lists:
+            yield from _run(found, record, report)
 
 
-def _run(conversation: Conversation, record: Record, report: Report) -> Iterator[Event]:
-    items, holder, request = conversation
+def _run(found: _MessageList, record: Record, report: Report) -> Iterator[Event]:
+    items, holder, request = found
     line = record.inner_line
     response = object_at(holder, "response.body", "response") or holder
     changed = present(model=text_at(response, "model")) | settings(request)
@@ -154,3 +155,32 @@ def _doubts(message: Message) -> Iterator[str]:
             words += [text_at(block, "type")] if "type" in block else block
         for word in filter(_LIKE_A_CALL.fullmatch, words):
             yield f"`{word}` is not spelled as OpenAI or Anthropic do, and counts as no call"
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if is_item(value):
+        yield value
+    else:
+        for found in _lists_in(value):
+            yield from found.items
+
+
+def _is_responses(value: Any) -> bool:
+    return has(value, "responses_create_params") or any(map(is_responses_item, _items(value)))
+
+
+def _is_anthropic(value: Any) -> bool:
+    kinds = (text_at(part, "type") for item in _items(value) for part in list_at(item, "content"))
+    requests = (found.request for found in _lists_in(value))
+    return not {"tool_use", "tool_result"}.isdisjoint(kinds) or any(
+        value_at(request, "system", "tools.0.input_schema") for request in requests
+    )
+
+
+def _is_chat(value: Any) -> bool:
+    return any(_items(value))
+
+
+RESPONSES = Format("openai-responses", "OpenAI Responses items", _is_responses, whole_file(_read))
+ANTHROPIC_CHAT = Format("anthropic-chat", "Anthropic messages", _is_anthropic, whole_file(_read))
+OPENAI_CHAT = Format("openai-chat", "OpenAI chat messages", _is_chat, whole_file(_read))

@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentloop.apis.openai_chat import chat_event, note, setup
+from agentloop.importers.base import Format, whole_file
 from agentloop.importers.files.records import Record
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import End, Event, Failure, Message, Note, Outcome, RunStart
-from agentloop.trace.fields import number_at, object_at, text_at, time_at, value_at
+from agentloop.trace.fields import has, number_at, object_at, text_at, time_at, value_at
 from agentloop.trace.reader import Problem, Report
 
 _MAIN = ""
 _HARNESS_FLAGS = ("isMeta", "isCompactSummary", "isSynthetic")
 
 
-def read(records: Iterable[Record], report: Report) -> Iterator[Event]:
+def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
     for session in _sessions(records):
         agents = {_MAIN: _Agent()}
         owners: dict[str, str] = {}
@@ -138,3 +139,24 @@ def _end(entry: Any) -> End:
         outcome = "failed"
     usd = number_at(entry, "total_cost_usd", "cost_usd") or None
     return End(outcome=outcome, reason=reason or None, usd=usd)
+
+
+def _is_stream_json(value: Any) -> bool:
+    kind = text_at(value, "type")
+    if kind in ("assistant", "user"):
+        return has(value, "message.content") and not _is_transcript(value)
+    return kind in ("system", "result") and has(value, "subtype", "session_id")
+
+
+def _is_transcript(value: Any) -> bool:
+    return has(value, "type", "uuid", "sessionId") or has(value, "type", "leafUuid")
+
+
+TRANSCRIPT = Format("claude-code", "Claude Code transcripts", _is_transcript, whole_file(_read))
+STREAM_JSON = Format(
+    "claude-code-stream",
+    "Claude Code stream-json",
+    _is_stream_json,
+    whole_file(_read),
+    among_text=True,
+)

@@ -5,10 +5,11 @@ from typing import Any
 
 from agentloop.apis.openai_chat import note, says_error, setup, usage
 from agentloop.apis.openai_responses import Items
+from agentloop.importers.base import Format, whole_file
 from agentloop.importers.files.records import Record
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import End, Event, Failure, Message, Outcome, RunStart
-from agentloop.trace.fields import object_at, present, text_at, time_at, value_at
+from agentloop.trace.fields import has, object_at, present, text_at, time_at, value_at
 from agentloop.trace.jsontext import Json, object_in
 from agentloop.trace.reader import Report
 
@@ -22,7 +23,7 @@ _FROM_THE_HARNESS = (
 _OUTCOMES: dict[str, Outcome] = {"task_complete": "finished", "turn_aborted": "interrupted"}
 
 
-def read(records: Iterable[Record], _report: Report) -> Iterator[Event]:
+def _read(records: Iterable[Record], _report: Report) -> Iterator[Event]:
     session = _Session()
     for record in records:
         if text_at(record.value, "type") == "session_meta" and session.has_replies:
@@ -108,3 +109,13 @@ class _Session:
             reply.usage = counts
         else:
             self._early_usage = counts
+
+
+def _is_codex(value: Any) -> bool:
+    kinds = ("session_meta", "response_item", "turn_context", "event_msg")
+    return (text_at(value, "type") in kinds and has(value, "payload")) or (
+        text_at(value, "record_type") == "state"
+    )
+
+
+CODEX = Format("codex", "Codex rollouts", _is_codex, whole_file(_read))

@@ -5,12 +5,13 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.archives import Zip, open_archive
-from agentloop.importers.files.packing import in_memory, read_whole
+from agentloop.importers.base import Format
+from agentloop.importers.files.packing import in_memory
 from agentloop.importers.files.records import OPENS_AS_JSON, Damage, Record, records_in
-from agentloop.importers.registry import INSPECT, STREAM_JSON, Format, recognise
+from agentloop.importers.registry import FORMATS
 from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import one_line
 
@@ -20,7 +21,6 @@ _TELLING_BYTES = 16 * 2**20
 """JSON that shows no sign of a log by here is read no further."""
 _MAX_RECORDS = 2_000_000
 
-_CASSETTE_KEY = re.compile(rb"^((http_)?interactions:\s+-\s|requests:\s+- body:)", re.MULTILINE)
 _OBJECT_ON_A_LINE = re.compile(rb'^\{ ?"', re.MULTILINE)
 _NEARLY_A_LOG = {
     rb"\xff\xfe|\xfe\xff": "UTF-16 text: save it as UTF-8",
@@ -36,35 +36,39 @@ def identify(file: io.BufferedReader, report: Report) -> Found:
     if file.peek().startswith(BOM_UTF8):
         file.read(len(BOM_UTF8))
     head = file.peek()
-    if isinstance(archive := open_archive(file), Zip):
-        from agentloop.importers.inspect_ai import records_of_eval
-
-        return INSPECT, records_of_eval(archive, report)
     if OPENS_AS_JSON.match(head):
         return _json(io.BufferedReader(file, _TELLING_BYTES), report)
     flaw = next((words for start, words in _NEARLY_A_LOG.items() if re.match(start, head)), None)
+    for format in () if flaw else FORMATS:
+        if format.unpack and (records := format.unpack(file, report)) is not None:
+            return format, records
     if b"\0" in head:
         return flaw or "binary data"
-    if _CASSETTE_KEY.search(head) and not flaw:
-        from agentloop.importers.files.yamltext import parse_yaml
-
-        return _by_sample(iter([Record(parse_yaml(read_whole(file)))]), report)
     start = one_line(head.decode(errors="replace"), 40)
     text = f"text that starts with {start!r}" if start else "an empty file"
     return (_OBJECT_ON_A_LINE.search(head) and _among_text(file, report)) or flaw or text
 
 
+def supported() -> str:
+    *titles, last = (format.title for format in FORMATS)
+    return f"agentloop reads {', '.join(titles)} and {last}."
+
+
+def _recognise(values: list[Any]) -> Format | None:
+    return next((format for format in FORMATS if any(map(format.detect, values))), None)
+
+
 def _json(file: io.BufferedReader, report: Report) -> Found:
     if len(start := file.peek()) == _TELLING_BYTES:
         sample = list(islice(records_in(in_memory(start)), _SAMPLE))
-        if not (recognise(_values(sample)) or _damaged_log(sample)):
+        if not (_recognise(_values(sample)) or _damaged_log(sample)):
             return f"JSON with no messages in its first {_TELLING_BYTES >> 20} MB"
     return _by_sample(records_in(file), report)
 
 
 def _by_sample(entries: Iterator[Record | Damage], report: Report) -> Found:
     sample = list(islice(entries, _SAMPLE))
-    if format := recognise(_values(sample)):
+    if format := _recognise(_values(sample)):
         return format, _whole(chain(sample, entries), report)
     if error := _damaged_log(sample):
         raise error
@@ -76,8 +80,8 @@ def _among_text(file: io.BufferedReader, report: Report) -> Found | None:
     entries = records_in(file)
     sample = list(islice(entries, 10 * _SAMPLE))
     values = _values(sample)
-    format = recognise(values[:_SAMPLE])
-    if format and (format is STREAM_JSON or 2 * len(values) > len(sample)):
+    format = _recognise(values[:_SAMPLE])
+    if format and (format.among_text or 2 * len(values) > len(sample)):
         return format, _whole(chain(sample, entries), report)
     return None
 
@@ -88,7 +92,7 @@ def _values(sample: list[Record | Damage]) -> list[object]:
 
 def _damaged_log(sample: list[Record | Damage]) -> AgentloopError | None:
     for entry in sample:
-        if isinstance(entry, Damage) and (format := recognise(entry.salvage()[:_SAMPLE])):
+        if isinstance(entry, Damage) and (format := _recognise(entry.salvage()[:_SAMPLE])):
             return AgentloopError(
                 f"line {entry.line}: {entry.reason}, so this {format.name} log cannot be read"
             )

@@ -8,21 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
-from agentloop.apis.base import Response, read_reply
+from agentloop.apis.base import Response
+from agentloop.apis.registry import identify_request
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.packing import GZIP_MAGIC
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Stitcher
-from agentloop.trace.canonical import is_request
 from agentloop.trace.events import Event, Failure, RunStart
-from agentloop.trace.jsontext import Json, object_in
 from agentloop.trace.reader import MAX_LINE_BYTES, Problem, Report
 from agentloop.trace.text import count, one_line
 
-_MESSAGES_PATH = r"(/messages|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict)/?$"
 
-
-class Exchange(NamedTuple):
+class LoggedExchange(NamedTuple):
     """A request and what came of it."""
 
     method: str
@@ -34,32 +31,25 @@ class Exchange(NamedTuple):
     seconds: float | None = None
 
 
-def asks_for_reply(method: str, path: str) -> bool:
-    return method.upper() == "POST" and re.search(_MESSAGES_PATH, path) is not None
-
-
-def messages_request(method: str, path: str, body: bytes) -> Json | None:
-    """The parsed body, if this asks the Messages API for a reply."""
-    request = object_in(body) if asks_for_reply(method, path) else None
-    return request if is_request(request) else None
-
-
-def read_exchanges(exchanges: Iterable[Exchange], origin: str, report: Report) -> Iterator[Event]:
+def read_exchanges(
+    exchanges: Iterable[LoggedExchange], origin: str, report: Report
+) -> Iterator[Event]:
     """The runs in exchanges that come in the order in which they began."""
     stitcher = Stitcher(RunStart(origin=origin))
     others: Counter[str] = Counter()
     unlogged = 0
     for exchange in exchanges:
         url = exchange.url
-        body = messages_request(exchange.method, url.path, exchange.body)
-        if body is None:
+        identified = identify_request(exchange.method, url.path, exchange.body)
+        if identified is None:
             others[one_line(f"{exchange.method} {url.hostname or ''}{url.path}", 120)] += 1
             continue
-        attempt = stitcher.begin(body, exchange.time)
+        api, body = identified
+        placement = stitcher.begin(api, body, exchange.time)
         response = exchange.response or Failure(error=UNLOGGED)
-        answer = read_reply(response) if isinstance(response, Response) else response
-        stitcher.finish(attempt, answer, exchange.seconds)
-        yield from (*attempt.news, attempt.request)
+        answer = api.read_reply(response) if isinstance(response, Response) else response
+        stitcher.finish(placement, answer, exchange.seconds)
+        yield from (*placement.news, placement.request)
         if exchange.response:
             yield answer
         else:
@@ -70,12 +60,12 @@ def read_exchanges(exchanges: Iterable[Exchange], origin: str, report: Report) -
     for target, times in others.items():
         what = f"{count(times, 'request')} left out: {target}"
         report(Problem(None, f"{what} (not a readable request to the Messages API)"))
-    yield from stitcher.endings()
+    yield from stitcher.ends()
 
 
 def each_readable(
-    entries: list[Any], read: Callable[[Any], Exchange], report: Report
-) -> Iterator[Exchange]:
+    entries: list[Any], read: Callable[[Any], LoggedExchange], report: Report
+) -> Iterator[LoggedExchange]:
     """The entries that have the shape their format promises. The others are reported."""
     for number, entry in enumerate(entries, 1):
         try:

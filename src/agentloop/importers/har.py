@@ -6,20 +6,21 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agentloop.apis.base import Response
+from agentloop.importers.base import Format, first_document
 from agentloop.importers.exchanges import (
-    Exchange,
+    LoggedExchange,
     each_readable,
     read_exchanges,
     stored_body,
     stored_response,
 )
 from agentloop.trace.events import Event, Failure
-from agentloop.trace.fields import list_at, number_at, object_at, text_at, time_at
+from agentloop.trace.fields import has, list_at, number_at, object_at, text_at, time_at
 from agentloop.trace.jsontext import Json, loads
 from agentloop.trace.reader import Report
 
 
-def read(document: Any, report: Report) -> Iterator[Event]:
+def _read(document: Any, report: Report) -> Iterator[Event]:
     exchanges = list(each_readable(list_at(document, "log.entries"), _exchange, report))
     # The format leaves the order open, and some writers list exchanges as they end.
     if all(exchange.time is not None for exchange in exchanges):
@@ -27,9 +28,9 @@ def read(document: Any, report: Report) -> Iterator[Event]:
     return read_exchanges(exchanges, "har", report)
 
 
-def _exchange(entry: Json) -> Exchange:
+def _exchange(entry: Json) -> LoggedExchange:
     request, milliseconds = entry["request"], number_at(entry, "time")
-    return Exchange(
+    return LoggedExchange(
         str(request["method"]),
         urlsplit(str(request["url"])),
         _body(object_at(request, "postData")),
@@ -55,3 +56,10 @@ def _body(content: Json) -> bytes:
         return stored_body(text)
     # Polly keeps a compressed body as a JSON list of the chunks in which it came.
     return stored_body(b"".join(map(b64decode, loads(text) if text.startswith("[") else [text])))
+
+
+def _is_har(value: Any) -> bool:
+    return has(value, "log.entries")
+
+
+HAR = Format("har", "HAR", _is_har, first_document(_read))

@@ -1,22 +1,24 @@
 """Inspect's logs, as JSON or as an `.eval` zip file: a run a sample."""
 
+import io
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
 from agentloop.apis.openai_chat import add_completion, chat_event, settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.archives import Member, Zip
+from agentloop.importers.base import Format, each_document
+from agentloop.importers.files.archives import Member, Zip, open_archive
 from agentloop.importers.files.packing import read_whole
 from agentloop.importers.files.records import Record
 from agentloop.trace.events import End, Event, Failure, Message, RunStart
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at, time_at
-from agentloop.trace.history import History
+from agentloop.trace.fields import has, list_at, number_at, object_at, present, text_at, time_at
+from agentloop.trace.history import History, choice_in
 from agentloop.trace.jsontext import Json, loads
 from agentloop.trace.reader import Problem, Report
 
 
-def records_of_eval(archive: Zip, report: Report) -> Iterator[Record]:
+def _records_of_eval(archive: Zip, report: Report) -> Iterator[Record]:
     """Each sample as a JSON log of its own, so that only one is in memory."""
 
     def parse(member: Member | None) -> Any:
@@ -38,7 +40,7 @@ def records_of_eval(archive: Zip, report: Report) -> Iterator[Record]:
             report(Problem(None, f"{name} is left out: samples stored in chunks cannot be read"))
 
 
-def read(document: Json, _report: Report) -> Iterator[Event]:
+def _read(document: Json, _report: Report) -> Iterator[Event]:
     for sample in list_at(document, "samples") if "eval" in document else [document]:
         yield from _run(sample, object_at(document, "eval"))
 
@@ -102,7 +104,7 @@ class _ModelEvents:
         offered = settings(event) if list_at(event, "tools") else present(model=event.get("model"))
         yield from self._history.setup(self._model | offered)
         add_completion(reply, object_at(event, "output"))
-        reply.tool_choice = self._history.tool_choice
+        reply.tool_choice = choice_in(self._history.settings)
         reply.time = time_at(event, "completed", "timestamp")
         reply.seconds = number_at(event, "working_time", "output.time")
         reply.usd = number_at(event, "output.usage.total_cost") or None
@@ -144,3 +146,22 @@ def _end(sample: Any, events: list[Any], task: Json) -> End:
         end.outcome = "interrupted" if kind == "operator" else "capped"
         end.reason, end.detail = f"{kind} limit", text_at(limit, "reason", "message") or None
     return end
+
+
+def _is_inspect(value: Any) -> bool:
+    return has(value, "eval.task") or has(value, "epoch", "messages", "events")
+
+
+def _is_eval(names: list[str]) -> bool:
+    has_parts = any(name.startswith(("samples/", "summaries.json")) for name in names)
+    return "_journal/start.json" in names or ("header.json" in names and has_parts)
+
+
+def _unzipped(file: io.BufferedReader, report: Report) -> Iterator[Record] | None:
+    archive = open_archive(file)
+    return _records_of_eval(archive, report) if isinstance(archive, Zip) else None
+
+
+INSPECT = Format(
+    "inspect", "Inspect", _is_inspect, each_document(_read), _unzipped, owns_zip=_is_eval
+)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.packing import MAX_DEPTH, gunzipped
-from agentloop.importers.files.sources import Source, find_sources
-from agentloop.trace.events import Event, RunStart
+from agentloop.importers.sources import Source, find_sources
+from agentloop.trace.events import OUR_FORMAT, Event, RunStart
 from agentloop.trace.jsontext import loads
 from agentloop.trace.reader import Problem, Report, TraceReader, is_header, lines_of
 
@@ -29,7 +29,7 @@ class Log:
     """A file of runs, which are numbered from 0, as are the messages of each."""
 
     source: str
-    format: str = "agentloop"
+    format: str = OUR_FORMAT
     events: Iterator[Event] = field(default_factory=lambda: iter(()))
     problems: list[Problem] = field(default_factory=list)
     """What was passed over. It fills as the events are consumed."""
@@ -75,11 +75,11 @@ def _opens_with_header(file: io.BufferedReader) -> bool:
 
 
 def _imported(file: io.BufferedReader, report: Report) -> tuple[str, Iterator[Event]]:
-    from agentloop.importers import base, detection, registry  # none for a trace of ours
+    from agentloop.importers import base, detection  # none for a trace of ours
 
     found = detection.identify(file, report)
     if isinstance(found, str):
-        raise NotATrace(f"not a trace: found {found}. {registry.SUPPORTED}")
+        raise NotATrace(f"not a trace: found {found}. {detection.supported()}")
     format, records = found
     return format.name, base.events_of(format, records, report)
 

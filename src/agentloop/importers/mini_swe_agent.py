@@ -4,19 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agentloop.apis.openai_chat import (
-    add_completion,
-    answer,
-    blocks,
-    call_block,
-    said,
-    says_error,
-    setup,
-)
+from agentloop.apis.openai_chat import add_completion, answer, blocks, says_error, setup
 from agentloop.apis.openai_responses import Items
-from agentloop.trace.blocks import calls_in, prose_in
+from agentloop.importers.base import Format, each_document
+from agentloop.trace.blocks import call_block, calls_in, prose_in, said
 from agentloop.trace.events import End, Event, Message, Note, Outcome, RunStart
 from agentloop.trace.fields import (
+    has,
     list_at,
     number_at,
     object_at,
@@ -38,7 +32,7 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 
 
-def read(document: Json, _report: Report) -> Iterator[Event]:
+def _read(document: Json, _report: Report) -> Iterator[Event]:
     yield RunStart(name=text_at(document, "instance_id") or None)
     yield from setup(present(model=text_at(document, "info.config.model.model_name")))
     items, status = Items(), text_at(document, "info.exit_status")
@@ -92,3 +86,16 @@ def _text_actions(text: str, extra: Json) -> list[Json]:
         found = _BASH_BLOCK.findall(text, 0, text.rfind("\n```") + 4)
         commands = [found[0].strip()] if len(found) == 1 else []
     return [call_block("", "bash", {"command": command}) for command in commands]
+
+
+def _is_mini_swe_agent(value: Any) -> bool:
+    return (
+        text_at(value, "trajectory_format").startswith("mini-swe-agent")
+        or has(value, "info.mini_version")
+        or has(value, "info.model_stats", "messages")
+    )
+
+
+MINI_SWE_AGENT = Format(
+    "mini-swe-agent", "mini-swe-agent", _is_mini_swe_agent, each_document(_read)
+)

@@ -1,14 +1,17 @@
 """A trace of ours that no longer has a line an event, as after `jq .`, or has lost its header."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+from agentloop.importers.base import Format
 from agentloop.importers.files.records import Record
-from agentloop.trace.events import Event
+from agentloop.trace.events import OUR_FORMAT, Event
+from agentloop.trace.fields import has, text_at
 from agentloop.trace.jsontext import dumps
-from agentloop.trace.reader import Problem, Report, TraceReader
+from agentloop.trace.reader import Problem, Report, TraceReader, is_header
 
 
-def read(records: Iterable[Record], report: Report) -> Iterator[Event]:
+def _read(_format: Format, records: Iterable[Record], report: Report) -> Iterator[Event]:
     line = None
     reader = TraceReader(lambda problem: report(Problem(line, problem.text)))
     for record in records:
@@ -16,3 +19,11 @@ def read(records: Iterable[Record], report: Report) -> Iterator[Event]:
         for event in reader.read([dumps(record.value) + b"\n"]):
             event.line = line
             yield event
+
+
+def _is_ours(value: Any) -> bool:
+    kind = text_at(value, "type")
+    return is_header(value) or (kind == "message" and has(value, "run", "index", "producer"))
+
+
+TRACE = Format(OUR_FORMAT, "its own traces", _is_ours, _read)

@@ -5,17 +5,11 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from agentloop.apis.openai_chat import (
-    answer,
-    blocks,
-    call_block,
-    chat_event,
-    from_harness,
-    said,
-    setup,
-)
+from agentloop.apis.openai_chat import answer, blocks, chat_event, setup
+from agentloop.importers.base import Format, each_document
+from agentloop.trace.blocks import call_block, from_harness, said
 from agentloop.trace.events import End, Event, Note, Outcome, RunStart
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import has, list_at, number_at, object_at, present, text_at, value_at
 from agentloop.trace.jsontext import Json, object_in
 from agentloop.trace.reader import Report
 
@@ -29,7 +23,7 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 
 
-def read(document: Json, _report: Report) -> Iterator[Event]:
+def _read(document: Json, _report: Report) -> Iterator[Event]:
     config = object_at(document, "replay_config") or object_in(text_at(document, "replay_config"))
     yield RunStart(name=text_at(config, "problem_statement.id") or None)
     yield from setup(present(model=text_at(config, "agent.model.name")))
@@ -63,3 +57,11 @@ def _step(step: Any) -> Iterator[Event]:
     else:
         yield said("assistant", blocks(response))
         yield from_harness(blocks(observation))
+
+
+def _is_swe_agent(value: Any) -> bool:
+    has_step = has(value, "trajectory.0.action", "trajectory.0.response")
+    return has_step or has(value, "trajectory", "history", "info")
+
+
+SWE_AGENT = Format("swe-agent", "SWE-agent", _is_swe_agent, each_document(_read))

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentloop.apis.openai_chat import add_completion, chat_event, said, setup
+from agentloop.apis.openai_chat import add_completion, chat_event, setup
+from agentloop.importers.base import Format, each_document
+from agentloop.trace.blocks import said
 from agentloop.trace.events import End, Event, Message, Outcome, RunStart
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at, time_at
+from agentloop.trace.fields import has, list_at, number_at, object_at, present, text_at, time_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report
 
@@ -17,7 +19,7 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 
 
-def read(document: Json, report: Report) -> Iterator[Event]:
+def _read(document: Json, report: Report) -> Iterator[Event]:
     for place, simulation in enumerate(list_at(document, "simulations") or [document]):
         if list_at(simulation, "ticks") and not list_at(simulation, "messages"):
             report(Problem(None, f"simulation {place} is left out: voice ticks cannot be read"))
@@ -68,3 +70,15 @@ def _as_users(block: Json) -> Json:
     """The simulated user has tools too, and its calls are not the agent's."""
     kind = text_at(block, "type")
     return {**block, "type": f"user_{kind}"} if kind in ("tool_use", "tool_result") else block
+
+
+def _is_tau2(value: Any) -> bool:
+    return (
+        has(value, "info.agent_info")
+        or has(value, "simulations.0.task_id")
+        or has(value, "run_info.termination_reason")
+        or has(value, "task_id", "termination_reason", "messages")
+    )
+
+
+TAU2 = Format("tau2", "tau2", _is_tau2, each_document(_read))

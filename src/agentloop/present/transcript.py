@@ -9,11 +9,12 @@ from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.steps import Step
 from agentloop.present import wording
-from agentloop.trace.blocks import calls_in, result_of
+from agentloop.trace.blocks import call_of, is_call, is_result, result_of
 from agentloop.trace.events import End, Event, Failure, Message, RunStart, Setup
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import duration, one_line, printable
+from agentloop.trace.turns import is_reply
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Entry:
+class Card:
     """A message, or something else that happened between two."""
 
     who: str
@@ -67,13 +68,13 @@ class Entry:
 
 
 @dataclass
-class Stretch:
+class Passage:
     """One turn that brought something new, or consecutive turns that did not."""
 
     first: int
     repeats: bool
     preview: str
-    turns: Ends[Ends[Entry]] = field(default_factory=lambda: Ends(3))
+    turns: Ends[Ends[Card]] = field(default_factory=lambda: Ends(3))
 
 
 class Transcript:
@@ -81,8 +82,8 @@ class Transcript:
 
     def __init__(self, start: RunStart, settings: Settings) -> None:
         self.engine = Engine(start, settings, self._close_turn)
-        self.stretches: Ends[Stretch] = Ends(200)
-        self.rest: Ends[Entry] = Ends(10)
+        self.passages: Ends[Passage] = Ends(200)
+        self.rest: Ends[Card] = Ends(10)
         """What has come since the last complete turn."""
         self.stale = bytearray()
         self.failed = bytearray()
@@ -93,40 +94,40 @@ class Transcript:
             return
         self._ended = isinstance(event, End)
         self.engine.feed(event)  # first, since a reply closes the turn before it
-        if (entry := _entry(event)) is None:
+        if (card := _card(event)) is None:
             return
-        if entry.who == "model":
-            entry.turn = len(self.stale)
+        if card.who == "model":
+            card.turn = len(self.stale)
         last = self.rest.last
-        if isinstance(event, Failure) and last and last.parts == entry.parts:
+        if isinstance(event, Failure) and last and last.parts == card.parts:
             last.times += 1
         else:
-            self.rest.add(entry)
+            self.rest.add(card)
 
     def _close_turn(self, step: Step) -> None:
         repeats = wording.is_repeat(step)
         self.stale.append(repeats)
         self.failed.append(step.failed)
-        stretch = self.stretches.last
-        if not (stretch and stretch.repeats and repeats):
-            calls = [part for entry in self.rest for part in entry.parts if part.kind == "call"]
+        passage = self.passages.last
+        if not (passage and passage.repeats and repeats):
+            calls = [part for card in self.rest for part in card.parts if part.kind == "call"]
             preview = one_line(", ".join(f"{call.label}({call.text})" for call in calls), 200)
-            self.stretches.add(stretch := Stretch(step.turn, repeats, preview))
-        stretch.turns.add(self.rest)
+            self.passages.add(passage := Passage(step.turn, repeats, preview))
+        passage.turns.add(self.rest)
         self.rest = Ends(10)
 
 
-def _entry(event: Event) -> Entry | None:
+def _card(event: Event) -> Card | None:
     match event:
         case Message():
-            return Entry(wording.producer(event), list(_parts(event)), event.index, _details(event))
+            return Card(wording.producer(event), list(_parts(event)), event.index, _details(event))
         case Setup(changed={"system": system}):
             text = result_of({"content": system}).text
-            return Entry("system", [_part("text", "", text)])
+            return Card("system", [_part("text", "", text)])
         case Failure():
-            return Entry("provider", [_part("error", wording.failure_label(event), event.message)])
+            return Card("provider", [_part("error", wording.failure_label(event), event.message)])
         case End() if event.outcome != "unknown":
-            return Entry("end", [_part("text", event.outcome, event.detail or event.reason or "")])
+            return Card("end", [_part("text", event.outcome, event.detail or event.reason or "")])
     return None
 
 
@@ -141,9 +142,9 @@ def _details(message: Message) -> list[str]:
 
 
 def _parts(message: Message) -> Iterator[Part]:
-    calls = iter(calls_in(message))
     for block in message.content[:_MOST_BLOCKS]:
-        if block.get("type") == "tool_use" and (call := next(calls, None)):
+        if is_call(block) and is_reply(message):
+            call = call_of(block, message.raw_arguments)
             yield _part("call", call.name, call.raw or _arguments(call.arguments))
         else:
             yield _block(block)
@@ -163,7 +164,7 @@ def _arguments(arguments: object) -> str:
 
 def _block(block: Json) -> Part:
     kind = str(block.get("type"))
-    if kind == "tool_result":
+    if is_result(block):
         result = result_of(block)
         kind, label = ("error", "error") if wording.is_error(result) else ("result", "")
         return _part(kind, label, result.text or "(empty)")

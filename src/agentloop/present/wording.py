@@ -17,7 +17,7 @@ Level = Literal["runaway", "warning", "sound"]
 LEVELS: tuple[Level, ...] = ("runaway", "warning", "sound")
 MARKS: dict[Level, str] = {"runaway": "✗", "warning": "!", "sound": "✓"}
 
-_ENDINGS = {
+_OUTCOMES = {
     "finished": "finished after",
     "capped": "hit its cap after",
     "stopped": "stopped by the guard after",
@@ -111,7 +111,7 @@ def place(verdict: Verdict) -> str:
 def course(verdict: Verdict) -> str:
     """`hit its cap after 40 turns and 40 calls · claude-haiku-5-5 · 91,300 tokens`."""
     length = f"{count(verdict.turns, 'turn')} and {count(verdict.calls, 'call')}"
-    parts = [f"{_ENDINGS[verdict.outcome]} {length}", verdict.model, *spending(verdict)]
+    parts = [f"{_OUTCOMES[verdict.outcome]} {length}", verdict.model, *spending(verdict)]
     return " · ".join(filter(None, parts))
 
 

@@ -27,6 +27,18 @@ class Difference(NamedTuple):
     right: str
 
 
+class Divergence(NamedTuple):
+    """The first turn at which two runs, or a replay and its trace, differ."""
+
+    turn: int
+    differences: list[Difference]
+    since: int | None = None
+    """The earlier turn at which the settings began to differ, if they did."""
+    run: int = 0
+    what: str = ""
+    """For a replay: the run that it left, and how, as a sentence."""
+
+
 class Comparison:
     """Compares a recorded value, on the left, with another. Null is the same as absent."""
 

@@ -1,14 +1,14 @@
-"""Where two runs part, whatever logged them. Ids, signatures, timing and cache markers aside."""
+"""Where two runs diverge, whatever logged them. Ids, signatures, timing and cache markers aside."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from agentloop.replay.comparison import ABSENT, Comparison, Difference
-from agentloop.trace.blocks import as_blocks, calls_in, result_of
+from agentloop.replay.comparison import ABSENT, Comparison, Difference, Divergence
+from agentloop.trace.blocks import as_blocks, call_of, is_call, is_result, result_of, substance_of
 from agentloop.trace.canonical import canonical_settings
-from agentloop.trace.events import Message, Producer, Setup
-from agentloop.trace.history import History
+from agentloop.trace.events import Message, Producer
+from agentloop.trace.history import choice_in
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import count, one_line
@@ -19,14 +19,6 @@ _WIDTH = 200
 _compare = Comparison().differences
 
 
-class Parting(NamedTuple):
-    turn: int
-    differences: list[Difference]
-    """In what the model was given, and then in what was said."""
-    since: int | None
-    """The earlier turn at which the settings began to differ, if they did."""
-
-
 class _Part(NamedTuple):
     """A block of a message, as much of it as means the same in any log."""
 
@@ -35,25 +27,28 @@ class _Part(NamedTuple):
     summary: str
 
 
-class _Turn(NamedTuple):
-    """A reply and the messages that led to it. The last turn of a run may have no reply."""
+class _Side(NamedTuple):
+    """What is compared of one run's turn. After its last turn, a run has a side with no reply."""
 
-    asked: list[_Part]
+    given: list[_Part]
+    """The messages since the reply before."""
     settings: Json
     reply: list[_Part] | None
     place: int
 
 
-def find_parting(left: RunIndex, right: RunIndex) -> Parting | None:
-    """The first turn at which the messages differ, or else the settings, or else the ending."""
-    only_settings: Parting | None = None
+def find_divergence(left: RunIndex, right: RunIndex) -> Divergence | None:
+    """The first turn at which the messages differ, or else the settings, or else the outcome."""
+    only_settings: Divergence | None = None
     strict = bool(left.request_places and right.request_places)
-    for turn, (one, other) in enumerate(zip(_turns(left), _turns(right), strict=False)):
+    for turn, (one, other) in enumerate(zip(_sides(left), _sides(right), strict=False)):
         both_replied = one.reply is not None and other.reply is not None
         settings = _in_settings(one.settings, other.settings, strict=strict) if both_replied else []
         since = only_settings.turn if only_settings else None
-        if said := list(_in_parts(one.asked, other.asked)):
-            return Parting(max(turn - 1, 0), settings + said, since)  # results go with their calls
+        if said := list(_in_parts(one.given, other.given)):
+            return Divergence(
+                max(turn - 1, 0), settings + said, since
+            )  # results go with their calls
         if both_replied:
             said = list(_in_parts(one.reply or [], other.reply or []))
             if said and strict:
@@ -61,47 +56,43 @@ def find_parting(left: RunIndex, right: RunIndex) -> Parting | None:
         elif one.reply != other.reply:
             said = [Difference("reply", _next(left, one), _next(right, other))]
         if said:
-            return Parting(turn, settings + said, since)
+            return Divergence(turn, settings + said, since)
         if settings and not only_settings:
-            only_settings = Parting(turn, settings, None)
+            only_settings = Divergence(turn, settings, None)
     if only_settings or "unknown" in (left.outcome, right.outcome):
         return only_settings
-    ending = list(_compare(left.outcome, right.outcome, "outcome"))
-    return Parting(len(left.turn_places), ending, None) if ending else None
+    outcomes = list(_compare(left.outcome, right.outcome, "outcome"))
+    return Divergence(len(left.turn_places), outcomes, None) if outcomes else None
 
 
-def _turns(run: RunIndex) -> Iterator[_Turn]:
-    history = History()
-    asked: list[_Part] = []
-    for place, event in enumerate(run):
-        if isinstance(event, Setup):
-            history.apply(event)
-        elif isinstance(event, Message) and event.producer != "model":
-            asked += _parts(event)
-        elif isinstance(event, Message):
-            settings = {**history.settings, "tool_choice": event.tool_choice or history.tool_choice}
-            yield _Turn(asked, settings, list(_parts(event)), place)
-            asked = []
-    yield _Turn(asked, {}, None, len(run))
+def _sides(run: RunIndex) -> Iterator[_Side]:
+    start = 0
+    for turn, place in zip(run.turns(), run.turn_places, strict=True):
+        settings = run.settings_at(place)
+        settings["tool_choice"] = turn.reply.tool_choice or choice_in(settings)
+        yield _Side(_parts(*run.messages(start, place)), settings, _parts(turn.reply), place)
+        start = place + 1
+    yield _Side(_parts(*run.messages(start)), {}, None, len(run))
 
 
-def _parts(message: Message) -> Iterator[_Part]:
-    calls = iter(calls_in(message))
-    for block in message.content:
-        kind = str(block.get("type"))
-        if kind == "tool_use" and (call := next(calls, None)):
-            value = {"name": call.name, "arguments": call.raw or call.arguments}
-            yield _Part("call", value, call.describe(_WIDTH))
-        elif kind == "tool_result":
-            result = result_of(block)
-            yield _prose("error" if result.is_error else "result", result.text)
-        elif kind in ("text", "thinking"):
-            if text := str(block.get(kind) or "").strip():
-                yield _prose(kind if message.producer == "model" else message.role, text)
-        elif kind != "redacted_thinking":
-            incidental = ("id", "tool_use_id", "signature", "cache_control")
-            value = {key: block[key] for key in block if key not in incidental}
-            yield _Part(one_line(kind), value, one_line(show(value), _WIDTH))
+def _parts(*messages: Message) -> list[_Part]:
+    return [part for each in messages for block in each.content if (part := _part(block, each))]
+
+
+def _part(block: Json, message: Message) -> _Part | None:
+    kind, by_model = str(block.get("type")), message.producer == "model"
+    if is_call(block) and by_model:
+        call = call_of(block, message.raw_arguments)
+        value = {"name": call.name, "arguments": call.raw or call.arguments}
+        return _Part("call", value, call.describe(_WIDTH))
+    if is_result(block):
+        result = result_of(block)
+        return _prose("error" if result.is_error else "result", result.text)
+    if kind in ("text", "thinking", "redacted_thinking"):
+        text = str(block.get(kind) or "").strip()
+        return _prose(kind if by_model else message.role, text) if text else None
+    value = substance_of(block)
+    return _Part(one_line(kind), value, one_line(show(value), _WIDTH))
 
 
 def _prose(kind: str, text: str) -> _Part:
@@ -152,7 +143,7 @@ def _history(run: RunIndex, place: int) -> list[_Part]:
     return parts
 
 
-def _next(run: RunIndex, turn: _Turn) -> str:
-    if turn.reply is not None:
-        return ", ".join(part.summary for part in turn.reply) or "(empty)"
+def _next(run: RunIndex, side: _Side) -> str:
+    if side.reply is not None:
+        return ", ".join(part.summary for part in side.reply) or "(empty)"
     return f"(none: {one_line((run.end and run.end.detail) or 'the run ends here', _WIDTH)})"

@@ -3,28 +3,33 @@
 import re
 from collections.abc import Callable, Mapping, Set
 
-from agentloop.trace.blocks import as_blocks, result_block, text_block
+from agentloop.trace.blocks import (
+    answered_id,
+    as_blocks,
+    is_result,
+    result_block,
+    signature_of,
+    text_block,
+)
 from agentloop.trace.canonical import canonical
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.secrets import PLACEHOLDER
 
 _SIGNED = ("model", "system", "tools")
-_SIGNATURES = {"thinking": "signature", "redacted_thinking": "data"}
 
 
 def with_results(content: list[Json], results: Mapping[str, str]) -> list[Json]:
     """With these texts, by call id, in place of the results that the calls had."""
     return [
         result_block(call_id, results[call_id])
-        if block.get("type") == "tool_result"
-        and (call_id := str(block.get("tool_use_id"))) in results
+        if is_result(block) and (call_id := str(answered_id(block))) in results
         else block
         for block in content
     ]
 
 
 def without_thinking(content: list[Json], signatures: Set[str]) -> list[Json]:
-    kept = [block for block in content if _signature(block) not in signatures]
+    kept = [block for block in content if signature_of(block) not in signatures]
     return kept if kept or not content else [text_block("(thinking left out)")]  # never empty
 
 
@@ -51,13 +56,8 @@ def stale_thinking(recorded: Json, request: Json) -> set[str]:
         intact += 1
     later = request["messages"][max(intact - 1, 0) :]
     blocks = (block for message in later for block in as_blocks(message.get("content")))
-    return {signature for block in blocks if (signature := _signature(block)) is not None}
+    return {signature for block in blocks if (signature := signature_of(block)) is not None}
 
 
 def _is_intact(old: object, new: object) -> bool:
     return old == new and not re.search(PLACEHOLDER.encode(), dumps(new))
-
-
-def _signature(block: Json) -> str | None:
-    field = _SIGNATURES.get(str(block.get("type")))
-    return field and str(block.get(field))

@@ -1,11 +1,12 @@
 """Which run a fork takes, how much of it is kept, and which results are replaced."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from agentloop.capture.limits import Limits
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.replay.recorded import Recording, as_settings, first_asked, messages_from
+from agentloop.replay.recorded import LoadedLog, as_settings, first_asked
 from agentloop.trace.blocks import Call, calls_in
 from agentloop.trace.events import Parent
 from agentloop.trace.index import RunIndex
@@ -13,7 +14,7 @@ from agentloop.trace.text import count, one_line
 
 
 class ForkPoint(NamedTuple):
-    recording: Recording
+    log: LoadedLog
     run: RunIndex
     verdict: Verdict
     turn: int
@@ -23,16 +24,16 @@ class ForkPoint(NamedTuple):
 
     @staticmethod
     def choose(
-        recording: Recording, number: int | None, turn: int | None, replacements: list[str]
+        log: LoadedLog, number: int | None, turn: int | None, replacements: list[str]
     ) -> "ForkPoint":
         """By default the first runaway at its onset, or just after the last replaced result."""
         if number is None:
-            runaways = (run for run in recording.runs if recording.verdict(run).runaway)
-            run = next(runaways, recording.runs[0])
+            runaways = (run for run in log.runs if log.verdict(run).runaway)
+            run = next(runaways, log.runs[0])
         else:
-            run = recording.run(number)
-        recording.require_requests([run])
-        verdict, calls = recording.verdict(run), calls_of(run)
+            run = log.run(number)
+        log.require_requests([run])
+        verdict, calls = log.verdict(run), _calls_of(run)
         replaced = [_replacement(option, calls) for option in replacements]
         needed = max((made + 1 for made, _, _ in replaced), default=0)
         if turn is None:
@@ -42,21 +43,25 @@ class ForkPoint(NamedTuple):
                 f"--result names a call of turn {needed - 1}, which --turn {turn} does not keep."
             )
         _check_turn(run, turn)
-        return ForkPoint(recording, run, verdict, turn, {call: text for _, call, text in replaced})
+        return ForkPoint(log, run, verdict, turn, {call: text for _, call, text in replaced})
 
     @property
     def parent(self) -> Parent:
-        return Parent(self.recording.source, self.run.start.run, self.turn)
+        return Parent(self.log.source, self.run.start.run, self.turn)
+
+    @property
+    def name(self) -> str:
+        """For the new trace's file."""
+        return f"fork {self.run.start.name or Path(self.log.source).stem}"
 
     def limits(self, **given: float | bool) -> Limits:
         """The recorded ones, but for those that are given."""
         return as_settings((self.run.start.options or {}) | given, Limits)
 
 
-def calls_of(run: RunIndex) -> list[tuple[int, Call]]:
+def _calls_of(run: RunIndex) -> list[tuple[int, Call]]:
     """Every call, with its turn, in the order by which verdicts number them."""
-    replies = (message for message in messages_from(run) if message.producer == "model")
-    return [(turn, call) for turn, reply in enumerate(replies) for call in calls_in(reply)]
+    return [(turn.number, call) for turn in run.turns() for call in turn.calls]
 
 
 def _replacement(option: str, calls: list[tuple[int, Call]]) -> tuple[int, str, str]:
@@ -89,7 +94,7 @@ def _default_turn(verdict: Verdict) -> int:
 def _check_turn(run: RunIndex, turn: int) -> None:
     first, last = first_asked(run), len(run.turn_places)
     if last > first:
-        reply, *later = messages_from(run, run.turn_places[-1])
+        reply, *later = run.messages(run.turn_places[-1])
         if not later and not calls_in(reply) and run.request_places[-1] < run.turn_places[-1]:
             last -= 1  # nothing follows an answer
     if not first <= turn <= last:

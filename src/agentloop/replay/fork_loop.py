@@ -4,25 +4,31 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from shlex import quote
 from typing import Any
 
 import msgspec
 
+from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
-from agentloop.agent.conversation import Conversation, Halt
-from agentloop.agent.run import run_start
+from agentloop.agent.defaults import DEADLINE, MAX_STEPS
+from agentloop.agent.messages import Halt, LoopRun
+from agentloop.agent.retries import ModelClient
+from agentloop.agent.run import open_recorder, run_start
 from agentloop.agent.tools import Tool, sendable
-from agentloop.capture.recorder import Recorder
+from agentloop.capture.limits import Limits
+from agentloop.capture.recorder import Listener, Recorder
 from agentloop.errors import AgentloopError
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
-from agentloop.replay.fork import ForkPoint, calls_of
-from agentloop.replay.recorded import Past, left_out, messages_from, recorded_agent
-from agentloop.trace.blocks import Call, as_sent, result_block
+from agentloop.replay.fork import ForkPoint
+from agentloop.replay.recorded import Past, left_out, recorded_agent
+from agentloop.trace.blocks import Call, as_sent, calls_in, result_block
 from agentloop.trace.events import End, Message, Revision, ToolEnd
 from agentloop.trace.jsontext import Json, dumps, show
 from agentloop.trace.secrets import PLACEHOLDER
 from agentloop.trace.text import count
+from agentloop.trace.turns import is_reply
 
 
 class LoopFork:
@@ -45,7 +51,14 @@ class LoopFork:
         self.agent = agent.with_tools(functions) if functions else _with_built_in_tools(agent)
         self._stood_in_for = [tool.name for tool in self.agent.tools if tool.perform is stand_in]
 
-    def begin(self, recorder: Recorder) -> Conversation:
+    def open(
+        self, limits: Limits, path: Path | None, base_url: str | None, listener: Listener
+    ) -> tuple[ModelClient, Recorder]:
+        """Connect to the model, and open the new trace."""
+        client, limits = connect(self.agent.model, base_url), limits.or_else(MAX_STEPS, DEADLINE)
+        return client, open_recorder(client, self.agent, limits, path, self._point.name, listener)
+
+    def resume(self, recorder: Recorder) -> LoopRun:
         """Record the turns that are kept, and stand ready to ask the next."""
         start = run_start(self._point.run.start.name, self.agent, recorder.limits)
         start.parent, start.time = self._point.parent, self._past.events[0].time
@@ -72,35 +85,39 @@ class LoopFork:
                 unseen.add(event.index)
         events += [Revision(index=i, message=new) for i, new in changed.items() if i not in unseen]
 
-        chat = Conversation(recorder)
-        chat.resume(events, replace(context, revisions=context.revisions | changed))
+        loop_run = LoopRun(recorder)
+        loop_run.resume(events, replace(context, revisions=context.revisions | changed))
         if stale:
-            chat.note(f"Left out {count(len(stale), 'thinking block')} that a change had spoiled.")
+            loop_run.note(
+                f"Left out {count(len(stale), 'thinking block')} that a change had spoiled."
+            )
         if re.search(PLACEHOLDER, show([self.agent.system, messages])):
-            chat.note("The trace has masked secrets, so the model is sent their placeholders.")
+            loop_run.note("The trace has masked secrets, so the model is sent their placeholders.")
         if settings := left_out(context.settings):
-            chat.note(f"The built-in loop does not send {', '.join(settings)}.")
+            loop_run.note(f"The built-in loop does not send {', '.join(settings)}.")
         if self._stood_in_for:
-            chat.note(f"With no --tools, recorded results answer {', '.join(self._stood_in_for)}.")
-        return chat
+            loop_run.note(
+                f"With no --tools, recorded results answer {', '.join(self._stood_in_for)}."
+            )
+        return loop_run
 
 
 class _RecordedResults:
     """Answers a call as the parent's same call was answered after the fork, or else before it."""
 
     def __init__(self, point: ForkPoint, replaced: dict[str, str]) -> None:
-        blocks = (block for message in messages_from(point.run) for block in message.content)
-        by_id = {str(block["tool_use_id"]): block for block in blocks if "tool_use_id" in block}
         self._standing: dict[bytes, Json] = {}
         self._coming: dict[bytes, deque[Json]] = defaultdict(deque)
         fixed = {}
-        for turn, call in calls_of(point.run):
-            if call.id in replaced:
-                fixed[_key(call)] = result_block(call.id, replaced[call.id])
-            elif call.id in by_id and turn < point.turn:
-                self._standing[_key(call)] = by_id[call.id]
-            elif call.id in by_id and _key(call) not in fixed:
-                self._coming[_key(call)].append(by_id[call.id])
+        for turn in point.run.turns():
+            for call in turn.calls:
+                block = point.run.result_block(call)
+                if call.id in replaced:
+                    fixed[_key(call)] = result_block(call.id, replaced[call.id])
+                elif block and turn.number < point.turn:
+                    self._standing[_key(call)] = block
+                elif block and _key(call) not in fixed:
+                    self._coming[_key(call)].append(block)
         self._standing |= fixed
 
     def __call__(self, call: Call) -> Json:
@@ -139,11 +156,10 @@ def _with_built_in_tools(agent: Agent) -> Agent:
 def _answered(past: Past, point: ForkPoint, replaced: dict[str, str]) -> Past:
     """With results for the last calls, if the run ended while they were under way."""
     *_, last = (event for event in past.events if isinstance(event, Message))
-    calls = {
-        n: call for n, (turn, call) in enumerate(calls_of(point.run)) if turn == point.turn - 1
-    }
-    if last.producer != "model" or not calls:
+    if not (is_reply(last) and calls_in(last)):
         return past
+    turn = point.run.turn(point.turn - 1)
+    calls = dict(enumerate(turn.calls, start=turn.calls_before))
     known = {
         each.id: each.result for each in past.events if isinstance(each, ToolEnd) and each.result
     }

@@ -5,35 +5,36 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from agentloop.apis.base import Api
+from agentloop.capture.hooks import PendingRequest, Send, Serve
+from agentloop.capture.program import record_program
+from agentloop.capture.recorder import Recorder
+from agentloop.diagnosis.verdict import Verdict
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.playback import Tape, exchanges_in
-from agentloop.stitch.messages import continued_thread
 from agentloop.stitch.runs import Stitcher
 from agentloop.trace.blocks import as_blocks, as_sent
 from agentloop.trace.canonical import canonical
-from agentloop.trace.events import Event, Message, Request, RunStart
+from agentloop.trace.events import Message, RunStart
 from agentloop.trace.jsontext import Json
-
-_HELD_SETTINGS = ("system", "tools")
 
 
 class ProgramFork:
-    """The proxy's stand-in.
+    """Runs the program with a hook that serves the kept replies.
 
     The program has been fixed, so the requests of the forked run may differ in any way: they get
     the kept replies in order. The other runs are served only while their requests are the same.
     """
 
     def __init__(self, point: ForkPoint, tell: Callable[[str], None]) -> None:
-        self.run: int | None = None
-        """The number of the forked run in the new trace, once it has gone live."""
+        self._first_live: PendingRequest | None = None
         self._point, self._tell = point, tell
         self._comparison = Comparison()
         self._unclaimed = [
             Tape(run, replies or exchanges_in(run))
-            for run in point.recording.runs
+            for run in point.log.runs
             if (replies := [each for each in exchanges_in(run) if type(each.answer) is Message])
             or run is point.run
         ]
@@ -44,26 +45,35 @@ class ProgramFork:
         self._threads: dict[str | None, Json] = {}
         """By the id of a served reply, what a server would now hold."""
 
-    def answer(self, body: Json) -> Json | Message:
-        request = self._in_full(body)
+    def carry_out(
+        self, command: list[str], recorder: Recorder, base_url: str | None
+    ) -> tuple[int, Verdict | None]:
+        """The program's status, and the verdict on the forked run if that went live."""
+        status = record_program(
+            command, recorder, base_url, self._point.parent, [self._before_request]
+        )
+        live = self._first_live
+        run = live.placement.run if live and live.was_sent and live.placement else None
+        return status, None if run is None else recorder.verdicts()[run]
+
+    def _before_request(self, pending: PendingRequest) -> Send | Serve:
+        api, body = pending.api, pending.body
+        request = self._in_full(api, body)
         results = partial(with_results, results=self._point.results)
         request = {**request, "messages": edited(request["messages"], results)}
-        if not self._live and (reply := self._kept_reply(body, request)):
-            return reply
+        if not self._live and (reply := self._kept_reply(api, body, request)):
+            return Serve(reply)
+        if self._live and not (self._first_live and self._first_live.was_sent):
+            self._first_live = pending
         thinking = partial(without_thinking, signatures=self._stale)
         request["messages"] = edited(request["messages"], thinking)
-        return body if request == body else request
+        return Send(None if request == body else request)
 
-    def hear(self, event: Event) -> None:
-        """The recorder's listener. The forked run's first live request is the next to come."""
-        if self._live and self.run is None and isinstance(event, Request):
-            self.run = event.run
-
-    def _kept_reply(self, body: Json, request: Json) -> Message | None:
-        attempt = self._stitcher.begin(body, None)
-        if attempt.run not in self._tapes:
-            self._tapes[attempt.run] = self._claim(canonical(body))
-        if (tape := self._tapes[attempt.run]) is None:
+    def _kept_reply(self, api: Api, body: Json, request: Json) -> Message | None:
+        placement = self._stitcher.begin(api, body, None)
+        if placement.run not in self._tapes:
+            self._tapes[placement.run] = self._claim(api, canonical(body))
+        if (tape := self._tapes[placement.run]) is None:
             return None
         forked = tape.run is self._point.run
         if not tape.left or (forked and tape.current.turn >= self._point.turn):
@@ -80,30 +90,32 @@ class ProgramFork:
                 )
         _, place, reply = tape.advance()
         assert isinstance(reply, Message)
-        self._stitcher.finish(attempt, replace(reply), None)
+        self._stitcher.finish(placement, replace(reply), None)
         recorded, served = (
             _with(each, reply) for each in (tape.run.context(place).seen(), request)
         )
         self._stale |= stale_thinking(recorded, served)
-        if "thread" in body:
+        if api.holds_history(body):
             self._threads[str((reply.reply or {}).get("id"))] = served
         return reply
 
-    def _claim(self, opening: Json) -> Tape | None:
-        """The recorded run that a conversation which opens so is another take of."""
+    def _claim(self, api: Api, opening: Json) -> Tape | None:
+        """The recorded run that is most like a run which opens with this request."""
         kin = [tape for tape in self._unclaimed if _akin(tape.request, opening)]
-        tape = min(kin, key=lambda tape: tape.distance(opening, self._comparison), default=None)
+        tape = min(
+            kin, key=lambda tape: tape.distance(api, opening, self._comparison), default=None
+        )
         if tape:
             self._unclaimed.remove(tape)
         return tape
 
-    def _in_full(self, body: Json) -> Json:
+    def _in_full(self, api: Api, body: Json) -> Json:
         """No server holds a thread that was served from the trace, so a new one is begun."""
-        if (held := self._threads.get(continued_thread(body))) is None:
+        if (held := self._threads.get(api.continued_from(body))) is None:
             return body
-        settings = {key: held[key] for key in _HELD_SETTINGS if key in held}
+        settings = {key: held[key] for key in api.held_settings if key in held}
         messages = held["messages"] + body["messages"]
-        return {**settings, **body, "thread": {"type": "create"}, "messages": messages}
+        return {**settings, **api.without_held_history(body), "messages": messages}
 
 
 def _with(request: Json, reply: Message) -> Json:

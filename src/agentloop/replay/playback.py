@@ -1,4 +1,4 @@
-"""A stand-in for the model: the recorded answer to each request, for as long as they match."""
+"""The hook that stands in for the model, for as long as each request is the recorded one."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,42 +10,38 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agentloop.apis.base import Api
+from agentloop.capture.hooks import PendingRequest, Serve, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.replay.comparison import Comparison, Difference
+from agentloop.diagnosis.settings import Settings
+from agentloop.replay.comparison import Comparison, Difference, Divergence
 from agentloop.replay.recorded import was_cut_short
 from agentloop.trace.canonical import canonical
-from agentloop.trace.events import Failure, Message, Request
+from agentloop.trace.events import End, Failure, Message, Request
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import count
+from agentloop.trace.turns import is_reply
+
+_DIVERGED = End(outcome="failed", detail="This request is not in the recording.")
+OVER = End(outcome="interrupted", detail="The recording was cut short here, and so is its replay.")
 
 
-class Divergence(NamedTuple):
-    """Where a replay left its recording."""
-
-    run: int
-    turn: int
-    what: str
-    differences: tuple[Difference, ...] = ()
-
-
-class Exchange(NamedTuple):
+class RecordedExchange(NamedTuple):
     turn: int
     place: int
     """Of the request."""
     answer: Message | Failure | None
-    """None if the recording ended while it waited."""
+    """None if the trace ended while it waited."""
 
 
-def exchanges_in(run: RunIndex) -> Iterator[Exchange]:
+def exchanges_in(run: RunIndex) -> Iterator[RecordedExchange]:
     waiting = None
     for place, event in enumerate(run):
         if isinstance(event, Request):
-            waiting = Exchange(run.turn_at(place) + 1, place, None)
-        elif waiting and (
-            isinstance(event, Failure) or (isinstance(event, Message) and event.producer == "model")
-        ):
+            waiting = RecordedExchange(run.turn_at(place) + 1, place, None)
+        elif waiting and (is_reply(event) or isinstance(event, Failure)):
             yield waiting._replace(answer=event)
             waiting = None
     if waiting:
@@ -55,7 +51,7 @@ def exchanges_in(run: RunIndex) -> Iterator[Exchange]:
 class Tape:
     """Some exchanges of one run, to be played in order. There is at least one."""
 
-    def __init__(self, run: RunIndex, exchanges: Iterable[Exchange]) -> None:
+    def __init__(self, run: RunIndex, exchanges: Iterable[RecordedExchange]) -> None:
         self.run = run
         self.left = deque(exchanges)
         self.current = self.left[0]
@@ -65,18 +61,19 @@ class Tape:
     def request(self) -> Json:
         return canonical(self.run.context(self.current.place).sent())
 
-    def advance(self) -> Exchange:
+    def advance(self) -> RecordedExchange:
         played = self.left.popleft()
         if self.left:
             self.current = self.left[0]
             vars(self).pop("request", None)
         return played
 
-    def distance(self, request: Json, comparison: Comparison) -> tuple[int, int, bool]:
+    def distance(self, api: Api, request: Json, comparison: Comparison) -> tuple[int, int, bool]:
         """Orders tapes by how likely it is that a canonical request was meant for them."""
         pairs = zip(self.request["messages"], request["messages"], strict=False)
         shared = sum(not any(comparison.differences(*pair)) for pair in pairs)
-        shared += "thread" in request and request["thread"] == self.request.get("thread")
+        if api.holds_history(request) and api.holds_history(self.request):
+            shared += api.continued_from(request) == api.continued_from(self.request)
         return -shared, len(list(comparison.differences(self.request, request))), not self.left
 
 
@@ -91,16 +88,23 @@ class Playback:
         self.replies = self.failures = 0
         self._comparison = comparison
 
-    def answer(self, body: Json) -> Message | Failure | None:
-        """None where the recording has no answer: it has diverged, or it was cut short here."""
-        request, compare = canonical(body), self._comparison.differences
+    def before_request(self, pending: PendingRequest) -> Serve | Stop:
+        answer = self._answer(pending.api, canonical(pending.body))
+        if self.divergence:
+            return Stop(_DIVERGED, whole_program=True)
+        return Serve(answer or pending.api.refusal(OVER))
+
+    def _answer(self, api: Api, request: Json) -> Message | Failure | None:
+        """None where the trace has no answer: the replay has diverged, or it was cut short here."""
+        compare = self._comparison.differences
         for tape in self.tapes:
             if tape.left and not any(compare(tape.request, request)):
                 return self._play(tape.advance())
-        tape = min(self.tapes, key=lambda tape: tape.distance(request, self._comparison))
+        tape = min(self.tapes, key=lambda tape: tape.distance(api, request, self._comparison))
         if tape.left:
-            differences = tuple(compare(tape.request, request))
-            self._diverge(tape, tape.current.turn, "the request differs.", differences)
+            self._diverge(
+                tape, tape.current.turn, "the request differs.", compare(tape.request, request)
+            )
         elif was_cut_short(tape.run):
             self.overrun = True
         else:
@@ -112,14 +116,14 @@ class Playback:
     def played_out(self) -> bool:
         return not any(tape.left for tape in self.tapes)
 
-    def finish(self, ending: str) -> None:
-        """No more requests will come. `ending` says why, should that be too early."""
+    def finish(self, why: str) -> None:
+        """No more requests will come. `why` is told, should that be too early."""
         waiting = [tape for tape in self.tapes if tape.left]
         if waiting:
             left = count(sum(len(tape.left) for tape in waiting), "recorded request")
-            self._diverge(waiting[0], waiting[0].current.turn, f"{ending}, with {left} not made.")
+            self._diverge(waiting[0], waiting[0].current.turn, f"{why}, with {left} not made.")
 
-    def _play(self, exchange: Exchange) -> Message | Failure | None:
+    def _play(self, exchange: RecordedExchange) -> Message | Failure | None:
         if isinstance(exchange.answer, Failure):
             self.failures += 1
             return _without_wait(exchange.answer)
@@ -128,9 +132,11 @@ class Playback:
         return exchange.answer
 
     def _diverge(
-        self, tape: Tape, turn: int, what: str, differences: tuple[Difference, ...] = ()
+        self, tape: Tape, turn: int, what: str, differences: Iterable[Difference] = ()
     ) -> None:
-        self.divergence = self.divergence or Divergence(tape.run.start.run, turn, what, differences)
+        self.divergence = self.divergence or Divergence(
+            turn, list(differences), run=tape.run.start.run, what=what
+        )
 
 
 def _without_wait(failure: Failure) -> Failure:
@@ -145,6 +151,6 @@ def _without_wait(failure: Failure) -> Failure:
 def scratch_recorder() -> Iterator[Recorder]:
     """The loop and the proxy always record, and a replay has nothing new to keep."""
     with TemporaryDirectory(prefix="agentloop-") as folder:
-        recorder = Recorder(Path(folder, "replay.jsonl"), "replay", Limits())
+        recorder = Recorder(Path(folder, "replay.jsonl"), "replay", Limits(), Settings())
         with closing(recorder):
             yield recorder

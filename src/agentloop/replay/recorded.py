@@ -16,10 +16,11 @@ from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import events_at
 from agentloop.trace.blocks import Call
-from agentloop.trace.events import End, Event, Message, RunStart
+from agentloop.trace.events import OUR_FORMAT, End, Event, RunStart
 from agentloop.trace.index import Context, RunIndex, index_runs
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import count
+from agentloop.trace.turns import forces_call
 
 T = TypeVar("T")
 
@@ -29,16 +30,16 @@ _SENT = ("model", "system", "max_tokens")
 _OPTIONS = ("tool_choice", "tool_timeout")
 
 
-class Recording(NamedTuple):
+class LoadedLog(NamedTuple):
     """All the runs at a path, in any supported format."""
 
     source: str
     runs: list[RunIndex]
 
     @staticmethod
-    def load(path: str, warn: Callable[[str], None]) -> "Recording":
+    def load(path: str, warn: Callable[[str], None]) -> "LoadedLog":
         if runs := index_runs(events_at(path, warn)):
-            return Recording(path, runs)
+            return LoadedLog(path, runs)
         raise AgentloopError(f"{path}: no run was found")
 
     def run(self, number: int) -> RunIndex:
@@ -48,7 +49,7 @@ class Recording(NamedTuple):
         return self.runs[number]
 
     def verdict(self, run: RunIndex) -> Verdict:
-        (verdict,) = diagnose_events(run, self.source, "agentloop", load_settings())
+        (verdict,) = diagnose_events(run, self.source, OUR_FORMAT, load_settings())
         return verdict
 
     def require_requests(self, runs: Sequence[RunIndex]) -> None:
@@ -68,11 +69,11 @@ class Past(NamedTuple):
 
     @staticmethod
     def before(run: RunIndex, turn: int) -> "Past":
-        place = request_for(run, turn)
+        place = _request_for(run, turn)
         if place is None:  # the run ended first, so the request is the last one and what followed
             place, reply = len(run), run.turn_places[-1]
             context = run.context(reply)
-            later = [each.index for each in messages_from(run, reply)]
+            later = [each.index for each in run.messages(reply)]
             context = replace(context, indexes=context.indexes + later)
         else:
             context = run.context(place)
@@ -85,20 +86,15 @@ class Past(NamedTuple):
         return Past(moved, context)
 
 
-def request_for(run: RunIndex, turn: int) -> int | None:
-    """The place of the first attempt at this turn, if one was made."""
+def _request_for(run: RunIndex, turn: int) -> int | None:
+    """The place of the first request for this turn, if one was made."""
     position = bisect_right(run.request_places, run.turn_places[turn - 1] if turn else -1)
     return run.request_places[position] if position < len(run.request_places) else None
 
 
 def first_asked(run: RunIndex) -> int:
-    """The first turn with a request. A resumed conversation brings earlier ones as history."""
+    """The first turn with a request. A resumed run brings earlier ones as history."""
     return run.turn_at(run.request_places[0]) + 1
-
-
-def messages_from(run: RunIndex, place: int = 0) -> list[Message]:
-    events = map(run.__getitem__, range(place, len(run)))
-    return [event for event in events if isinstance(event, Message)]
 
 
 def was_cut_short(run: RunIndex) -> bool:
@@ -119,9 +115,8 @@ def recorded_agent(start: RunStart, settings: Json, perform: Callable[[Call], Js
     options = start.options or {}
     fields = {key: settings[key] for key in _SENT if key in settings}
     fields["finish_tool"] = start.finish_tool
-    match settings.get("tool_choice"):
-        case {"type": "any" | "tool"}:
-            fields["tool_choice"] = "always"  # unless our loop's options say that it was `first`
+    if forces_call(settings.get("tool_choice")):
+        fields["tool_choice"] = "always"  # unless our loop's options say that it was `first`
     fields |= {key: options[key] for key in _OPTIONS if key in options}
     definitions = as_settings(settings.get("tools") or [], list[Json])
     tools = tuple(Tool(each, perform) for each in definitions if "name" in each)

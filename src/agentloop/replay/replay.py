@@ -2,33 +2,43 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
-from agentloop.agent.clients import in_process
 from agentloop.agent.config import Agent
-from agentloop.agent.conversation import Conversation, Halt
+from agentloop.agent.messages import Halt, LoopRun
+from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import carry_out
 from agentloop.agent.tools import Tool
 from agentloop.agent.waiting import Waiter
-from agentloop.apis.base import Response, api_error, write_reply
+from agentloop.apis.registry import APIS, DEFAULT_API
+from agentloop.capture.hooks import Decision, PendingRequest
 from agentloop.capture.program import GRACE, run_behind
 from agentloop.capture.proxy import Proxy
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.wiretap import RefusedError, Wiretap
+from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
-from agentloop.replay.comparison import Comparison
-from agentloop.replay.playback import Divergence, Playback, Tape, exchanges_in, scratch_recorder
-from agentloop.replay.recorded import Past, recorded_agent, was_cut_short
-from agentloop.trace.blocks import Call, calls_in
-from agentloop.trace.events import End, Failure, Message, RunStart
+from agentloop.replay.comparison import Comparison, Divergence
+from agentloop.replay.playback import OVER, Playback, Tape, exchanges_in, scratch_recorder
+from agentloop.replay.recorded import LoadedLog, Past, recorded_agent, was_cut_short
+from agentloop.trace.blocks import Call, answered_id, calls_in
+from agentloop.trace.events import End, Message, RunStart
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json
 
-_NO_ANSWER = api_error(400, "agentloop_stopped", "The recording has no answer.")
+_OFFLINE = ModelClient(DEFAULT_API, send=lambda _: DEFAULT_API.refusal(OVER))
+
+
+def require_our_loop(log: LoadedLog, runs: list[RunIndex]) -> None:
+    """A trace holds no code, so any other agent has to be there to make its requests."""
+    if not all(run.start.made_by_our_loop for run in runs):
+        raise AgentloopError(
+            f"{log.source} was not recorded from the built-in loop. Replay it to the program that "
+            f"made the requests: agentloop replay {log.source} -- COMMAND"
+        )
 
 
 def replay_loop(
@@ -41,16 +51,13 @@ def replay_loop(
     if not exchanges:
         return playback
 
-    def serve(body: Json) -> Response | None:
-        return write_reply(playback.answer(body) or _NO_ANSWER, stream=True)
-
     with scratch_recorder() as recorder:
-        chat = _CheckedConversation(recorder, run, playback, comparison)
+        loop_run = _CheckedRun(recorder, run, playback, comparison)
         past = Past.before(run, exchanges[0].turn)
-        chat.resume(*past)
-        agent = recorded_agent(run.start, past.context.settings, chat.recorded_result)
+        loop_run.resume(*past)
+        agent = recorded_agent(run.start, past.context.settings, loop_run.recorded_result)
         real = agent.with_tools(functions) if functions else agent
-        end = carry_out(in_process(serve), _performing_as(real, agent), chat, _Impatient())
+        end = carry_out(_OFFLINE, _performing_as(real, agent), loop_run, _Impatient())
     playback.finish(f"the run ended ({end.outcome})")
     playback.divergence = playback.divergence or _last_checks(run, end, agent, real, comparison)
     return playback
@@ -61,13 +68,13 @@ class _Impatient(Waiter):
         """A recorded failure does not clear with time."""
 
 
-class _CheckedConversation(Conversation):
+class _CheckedRun(LoopRun):
     """Checks each turn's results against the recorded ones, and goes on with those."""
 
     def __init__(
         self, recorder: Recorder, run: RunIndex, playback: Playback, comparison: Comparison
     ) -> None:
-        super().__init__(recorder)
+        super().__init__(recorder, [playback.before_request])
         self._run, self._playback, self._comparison = run, playback, comparison
         self._calls: list[Call] = []
         self._recorded = Message(role="user", producer="tool", content=[])
@@ -80,16 +87,16 @@ class _CheckedConversation(Conversation):
             self._calls, self._recorded = calls, self._run.message(message.index + 1) or self._end()
 
     def recorded_result(self, call: Call) -> Json:
-        return next(each for each in self._recorded.content if each.get("tool_use_id") == call.id)
+        return next(each for each in self._recorded.content if answered_id(each) == call.id)
 
     def answer(self, results: list[Json]) -> None:
         for call, recorded, result in zip(
             self._calls, self._recorded.content, results, strict=False
         ):
-            if differences := tuple(self._comparison.differences(recorded, result)):
+            if differences := list(self._comparison.differences(recorded, result)):
                 what = f"the result of {call.describe()} differs."
                 run, turn = self._run.start.run, self.turns - 1
-                self._playback.divergence = Divergence(run, turn, what, differences)
+                self._playback.divergence = Divergence(turn, differences, run=run, what=what)
                 self._end()
         self.append(msgspec.structs.replace(self._recorded, run=0))  # with any guard's warning
 
@@ -109,27 +116,20 @@ def _performing_as(real: Agent, recorded: Agent) -> Agent:
 def _last_checks(
     run: RunIndex, end: End, recorded: Agent, real: Agent, comparison: Comparison
 ) -> Divergence | None:
-    if differences := tuple(
-        comparison.differences(recorded.definitions, real.definitions, "tools")
-    ):
+    if differences := list(comparison.differences(recorded.definitions, real.definitions, "tools")):
         what = "every result is the same, but the model would be told otherwise about the tools."
-        return Divergence(run.start.run, 0, what, differences)
+        return Divergence(0, differences, run=run.start.run, what=what)
     if not was_cut_short(run) and end.outcome != run.outcome:
-        differences = tuple(comparison.differences(run.outcome, end.outcome, "outcome"))
-        return Divergence(run.start.run, len(run.turn_places), "the ending differs.", differences)
+        differences = list(comparison.differences(run.outcome, end.outcome, "outcome"))
+        what = "the ending differs."
+        return Divergence(len(run.turn_places), differences, run=run.start.run, what=what)
     return None
-
-
-# Shaped like a key, so that it is masked wherever the recorded one was.
-_DUMMY_KEY = "sk-ant-dummy-for-agentloop-replay"
-_DIVERGED = End(outcome="failed", detail="This request is not in the recording.")
-_OVER = End(outcome="interrupted", detail="The recording was cut short here, and so is its replay.")
 
 
 class Replayed(NamedTuple):
     playback: Playback
     status: int
-    """The program's own, unless it diverged or was cut short as the recording was."""
+    """The program's own, unless it diverged or was cut short as the trace was."""
     refused: list[str]
     """What it asked of other endpoints, by method and path."""
 
@@ -137,12 +137,9 @@ class Replayed(NamedTuple):
 def replay_program(runs: list[RunIndex], command: list[str], comparison: Comparison) -> Replayed:
     tapes = [Tape(run, exchanges_in(run)) for run in runs if run.request_places]
     playback = Playback(tapes, comparison)
-    environment = {**os.environ, "ANTHROPIC_API_KEY": _DUMMY_KEY}
-    if "ANTHROPIC_AUTH_TOKEN" in environment:
-        environment["ANTHROPIC_AUTH_TOKEN"] = _DUMMY_KEY
     with scratch_recorder() as recorder:
-        proxy = _Server(playback, Wiretap(recorder, RunStart())).proxy
-        status = run_behind(proxy, command, environment)
+        proxy = _ReplayProxy(playback, recorder)
+        status = run_behind(proxy, command, _with_dummy_keys(os.environ))
     signalled = status > 128
     playback.finish(f"the program ended (status {status})")
     if not signalled and (playback.divergence or playback.overrun or proxy.halt):
@@ -150,26 +147,36 @@ def replay_program(runs: list[RunIndex], command: list[str], comparison: Compari
     return Replayed(playback, status, list(proxy.unrecorded))
 
 
-class _Server:
+def _with_dummy_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    dummies = {
+        variable: api.dummy_key
+        for api in APIS
+        for variable in api.key_variables
+        if variable == api.key_variables[0] or variable in environment
+    }
+    return {**environment, **dummies}
+
+
+class _ReplayProxy(Proxy):
     """Past the end of a run that was cut short, the program is refused, and soon terminated."""
 
-    def __init__(self, playback: Playback, wiretap: Wiretap) -> None:
-        self.proxy = Proxy(wiretap, None, self._answer)
+    def __init__(self, playback: Playback, recorder: Recorder) -> None:
+        super().__init__(Wiretap(recorder, RunStart(), [self._before_request]), upstreams={})
         self._playback = playback
         self._cut_short = any(was_cut_short(tape.run) for tape in playback.tapes)
         self._countdown: asyncio.TimerHandle | None = None
 
-    def _answer(self, body: Json) -> Message | Failure | End:
+    def _before_request(self, request: PendingRequest) -> Decision:
         playback = self._playback
-        answer = playback.answer(body)
-        if playback.divergence:
-            return _DIVERGED
-        if answer and self._countdown:  # other runs are still being played
+        played = playback.replies + playback.failures
+        decision = playback.before_request(request)
+        answered = playback.replies + playback.failures > played
+        if answered and self._countdown:  # other runs are still being played
             self._countdown.cancel()
             self._countdown = None
-        if not self._countdown and (answer is None or (self._cut_short and playback.played_out)):
+        if not self._countdown and (not answered or (self._cut_short and playback.played_out)):
             self._countdown = asyncio.get_running_loop().call_later(GRACE, self._halt)
-        return answer or RefusedError(_OVER).failure
+        return decision
 
     def _halt(self) -> None:
-        self.proxy.halt = _OVER
+        self.halt = self.halt or OVER

@@ -8,6 +8,7 @@ from math import ceil
 from msgspec import Struct
 
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.trace.events import OUR_FORMAT
 
 ENOUGH_RUNS = 20
 """With fewer, the 95th percentile is simply the longest run."""
@@ -71,7 +72,7 @@ class Stats(Struct):
 
 def _ending_unrecorded(verdict: Verdict) -> bool:
     """Many logs never record an ending. Ours always do, unless the run was killed."""
-    return verdict.outcome == "unknown" and verdict.format != "agentloop" and verdict.turns > 0
+    return verdict.outcome == "unknown" and verdict.format != OUR_FORMAT and verdict.turns > 0
 
 
 def _finished(verdict: Verdict) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.present import wording
 from agentloop.report.text import verdict_text
 from agentloop.report.totals import Totals
@@ -12,9 +12,9 @@ _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def report(readings: Iterable[Reading]) -> Iterator[str]:
+def report(results: Iterable[LogResult]) -> Iterator[str]:
     """GitHub shows only a step's first ten errors, so the most urgent come first."""
-    totals = Totals(readings)
+    totals = Totals(results)
     for verdict in totals.verdicts:
         if wording.level(verdict) != "sound":
             yield _annotation(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jinja2
 
 from agentloop import __version__
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.importers.load import Log
@@ -42,7 +42,7 @@ class _Bar(NamedTuple):
     failed: bool
 
 
-def examine(log: Log, settings: Settings) -> Reading:
+def examine(log: Log, settings: Settings) -> LogResult:
     """Diagnose and draw in one pass, since standard input cannot be read twice."""
     transcripts: list[Transcript] = []
     for event in log.events:
@@ -51,25 +51,25 @@ def examine(log: Log, settings: Settings) -> Reading:
         else:
             transcripts[event.run].feed(event)
     verdicts = tuple(each.engine.verdict(log.source, log.format) for each in transcripts)
-    return Reading(log.source, verdicts, tuple(map(_draw, verdicts, transcripts)))
+    return LogResult(log.source, verdicts, tuple(map(_draw, verdicts, transcripts)))
 
 
-def report(readings: Iterable[Reading]) -> Iterator[str]:
+def report(results: Iterable[LogResult]) -> Iterator[str]:
     shapes: dict[str, str] = {}
     messages: dict[str, str] = {}
-    totals = Totals(_keeping_drawings(readings, shapes, messages))
+    totals = Totals(_keeping_drawings(results, shapes, messages))
     page = _TEMPLATES.get_template("page.html")
     yield page.render(totals=totals, shapes=shapes, messages=messages, anchor=_anchor)
 
 
 def _keeping_drawings(
-    readings: Iterable[Reading], shapes: dict[str, str], messages: dict[str, str]
-) -> Iterator[Reading]:
+    results: Iterable[LogResult], shapes: dict[str, str], messages: dict[str, str]
+) -> Iterator[LogResult]:
     """Every shape is kept. When room runs out, the least urgent runs lose their messages."""
     least_urgent: list[tuple[list[int], str]] = []
     size = 0
-    for reading in readings:
-        for verdict, (shape, drawn) in zip(reading.verdicts, reading.drawings, strict=True):
+    for result in results:
+        for verdict, (shape, drawn) in zip(result.verdicts, result.drawings, strict=True):
             anchor = _anchor(wording.shown(verdict))
             if anchor in shapes:  # the same file, given twice
                 continue
@@ -79,7 +79,7 @@ def _keeping_drawings(
             heapq.heappush(least_urgent, ([-part for part in rank], anchor))
             while size > _ROOM_FOR_MESSAGES and len(messages) > 1:
                 size -= len(messages.pop(heapq.heappop(least_urgent)[1]))
-        yield reading
+        yield result
 
 
 def _draw(verdict: Verdict, transcript: Transcript) -> tuple[str, str]:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.present.wording import shown
 
 
-def report(readings: Iterable[Reading]) -> Iterator[str]:
-    for reading in readings:
-        for verdict in reading.verdicts:
+def report(results: Iterable[LogResult]) -> Iterator[str]:
+    for result in results:
+        for verdict in result.verdicts:
             # Even as an escape, a lone surrogate makes DuckDB refuse the whole file.
             yield msgspec.json.encode(shown(verdict)).decode() + "\n"

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.report.text import verdict_text
 from agentloop.report.totals import Totals
 
 
-def report(readings: Iterable[Reading]) -> Iterator[str]:
-    totals = Totals(readings)
+def report(results: Iterable[LogResult]) -> Iterator[str]:
+    totals = Totals(results)
     summary = {
         "name": "agentloop",
         "tests": str(len(totals.verdicts) + len(totals.errors)),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.report.totals import Table, Totals
@@ -19,8 +19,8 @@ _ACTIVE = re.compile(
 )
 
 
-def report(readings: Iterable[Reading]) -> Iterator[str]:
-    totals = Totals(readings)
+def report(results: Iterable[LogResult]) -> Iterator[str]:
+    totals = Totals(results)
     parts = [f"## {wording.MARKS[totals.level]} {totals.headline}", " · ".join(totals.asides)]
     parts.append(_list("Error", [error for _, error in totals.errors]))
     if len(totals.verdicts) == 1:

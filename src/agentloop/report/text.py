@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.present.terminal import Terminal
@@ -45,9 +45,9 @@ def _fact(fact: wording.Fact, terminal: Terminal, *, labelled: bool) -> list[str
     return lines
 
 
-def report(readings: Iterable[Reading], terminal: Terminal) -> Iterator[str]:
+def report(results: Iterable[LogResult], terminal: Terminal) -> Iterator[str]:
     """One run in full; many as a table, with the worst in full and the totals last."""
-    totals = Totals(readings)
+    totals = Totals(results)
     alone = len(totals.verdicts) == 1
     parts = [] if alone or not totals.verdicts else ["\n".join(_run_table(totals, terminal))]
     for verdict in totals.verdicts if alone else totals.runaways[:_MOST_IN_FULL]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agentloop.batch import Reading
+from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.trace.text import count, dollars
@@ -17,18 +17,18 @@ class Table(NamedTuple):
     """A `<` or a `>` for each column."""
 
 
-class Tally:
-    """Counts, which stay small however many readings pass."""
+class Counts:
+    """Counts, which stay small however many logs pass."""
 
     def __init__(self) -> None:
         self.levels: Counter[wording.Level] = Counter()
         self.unreadable = 0
         self.skipped = 0
 
-    def add(self, reading: Reading) -> None:
-        self.levels.update(map(wording.level, reading.verdicts))
-        self.unreadable += reading.error is not None
-        self.skipped += reading.skipped
+    def add(self, result: LogResult) -> None:
+        self.levels.update(map(wording.level, result.verdicts))
+        self.unreadable += result.error is not None
+        self.skipped += result.skipped
 
     @property
     def level(self) -> wording.Level:
@@ -56,22 +56,22 @@ class Tally:
         return "; ".join([self.headline, *self.asides]) + "."
 
 
-class Totals(Tally):
+class Totals(Counts):
     """Every verdict of a sweep, safe to show and the most urgent first."""
 
-    def __init__(self, readings: Iterable[Reading]) -> None:
+    def __init__(self, results: Iterable[LogResult]) -> None:
         super().__init__()
         self.verdicts: list[Verdict] = []
         self.errors: list[tuple[str, str]] = []
         """Each unreadable source, and why."""
         self.warnings: list[str] = []
         """The parts of readable files that were passed over."""
-        for reading in readings:
-            self.add(reading)
-            self.verdicts += map(wording.shown, reading.verdicts)
-            self.warnings += map(wording.inline, reading.warnings)
-            if reading.error:
-                self.errors.append((wording.inline(reading.source), wording.inline(reading.error)))
+        for result in results:
+            self.add(result)
+            self.verdicts += map(wording.shown, result.verdicts)
+            self.warnings += map(wording.inline, result.warnings)
+            if result.error:
+                self.errors.append((wording.inline(result.source), wording.inline(result.error)))
         self.verdicts.sort(key=wording.urgency)
         self.runaways = self.verdicts[: self.levels["runaway"]]
 

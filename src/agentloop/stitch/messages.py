@@ -1,12 +1,25 @@
-"""The requests and replies of one run as events, with no message stored twice."""
+"""Which messages of a run's request are new, and those as events, with none stored twice."""
 
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
-from agentloop.stitch.alignment import Mark, Sent, Slot, align
-from agentloop.trace.blocks import as_sent, calls_in, holds_result
-from agentloop.trace.canonical import canonical_settings, unmarked
+from agentloop.apis.base import Api
+from agentloop.trace.blocks import (
+    answered_id,
+    as_blocks,
+    as_sent,
+    holds_result,
+    is_call,
+    is_result,
+    prose_in,
+)
+from agentloop.trace.canonical import canonical_message, canonical_settings, unmarked
 from agentloop.trace.events import (
     BlockEdit,
     End,
@@ -19,19 +32,121 @@ from agentloop.trace.events import (
     Revision,
     Span,
 )
-from agentloop.trace.history import History, indexes_in, spans_of
+from agentloop.trace.history import History, choice_in, indexes_in, spans_of
 from agentloop.trace.jsontext import Json, dumps, loads
+from agentloop.trace.turns import is_final
+
+Mark = tuple[str, str | int]
+"""What a message is recognised by after a rewrite: its first call or result id, or its prose."""
+
+_REMEMBERED_REQUESTS = 8
+
 
 _SETUP = ("system", "tools")
-"""What makes an agent what it is, and what a thread holds on the server."""
+"""The settings by which one agent is told from another."""
 _BOOKKEEPING = {"caller", "citations", "parsed_output"}
 """Keys of a reply's blocks that clients drop or fill in without changing what was said."""
-_FINAL = ("end_turn", "stop_sequence")
 _REPLIES_ON_OFFER = 8
 """A client that asks several times over may go on from any of its latest replies."""
-
 UNLOGGED = "unlogged"
 """The error that stands for a reply which came, but which a log does not hold."""
+
+
+class Sent:
+    """One message of a request."""
+
+    __slots__ = ("digest", "message", "role")
+
+    def __init__(self, message: Json) -> None:
+        self.message = message
+        self.role: str = message["role"]
+        self.digest = hash(dumps(canonical_message(message), sort_keys=True))
+
+    @property
+    def content(self) -> list[Json]:
+        return as_blocks(self.message.get("content"))
+
+    @property
+    def mark(self) -> Mark:
+        return self.marks[0]
+
+    @property
+    def marks(self) -> list[Mark]:
+        """Its own mark, and then those that it would have with some of its blocks left out."""
+        content = self.content
+        ids: list[Mark] = [
+            ("call", str(block.get("id")))
+            if is_call(block)
+            else ("result", str(answered_id(block)))
+            for block in content
+            if is_call(block) or is_result(block)
+        ]
+        prose = "".join(prose_in(content).split())
+        return [*ids, (self.role, hash(prose) if prose else self.digest)]
+
+
+class Resent:
+    """Spares digesting again the history that a request shares with one of the latest."""
+
+    def __init__(self) -> None:
+        self._latest: deque[tuple[list[bytes], list[Sent]]] = deque(maxlen=_REMEMBERED_REQUESTS)
+
+    def read(self, messages: list[Json]) -> list[Sent]:
+        # As text, since a client may edit its messages in place, and to Python `1 == True`.
+        texts = list(map(dumps, messages))
+        sent: list[Sent] = []
+        for old_texts, old_sent in self._latest:
+            middle = len(old_texts) // 2
+            if old_texts[middle : middle + 1] == texts[middle : middle + 1]:
+                shared = sum(takewhile(bool, map(eq, old_texts, texts)))
+                texts[:shared], sent = old_texts[:shared], old_sent[:shared]
+                break
+        sent += (Sent(loads(text)) for text in texts[len(sent) :])
+        self._latest.appendleft((texts, sent))
+        return sent
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """All that is remembered of a message once it is recorded."""
+
+    index: int
+    role: str
+    original: int
+    digest: int
+    """Of the form in which it was last sent, as is `mark`."""
+    mark: Mark
+
+
+def _align(earlier: Sequence[Slot], sent: Sequence[Sent], *, whole: bool) -> list[Slot | None]:
+    """For each sent message, the earlier one that it is a form of, or None for a new one.
+
+    `whole` says that both end at the same point of the conversation. Then the latest of several
+    identical messages are the ones that were kept, and the last may have been rewritten too.
+    """
+    shorter = min(len(earlier), len(sent))
+    tail = 0
+    while whole and tail < shorter and earlier[-1 - tail].digest == sent[-1 - tail].digest:
+        tail += 1
+    head = 0
+    while head < shorter - tail and earlier[head].digest == sent[head].digest:
+        head += 1
+    old, new = earlier[head : len(earlier) - tail], sent[head : len(sent) - tail]
+    return [*earlier[:head], *_align_changed(old, new, whole), *earlier[len(earlier) - tail :]]
+
+
+def _align_changed(old: Sequence[Slot], new: Sequence[Sent], whole: bool) -> list[Slot | None]:
+    matcher = SequenceMatcher(None, [slot.mark for slot in old], [each.mark for each in new])
+    slots: list[Slot | None] = []
+    for _, old_start, old_end, start, end in matcher.get_opcodes():
+        replaced = iter(old[old_start:old_end])
+        for position in range(start, end):
+            slot = next((slot for slot in replaced if slot.role == new[position].role), None)
+            # What takes the place of a request's last messages is news, not a rewrite.
+            is_news = not whole and end == len(new) and slot and slot.mark != new[position].mark
+            slots.append(None if is_news else slot)
+    return slots
+
 
 # Thousands of conversations then hold one copy of the same tools.
 _shared = lru_cache(maxsize=64)(loads)
@@ -45,11 +160,11 @@ class Offer(NamedTuple):
     content: list[Json]
 
 
-class Conversation:
+class StitchedRun:
     """Remembers a few digests for each message, and the content of the latest replies."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, number: int, api: Api) -> None:
+        self.number, self.api = number, api
         self.view: list[Slot] = []
         """The messages of the latest request."""
         self.offers: deque[Offer] = deque(maxlen=_REPLIES_ON_OFFER)
@@ -83,7 +198,7 @@ class Conversation:
         kept = {
             key: value
             for key, value in self._history.settings.items()
-            if held and key in _SETUP and key not in settings
+            if held and key in self.api.held_settings and key not in settings
         }
         self._setup = self._setup or list(map(settings.get, _SETUP))
         setup = self._history.setup(kept | settings)
@@ -99,7 +214,7 @@ class Conversation:
             return
         reply = Sent(as_sent(answer))
         slot = self._add(reply)
-        answer.index, answer.tool_choice = slot.index, self._history.tool_choice
+        answer.index, answer.tool_choice = slot.index, choice_in(self._history.settings)
         self.offers.append(Offer(slot, reply.marks, answer.content))
         if name := self.thread_name:
             self._threads[name] = [*self._history.spans, (slot.index, slot.index)]
@@ -107,7 +222,7 @@ class Conversation:
     @property
     def thread_name(self) -> str | None:
         """The id under which the server holds the conversation as it now stands."""
-        if self._history.settings.get("thread") and isinstance(self.answer, Message):
+        if self.api.holds_history(self._history.settings) and isinstance(self.answer, Message):
             return str((self.answer.reply or {}).get("id"))
         return None
 
@@ -115,7 +230,7 @@ class Conversation:
         """Whether a request has the system prompt and the tools that this run began with."""
         return self._setup == list(map(canonical_settings(body).get, _SETUP))
 
-    def ending(self) -> End | None:
+    def end(self) -> End | None:
         """How the run ended if nothing follows, where its last exchange says."""
         last = self.answer
         if isinstance(last, Failure) and last.error != UNLOGGED:
@@ -123,12 +238,12 @@ class Conversation:
             return End(
                 run=self.number, time=last.time, outcome="failed", reason=last.error, detail=detail
             )
-        if isinstance(last, Message) and last.stop_reason in _FINAL and not calls_in(last):
+        if isinstance(last, Message) and is_final(last):
             return End(run=self.number, time=last.time, outcome="finished", reason=last.stop_reason)
         return None
 
     def _held(self, body: Json) -> tuple[list[Slot], list[Event]]:
-        name = continued_thread(body)
+        name = self.api.continued_from(body)
         if name in self._threads:
             indexes = indexes_in(self._threads[name], len(self._slots))
             return [self._slots[index] for index in indexes], []
@@ -138,15 +253,15 @@ class Conversation:
 
     def _place_after(self, held: list[Slot], sent: list[Sent]) -> list[Slot | None]:
         asked_before = self.view[len(held) - 1 : len(held)] == held[-1:]
-        return align(self.view[len(held) :] if asked_before else [], sent, whole=False)
+        return _align(self.view[len(held) :] if asked_before else [], sent, whole=False)
 
     def _place(self, sent: list[Sent]) -> list[Slot | None]:
         """The recorded message that each sent one stands for."""
         if found := self._find_offer(sent):
             position, reply = found
-            known = [*align(self.view, sent[:position], whole=True), reply]
+            known = [*_align(self.view, sent[:position], whole=True), reply]
             return [*self._brought_back(known, sent), *[None] * (len(sent) - len(known))]
-        slots = align(self.view, sent, whole=False)
+        slots = _align(self.view, sent, whole=False)
         # A reply rewritten beyond recognition still stands where the reply would.
         for position in reversed(range(len(sent))):
             if slots[position] is not None or not self.offers:
@@ -194,13 +309,6 @@ class Conversation:
             if bare and (edits := _bookkeeping_edits(offer.content, content)):
                 return Revision(index=slot.index, edits=edits)
         return Revision(index=slot.index, message={**message.message, "content": content})
-
-
-def continued_thread(body: Json) -> str | None:
-    """The id of the reply that a request goes on from, where the server holds the history."""
-    thread = body.get("thread")
-    name = thread.get("previous_message_id") if isinstance(thread, dict) else None
-    return name if isinstance(name, str) else None
 
 
 def _new_message(index: int, sent: Sent, replies_unseen: bool) -> Message:

@@ -10,8 +10,8 @@ from copy import copy
 from itertools import islice
 from typing import NamedTuple
 
-from agentloop.stitch.alignment import Mark, Resent, Sent, Slot
-from agentloop.stitch.messages import Conversation, continued_thread
+from agentloop.apis.base import Api
+from agentloop.stitch.messages import Mark, Resent, Sent, Slot, StitchedRun
 from agentloop.trace.blocks import calls_in, prose_in
 from agentloop.trace.events import End, Event, Failure, Message, Request, RunStart
 from agentloop.trace.jsontext import Json
@@ -24,7 +24,7 @@ _CLOCK_ERROR = 0.01
 """Seconds by which a log's rounding can make consecutive requests seem to overlap."""
 
 
-class Attempt(NamedTuple):
+class Placement(NamedTuple):
     """A request that has been given its place."""
 
     run: int
@@ -39,22 +39,24 @@ class Stitcher:
     def __init__(self, start: RunStart) -> None:
         self._start = start
         self._resent = Resent()
-        self._runs: list[Conversation] = []
-        self._waiting: dict[Hashable, dict[Conversation, None]] = {}
+        self._runs: list[StitchedRun] = []
+        self._waiting: dict[Hashable, dict[StitchedRun, None]] = {}
         """The runs with no request under way, by the signs that their next one may show."""
-        self._signs: dict[Conversation, set[Hashable]] = {}
-        self._said_in: dict[Mark, Conversation] = {}
-        self._threads: dict[str | None, Conversation] = {}
-        self._recent: deque[tuple[Conversation, str]] = deque(maxlen=_FEW)
+        self._signs: dict[StitchedRun, set[Hashable]] = {}
+        self._said_in: dict[Mark, StitchedRun] = {}
+        self._threads: dict[str | None, StitchedRun] = {}
+        self._recent: deque[tuple[StitchedRun, str]] = deque(maxlen=_FEW)
         """The latest requests: the run of each, and the prose of its last message."""
 
-    def begin(self, body: Json, time: float | None) -> Attempt:
-        """Place a request that `is_request` accepts."""
+    def begin(self, api: Api, body: Json, time: float | None) -> Placement:
+        """Place a request, which is in the trace's spelling."""
         sent = self._resent.read(body["messages"])
-        run = next(self._candidates(body, sent, time), None)
+        run = next(
+            (each for each in self._candidates(api, body, sent, time) if each.api is api), None
+        )
         start: list[Event] = []
         if run is None:
-            self._runs.append(run := Conversation(len(self._runs)))
+            self._runs.append(run := StitchedRun(len(self._runs), api))
             start = [copy(self._start)]
         for sign in self._signs.pop(run, ()):
             del self._waiting[sign][run]
@@ -64,11 +66,13 @@ class Stitcher:
         for event in (*start, *news, request):
             event.run, event.time = run.number, time
         self._recent.appendleft((run, prose_in(sent[-1].content) if sent else ""))
-        return Attempt(run.number, [*start, *news], request)
+        return Placement(run.number, [*start, *news], request)
 
-    def finish(self, attempt: Attempt, answer: Message | Failure, seconds: float | None) -> None:
+    def finish(
+        self, placement: Placement, answer: Message | Failure, seconds: float | None
+    ) -> None:
         """Give what a request brought its run, its number and its time."""
-        run, began = self._runs[attempt.run], attempt.request.time
+        run, began = self._runs[placement.run], placement.request.time
         answer.run = run.number
         if seconds is not None:
             answer.seconds = round(seconds, 3)
@@ -82,21 +86,21 @@ class Stitcher:
         for sign in self._signs[run]:
             self._waiting.setdefault(sign, {})[run] = None
 
-    def endings(self) -> list[End]:
+    def ends(self) -> list[End]:
         """How the runs ended if nothing follows, for those whose last exchange says."""
-        return [end for run in self._runs if (end := run.ending())]
+        return [end for run in self._runs if (end := run.end())]
 
     def _candidates(
-        self, body: Json, sent: list[Sent], now: float | None
-    ) -> Iterator[Conversation]:
+        self, api: Api, body: Json, sent: list[Sent], now: float | None
+    ) -> Iterator[StitchedRun]:
         """The runs that a request may continue, the likeliest first."""
 
-        def free(run: Conversation) -> bool:
+        def free(run: StitchedRun) -> bool:
             # A log is read an exchange at a time, so its times say what was still under way.
             until = run.answer and run.answer.time
             return run in self._signs and not (now and until and until > now + _CLOCK_ERROR)
 
-        thread = continued_thread(body)
+        thread = api.continued_from(body)
         if thread in self._threads:
             yield from filter(free, [self._threads[thread]])
             return
@@ -117,19 +121,19 @@ class Stitcher:
         for length in range(len(sent) - 1, max(len(sent) - _FEW, 0), -1):
             yield from filter(free, self._showing(("asked", _digest(sent[:length]))))
         if not replies:
-            yield from filter(free, self._retold_in(body, sent))
+            yield from filter(free, self._runs_quoted_in_prompt(body, sent))
 
-    def _showing(self, sign: Hashable) -> Iterator[Conversation]:
+    def _showing(self, sign: Hashable) -> Iterator[StitchedRun]:
         return reversed(self._waiting.get(sign, {}))
 
-    def _offering(self, reply: Sent, sent: list[Sent]) -> list[Conversation]:
+    def _offering(self, reply: Sent, sent: list[Sent]) -> list[StitchedRun]:
         """The runs that have just given this reply, though what came before it has changed."""
         shared = {run: _shared(run, sent) for run in islice(self._showing(reply.mark), _FEW)}
-        telling = reply.mark[0] == "id" or len(prose_in(reply.content)) >= _DISTINCTIVE
+        telling = reply.mark[0] == "call" or len(prose_in(reply.content)) >= _DISTINCTIVE
         runs = [run for run in shared if shared[run] or telling]
         return sorted(runs, key=shared.__getitem__, reverse=True)
 
-    def _retold_in(self, body: Json, sent: list[Sent]) -> Iterator[Conversation]:
+    def _runs_quoted_in_prompt(self, body: Json, sent: list[Sent]) -> Iterator[StitchedRun]:
         """The runs whose history this request retells as text: flattened, or summarised."""
         text = "\n".join(prose_in(each.content) for each in sent)
         for run, asked in self._recent:
@@ -141,7 +145,7 @@ class Stitcher:
                     yield run
 
 
-def _signs_of(run: Conversation) -> Iterator[Hashable]:
+def _signs_of(run: StitchedRun) -> Iterator[Hashable]:
     asked = _digest(run.view)
     yield "asked", asked
     for offer in run.offers:
@@ -156,12 +160,12 @@ def _digest(messages: Sequence[Sent | Slot]) -> int:
     return hash(tuple([message.digest for message in messages]))
 
 
-def _shared(run: Conversation, sent: list[Sent]) -> int:
+def _shared(run: StitchedRun, sent: list[Sent]) -> int:
     """How many messages, replies aside, a request has in common with a run's latest."""
     theirs = {slot.digest for slot in run.view if slot.role != "assistant"}
     return len(theirs.intersection([each.digest for each in sent]))
 
 
-def _still_holds(run: Conversation, reply: Sent, sent: list[Sent]) -> bool:
+def _still_holds(run: StitchedRun, reply: Sent, sent: list[Sent]) -> bool:
     """Whether a request trims a run's latest, rather than going on with a branch that it left."""
     return any(slot.mark == reply.mark for slot in run.view) and _shared(run, sent) > 0

@@ -1,5 +1,6 @@
 """Making and reading content blocks. Blocks come from logs, so any field may be anything."""
 
+from collections.abc import Mapping
 from typing import Any
 from zlib import crc32
 
@@ -10,8 +11,16 @@ from agentloop.trace.jsontext import Json, dumps, show
 from agentloop.trace.text import one_line
 
 
+class Result(Struct, frozen=True, gc=False):
+    """What came back for a call."""
+
+    id: str
+    text: str
+    is_error: bool
+
+
 class Call(Struct, frozen=True, gc=False):
-    """One action by the agent."""
+    """One invocation of a tool. In a `Turn` it comes with its result."""
 
     id: str
     name: str
@@ -19,6 +28,8 @@ class Call(Struct, frozen=True, gc=False):
     """None where the log left them out."""
     raw: str | None
     """The argument text, where it was not a JSON object."""
+    result: Result | None = None
+    result_message: int | None = None
 
     def describe(self, width: int = 80) -> str:
         if self.raw is not None:
@@ -28,14 +39,6 @@ class Call(Struct, frozen=True, gc=False):
         return f"{one_line(self.name, width)}({one_line(arguments, width)})"
 
 
-class Result(Struct, frozen=True, gc=False):
-    """What came back for a call."""
-
-    id: str
-    text: str
-    is_error: bool
-
-
 def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
@@ -43,6 +46,30 @@ def text_block(text: str) -> Json:
 def result_block(call_id: str, content: Any, *, is_error: bool = False) -> Json:
     block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
     return {**block, "is_error": True} if is_error else block
+
+
+def call_block(call_id: str, name: str, arguments: Any) -> Json:
+    """`arguments` may still be text: an importer's last pass parses it, once it has an id."""
+    block = {"type": "tool_use", "id": call_id, "name": name}
+    return block if arguments is None else {**block, "input": arguments}
+
+
+def thinking(text: str) -> list[Json]:
+    return [{"type": "thinking", "thinking": text}] if text else []
+
+
+def said(role: str, content: list[Json]) -> Message:
+    if role == "assistant":
+        return Message(role="assistant", producer="model", content=content)
+    if role == "system":
+        return Message(role="system", producer="loop", content=content)
+    return Message(
+        role="user", producer="tool" if holds_result(content) else "user", content=content
+    )
+
+
+def from_harness(content: list[Json]) -> Message:
+    return Message(role="user", producer="loop", content=content)
 
 
 def as_blocks(content: Any) -> list[Json]:
@@ -56,25 +83,51 @@ def as_blocks(content: Any) -> list[Json]:
     ]
 
 
+def is_call(block: Json) -> bool:
+    return block.get("type") == "tool_use"
+
+
+def is_result(block: Json) -> bool:
+    return block.get("type") == "tool_result"
+
+
 def holds_result(content: list[Json]) -> bool:
-    return any(block.get("type") == "tool_result" for block in content)
+    return any(map(is_result, content))
+
+
+def answered_id(block: Json) -> str | None:
+    """The id of the call that this block answers, if it answers one."""
+    return str(block["tool_use_id"]) if "tool_use_id" in block else None
+
+
+def substance_of(block: Json) -> Json:
+    """A block without the ids, markers and signatures that differ each time it is made."""
+    incidental = ("id", "tool_use_id", "cache_control", "signature")
+    return {key: value for key, value in block.items() if key not in incidental}
+
+
+def signature_of(block: Json) -> str | None:
+    """What the provider checks a block of thinking by when it is sent back."""
+    field = {"thinking": "signature", "redacted_thinking": "data"}.get(str(block.get("type")))
+    return field and str(block.get(field))
 
 
 def calls_in(message: Message) -> list[Call]:
     """The agent's calls. Those of the server or of a simulated user do not count."""
     if message.producer != "model":
         return []
-    calls = []
-    for block in message.content:
-        if block.get("type") == "tool_use":
-            call_id = str(block.get("id", ""))
-            raw = message.raw_arguments.get(call_id) if message.raw_arguments else None
-            calls.append(Call(call_id, str(block.get("name", "")), block.get("input"), raw))
-    return calls
+    raw = message.raw_arguments
+    return [call_of(block, raw) for block in message.content if block.get("type") == "tool_use"]
+
+
+def call_of(block: Json, raw_arguments: Mapping[str, str] | None) -> Call:
+    call_id = str(block.get("id", ""))
+    raw = raw_arguments.get(call_id) if raw_arguments else None
+    return Call(call_id, str(block.get("name", "")), block.get("input"), raw)
 
 
 def results_in(content: list[Json]) -> list[Result]:
-    return [result_of(block) for block in content if block.get("type") == "tool_result"]
+    return [result_of(block) for block in content if is_result(block)]
 
 
 def result_of(block: Json) -> Result:

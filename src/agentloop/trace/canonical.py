@@ -7,14 +7,6 @@ from agentloop.trace.blocks import as_blocks
 from agentloop.trace.jsontext import Json
 
 
-def is_request(body: Any) -> bool:
-    """Whether `body` has the shape of a request to the Messages API."""
-    messages = body.get("messages") if isinstance(body, dict) else None
-    return isinstance(messages, list) and all(
-        isinstance(message, dict) and isinstance(message.get("role"), str) for message in messages
-    )
-
-
 def canonical(body: Json) -> Json:
     """A form that is equal for two requests exactly when the model saw the same."""
     return {**canonical_settings(body), "messages": list(map(canonical_message, body["messages"]))}

@@ -10,6 +10,8 @@ from msgspec import Struct
 from agentloop.trace.jsontext import Json
 
 VERSION = 1
+OUR_FORMAT = "agentloop"
+"""What a verdict calls the format of a trace."""
 
 Producer = Literal["model", "tool", "loop", "user"]
 Outcome = Literal["finished", "capped", "stopped", "failed", "interrupted", "unknown"]
@@ -46,6 +48,15 @@ class RunStart(_Event, tag="run", kw_only=True):
     options: Json | None = None
     """How the recorder was set up: limits, the tool-choice mode, the command."""
     parent: Parent | None = None
+
+    @property
+    def made_by_our_loop(self) -> bool:
+        return self.origin == "loop"
+
+    @property
+    def recorded_live(self) -> bool:
+        """Whether a recorder of ours wrote the run, with prices and the start of each tool."""
+        return self.origin in ("loop", "proxy", "sdk")
 
 
 class Setup(_Event, tag="setup", kw_only=True):
@@ -95,11 +106,11 @@ class Revision(_Event, tag="revision", kw_only=True):
     message: Json | None = None
     """`role`, `content` and whatever else was sent. None brings the original back."""
     edits: tuple[BlockEdit, ...] = ()
-    """To the original. Most clients drop or add null keys, which is not worth a second copy."""
+    """Key-level changes to the original message, stored instead of a second copy."""
 
 
 class Request(_Event, tag="request", kw_only=True):
-    """An attempt to get a reply, written before it is sent."""
+    """A request for a reply, written before it is sent. Each retry is a request of its own."""
 
     kept: int = 0
     """How many leading spans of the run's previous request come before `messages`."""

@@ -32,6 +32,10 @@ def value_at(value: Any, *paths: str) -> Any:
     return next(_found(value, paths), None)
 
 
+def has(value: Any, *paths: str) -> bool:
+    return all(value_at(value, path) is not None for path in paths)
+
+
 def text_at(value: Any, *paths: str) -> str:
     """Empty where there is none. An integer counts, since ids are often numbers."""
     texts = (str(found) for found in _found(value, paths) if type(found) in (str, int))

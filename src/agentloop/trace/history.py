@@ -50,13 +50,13 @@ class History:
                 return True
         return False
 
-    @property
-    def tool_choice(self) -> Json | None:
-        """The choice in force: the API reads one that was left out as `auto`."""
-        choice = self.settings.get("tool_choice")
-        if isinstance(choice, dict):
-            return choice
-        return {"type": "auto"} if self.settings.get("tools") else None
+
+def choice_in(settings: Json) -> Json | None:
+    """The `tool_choice` in force. One that was left out beside some tools is `auto`."""
+    choice = settings.get("tool_choice")
+    if isinstance(choice, dict):
+        return choice
+    return {"type": "auto"} if settings.get("tools") else None
 
 
 def _same(one: object, other: object) -> bool:

@@ -6,10 +6,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from agentloop.errors import AgentloopError
-from agentloop.trace.blocks import as_sent
+from agentloop.trace.blocks import Call, answered_id, as_sent, is_call
 from agentloop.trace.events import (
     BlockEdit,
     End,
@@ -24,6 +25,7 @@ from agentloop.trace.events import (
 from agentloop.trace.history import History, indexes_in
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Report, TraceReader, lines_of, parse_event
+from agentloop.trace.turns import Turn, TurnBuilder, closes_turn, is_reply
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class RunIndex:
         self._events: list[Event] = []
         self._lines = array("l")
         self._indexes = array("l")
+        self._calls_before = array("l", [0])
         self._setting_places: dict[str, list[int]] = {}
         self._revision_places: dict[int, list[int]] = {}
         self.add(start)
@@ -133,6 +136,7 @@ class RunIndex:
             self.message_places.append(place)
             self._indexes.append(event.index)
             if event.producer == "model":
+                self._calls_before.append(self._calls_before[-1] + sum(map(is_call, event.content)))
                 self.turn_places.append(place)
         elif type(event) is Request:
             self.request_places.append(place)
@@ -167,6 +171,33 @@ class RunIndex:
         place = self.place_of(index)
         event = None if place is None else self[place]
         return event if isinstance(event, Message) else None
+
+    def messages(self, start: int = 0, stop: int | None = None) -> list[Message]:
+        """Those from place `start`, up to place `stop` or the end."""
+        events = map(self.__getitem__, range(start, len(self) if stop is None else stop))
+        return [event for event in events if type(event) is Message]
+
+    def turn(self, number: int) -> Turn:
+        """That turn, as far as it has been read."""
+        events = map(self.__getitem__, range(self.turn_places[number], len(self)))
+        reply, builder = next(events), TurnBuilder(number, self._calls_before[number])
+        assert is_reply(reply)
+        builder.open(reply)
+        for event in takewhile(lambda event: not closes_turn(event), events):
+            if type(event) is Message:
+                builder.add(event)
+        turn = builder.close()
+        assert turn is not None
+        return turn
+
+    def turns(self) -> Iterator[Turn]:
+        return map(self.turn, range(len(self.turn_places)))
+
+    def result_block(self, call: Call) -> Json | None:
+        """The block that a call of one of this run's turns has its result from."""
+        message = None if call.result_message is None else self.message(call.result_message)
+        blocks = message.content if message else []
+        return next((block for block in blocks if answered_id(block) == call.id), None)
 
     def turn_at(self, place: int) -> int:
         """The number of the latest reply at or before `place`; -1 before the first."""

@@ -10,11 +10,6 @@ from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import Json, dumps, loads
 from agentloop.trace.text import one_line
 
-CUT_OFF = ("max_tokens", "model_context_window_exceeded")
-"""The stop reasons of a reply that did not get to its end."""
-PAUSED = ("pause_turn", "compaction")
-"""Those of a reply that the server will go on with."""
-
 _MOST_ERRORS = 5
 _MOST_CHECKS = 50_000
 """A few lines of `anyOf` and `$ref` can ask for billions."""

@@ -59,13 +59,13 @@ class Inspector(App[None]):
             self._busy_until = time.monotonic() + _KEY_SECONDS
         await super().on_event(event)
 
-    @on(RunList.Picked)
-    def _open_picked(self, event: RunList.Picked) -> None:
+    @on(RunList.RunPicked)
+    def _open_picked(self, event: RunList.RunPicked) -> None:
         self._switch_to_run(self._scan, event.number)
 
     @on(RunScreen.Followed)
     def _open_followed(self, event: RunScreen.Followed) -> None:
-        self._switch_to_run(event.recording, event.number)
+        self._switch_to_run(event.log_scan, event.number)
 
     @on(RunScreen.Left)
     def _back_to_list(self) -> None:
@@ -110,7 +110,7 @@ class Inspector(App[None]):
             if isinstance(screen, RunScreen | RunsScreen) and screen.is_mounted:
                 screen.update()
             if isinstance(screen, RunScreen):
-                scans.add(screen.recording)
+                scans.add(screen.log_scan)
                 screen.runs = len(self._scan.verdicts)
         for scan in scans - self._reading:
             if not scan.done:

@@ -7,11 +7,11 @@ import time
 
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.sources import find_sources
+from agentloop.importers.sources import find_sources
 from agentloop.trace.text import count, printable
 from agentloop.tui import plain as text
-from agentloop.tui.model.run import Run
-from agentloop.tui.model.scan import Recording, Scan, Survey
+from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.model.scan import FolderScan, LogScan, Scan
 
 _HEAD_START = 0.15
 """Most logs are read in this many seconds, and so never show as being read."""
@@ -45,11 +45,11 @@ def open_scan(path: str, *, follow: bool = False) -> Scan:
     sources, settings = list(find_sources([path])), load_settings()
     scan: Scan
     if len(sources) == 1:
-        scan = Recording(sources[0], settings, follow=follow)
+        scan = LogScan(sources[0], settings, follow=follow)
     elif follow:
         raise AgentloopError(f"{path}: --follow needs one trace, not a folder or an archive")
     else:
-        scan = Survey(path, sources, settings)
+        scan = FolderScan(path, sources, settings)
     scan.read(until=lambda: scan.verdicts)
     if not scan.verdicts:
         scan.close()
@@ -61,30 +61,30 @@ def open_scan(path: str, *, follow: bool = False) -> Scan:
 
 def _print(scan: Scan, number: int | None, message: int | None) -> None:
     scan.read(until=lambda: scan.caught_up)
-    if number is None and isinstance(scan, Survey) and len(scan.verdicts) > 1:
+    if number is None and isinstance(scan, FolderScan) and len(scan.verdicts) > 1:
         text.print_runs(scan)
         _warn([*scan.warnings, "Add --run N to walk through one of these."])
         return
-    recording, run = scan.open(number or 0)
-    recording.read(until=lambda: recording.caught_up)
+    log, run = scan.open(number or 0)
+    log.read(until=lambda: log.caught_up)
     if message is not None:
-        text.print_message(run, _reach(recording, run, message))
-    elif recording.follow:
-        text.follow_run(recording, run)
-    elif number is None and len(recording.runs) > 1:
-        text.print_runs(recording)
+        text.print_message(run, _reach(log, run, message))
+    elif log.follow:
+        text.follow_run(log, run)
+    elif number is None and len(log.runs) > 1:
+        text.print_runs(log)
         print()
-        for run in recording.runs:
+        for run in log.runs:
             text.print_run(run)
     else:
         text.print_run(run)
-    _warn([f"{recording.name}: {warning}" for warning in recording.warnings])
+    _warn([f"{log.name}: {warning}" for warning in log.warnings])
 
 
 def _draw(scan: Scan, number: int | None, message: int | None) -> None:
     until = time.monotonic() + _HEAD_START
     scan.read(until=lambda: scan.is_long or scan.caught_up or time.monotonic() > until)
-    if number is None and isinstance(scan, Survey):
+    if number is None and isinstance(scan, FolderScan):
         scan.read(until=lambda: len(scan.verdicts) > 1)
     place = None
     if message is not None:
@@ -103,13 +103,13 @@ def _draw(scan: Scan, number: int | None, message: int | None) -> None:
         raise app.error
 
 
-def _reach(recording: Recording, run: Run, message: int) -> int:
-    recording.read(until=lambda: recording.caught_up or run.index.place_of(message) is not None)
+def _reach(log: LogScan, run: InspectedRun, message: int) -> int:
+    log.read(until=lambda: log.caught_up or run.index.place_of(message) is not None)
     place = run.index.place_of(message)
     if place is None:
         messages = count(len(run.index.message_places), "message")
         raise AgentloopError(
-            f"{recording.name} has no message {message}: the run has {messages}, numbered from 0"
+            f"{log.name} has no message {message}: the run has {messages}, numbered from 0"
         )
     return place
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from agentloop.present import wording
 from agentloop.trace.events import Failure, Request
 from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import Run
-from agentloop.tui.model.scan import Recording, Scan
+from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.model.scan import LogScan, Scan
 from agentloop.tui.pages.context import (
-    Sight,
+    RequestView,
     context_page,
     context_summary,
     saw_it_all,
@@ -28,27 +28,27 @@ def print_runs(scan: Scan) -> None:
             _print([line(f"{number:>4}  {summary}  {wording.place(verdict)}")])
 
 
-def print_run(run: Run) -> None:
+def print_run(run: InspectedRun) -> None:
     _print_verdict(run)
     for place in run.rows():
         _print(_step(Entry(run, place)))
     _print([BLANK])
 
 
-def print_message(run: Run, place: int) -> None:
+def print_message(run: InspectedRun, place: int) -> None:
     """One message, and all that the model saw at that point."""
     _print_verdict(run)
     entry = Entry(run, place)
     _print([BLANK, *message_page(entry), BLANK, *context_page(entry)])
 
 
-def follow_run(recording: Recording, run: Run) -> None:
+def follow_run(log: LogScan, run: InspectedRun) -> None:
     """Print each row once it is known where control went from there, until the run ends."""
     printed = -1
 
     def print_settled() -> bool:
         nonlocal printed
-        if not recording.caught_up:
+        if not log.caught_up:
             return False
         rows, over = run.settled_rows, run.index.end is not None
         for place in rows[bisect_right(rows, printed) :]:
@@ -58,12 +58,12 @@ def follow_run(recording: Recording, run: Run) -> None:
             printed = place
         return over
 
-    recording.read(until=print_settled)
+    log.read(until=print_settled)
     _print([BLANK])
     _print_verdict(run)
 
 
-def _print_verdict(run: Run) -> None:
+def _print_verdict(run: InspectedRun) -> None:
     if run.verdict:
         _print(verdict_page(run.verdict, [], live=run.live))
 
@@ -82,11 +82,11 @@ def _seen(entry: Entry) -> Page:
     if summary := saw_it_all(entry):
         yield summary
         return
-    sight = Sight(entry)
-    yield from context_summary(sight)
+    view = RequestView(entry)
+    yield from context_summary(view)
     if entry.is_reply:
-        yield from settings_lines(sight, sight.changed_settings() if sight.before else None)
-        yield from sight.rewrites()
+        yield from settings_lines(view, view.changed_settings() if view.before else None)
+        yield from view.rewrites()
 
 
 def _print(page: Page, *, flush: bool = False) -> None:

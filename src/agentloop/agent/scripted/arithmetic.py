@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from agentloop.agent.calculator import Operation
 from agentloop.agent.scripted.server import say
-from agentloop.trace.blocks import Result, as_blocks, prose_in, results_in
+from agentloop.trace.blocks import Result, as_blocks, is_call, prose_in, results_in
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json, loads, show
+from agentloop.trace.turns import forces_call
 
 
 class Sum(NamedTuple):
@@ -57,7 +58,7 @@ _NOTHING_TO_DO = Sum("add", 0, 0)
 def reply(request: Json) -> Message:
     tools = {tool["name"]: tool for tool in request.get("tools") or []}
     choice = request.get("tool_choice") or {}
-    forced = choice.get("type") in ("any", "tool")
+    forced = forces_call(choice)
     work = _Work(request["messages"])
 
     if not work.sums or _CALCULATOR not in tools or choice.get("type") == "none":
@@ -90,12 +91,12 @@ class _Work:
             block["id"]: show(block["input"])
             for content in contents
             for block in content
-            if block.get("type") == "tool_use"
+            if is_call(block)
         }
         self.results: dict[str, Result] = {
             arguments[result.id]: result for content in contents for result in results_in(content)
         }
-        self.sums = sums_in(prose_in(contents[0]))
+        self.sums = _sums_in(prose_in(contents[0]))
         self.next_steps: list[Sum] = []
         self.failure: str | None = None
         self.values = [self._value(each) for each in self.sums]
@@ -123,7 +124,7 @@ def _divides_by_zero(term: Sum | float) -> bool:
     )
 
 
-def sums_in(sentence: str) -> list[Sum]:
+def _sums_in(sentence: str) -> list[Sum]:
     """Usual precedence holds, but a comma or a "then" closes all that comes before it."""
     text = " ".join(sentence.lower().split())
     for pattern, replacement in _REWRITES:

@@ -7,11 +7,20 @@ from uuid import uuid4
 from msgspec.structs import replace
 
 from agentloop.agent.tools import check_names
-from agentloop.apis.base import Response, api_error, write_reply
+from agentloop.apis.anthropic import ANTHROPIC
+from agentloop.apis.base import Response
 from agentloop.errors import AgentloopError
-from agentloop.trace.blocks import as_blocks, text_block
+from agentloop.trace.blocks import (
+    answered_id,
+    as_blocks,
+    call_block,
+    is_call,
+    is_result,
+    text_block,
+)
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json, dumps
+from agentloop.trace.turns import forces_call
 
 Model = Callable[[Json], Message | Failure]
 
@@ -22,8 +31,8 @@ def strict_server(model: Model) -> Callable[[Json], Response | None]:
     """Rejects what the API rejects, and has `model` answer the rest."""
 
     def serve(request: Json) -> Response | None:
-        if violation := next(violations(request), None):
-            reply: Message | Failure = api_error(400, "invalid_request_error", violation)
+        if violation := next(_violations(request), None):
+            reply: Message | Failure = ANTHROPIC.error(400, "invalid_request_error", violation)
         elif isinstance(reply := model(request), Message):
             usage = {"input_tokens": _tokens(request), "output_tokens": _tokens(reply.content)}
             about = {
@@ -32,7 +41,7 @@ def strict_server(model: Model) -> Callable[[Json], Response | None]:
                 "stop_sequence": None,
             }
             reply = replace(reply, usage=reply.usage or usage, reply=about | (reply.reply or {}))
-        return write_reply(reply, stream=bool(request.get("stream")))
+        return ANTHROPIC.write_reply(reply, stream=bool(request.get("stream")))
 
     return serve
 
@@ -48,7 +57,7 @@ def say(
         call_id = _new_id("toolu")
         if isinstance(arguments, str):
             raw_arguments[call_id], arguments = arguments, {}
-        content.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
+        content.append(call_block(call_id, name, arguments))
     if stop_reason == "pause_turn":  # only a server tool pauses a turn
         search = {"id": _new_id("srvtoolu"), "name": "web_search", "input": {}}
         content.append({"type": "server_tool_use", **search})
@@ -71,7 +80,7 @@ def _tokens(value: object) -> int:
     return len(dumps(value)) // _BYTES_PER_TOKEN
 
 
-def violations(request: Json) -> Iterator[str]:
+def _violations(request: Json) -> Iterator[str]:
     """Each way in which a request breaks the protocol, worded much as the API words it."""
     for field in ("model", "max_tokens", "messages"):
         if not request.get(field):
@@ -94,7 +103,7 @@ def _in_tools(request: Json) -> Iterator[str]:
         if {"anyOf", "oneOf", "allOf"} & set(tool.get("input_schema", ())):
             yield f"tools.{number}.input_schema: oneOf, allOf or anyOf at the top level"
     choice = request.get("tool_choice") or {}
-    if choice.get("type") in ("any", "tool"):
+    if forces_call(choice):
         if not names or choice.get("name", names[0]) not in names:
             yield "tool_choice: the forced tool is not among `tools`"
         if (request.get("thinking") or {}).get("type") == "enabled":
@@ -107,7 +116,7 @@ def _in_messages(messages: list[Json]) -> Iterator[str]:
     running: set[str] = set()
     for number, message in enumerate(messages):
         blocks = as_blocks(message.get("content"))
-        calls = [str(block.get("id")) for block in blocks if block.get("type") == "tool_use"]
+        calls = [str(block.get("id")) for block in blocks if is_call(block)]
         problems = [*_in_blocks(blocks), *_in_results(blocks, awaited, running)]
         if len(set(calls) - used) < len(calls):
             problems.append("`tool_use` ids must be unique")
@@ -131,12 +140,12 @@ def _in_blocks(blocks: list[Json]) -> Iterator[str]:
 
 
 def _in_results(blocks: list[Json], awaited: list[str], running: set[str]) -> Iterator[str]:
-    results = [block for block in blocks if block.get("type") == "tool_result"]
+    results = list(filter(is_result, blocks))
     if results != blocks[: len(results)]:
         yield "`tool_result` blocks must come before any other content"
     unanswered = list(awaited)
     for result in results:
-        call_id = str(result.get("tool_use_id"))
+        call_id = str(answered_id(result))
         if call_id in unanswered:
             unanswered.remove(call_id)
         elif call_id not in running:

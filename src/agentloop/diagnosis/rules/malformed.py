@@ -5,7 +5,7 @@ from agentloop.diagnosis.rules.rule import Reason, answer_to, quote, rule
 from agentloop.diagnosis.steps import Action
 from agentloop.diagnosis.stretch import Stall
 from agentloop.trace.text import count, one_line
-from agentloop.trace.toolbox import CUT_OFF
+from agentloop.trace.turns import was_cut_off
 
 
 @rule("malformed_arguments", needs="stop reasons")
@@ -16,7 +16,7 @@ def truncated_call(stall: Stall, ending: Ending) -> Reason | None:
 
     Fix: raise `max_tokens`, and ask for large content in smaller pieces.
     """
-    step = stall.mostly_turns(lambda step: step.reply.stop_reason in CUT_OFF)
+    step = stall.mostly_turns(lambda step: was_cut_off(step.reply))
     if step is None:
         return None
     limit = (ending.settings or {}).get("max_tokens")

@@ -4,7 +4,7 @@ from agentloop.diagnosis.ending import Ending
 from agentloop.diagnosis.rules.rule import Reason, answer_to, quote, rule
 from agentloop.diagnosis.stretch import Forcing, Stall
 from agentloop.trace.text import count, one_line
-from agentloop.trace.toolbox import CUT_OFF, PAUSED
+from agentloop.trace.turns import was_cut_off, was_paused
 
 
 @rule("missing_stop_signal", needs="tool choice")
@@ -39,9 +39,7 @@ def cap_not_enforced(stall: Stall, ending: Ending) -> Reason | None:
 
     Fix: end the loop at the limit with a terminal result, or ask once more with no tools.
     """
-    action = stall.mostly(
-        lambda action: action.tone == "limit" and action.reply.stop_reason not in CUT_OFF
-    )
+    action = stall.mostly(lambda action: action.tone == "limit" and not was_cut_off(action.reply))
     if action is None:
         return None
     return Reason(
@@ -112,6 +110,6 @@ def stop_ignored(stall: Stall, ending: Ending) -> Reason | None:
         f"For {count(stall.turns, 'turn')} the model made no call{reason}, and was asked again "
         "with nothing new.",
         "Send a paused turn back unchanged, and cap how often it may go on."
-        if step.reply.stop_reason in PAUSED
+        if was_paused(step.reply)
         else "Exit the loop on a turn that holds no calls, unless it was only paused.",
     )

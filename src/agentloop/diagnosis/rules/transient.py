@@ -1,7 +1,7 @@
 """Cause: something was down, or seemed to be, and was retried without end."""
 
+from agentloop.apis.base import can_clear
 from agentloop.diagnosis.ending import Ending
-from agentloop.diagnosis.phrases import can_clear
 from agentloop.diagnosis.rules.rule import Reason, answer_to, quote, rule
 from agentloop.diagnosis.stretch import Outage, Stall
 from agentloop.trace.text import count, one_line

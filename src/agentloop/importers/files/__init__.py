@@ -1,1 +1,1 @@
-"""From the paths that a user gives to bytes and JSON values, whatever format those are of."""
+"""From archives and compressed bytes to JSON values, whatever format those are of."""

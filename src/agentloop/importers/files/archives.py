@@ -17,9 +17,6 @@ from agentloop.importers.files.packing import GZIP_MAGIC, gunzipped, limited, re
 
 Opener = Callable[[], io.BufferedReader]
 
-_EVAL_PARTS = ("samples/", "summaries.json")
-"""What an Inspect `.eval` file, which is a zip file but one log, holds beside its header."""
-
 
 class Member(NamedTuple):
     name: str
@@ -37,10 +34,7 @@ class Zip:
 
         with unpacking():
             self._zip = zipfile.ZipFile(_seekable(file))
-        names = self._zip.namelist()
-        self.is_one_log = "_journal/start.json" in names or (
-            "header.json" in names and any(name.startswith(_EVAL_PARTS) for name in names)
-        )
+        self.names = self._zip.namelist()
 
     def members(self) -> list[Member]:
         return sorted(
@@ -56,8 +50,6 @@ class Zip:
 
 
 class Tar:
-    is_one_log = False
-
     def __init__(self, file: io.BufferedReader) -> None:
         import tarfile
 

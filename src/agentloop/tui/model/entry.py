@@ -8,29 +8,31 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agentloop.trace.blocks import Call, Result, calls_in, prose_in, results_in
+from agentloop.trace.blocks import Call, Result, calls_in, results_in
 from agentloop.trace.events import Event, Message, ToolEnd
-from agentloop.tui.model.run import Run
-from agentloop.tui.model.turns import Judged
+from agentloop.trace.turns import is_reply
+from agentloop.tui.model.marks import CallMarks
+from agentloop.tui.model.run import InspectedRun
 
 _LOOK_BACK = 20
 
 
-class Asked(NamedTuple):
+class CallSite(NamedTuple):
     """A call, and where it was made."""
 
     call: Call
     message: int
     slot: int | None = None
+    """Its place in the run's `Marks`. None for a call in a message that was no turn."""
     number: int | None = None
-    """None for what does not count: a call in a message that was no turn, or one in prose."""
+    """None for what does not count: such a call, or one that was written out in prose."""
     parallel: bool = False
 
 
 class Entry:
     """The event at one place. Everything else is fetched when it is asked for."""
 
-    def __init__(self, run: Run, place: int) -> None:
+    def __init__(self, run: InspectedRun, place: int) -> None:
         self.run = run
         self.place = place
         self.event = run.index[place]
@@ -38,12 +40,12 @@ class Entry:
         """The latest turn to have begun; -1 before the first."""
 
     @classmethod
-    def of_turn(cls, run: Run, turn: int) -> "Entry":
+    def of_turn(cls, run: InspectedRun, turn: int) -> "Entry":
         return cls(run, run.index.turn_places[turn])
 
     @property
     def is_reply(self) -> bool:
-        return isinstance(self.event, Message) and self.event.producer == "model"
+        return is_reply(self.event)
 
     @cached_property
     def reply(self) -> "Entry | None":
@@ -56,48 +58,50 @@ class Entry:
         return None if place is None else self.run.index[place]
 
     @cached_property
-    def calls(self) -> list[Asked]:
+    def calls(self) -> list[CallSite]:
         message = self.event
         if not isinstance(message, Message):
             return []
         calls = calls_in(replace(message, producer="model"))
         if not self.is_reply:
-            return [Asked(call, message.index) for call in calls]
-        turns = self.run.turns
+            return [CallSite(call, message.index) for call in calls]
+        marks = self.run.marks
         return [
-            Asked(call, message.index, slot, slot - len(turns.written), len(calls) > 1)
-            for slot, call in enumerate(calls, start=turns.first_slot(self.turn))
+            CallSite(call, message.index, slot, slot - len(marks.written), len(calls) > 1)
+            for slot, call in enumerate(calls, start=marks.first_slot(self.turn))
         ]
 
     @property
-    def actions(self) -> list[Asked]:
+    def all_calls(self) -> list[CallSite]:
         """The calls or, for a harness that has none, the action that this reply spelled out."""
-        written = self.run.turns.written.get(self.turn)
+        written = self.run.marks.written.get(self.turn)
         if written and self.is_reply and isinstance(self.event, Message):
-            return [Asked(written, self.event.index, self.run.turns.first_slot(self.turn))]
+            return [CallSite(written, self.event.index, self.run.marks.first_slot(self.turn))]
         return self.calls
 
     @cached_property
     def results(self) -> list[Result]:
         return results_in(self.event.content) if isinstance(self.event, Message) else []
 
-    def asked(self, call_id: str) -> Asked | None:
+    def site_of(self, call_id: str) -> CallSite | None:
         """The nearest call before this row with that id."""
         nearby = chain([self.reply] if self.reply else [], self.earlier())
-        calls = (asked for entry in nearby for asked in entry.calls)
-        return next((asked for asked in calls if asked.call.id == call_id), None)
+        calls = (site for entry in nearby for site in entry.calls)
+        return next((site for site in calls if site.call.id == call_id), None)
 
-    def judged(self, asked: Asked) -> Judged | None:
-        return None if asked.slot is None else self.run.turns.judged(asked.slot)
+    def marks_of(self, site: CallSite) -> CallMarks | None:
+        return None if site.slot is None else self.run.marks.marks_of(site.slot)
 
-    def answer(self, asked: Asked) -> Result | None:
-        """The result that the engine paired with a call."""
-        judged = self.judged(asked)
-        message = self.run.index.message(judged.result_message) if judged else None
-        if message is None:
-            return None
-        results = results_in(message.content) or [Result("", prose_in(message.content), False)]
-        return next((result for result in results if result.id == asked.call.id), results[0])
+    def paired(self, site: CallSite) -> Call:
+        """The call with its result. What was said back answers one that was written in prose."""
+        place = self.run.index.place_of(site.message)
+        if site.slot is None or place is None:
+            return site.call
+        turn = self.run.index.turn(self.run.index.turn_at(place))
+        if site.number is None:
+            result = Result("", turn.followup_text, False)
+            return replace(site.call, result=result, result_message=turn.last_message)
+        return turn.calls[site.slot - self.run.marks.first_slot(turn.number)]
 
     @cached_property
     def tool_ends(self) -> dict[str, ToolEnd]:
@@ -125,7 +129,7 @@ class Entry:
             yield Entry(self.run, place)
 
 
-def find_call(run: Run, slot: int) -> tuple[Entry, Asked]:
+def find_call(run: InspectedRun, slot: int) -> tuple[Entry, CallSite]:
     """The reply that made the call in that slot, and the call."""
-    reply = Entry.of_turn(run, run.turns.turn_of(slot))
-    return reply, reply.actions[slot - run.turns.first_slot(reply.turn)]
+    reply = Entry.of_turn(run, run.marks.turn_of(slot))
+    return reply, reply.all_calls[slot - run.marks.first_slot(reply.turn)]

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from agentloop.tui.model.run import Run
+from agentloop.tui.model.run import InspectedRun
 
 _FEWEST_FOLDED = 3
 _STALE_TURNS = re.compile(b"\1{%d,}" % _FEWEST_FOLDED)
@@ -23,7 +23,7 @@ class Fold(NamedTuple):
 class Outline:
     """The rows on show, as of the last `update`. A closed fold stands at its first row."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: InspectedRun) -> None:
         self.run = run
         self.shown: Sequence[int] = ()
         self.rows = array("l")
@@ -91,12 +91,12 @@ class Outline:
 
     def _stale_stretches(self) -> Iterator[Fold]:
         index, verdict = self.run.index, self.run.verdict
-        repeats = bytearray(self.run.turns.repeats)
+        repeats = bytearray(self.run.marks.repeats)
         if verdict and verdict.onset and verdict.onset.turn < len(repeats):
             repeats[verdict.onset.turn] = 0  # it is what the others repeat, so it stays in view
         for stretch in _STALE_TURNS.finditer(repeats):
             turns = range(*stretch.span())
-            last = index.place_of(self.run.turns.last_messages[turns[-1]]) or 0
+            last = index.place_of(self.run.marks.last_messages[turns[-1]]) or 0
             yield Fold(range(index.turn_places[turns.start], last + 1), len(turns), turns)
 
     def _retries(self) -> Iterator[Fold]:

@@ -7,6 +7,7 @@ from itertools import count
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.trace.blocks import answered_id
 from agentloop.trace.events import (
     End,
     Event,
@@ -19,10 +20,10 @@ from agentloop.trace.events import (
     ToolStart,
 )
 from agentloop.trace.index import RunIndex, TraceFile
-from agentloop.tui.model.turns import Turns
+from agentloop.tui.model.marks import Marks
 
 
-class Run:
+class InspectedRun:
     """A row is an event worth stopping at, and goes by its place in the run.
 
     Those are messages, failed attempts, notes, the end, and whatever was started and not finished.
@@ -30,7 +31,7 @@ class Run:
 
     def __init__(self, start: RunStart, settings: Settings, file: TraceFile | None = None) -> None:
         self.index = RunIndex(start, file)
-        self.turns = Turns()
+        self.marks = Marks()
         self.verdict: Verdict | None = None
         self.live = False
         """Whether the verdict is that of a run which is still going."""
@@ -40,7 +41,7 @@ class Run:
         """The rows that will stay, whatever is read next."""
         self._unfinished: dict[str | None, int] = {}
         """By call id, the tools that no message has answered; under None, an open request."""
-        self._engine: Engine | None = Engine(start, settings, self.turns.add)
+        self._engine: Engine | None = Engine(start, settings, self.marks.add)
         """Let go at the run's end: as in `diagnose`, nothing after that counts."""
         self._places = count(1)
         self._judged_at = 0
@@ -66,7 +67,7 @@ class Run:
                 self._unfinished.pop(None, None)
             elif self._unfinished:
                 for block in event.content:
-                    self._unfinished.pop(str(block.get("tool_use_id")), None)
+                    self._unfinished.pop(str(answered_id(block)), None)
         elif type(event) is Request:
             self._unfinished[None] = place
         elif type(event) is ToolStart:

@@ -13,15 +13,15 @@ from agentloop.batch import sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.sources import Source
 from agentloop.importers.load import open_log
+from agentloop.importers.sources import Source
 from agentloop.present import wording
-from agentloop.trace.events import End, Event, RunStart
+from agentloop.trace.events import OUR_FORMAT, End, Event, RunStart
 from agentloop.trace.index import TraceFile
 from agentloop.trace.reader import Problem
 from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count
-from agentloop.tui.model.run import Run
+from agentloop.tui.model.run import InspectedRun
 
 _EVENTS_AT_FIRST = 8
 _EVENTS_A_STEP = 100
@@ -96,7 +96,7 @@ class Scan(ABC):
         """How reading is going, if there is anything to say."""
 
     @abstractmethod
-    def open(self, number: int) -> tuple["Recording", Run]:
+    def open(self, number: int) -> tuple["LogScan", InspectedRun]:
         """Read as far as the start of that run, and hand it over."""
 
     def _reach(self, number: int) -> None:
@@ -107,14 +107,14 @@ class Scan(ABC):
             )
 
 
-class Recording(Scan):
+class LogScan(Scan):
     """The runs of one log. A single pass feeds each run's index and its engine."""
 
     def __init__(self, source: Source, settings: Settings, *, follow: bool = False) -> None:
         super().__init__(source.name, settings)
-        self.runs: list[Run] = []
+        self.runs: list[InspectedRun] = []
         self.follow = follow
-        self.format = "agentloop"
+        self.format = OUR_FORMAT
         self.source = source
         self._problems: list[Problem] = []
         self._file: TraceFile | None = None
@@ -133,7 +133,7 @@ class Recording(Scan):
             return "following" if self.follow else None
         return f"reading {self._file.share_read:.0%}" if self._file else "reading"
 
-    def open(self, number: int) -> tuple["Recording", Run]:
+    def open(self, number: int) -> tuple["LogScan", InspectedRun]:
         self._reach(number)
         return self, self.runs[number]
 
@@ -141,9 +141,9 @@ class Recording(Scan):
         return self.runs[number].live
 
     @cached_property
-    def followed(self) -> "Recording":
+    def followed(self) -> "LogScan":
         """The same log from its start, since this reading took its last line for the end."""
-        return self._open_files.enter_context(Recording(self.source, self.settings, follow=True))
+        return self._open_files.enter_context(LogScan(self.source, self.settings, follow=True))
 
     def _read(self) -> Generator[None, None, None]:
         yield from self._take(self._open())
@@ -174,13 +174,13 @@ class Recording(Scan):
 
     def _take(self, events: Iterable[Event]) -> Iterator[None]:
         # Our own traces were masked when they were written.
-        masker = None if self.format == "agentloop" else Masker()
+        masker = None if self.format == OUR_FORMAT else Masker()
         runs, events = self.runs, iter(events)
         while batch := list(islice(events, _EVENTS_A_STEP if runs else _EVENTS_AT_FIRST)):
             for event in batch:
                 masked = masker.event(event) if masker else event
                 if type(masked) is RunStart:
-                    runs.append(Run(masked, self.settings, self._file))
+                    runs.append(InspectedRun(masked, self.settings, self._file))
                     continue
                 runs[event.run].add(event, masked)
                 if type(event) is End:
@@ -190,7 +190,7 @@ class Recording(Scan):
             run.judge(self.name, self.format, live=self.follow)
 
 
-class Survey(Scan):
+class FolderScan(Scan):
     """The runs of a folder or an archive. Only verdicts are kept: a run is read anew to open it."""
 
     def __init__(self, name: str, sources: list[Source], settings: Settings) -> None:
@@ -199,7 +199,7 @@ class Survey(Scan):
         self._sources_read = self._strays = 0
         self._found: list[tuple[Source, Verdict]] = []
         self._warnings: list[str] = []
-        self._opened: Recording | None = None
+        self._opened: LogScan | None = None
 
     @property
     def verdicts(self) -> list[Verdict | None]:
@@ -215,20 +215,20 @@ class Survey(Scan):
             return f"reading {self._sources_read:,} of {len(self._sources):,}"
         return f"{count(self._strays, 'other file')} skipped" if self._strays else None
 
-    def open(self, number: int) -> tuple[Recording, Run]:
+    def open(self, number: int) -> tuple[LogScan, InspectedRun]:
         self._reach(number)
         source, verdict = self._found[number]
         if self._opened is None or self._opened.source is not source:
             self._open_files.close()
-            self._opened = self._open_files.enter_context(Recording(source, self.settings))
+            self._opened = self._open_files.enter_context(LogScan(source, self.settings))
         return self._opened.open(verdict.run)
 
     def _read(self) -> Generator[None, None, None]:
-        readings = sweep(self._sources, self.settings, jobs=1)
-        for source, reading in zip(self._sources, readings, strict=True):
-            self._found += [(source, verdict) for verdict in reading.verdicts]
-            self._warnings += filter(None, [reading.error, *reading.warnings])
-            self._strays += reading.skipped
+        results = sweep(self._sources, self.settings, jobs=1)
+        for source, result in zip(self._sources, results, strict=True):
+            self._found += [(source, verdict) for verdict in result.verdicts]
+            self._warnings += filter(None, [result.error, *result.warnings])
+            self._strays += result.skipped
             self._sources_read += 1
             yield
         self.caught_up = True

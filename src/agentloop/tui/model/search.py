@@ -9,7 +9,7 @@ from agentloop.present.wording import is_error
 from agentloop.trace.events import Message
 from agentloop.trace.writer import as_json
 from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import Run
+from agentloop.tui.model.run import InspectedRun
 
 Test = Callable[[Entry], bool]
 
@@ -28,7 +28,7 @@ def containing(query: str) -> Test:
 
 
 def calling(tools: Collection[str]) -> Test:
-    return lambda entry: any(asked.call.name in tools for asked in entry.actions)
+    return lambda entry: any(site.call.name in tools for site in entry.all_calls)
 
 
 def onward(rows: Sequence[int], place: int, step: int, *, wrap: bool = False) -> Iterator[int]:
@@ -38,7 +38,7 @@ def onward(rows: Sequence[int], place: int, step: int, *, wrap: bool = False) ->
     return (rows[(start + step * moved) % len(rows)] for moved in range(left))
 
 
-def findings_by_place(run: Run) -> dict[int, list[Finding]]:
+def findings_by_place(run: InspectedRun) -> dict[int, list[Finding]]:
     """The verdict's findings, each under the row where it begins."""
     found: dict[int, list[Finding]] = {}
     for finding in run.verdict.findings if run.verdict else ():
@@ -57,8 +57,8 @@ def _texts(entry: Entry) -> Iterator[str]:
     for block in event.content:
         yield from _values([value for key, value in block.items() if key not in _BOOKKEEPING])
     for result in entry.results:
-        if asked := entry.asked(result.id):
-            yield asked.call.name
+        if site := entry.site_of(result.id):
+            yield site.call.name
         if is_error(result):
             yield "error"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agentloop.trace.blocks import Call, as_blocks
+from agentloop.trace.blocks import Call, answered_id, as_blocks, call_of, is_call, is_result
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import one_line
 from agentloop.trace.toolbox import Fault
@@ -17,7 +17,7 @@ from agentloop.tui.pages.lines import (
     Block,
     Line,
     Page,
-    Span,
+    Styled,
     gradually,
     line,
     paragraphs,
@@ -36,14 +36,11 @@ def content_lines(content: Any, raw_arguments: Mapping[str, str] | None = None) 
     if not blocks:
         yield line(("(empty)", MUTED), margin="  ")
     for block in blocks:
-        if block.get("type") == "tool_use":
-            call_id = str(block.get("id", ""))
-            raw = (raw_arguments or {}).get(call_id)
-            call = Call(call_id, str(block.get("name", "")), block.get("input"), raw)
-            yield from call_lines(call, "call")
-        elif block.get("type") == "tool_result":
+        if is_call(block):
+            yield from call_lines(call_of(block, raw_arguments), "call")
+        elif is_result(block):
             failed = block.get("is_error") is True
-            yield result_heading(failed, (f"for {block.get('tool_use_id', '')}", MUTED))
+            yield result_heading(failed, (f"for {answered_id(block) or ''}", MUTED))
             yield from content_lines(block.get("content") or None)
         else:
             yield from block_lines(block)
@@ -62,7 +59,7 @@ def call_lines(call: Call, label: str, fault: Fault | None = None) -> Page:
         yield from json_lines(call.arguments, fault)
 
 
-def result_heading(failed: bool, *tie: Span) -> Line:
+def result_heading(failed: bool, *tie: Styled) -> Line:
     if failed:
         return line(("error ", f"bold {BAD}"), *tie, margin=("✗ ", BAD))
     return line("result ", *tie, margin=("← ", NAME))
@@ -78,13 +75,13 @@ def block_lines(block: Json) -> Iterator[Block]:
         yield line(("thinking" if thinking else "thinking, not shown", MUTED), margin=("~ ", MUTED))
         yield from paragraphs(thinking, _THINKING)
     elif kind in ("image", "document"):
-        yield line((stand_in(block), MUTED), margin="  ")
+        yield line((_attachment(block), MUTED), margin="  ")
     else:
         yield line((one_line(str(kind)), MUTED), margin=("? ", MUTED))
         yield from json_lines({key: value for key, value in block.items() if key != "type"})
 
 
-def stand_in(block: Json) -> str:
+def _attachment(block: Json) -> str:
     """`[image: image/png, 42 KB]`."""
     source = block.get("source")
     source = source if isinstance(source, dict) else {}
@@ -112,19 +109,19 @@ def _fits_a_line(value: Any) -> bool:
     return short and len(show(value)) <= _WIDEST_LINE
 
 
-def _inline(value: Json) -> Iterator[Span]:
+def _inline(value: Json) -> Iterator[Styled]:
     yield "{"
     for number, (key, item) in enumerate(value.items()):
         yield from (", " * bool(number), (show(key), KEY), ": ", _scalar(item))
     yield "}"
 
 
-def _scalar(value: Any) -> Span:
+def _scalar(value: Any) -> Styled:
     return show(value), GOOD if isinstance(value, str) else LITERAL
 
 
 def _walk(
-    value: Any, path: tuple[str | int, ...], lead: list[Span], comma: str, fault: Fault | None
+    value: Any, path: tuple[str | int, ...], lead: list[Styled], comma: str, fault: Fault | None
 ) -> Iterator[Block]:
     margin = "  " * (len(path) + 1)
     remark = [(f"  ◀ {fault.message}", f"bold {BAD}")] if fault and fault.path == path else []
@@ -133,7 +130,7 @@ def _walk(
         yield line(*lead, opening, *remark, margin=margin)
         items = value.items() if isinstance(value, dict) else enumerate(value)
         for number, (key, item) in enumerate(items, start=1):
-            label: list[Span] = [(show(key), KEY), ": "] if isinstance(value, dict) else []
+            label: list[Styled] = [(show(key), KEY), ": "] if isinstance(value, dict) else []
             yield from _walk(item, (*path, key), label, "," * (number < len(value)), fault)
         yield line(closing + comma, margin=margin)
     elif isinstance(value, str) and (len(value) > _LONGEST_INLINE or "\n" in value):

@@ -22,7 +22,7 @@ from agentloop.tui.pages.lines import (
     WARY,
     Line,
     Page,
-    Span,
+    Styled,
     field,
     joined,
     line,
@@ -35,7 +35,7 @@ _context = lru_cache(maxsize=3)(RunIndex.context)
 """One turn's context is what the next is compared with."""
 
 
-class Sight:
+class RequestView:
     """The request behind a reply or a failure; for any other row, the next request."""
 
     def __init__(self, entry: Entry) -> None:
@@ -77,36 +77,36 @@ class Sight:
 
 
 def context_page(entry: Entry) -> Page:
-    sight = Sight(entry)
-    if not sight.asked:
+    view = RequestView(entry)
+    if not view.asked:
         yield line(("The model was never asked.", MUTED))
         return
-    yield from context_summary(sight)
-    if sight.rewritten:
-        yield from (BLANK, _heading("Rewritten at this turn"), *sight.rewrites())
+    yield from context_summary(view)
+    if view.rewritten:
+        yield from (BLANK, _heading("Rewritten at this turn"), *view.rewrites())
     yield BLANK
-    yield from settings_lines(sight)
+    yield from settings_lines(view)
     yield _heading("Messages")
-    for start in range(0, len(sight.sent), _MESSAGES_A_PART):
-        yield partial(_messages, sight, start)
+    for start in range(0, len(view.sent), _MESSAGES_A_PART):
+        yield partial(_messages, view, start)
 
 
-def context_summary(sight: Sight) -> Iterator[Line]:
+def context_summary(view: RequestView) -> Iterator[Line]:
     """Which messages were in view, and how that differs from the turn before."""
-    when = f"{'Next, at' if sight.is_later else 'At'} turn {sight.turn}"
-    yield _saw(when, _numbered(sight.sent), assumed=sight.now.request is None)
-    if sight.now.request and (held := sight.now.request.held_messages):
+    when = f"{'Next, at' if view.is_later else 'At'} turn {view.turn}"
+    yield _saw(when, _numbered(view.sent), assumed=view.now.request is None)
+    if view.now.request and (held := view.now.request.held_messages):
         yield line((f"The server held the first {count(held, 'message')} in a thread.", MUTED))
     changes = (
-        ("+ ", "new", sight.added, GOOD),
-        ("- ", "dropped", sight.dropped, BAD),
-        ("~ ", "rewritten", sight.rewritten, WARY),
+        ("+ ", "new", view.added, GOOD),
+        ("- ", "dropped", view.dropped, BAD),
+        ("~ ", "rewritten", view.rewritten, WARY),
     )
     for sign, word, numbers, style in changes:
-        if numbers and sight.before:
-            since = f"{word} since turn {sight.turn - 1}: {_numbered(sorted(numbers))}"
+        if numbers and view.before:
+            since = f"{word} since turn {view.turn - 1}: {_numbered(sorted(numbers))}"
             yield line((since, style), margin=(sign, style))
-    if changed := sight.changed_settings():
+    if changed := view.changed_settings():
         yield line((f"changed: {', '.join(changed)}", WARY), margin=("~ ", WARY))
 
 
@@ -130,14 +130,14 @@ def _saw(when: str, messages: str, *, assumed: bool) -> Line:
     return line((f"{when}, the model saw {messages}", STRONG), (doubt, MUTED))
 
 
-def settings_lines(sight: Sight, keys: Iterable[str] | None = None) -> Page:
+def settings_lines(view: RequestView, keys: Iterable[str] | None = None) -> Page:
     """These fields of the request; by default, all."""
-    settings = sight.now.settings
+    settings = view.now.settings
     keys = list(dict.fromkeys(["system", "tools", *settings] if keys is None else keys))
     if others := [key for key in keys if key not in ("system", "tools")]:
         pairs = [f"{key} {one_line(show(settings.get(key)), 2000)}" for key in others]
         yield field("Settings", *joined(pairs), width=10)
-    absent = ("none", MUTED) if sight.now.request else NOT_RECORDED
+    absent = ("none", MUTED) if view.now.request else NOT_RECORDED
     for key, lines in (("system", content_lines), ("tools", _tools)):
         if key in keys and settings.get(key):
             yield from (_heading(key.title()), partial(lines, settings[key]))
@@ -178,31 +178,31 @@ def _tools(tools: object) -> Page:
             yield from paragraphs(f"{key} {show(value)}", MUTED, margin="    ")
 
 
-def _messages(sight: Sight, start: int) -> Page:
-    indexes = sight.sent
+def _messages(view: RequestView, start: int) -> Page:
+    indexes = view.sent
     for position in range(start, min(start + _MESSAGES_A_PART, len(indexes))):
         gap = range(indexes[position - 1] + 1 if position else 0, indexes[position])
         if gap:
-            fresh = not sight.dropped.isdisjoint(gap)
+            fresh = not view.dropped.isdisjoint(gap)
             words, style = ("dropped at this turn", BAD) if fresh else ("not sent", MUTED)
             yield line((f"{_numbered(gap)} {words}", style), margin=("- ", style))
-        yield from (partial(_message, sight, indexes[position]), BLANK)
+        yield from (partial(_message, view, indexes[position]), BLANK)
 
 
-def _message(sight: Sight, index: int) -> Page:
-    sent, original = sight.now.message(index), sight.index.message(index)
+def _message(view: RequestView, index: int) -> Page:
+    sent, original = view.now.message(index), view.index.message(index)
     if sent is None:
         yield line((f"{index} is missing from the log", WARY), margin="# ")
         return
-    marks: list[Span] = []
-    if index in sight.rewritten:
+    marks: list[Styled] = []
+    if index in view.rewritten:
         marks.append(("  ~ rewritten at this turn", WARY))
-    elif index in sight.now.revisions:
+    elif index in view.now.revisions:
         marks.append(("  ~ rewritten earlier", MUTED))
-    elif index in sight.added and sight.before:
+    elif index in view.added and view.before:
         marks.append(("  + new", GOOD))
     yield line((f"{index} {one_line(str(sent.get('role')))}", STRONG), *marks, margin=("# ", MUTED))
-    raw = original.raw_arguments if original and index not in sight.now.revisions else None
+    raw = original.raw_arguments if original and index not in view.now.revisions else None
     yield from content_lines(sent.get("content"), raw)
     if extra := {key: value for key, value in sent.items() if key not in ("role", "content")}:
         yield from json_lines(extra)

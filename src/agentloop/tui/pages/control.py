@@ -3,11 +3,10 @@
 from agentloop.present.wording import is_error
 from agentloop.trace.events import End, Event, Failure, Message, Request, ToolEnd, ToolStart
 from agentloop.trace.text import count, duration, one_line
-from agentloop.trace.toolbox import CUT_OFF
+from agentloop.trace.turns import forces_call, is_reply, was_cut_off, was_paused
 from agentloop.tui.model.entry import Entry
 
-_CONTINUED = ("pause_turn", "compaction")
-_ENDINGS = {
+_OUTCOMES = {
     "finished": "the run finished",
     "capped": "the run hit a limit",
     "stopped": "the guard stopped the run",
@@ -36,21 +35,21 @@ def why(entry: Entry) -> str:
         case ToolEnd():
             return "The tool returned, but its result is waiting for the turn's other calls."
         case End() as end:
-            return f"Control went back to the caller: {ending(end)}."
+            return f"Control went back to the caller: {outcome_of(end)}."
     return "Control did not move: this is a note, which the model never saw."
 
 
-def ending(end: End) -> str:
-    return _ENDINGS[end.outcome] + (f" ({one_line(end.reason)})" if end.reason else "")
+def outcome_of(end: End) -> str:
+    return _OUTCOMES[end.outcome] + (f" ({one_line(end.reason)})" if end.reason else "")
 
 
 def _after_calls(entry: Entry, reply: Message) -> str:
     calls, following = entry.calls, entry.following
     asked = one_line(calls[0].call.name) if len(calls) == 1 else count(len(calls), "call")
-    forced = (reply.tool_choice or {}).get("type")
-    if reply.stop_reason in CUT_OFF:
+    if was_cut_off(reply):
         cause = f"The reply was cut off ({reply.stop_reason}) while asking for {asked}"
-    elif forced in ("any", "tool"):
+    elif reply.tool_choice and forces_call(reply.tool_choice):
+        forced = reply.tool_choice["type"]
         cause = f"Under tool_choice {forced} the model could not stop, and asked for {asked}"
     else:
         cause = f"The model asked for {asked}"
@@ -65,7 +64,7 @@ def _after_calls(entry: Entry, reply: Message) -> str:
 
 def _after_answer(entry: Entry, reply: Message) -> str:
     following = entry.following
-    if reply.stop_reason in _CONTINUED:
+    if was_paused(reply):
         effect = _unless_over(following, "so the loop sent it back for the model to go on")
         return f"The server paused the reply ({reply.stop_reason}), {effect}."
     stop = f" (stop_reason {one_line(reply.stop_reason)})" if reply.stop_reason else ""
@@ -74,7 +73,7 @@ def _after_answer(entry: Entry, reply: Message) -> str:
         return f"{cause}, and nothing more is recorded."
     if isinstance(following, End):
         exited = following.outcome == "finished"
-        return f"{cause}, {'so the loop exited' if exited else f'and {ending(following)}'}."
+        return f"{cause}, {'so the loop exited' if exited else f'and {outcome_of(following)}'}."
     if _goes_to_model(following):
         return f"{cause}, yet the loop asked the model again with nothing new."
     if isinstance(following, Message) and following.producer == "user":
@@ -100,11 +99,12 @@ def _after_input(entry: Entry, message: Message) -> str:
 
 
 def _goes_to_model(event: Event | None) -> bool:
-    is_reply = isinstance(event, Message) and event.producer == "model"
-    return is_reply or isinstance(event, Failure | Request)
+    return is_reply(event) or isinstance(event, Failure | Request)
 
 
 def _unless_over(following: Event | None, effect: str) -> str:
     if following is None:
         return "and nothing more is recorded"
-    return f"but nothing followed: {ending(following)}" if isinstance(following, End) else effect
+    return (
+        f"but nothing followed: {outcome_of(following)}" if isinstance(following, End) else effect
+    )

@@ -6,7 +6,7 @@ from agentloop.trace.blocks import Call, prose_in
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import show
 from agentloop.trace.text import count, one_line, shared_ends, shared_start
-from agentloop.tui.model.entry import Asked, Entry, find_call
+from agentloop.tui.model.entry import CallSite, Entry, find_call
 from agentloop.tui.pages.lines import (
     BAD,
     BLANK,
@@ -29,13 +29,13 @@ _MOST_LINES = 300
 
 
 def diff_page(entry: Entry) -> Page:
-    answered = [asked for result in entry.results if (asked := entry.asked(result.id))]
-    calls = answered or entry.actions
+    answered = [site for result in entry.results if (site := entry.site_of(result.id))]
+    calls = answered or entry.all_calls
     if not calls:
         yield from _compare_prose(entry)
-    for position, asked in enumerate(calls):
+    for position, site in enumerate(calls):
         yield from [BLANK] * bool(position)
-        yield from _compare(entry, asked)
+        yield from _compare(entry, site)
 
 
 def _compare_prose(entry: Entry) -> Page:
@@ -50,50 +50,48 @@ def _compare_prose(entry: Entry) -> Page:
     yield line(("There is nothing like this to compare it with.", MUTED))
 
 
-def _compare(entry: Entry, asked: Asked) -> Page:
-    name = (asked.call.name, f"bold {NAME}")
-    earlier = _earlier(entry, asked)
-    if earlier is None and (later := _repeat_of(entry, asked)):
-        earlier, asked = asked, later
+def _compare(entry: Entry, site: CallSite) -> Page:
+    name = (site.call.name, f"bold {NAME}")
+    earlier = _earlier(entry, site)
+    if earlier is None and (later := _repeat_of(entry, site)):
+        earlier, site = site, later
     if earlier is None:
-        yield line(name, (f" in message {asked.message} is like no call near it.", MUTED))
+        yield line(name, (f" in message {site.message} is like no call near it.", MUTED))
         return
-    yield line(name, (f" from message {earlier.message} to message {asked.message}", STRONG))
-    now, then = entry.judged(asked), entry.judged(earlier)
+    yield line(name, (f" from message {earlier.message} to message {site.message}", STRONG))
+    now, then = entry.marks_of(site), entry.marks_of(earlier)
     assert now
     assert then
-    arguments = _arguments(earlier.call), _arguments(asked.call)
+    arguments = _arguments(earlier.call), _arguments(site.call)
     yield from _section("Arguments", *arguments, alike=now.call_key == then.call_key)
-    old, new = entry.answer(earlier), entry.answer(asked)
+    old, new = entry.paired(earlier).result, entry.paired(site).result
     if old and new:
         yield from _section("Result", old.text, new.text, alike=now.result_key == then.result_key)
     else:
         yield field("Result", ("not recorded for both", MUTED), width=11)
 
 
-def _earlier(entry: Entry, asked: Asked) -> Asked | None:
+def _earlier(entry: Entry, site: CallSite) -> CallSite | None:
     """Of the calls in the reply that the engine points to, the one most like this."""
-    judged = entry.judged(asked)
-    place = entry.run.index.place_of(judged.echo) if judged else None
-    if not judged or place is None:
+    marks = entry.marks_of(site)
+    place = entry.run.index.place_of(marks.echo) if marks else None
+    if not marks or place is None:
         return None
 
-    def likeness(other: Asked) -> tuple[bool, bool]:
-        theirs = entry.judged(other)
-        return bool(
-            theirs and theirs.call_key == judged.call_key
-        ), other.call.name == asked.call.name
+    def likeness(other: CallSite) -> tuple[bool, bool]:
+        theirs = entry.marks_of(other)
+        return bool(theirs and theirs.call_key == marks.call_key), other.call.name == site.call.name
 
-    return max(Entry(entry.run, place).actions, key=likeness, default=None)
+    return max(Entry(entry.run, place).all_calls, key=likeness, default=None)
 
 
-def _repeat_of(entry: Entry, asked: Asked) -> Asked | None:
+def _repeat_of(entry: Entry, site: CallSite) -> CallSite | None:
     """The next call that echoes this one. An onset has nothing earlier to be compared with."""
-    for slot in range(asked.slot + 1, asked.slot + _LOOK_AHEAD) if asked.slot is not None else ():
-        judged = entry.run.turns.judged(slot)
-        if judged and judged.echo == asked.message:
+    for slot in range(site.slot + 1, site.slot + _LOOK_AHEAD) if site.slot is not None else ():
+        marks = entry.run.marks.marks_of(slot)
+        if marks and marks.echo == site.message:
             _, later = find_call(entry.run, slot)
-            if _earlier(entry, later) == asked:
+            if _earlier(entry, later) == site:
                 return later
     return None
 

@@ -23,15 +23,15 @@ LITERAL = "magenta"
 NOT_RECORDED = ("not recorded", MUTED)
 DOT = (" · ", MUTED)
 
-Span = str | tuple[str, str]
+Styled = str | tuple[str, str]
 """Some text, alone or with its style."""
 
 
 class Line(NamedTuple):
     """A line that wraps beside its margin."""
 
-    spans: tuple[Span, ...]
-    margin: Span = ""
+    spans: tuple[Styled, ...]
+    margin: Styled = ""
 
 
 Block = Line | Callable[[], "Page"]
@@ -43,19 +43,19 @@ _CHUNK = 2000
 _LINES_A_PART = 50
 
 
-def line(*spans: Span, margin: Span = "") -> Line:
+def line(*spans: Styled, margin: Styled = "") -> Line:
     return Line(spans, margin)
 
 
-def field(name: str, *spans: Span, width: int = 9) -> Line:
+def field(name: str, *spans: Styled, width: int = 9) -> Line:
     return Line(spans, (name.ljust(width), MUTED))
 
 
-def joined(spans: Iterable[Span], separator: Span = DOT) -> list[Span]:
+def joined(spans: Iterable[Styled], separator: Styled = DOT) -> list[Styled]:
     return [part for span in spans for part in (separator, span)][1:]
 
 
-def text_of(*spans: Span) -> str:
+def text_of(*spans: Styled) -> str:
     return "".join(span if isinstance(span, str) else span[0] for span in spans)
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from agentloop.present.wording import failure_label, is_error, producer, tool_choice
-from agentloop.trace.blocks import result_of
+from agentloop.trace.blocks import is_call, is_result, result_of
 from agentloop.trace.events import End, Failure, Message, Note, Request, ToolEnd, ToolStart
 from agentloop.trace.jsontext import Json, dumps, show
 from agentloop.trace.text import count, dollars, duration, one_line
-from agentloop.trace.toolbox import CUT_OFF, Toolbox
+from agentloop.trace.toolbox import Toolbox
+from agentloop.trace.turns import was_cut_off
 from agentloop.trace.usage import tokens_in
 from agentloop.trace.writer import as_json
-from agentloop.tui.model.entry import Asked, Entry
+from agentloop.tui.model.entry import CallSite, Entry
 from agentloop.tui.model.search import findings_by_place
 from agentloop.tui.pages.content import (
     block_lines,
@@ -30,7 +31,7 @@ from agentloop.tui.pages.lines import (
     WARY,
     Line,
     Page,
-    Span,
+    Styled,
     joined,
     line,
     paragraphs,
@@ -43,9 +44,10 @@ def message_page(entry: Entry) -> Page:
     yield heading(entry)
     yield from remarks(entry)
     yield from body(entry)
-    for asked in entry.calls:
-        if (result := entry.answer(asked)) and (judged := entry.judged(asked)):
-            tie = f"of {call_label(asked)}, in message {judged.result_message}"
+    for site in entry.calls:
+        call = entry.paired(site)
+        if result := call.result:
+            tie = f"of {call_label(site)}, in message {call.result_message}"
             yield from (BLANK, result_heading(is_error(result), (tie, MUTED)))
             yield line((one_line(result.text, _GLIMPSE) or "(empty)", MUTED), margin="  ")
 
@@ -76,7 +78,7 @@ def title(entry: Entry) -> str:
 
 
 def heading(entry: Entry) -> Line:
-    facts: list[Span] = [(title(entry), STRONG)]
+    facts: list[Styled] = [(title(entry), STRONG)]
     if isinstance(entry.event, Message):
         facts += [producer(entry.event), *[f"turn {entry.turn}"] * (entry.turn >= 0)]
     spans = joined(facts)
@@ -94,8 +96,8 @@ def heading(entry: Entry) -> Line:
     return line(*spans)
 
 
-def call_label(asked: Asked) -> str:
-    return "call" if asked.number is None else f"call {asked.number}"
+def call_label(site: CallSite) -> str:
+    return "call" if site.number is None else f"call {site.number}"
 
 
 def body(entry: Entry) -> Page:
@@ -106,8 +108,8 @@ def body(entry: Entry) -> Page:
         case Failure() as failure:
             yield from _failure(failure)
         case ToolStart(id=call_id) | ToolEnd(id=call_id):
-            if asked := entry.asked(call_id):
-                yield from call_lines(asked.call, call_label(asked))
+            if site := entry.site_of(call_id):
+                yield from call_lines(site.call, call_label(site))
             if isinstance(entry.event, ToolEnd) and entry.event.result:
                 yield from _result(entry, entry.event.result)
         case Note() as note:
@@ -129,13 +131,13 @@ def _message(entry: Entry, message: Message) -> Page:
         yield from content_lines(None)
     calls = iter(entry.calls)
     for block in message.content:
-        if block.get("type") == "tool_use":
-            asked = next(calls)
+        if is_call(block):
+            site = next(calls)
             toolbox = Toolbox(entry.run.index.settings_at(entry.place).get("tools"))
-            cut_off = message.stop_reason in CUT_OFF and block is message.content[-1]
-            fault = toolbox.fault(asked.call, cut_off=cut_off) if entry.is_reply else None
-            yield from call_lines(asked.call, call_label(asked), fault)
-        elif block.get("type") == "tool_result":
+            cut_off = was_cut_off(message) and block is message.content[-1]
+            fault = toolbox.fault(site.call, cut_off=cut_off) if entry.is_reply else None
+            yield from call_lines(site.call, call_label(site), fault)
+        elif is_result(block):
             yield from _result(entry, block)
         else:
             yield from block_lines(block)
@@ -143,9 +145,9 @@ def _message(entry: Entry, message: Message) -> Page:
 
 def _result(entry: Entry, block: Json) -> Page:
     result = result_of(block)
-    if asked := entry.asked(result.id):
-        tie: list[Span] = [f"of {call_label(asked)} ", (asked.call.describe(60), NAME)]
-        yield result_heading(is_error(result), *tie, (f" in message {asked.message}", MUTED))
+    if site := entry.site_of(result.id):
+        tie: list[Styled] = [f"of {call_label(site)} ", (site.call.describe(60), NAME)]
+        yield result_heading(is_error(result), *tie, (f" in message {site.message}", MUTED))
     else:
         stray = f"for {one_line(result.id)}, which is the id of no recent call"
         yield result_heading(result.is_error, (stray, WARY))

@@ -9,11 +9,11 @@ from agentloop.trace.events import End, Failure, Message, Note, ToolEnd, ToolSta
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import count, duration, one_line
 from agentloop.trace.usage import tokens_in
-from agentloop.tui.model.entry import Asked, Entry, find_call
+from agentloop.tui.model.entry import CallSite, Entry, find_call
 from agentloop.tui.model.outline import Fold
-from agentloop.tui.model.run import Run
-from agentloop.tui.pages.control import ending
-from agentloop.tui.pages.lines import BAD, DOT, KEY, LITERAL, MUTED, NAME, STRONG, WARY, Span
+from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.pages.control import outcome_of
+from agentloop.tui.pages.lines import BAD, DOT, KEY, LITERAL, MUTED, NAME, STRONG, WARY, Styled
 
 PREVIEW = 200
 _PRODUCER_STYLES = {"model": KEY, "user": LITERAL, "tool": MUTED}
@@ -23,8 +23,8 @@ _MOST_PARTS = 8
 class Row(NamedTuple):
     """The cells of a row. Those from `turn` on are empty where the log has nothing to say."""
 
-    who: Span
-    preview: list[Span]
+    who: Styled
+    preview: list[Styled]
     number: str = ""
     turn: str = ""
     tool_choice: str = ""
@@ -46,16 +46,16 @@ def row_of(entry: Entry) -> Row:
         case Note() as note:
             return Row(("note", MUTED), [(f"  {one_line(note.text, PREVIEW)}", MUTED)])
         case End() as end:
-            return Row(("end", STRONG), [(f"■ {ending(end)}", STRONG)])
+            return Row(("end", STRONG), [(f"■ {outcome_of(end)}", STRONG)])
     return Row(("model", WARY), [("… request sent, no reply", WARY)])
 
 
-def fold_row(run: Run, fold: Fold) -> Row:
-    times: Span = (f"▸ x{fold.times:,}", f"bold {WARY}")
+def fold_row(run: InspectedRun, fold: Fold) -> Row:
+    times: Styled = (f"▸ x{fold.times:,}", f"bold {WARY}")
     if fold.turns is None:
         last = row_of(Entry(run, fold.places[-1]))
         return Row(last.who, [times, (" more attempts, the last ", WARY), *last.preview])
-    calls = run.turns.tally("call", fold.turns)
+    calls = run.marks.tally("call", fold.turns)
     what = {0: "more of the same", 1: "again"}.get(len(calls), f"among {count(len(calls), 'call')}")
     shown = [[*call_preview(find_call(run, tally.first)[1].call)] for tally in calls[:_MOST_PARTS]]
     first = Entry.of_turn(run, fold.turns.start)
@@ -64,7 +64,7 @@ def fold_row(run: Run, fold: Fold) -> Row:
     return Row(("repeat", WARY), [times, (f" {what}: ", WARY), *preview], row.number, row.turn)
 
 
-def call_preview(call: Call) -> Iterator[Span]:
+def call_preview(call: Call) -> Iterator[Styled]:
     """The tool's name, and its arguments without JSON's punctuation."""
     yield one_line(call.name, 40), NAME
     arguments = call.arguments
@@ -77,14 +77,14 @@ def call_preview(call: Call) -> Iterator[Span]:
             yield from ((f" {one_line(key, 40)}=", MUTED), _brief(value))
 
 
-def result_preview(result: Result) -> Span:
+def result_preview(result: Result) -> Styled:
     text = one_line(result.text, PREVIEW)
     return (text or "(empty)", BAD if is_error(result) else "" if text else MUTED)
 
 
 def _message_row(entry: Entry, message: Message) -> Row:
     who = (producer(message), _PRODUCER_STYLES.get(producer(message), WARY))
-    parts = [[*_tag(asked), *call_preview(asked.call)] for asked in entry.calls[:_MOST_PARTS]]
+    parts = [[*_tag(site), *call_preview(site.call)] for site in entry.calls[:_MOST_PARTS]]
     parts += [_tied(entry, result) for result in entry.results[:_MOST_PARTS]]
     if prose := one_line(prose_in(message.content), PREVIEW):
         parts.append([(prose, MUTED if parts else "")])
@@ -101,41 +101,41 @@ def _message_row(entry: Entry, message: Message) -> Row:
     )
 
 
-def _other_block(block: Json) -> list[Span]:
+def _other_block(block: Json) -> list[Styled]:
     gist = block.get("name") or block.get("thinking") or block.get("content")
     return [(f"({one_line(str(block.get('type')))}) {_brief(gist) if gist else ''}", MUTED)]
 
 
-def _sign(entry: Entry) -> Span:
+def _sign(entry: Entry) -> Styled:
     if entry.results:
         return ("✗ ", BAD) if any(map(is_error, entry.results)) else ("└ ", MUTED)
-    repeated = entry.is_reply and entry.run.turns.is_repeat(entry.turn)
+    repeated = entry.is_reply and entry.run.marks.is_repeat(entry.turn)
     return ("= ", f"bold {WARY}") if repeated else "  "
 
 
-def _tag(asked: Asked) -> list[Span]:
+def _tag(site: CallSite) -> list[Styled]:
     """In a turn with several calls, the number that ties a call to its result."""
-    return [(f"#{asked.number} ", MUTED)] if asked.parallel else []
+    return [(f"#{site.number} ", MUTED)] if site.parallel else []
 
 
-def _tied(entry: Entry, result: Result) -> list[Span]:
-    asked = entry.asked(result.id)
-    if asked is None:
+def _tied(entry: Entry, result: Result) -> list[Styled]:
+    site = entry.site_of(result.id)
+    if site is None:
         return [("no such call: ", WARY), result_preview(result)]
-    return [*_tag(asked), (f"{one_line(asked.call.name, 40)}: ", MUTED), result_preview(result)]
+    return [*_tag(site), (f"{one_line(site.call.name, 40)}: ", MUTED), result_preview(result)]
 
 
-def _unanswered(entry: Entry, tool: ToolStart | ToolEnd) -> list[Span]:
+def _unanswered(entry: Entry, tool: ToolStart | ToolEnd) -> list[Styled]:
     state = "no result"
     if isinstance(tool, ToolEnd):
         state = "timed out" if tool.timed_out else "returned, held back"
-    asked = entry.asked(tool.id)
-    call = [*_tag(asked), *call_preview(asked.call)] if asked else [one_line(tool.id)]
+    site = entry.site_of(tool.id)
+    call = [*_tag(site), *call_preview(site.call)] if site else [one_line(tool.id)]
     return [(f"… {state}: ", f"bold {WARY}"), *call]
 
 
-def _side_by_side(parts: list[list[Span]]) -> list[Span]:
-    spans: list[Span] = []
+def _side_by_side(parts: list[list[Styled]]) -> list[Styled]:
+    spans: list[Styled] = []
     for part in parts:
         spans += [DOT, *part] if spans else part
     return spans

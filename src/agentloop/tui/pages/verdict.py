@@ -14,7 +14,7 @@ from agentloop.tui.pages.lines import (
     STRONG,
     WARY,
     Line,
-    Span,
+    Styled,
     field,
     joined,
     line,
@@ -25,7 +25,7 @@ _LEVEL_STYLES = {"runaway": BAD, "warning": WARY, "sound": GOOD}
 _LABEL = 8
 
 
-def marked(verdict: Verdict, text: str) -> Span:
+def marked(verdict: Verdict, text: str) -> Styled:
     level = wording.level(verdict)
     return f"{wording.MARKS[level]} {text}", f"bold {_LEVEL_STYLES[level]}"
 
@@ -76,7 +76,7 @@ def _headline(verdict: Verdict, live: bool) -> Line:
     return line(marked(verdict, wording.title(verdict)), DOT, (course, MUTED))
 
 
-def _onset_and_waste(verdict: Verdict) -> Iterator[Span]:
+def _onset_and_waste(verdict: Verdict) -> Iterator[Styled]:
     if onset := verdict.onset:
         yield f"message {onset.message}, turn {onset.turn}"
     if waste := verdict.wasted:

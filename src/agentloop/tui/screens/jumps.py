@@ -34,11 +34,11 @@ class Jumps:
         if asked is None:
             self._go(None, "Give a message's number, t and a turn's, or c and a call's.")
             return
-        index, turns, number = self._run.index, self._run.turns, int(asked[2])
+        index, marks, number = self._run.index, self._run.marks, int(asked[2])
         if asked[1] in ("m", ""):
             self._go(index.place_of(number), f"There is no message {number}.")
             return
-        turn = number if asked[1] == "t" else turns.turn_of(number + len(turns.written))
+        turn = number if asked[1] == "t" else marks.turn_of(number + len(marks.written))
         place = index.turn_places[turn] if turn < len(index.turn_places) else None
         self._go(place, f"There is no {'turn' if asked[1] == 't' else 'call'} {number}.")
 
@@ -63,8 +63,8 @@ class Jumps:
 
     def toggle_breakpoint(self) -> None:
         entry = Entry(self._run, self._here)
-        answered = (entry.asked(result.id) for result in entry.results)
-        tools = {asked.call.name for asked in (*entry.actions, *answered) if asked}
+        answered = (entry.site_of(result.id) for result in entry.results)
+        tools = {site.call.name for site in (*entry.all_calls, *answered) if site}
         breakpoints, names = self._timeline.breakpoints, one_line(", ".join(sorted(tools)))
         if not tools:
             self.tell("Move to a call or its result to break on that tool.")

@@ -15,8 +15,8 @@ from agentloop.trace.events import Failure
 from agentloop.trace.text import count
 from agentloop.tui import keys
 from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import Run
-from agentloop.tui.model.scan import Recording
+from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.model.scan import LogScan
 from agentloop.tui.pages.lines import MUTED, STRONG, Line, line
 from agentloop.tui.pages.verdict import verdict_in_brief, warning_lines
 from agentloop.tui.screens.jumps import Jumps
@@ -42,15 +42,15 @@ class RunScreen(Screen[None]):
 
     @dataclass
     class Followed(Message):
-        """The user wants to see this run grow, in a recording that follows it."""
+        """The user wants to see this run grow, in a scan that follows its trace."""
 
-        recording: Recording
+        log_scan: LogScan
         number: int
 
-    def __init__(self, recording: Recording, run: Run, place: int | None = None) -> None:
+    def __init__(self, log_scan: LogScan, run: InspectedRun, place: int | None = None) -> None:
         super().__init__()
-        self.recording, self.run = recording, run
-        self.timeline, self.detail = Timeline(run, self._moved), Detail(recording, run)
+        self.log_scan, self.run = log_scan, run
+        self.timeline, self.detail = Timeline(run, self._moved), Detail(log_scan, run)
         self._banner, self._shape = Banner(), Shape(run)
         self._keybar = KeyBar()
         self._jumps = Jumps(self.timeline, self.detail)
@@ -60,7 +60,7 @@ class RunScreen(Screen[None]):
         self._tab_before_verdict = TABS[0]
         self.steered = place is not None
         """Whether the user has put the cursor somewhere, after which only they move it."""
-        self._tailing = recording.follow and place is None
+        self._tailing = log_scan.follow and place is None
 
     def compose(self) -> ComposeResult:
         yield from (self._banner, self._shape)
@@ -79,7 +79,7 @@ class RunScreen(Screen[None]):
         self._seen = seen
         timeline.update()
         timeline.border_title = title(
-            wording.place(run.verdict) if run.verdict else self.recording.name
+            wording.place(run.verdict) if run.verdict else self.log_scan.name
         )
         if self._start is not None:
             timeline.put(self._start)
@@ -89,16 +89,16 @@ class RunScreen(Screen[None]):
             timeline.put(run.onset)
         self._start = None
         self._shape.update()
-        self._point(anew=self.recording.caught_up)
+        self._point(anew=self.log_scan.caught_up)
 
     def _banner_lines(self) -> Iterator[Line]:
-        verdict, recording = self.run.verdict, self.recording
+        verdict, log_scan = self.run.verdict, self.log_scan
         if verdict:
             yield from verdict_in_brief(verdict, live=self.run.live)
         else:
             turns = count(len(self.run.index.turn_places), "turn")
-            yield line(("No verdict yet", STRONG), (f" · {recording.progress}, {turns}", MUTED))
-        yield from warning_lines(recording.warnings, "v shows")
+            yield line(("No verdict yet", STRONG), (f" · {log_scan.progress}, {turns}", MUTED))
+        yield from warning_lines(log_scan.warnings, "v shows")
 
     def _point(self, *, anew: bool = False) -> None:
         place = self.timeline.place
@@ -126,12 +126,12 @@ class RunScreen(Screen[None]):
         to_list = f"{self.runs:,} runs" if self.runs > 1 else ""
         self._keybar.way_back = "back" if self._zoomed else to_list
 
-    @on(Shape.Picked)
-    def _go_to_turn(self, event: Shape.Picked) -> None:
+    @on(Shape.TurnPicked)
+    def _go_to_turn(self, event: Shape.TurnPicked) -> None:
         self._jumps.to_number(f"t{min(event.turn, len(self.run.index.turn_places) - 1)}")
 
-    @on(Tallies.Picked)
-    def _go_to_first(self, event: Tallies.Picked) -> None:
+    @on(Tallies.MessagePicked)
+    def _go_to_first(self, event: Tallies.MessagePicked) -> None:
         self._jumps.to_number(str(event.message))
         self._focus_pane(self.timeline)
         self.detail.switch_to(TABS[0])
@@ -207,8 +207,8 @@ class RunScreen(Screen[None]):
     def action_follow(self) -> None:
         if self.run.index.end:
             self._jumps.tell("This log is complete: nothing to follow.")
-        elif not self.recording.follow:
-            self.post_message(self.Followed(self.recording.followed, self.run.index.start.run))
+        elif not self.log_scan.follow:
+            self.post_message(self.Followed(self.log_scan.followed, self.run.index.start.run))
         else:
             self._tailing = not self._tailing
             self._jumps.tell("Staying on the newest row." if self._tailing else "Staying here.")

@@ -13,7 +13,7 @@ from agentloop.present import wording
 from agentloop.trace.text import count
 from agentloop.tui import keys
 from agentloop.tui.model.scan import Scan
-from agentloop.tui.pages.lines import MUTED, STRONG, Span, joined, line
+from agentloop.tui.pages.lines import MUTED, STRONG, Styled, joined, line
 from agentloop.tui.pages.verdict import marked, verdict_in_brief, warning_lines
 from agentloop.tui.widgets.banner import Banner
 from agentloop.tui.widgets.drawing import cell, one_row
@@ -27,7 +27,7 @@ _ROOMY = 100
 
 class RunList(Listing):
     @dataclass
-    class Picked(Message):
+    class RunPicked(Message):
         number: int
 
     def __init__(self, scan: Scan, moved: Callable[[], None]) -> None:
@@ -45,7 +45,7 @@ class RunList(Listing):
 
     def action_choose(self) -> None:
         if self.runs:
-            self.post_message(self.Picked(self.runs[self.cursor][0]))
+            self.post_message(self.RunPicked(self.runs[self.cursor][0]))
 
     def draw_heading(self, width: int) -> Strip:
         return self._draw([" "], ["#", "verdict", "turns", "wasted", "outcome", "run"], width)
@@ -55,7 +55,7 @@ class RunList(Listing):
         if verdict is None:
             return self._draw([], [str(number), ("being read", MUTED), "", "", "", ""], width)
         source = verdict.source.removeprefix(self._scan.name).lstrip("/!")
-        cells: list[Span] = [
+        cells: list[Styled] = [
             (str(number), MUTED),
             marked(verdict, wording.rule(verdict) or "no runaway"),
             f"{verdict.turns:,}",
@@ -65,7 +65,7 @@ class RunList(Listing):
         ]
         return self._draw([], cells, width)
 
-    def _draw(self, start: list[Span], cells: list[Span], width: int) -> Strip:
+    def _draw(self, start: list[Styled], cells: list[Styled], width: int) -> Strip:
         fixed = [
             cell(span, room, right=column in (0, 2, 3))
             for column, (span, room) in enumerate(zip(cells, _WIDTHS, strict=False))

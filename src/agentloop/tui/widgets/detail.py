@@ -11,8 +11,8 @@ from textual.widget import Widget
 
 from agentloop.trace.text import printable
 from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import Run
-from agentloop.tui.model.scan import Recording
+from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.model.scan import LogScan
 from agentloop.tui.pages.context import context_page
 from agentloop.tui.pages.diff import diff_page
 from agentloop.tui.pages.lines import MUTED, Page, as_text, line
@@ -34,10 +34,10 @@ TABS = (*_OF_A_ROW, "Calls", "Results", "Verdict")
 class Detail(Widget):
     """Only the tab in view is ever made."""
 
-    def __init__(self, recording: Recording, run: Run) -> None:
+    def __init__(self, log_scan: LogScan, run: InspectedRun) -> None:
         super().__init__(classes="pane")
         self.tab = TABS[0]
-        self._recording, self._run = recording, run
+        self._log_scan, self._run = log_scan, run
         self._pager, self._tallies = Pager(), Tallies(run)
         self._place: int | None = None
         self._found = ""
@@ -97,5 +97,5 @@ class Detail(Widget):
         if tab in _OF_A_ROW and place is not None:
             return _OF_A_ROW[tab](Entry(self._run, place))
         if tab == "Verdict" and self._run.verdict:
-            return verdict_page(self._run.verdict, self._recording.warnings, live=self._run.live)
+            return verdict_page(self._run.verdict, self._log_scan.warnings, live=self._run.live)
         return [line(("Nothing to show yet.", MUTED))]

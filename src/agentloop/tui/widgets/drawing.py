@@ -7,13 +7,13 @@ from textual.content import Content
 from textual.strip import Strip
 
 from agentloop.trace.text import one_line, printable
-from agentloop.tui.pages.lines import Line, Span, text_of
+from agentloop.tui.pages.lines import Line, Styled, text_of
 
 _CONSOLE = Console(force_terminal=True, legacy_windows=False)
 """Only for wrapping and for looking styles up; nothing is printed to it."""
 
 
-def one_row(spans: list[Span], width: int, found: str = "") -> Strip:
+def one_row(spans: list[Styled], width: int, found: str = "") -> Strip:
     """The spans on one row of exactly that width, with an ellipsis if they were cut."""
     text = _text(spans, found)
     text.plain = text.plain.replace("\n", " ").replace("\t", " ")
@@ -39,7 +39,7 @@ def wrapped(line: Line, width: int, found: str = "", most: int | None = None) ->
     return [_strip(start + row) for start, row in zip(margins, rows, strict=True)]
 
 
-def cell(span: Span, width: int, *, right: bool = False) -> Span:
+def cell(span: Styled, width: int, *, right: bool = False) -> Styled:
     """A table's cell of that width, and the space after it."""
     text = printable(text_of(span))
     if cell_len(text) > width:
@@ -54,7 +54,7 @@ def title(text: str) -> Content:
     return Content(printable(one_line(text, 200)))
 
 
-def _text(spans: list[Span], found: str = "") -> Text:
+def _text(spans: list[Styled], found: str = "") -> Text:
     text = Text(end="")
     for span in spans:
         text.append(printable(text_of(span)), "" if isinstance(span, str) else span[1])

@@ -9,9 +9,9 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from agentloop.tui.model.run import Run
-from agentloop.tui.model.shape import Column, Profile
-from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, NOT_RECORDED, WARY, Span
+from agentloop.tui.model.columns import Column, Profile
+from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, NOT_RECORDED, WARY, Styled
 from agentloop.tui.pages.rows import roughly
 from agentloop.tui.widgets.drawing import one_row
 
@@ -26,10 +26,10 @@ class Shape(Widget):
     ALLOW_SELECT = False
 
     @dataclass
-    class Picked(Message):
+    class TurnPicked(Message):
         turn: int
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: InspectedRun) -> None:
         super().__init__()
         self._profile = Profile(run)
         self._columns: list[Column] = []
@@ -51,14 +51,14 @@ class Shape(Widget):
     def on_click(self, event: events.Click) -> None:
         clicked = event.get_content_offset(self)
         if clicked and 0 <= clicked.x - _LABEL < len(self._columns):
-            self.post_message(self.Picked(self._columns[clicked.x - _LABEL].turn))
+            self.post_message(self.TurnPicked(self._columns[clicked.x - _LABEL].turn))
 
     def render_line(self, y: int) -> Strip:
         label, spans = ("Context", self._growth()) if y else ("Turns", self._turns())
         row = one_row([(label.ljust(_LABEL), MUTED), *spans], self.size.width)
         return row.apply_style(self.rich_style)
 
-    def _turns(self) -> list[Span]:
+    def _turns(self) -> list[Styled]:
         if not self._columns:
             return [("none", MUTED)]
         cells = list(map(_mark, self._columns))
@@ -70,7 +70,7 @@ class Shape(Widget):
         key = [span for mark, word in legend for span in (mark, (word, MUTED))]
         return [*((mark * len([*run]), style) for (mark, style), run in groupby(cells)), "  ", *key]
 
-    def _growth(self) -> list[Span]:
+    def _growth(self) -> list[Styled]:
         sizes = [column.context for column in self._columns]
         if not (peak := max(sizes, default=0)):
             return [NOT_RECORDED]

@@ -9,9 +9,9 @@ from textual.strip import Strip
 
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.outline import Outline
-from agentloop.tui.model.run import Run
+from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.search import calling, findings_by_place
-from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARY, Span, text_of
+from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARY, Styled, text_of
 from agentloop.tui.pages.rows import Row, fold_row, row_of
 from agentloop.tui.widgets.drawing import cell, one_row
 from agentloop.tui.widgets.lines import Listing
@@ -28,14 +28,14 @@ class Timeline(Listing):
     class Chosen(Message):
         """The user wants to read the row at the cursor."""
 
-    def __init__(self, run: Run, moved: Callable[[], None]) -> None:
+    def __init__(self, run: InspectedRun, moved: Callable[[], None]) -> None:
         super().__init__(moved, classes="pane")
         self.run = run
         self.outline = Outline(run)
         self.breakpoints: set[str] = set()
         self.found = ""
         self.filtered_by = ""
-        self._flags: dict[int, Span] = {}
+        self._flags: dict[int, Styled] = {}
         self._facts: list[str] = []
 
     @property
@@ -105,7 +105,7 @@ class Timeline(Listing):
             flag = ("●", LITERAL)
         return self._draw(flag, row_of(entry), width)
 
-    def _draw(self, flag: Span, row: Row, width: int) -> Strip:
+    def _draw(self, flag: Styled, row: Row, width: int) -> Strip:
         digits = len(str(len(self.run.index.message_places))) + 1
         left = [flag, cell((row.number, MUTED), digits, right=True)]
         if self.width >= _ROOMY:
@@ -113,7 +113,7 @@ class Timeline(Listing):
         left.append(cell(row.who, 6))
         # A preview runs on into the columns that its row leaves empty.
         facts = list(dropwhile(lambda name: not getattr(row, name), self._facts))
-        right: list[Span] = [" "]
+        right: list[Styled] = [" "]
         for name in facts:
             value = (getattr(row, name) or ("-" if row.turn else ""), MUTED)
             right.append(cell(value, _FACTS[name], right=name in ("tokens", "time")))

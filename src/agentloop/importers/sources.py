@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.archives import Opener, Reopened, open_archive
+from agentloop.importers.files.archives import Opener, Reopened, Zip, open_archive
 from agentloop.importers.files.packing import HEAD_BYTES, in_memory, limited
 
 _NEVER_HOLD_LOGS = {".git", ".venv", "node_modules"}
@@ -93,7 +93,7 @@ def _expanded(source: Source, opener: Opener, depth: int = 0) -> Iterator[Source
     try:
         with opener() as file:
             archive = open_archive(file)
-            if archive is None or archive.is_one_log:
+            if archive is None or (isinstance(archive, Zip) and _is_one_log(archive)):
                 yield source
                 return
             if depth == _MAX_ARCHIVE_DEPTH:
@@ -105,6 +105,12 @@ def _expanded(source: Source, opener: Opener, depth: int = 0) -> Iterator[Source
                 yield from _expanded(inner, partial(archive.open, member), depth + 1)
     except (AgentloopError, OSError) as error:
         yield replace(source, open=partial(_fail, error))
+
+
+def _is_one_log(archive: Zip) -> bool:
+    from agentloop.importers.registry import FORMATS  # no importer loads for a trace of ours
+
+    return any(format.owns_zip(archive.names) for format in FORMATS if format.owns_zip)
 
 
 def _on_disk(name: str, *, named: bool) -> Source:

@@ -10,7 +10,7 @@ from agentloop.present.wording import is_repeat
 from agentloop.trace.blocks import Call, calls_in
 
 
-class Judged(NamedTuple):
+class CallMarks(NamedTuple):
     """The engine's view of one call. Messages go by number, and -1 is none."""
 
     call_key: int
@@ -20,18 +20,18 @@ class Judged(NamedTuple):
     """The latest earlier reply with the same or a similar call."""
 
 
-class Tally(NamedTuple):
+class Frequency(NamedTuple):
     """A distinct call or result: how often it came, and the slot of the first call with it."""
 
     times: int
     first: int
 
 
-_FIELDS = len(Judged._fields)
+_FIELDS = len(CallMarks._fields)
 
 
-class Turns:
-    """The turns that are complete. Their calls go by slot, which is their order here."""
+class Marks:
+    """Those of the turns that are complete. Each call has a slot, in the order of the run."""
 
     def __init__(self) -> None:
         self.repeats = bytearray()
@@ -62,11 +62,11 @@ class Turns:
     def turn_of(self, slot: int) -> int:
         return bisect_right(self._first_slots, slot) - 1
 
-    def judged(self, slot: int) -> Judged | None:
+    def marks_of(self, slot: int) -> CallMarks | None:
         fields = self._calls[slot * _FIELDS : (slot + 1) * _FIELDS]
-        return Judged(*fields) if fields else None
+        return CallMarks(*fields) if fields else None
 
-    def tally(self, of: Literal["call", "result"], turns: range | None = None) -> list[Tally]:
+    def tally(self, of: Literal["call", "result"], turns: range | None = None) -> list[Frequency]:
         """The distinct calls or results, commonest first and then in the order of the run."""
         turns = range(len(self.repeats)) if turns is None else turns
         calls = range(self.first_slot(turns.start), self.first_slot(turns.stop))
@@ -75,8 +75,8 @@ class Turns:
         if of == "result":
             answers = self._column("result_message", calls)
             keys = array("q", (key for key, at in zip(keys, answers, strict=True) if at >= 0))
-        return [Tally(times, firsts[key]) for key, times in Counter(keys).most_common()]
+        return [Frequency(times, firsts[key]) for key, times in Counter(keys).most_common()]
 
     def _column(self, field: str, calls: range) -> "array[int]":
-        start = calls.start * _FIELDS + Judged._fields.index(field)
+        start = calls.start * _FIELDS + CallMarks._fields.index(field)
         return self._calls[start : calls.stop * _FIELDS : _FIELDS]

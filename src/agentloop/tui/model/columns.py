@@ -8,7 +8,7 @@ from agentloop.present.wording import is_error
 from agentloop.trace.events import Message
 from agentloop.trace.usage import tokens_in
 from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import Run
+from agentloop.tui.model.run import InspectedRun
 
 _WIDEST_TURN = 4
 _READ_A_COLUMN = 3
@@ -29,12 +29,12 @@ class Column(NamedTuple):
 class Profile:
     """Draws up a run's columns, and remembers the turns that it has read for that."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: InspectedRun) -> None:
         self._run = run
         self._got_an_error = cache(self._read_results)
 
     def columns(self, most: int) -> list[Column]:
-        """Failed attempts count against the turn that they were for, even if it never came."""
+        """Failed requests count against the turn that they were for, even if it never came."""
         index = self._run.index
         refused = {index.turn_at(streak.start) + 1 for streak in self._run.failure_streaks[:]}
         total = max(len(index.turn_places), max(refused, default=-1) + 1)
@@ -47,7 +47,7 @@ class Profile:
         return columns
 
     def _column(self, turns: range, refused: set[int]) -> Column:
-        index, repeats = self._run.index, self._run.turns.repeats
+        index, repeats = self._run.index, self._run.marks.repeats
         # Until there is a verdict, the time is better spent on reaching it.
         readable = len(repeats) if self._run.verdict else 0
         sample = turns[:: ceil(len(turns) / _READ_A_COLUMN)]
@@ -60,4 +60,5 @@ class Profile:
 
     def _read_results(self, turn: int) -> bool:
         reply = Entry.of_turn(self._run, turn)
-        return any(map(is_error, filter(None, map(reply.answer, reply.actions))))
+        results = (reply.paired(site).result for site in reply.all_calls)
+        return any(map(is_error, filter(None, results)))

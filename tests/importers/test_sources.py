@@ -14,9 +14,9 @@ import pytest
 from foreign_logs import LOGS
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files import sources
-from agentloop.importers.files.sources import find_sources
+from agentloop.importers import sources
 from agentloop.importers.load import NotATrace, open_log
+from agentloop.importers.sources import find_sources
 
 CHAT = json.dumps(LOGS["openai-chat"]).encode()
 
@@ -154,7 +154,7 @@ def test_an_archive_is_read_a_few_times_however_many_members_it_has(pack, monkey
 def test_a_long_pipe_waits_in_a_file_that_goes_at_the_end():
     program = """if True:
         import os, pickle
-        from agentloop.formats import sources
+        from agentloop.importers import sources
         sources._PIPED_BYTES_IN_MEMORY = 10
         (source,) = sources.find_sources(["-"])
         assert b"List" not in pickle.dumps(source) and os.listdir()

@@ -2,10 +2,11 @@ import pytest
 from loopback import HANG, calls, error, overloaded
 from recorded import lines_in
 
-from agentloop.agent.attempts import MOST_ATTEMPTS
+from agentloop.agent.retries import MOST_TRIES
 from agentloop.agent.scripted.server import say
 from agentloop.agent.waiting import Waiter
-from agentloop.apis.base import Response, write_reply
+from agentloop.apis.anthropic import ANTHROPIC
+from agentloop.apis.base import Response
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import Failure
 
@@ -30,7 +31,7 @@ def test_retries_are_bounded(play):
     result, requests = play(overloaded())
     assert (result.outcome, result.reason) == ("failed", "overloaded_error")
     assert result.verdict.rule == "provider-outage"
-    assert len(requests) == len(lines_in(result.path, "failure")) == MOST_ATTEMPTS
+    assert len(requests) == len(lines_in(result.path, "failure")) == MOST_TRIES
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_an_error_inside_a_stream_is_retried(play):
 
 
 def test_a_server_that_dies_in_mid_stream_loses_nothing_and_runs_nothing(play):
-    whole = write_reply(say("Half", [("calculator", {})]), stream=True).body
+    whole = ANTHROPIC.write_reply(say("Half", [("calculator", {})]), stream=True).body
     cut = Response(200, {"content-length": str(len(whole))}, whole.split(b"event: message_d")[0])
     result, _ = play(cut, "Done.")
     (failure,) = lines_in(result.path, "failure")

@@ -1,0 +1,94 @@
+"""The message list of the loop's run, recorded as it grows."""
+
+from collections.abc import Sequence
+
+from agentloop.apis.base import Api
+from agentloop.capture.guard import GUARDS, warn_of_repeats
+from agentloop.capture.hooks import Decision, Hook, PendingRequest
+from agentloop.capture.recorder import Recorder
+from agentloop.stitch.runs import Placement
+from agentloop.trace.blocks import as_blocks, as_sent, said
+from agentloop.trace.events import End, Event, Message, Note, Request, Revision, Setup, Span
+from agentloop.trace.history import History, choice_in, indexes_in, spans_of
+from agentloop.trace.index import Context
+from agentloop.trace.jsontext import Json
+
+
+class Halt(Exception):  # noqa: N818 - it is no error
+    """A hook or the deadline ends the run."""
+
+    def __init__(self, end: End) -> None:
+        self.end = end
+
+
+class LoopRun:
+    """Run 0 of a recorder. A message is recorded once, so late turns cost no more."""
+
+    def __init__(self, recorder: Recorder, hooks: Sequence[Hook] = ()) -> None:
+        self.recorder = recorder
+        self.messages: list[Json] = []
+        self.turns = 0
+        self._hooks = (*hooks, warn_of_repeats, *GUARDS)
+        self._history = History()
+        self._spans: list[Span] = []
+        self._next_index = 0
+        self._unsent: list[Message] = []
+        """The latest results. They are recorded once the hooks have had a chance to edit them."""
+
+    def resume(self, past: Sequence[Event], context: Context) -> None:
+        """Copy the events of an earlier run, and go on with the messages in `context`."""
+        self.recorder.inherit(past)
+        for event in past:
+            if isinstance(event, Setup | Request):
+                self._history.apply(event)
+            elif isinstance(event, Message):
+                self._count(event)
+        self.messages = context.seen()["messages"]
+        self._spans = spans_of(context.indexes)
+
+    def append(self, message: Message) -> None:
+        self._add(message)
+        self.recorder.record(message)
+
+    def answer(self, results: list[Json]) -> None:
+        self._unsent.append(said("user", results))
+        self._add(self._unsent[-1])
+
+    def note(self, text: str) -> None:
+        self.recorder.record(Note(text=text))
+
+    def decide(self, api: Api, request: Json) -> Decision:
+        """Put a request to the hooks, and record it before it is sent."""
+        return PendingRequest(api, request, self.recorder, self._place).decide(self._hooks)
+
+    def close(self, end: End) -> None:
+        self.recorder.record(*self._unsent)
+        self.recorder.close(end)
+
+    def _place(self, request: Json) -> Placement:
+        """A hook may have edited messages. The loop goes on with those, in the same places."""
+        unsent, self._unsent = self._unsent, []
+        news: list[Event] = [*unsent]
+        if (sent := request["messages"]) is not self.messages:
+            indexes = indexes_in(self._spans, self._next_index)
+            for index, old, new in zip(indexes, self.messages, sent, strict=True):
+                if unsent and index == unsent[0].index:
+                    unsent[0].content = as_blocks(new["content"])
+                elif new is not old:
+                    news.append(Revision(index=index, message=new))
+            self.messages[:] = sent
+        news += self._history.setup({key: request[key] for key in request if key != "messages"})
+        return Placement(0, news, self._history.request(self._spans))
+
+    def _add(self, message: Message) -> None:
+        message.index = index = self._next_index
+        if message.producer == "model":
+            message.tool_choice = choice_in(self._history.settings)
+        self._count(message)
+        extends = self._spans and self._spans[-1][1] == index - 1
+        self._spans.append((self._spans.pop()[0] if extends else index, index))
+        self.messages.append(as_sent(message))
+
+    def _count(self, message: Message) -> None:
+        self._next_index = message.index + 1
+        self.turns += message.producer == "model"

@@ -1,0 +1,88 @@
+"""The one way to interfere with a request, whether the loop, the proxy or the wrapper makes it."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentloop.apis.base import Api
+from agentloop.capture.recorder import LiveRun, Recorder
+from agentloop.stitch.runs import Placement
+from agentloop.trace.events import End, Failure, Message
+from agentloop.trace.jsontext import Json
+
+
+class Send(Struct, frozen=True):
+    """Let the request go to the model, as it is or as `edited`."""
+
+    edited: Json | None = None
+
+
+class Serve(Struct, frozen=True):
+    """Answer the request without the model. No limit counts it."""
+
+    answer: Message | Failure
+
+
+class Stop(Struct, frozen=True):
+    """Refuse the request, and end its run or, behind the proxy, the `whole_program`."""
+
+    end: End
+    whole_program: bool = False
+
+
+Decision = Send | Serve | Stop
+Hook = Callable[["PendingRequest"], Decision]
+"""Called before each request, retries included. It never changes the request's body in place."""
+
+
+class PendingRequest:
+    """A request that is about to be sent, in the trace's spelling.
+
+    `place` finds its run, and the events that are new in it.
+    """
+
+    def __init__(
+        self, api: Api, body: Json, recorder: Recorder, place: Callable[[Json], Placement]
+    ) -> None:
+        self.api, self.body, self.recorder = api, body, recorder
+        self.placement: Placement | None = None
+        self.was_sent = False
+        self._place = place
+
+    def record(self) -> LiveRun:
+        """Write the request's new messages to the trace, once, and return their run.
+
+        So an edit by an earlier hook is recorded as the agent's own, and a later one is only sent.
+        """
+        if self.placement is None:
+            self.placement = self._place(self.body)
+            self.recorder.record(*self.placement.news)
+        return self.recorder.runs[self.placement.run]
+
+    def decide(self, hooks: Iterable[Hook]) -> Decision:
+        """Ask each hook in turn, until one serves or stops, and record what was decided."""
+        edited = None
+        with self.recorder.lock:
+            for hook in hooks:
+                decision = hook(self)
+                if isinstance(decision, Stop):
+                    if self.placement:
+                        self.recorder.record(replace(decision.end, run=self.placement.run))
+                    return decision
+                if isinstance(decision, Serve):
+                    self._inherit()
+                    return decision
+                if decision.edited is not None:
+                    self.body = edited = decision.edited
+            self.record()
+            assert self.placement is not None
+            self.recorder.record(self.placement.request)
+        self.was_sent = True
+        return Send(edited)
+
+    def _inherit(self) -> None:
+        if self.placement is None:
+            self.placement = self._place(self.body)
+            self.recorder.inherit(self.placement.news)
+        self.recorder.inherit([self.placement.request])

@@ -1,0 +1,144 @@
+"""A turn: one reply of the model, each of its calls with its result, and what was said back."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, TypeGuard
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentloop.trace.blocks import Call, calls_in, is_result, prose_in, result_of, substance_of
+from agentloop.trace.events import End, Event, Failure, Message, Request
+from agentloop.trace.jsontext import Json, show
+
+COMPLETE = ("end_turn", "stop_sequence", "tool_use")
+"""The stop reasons of a reply that the model itself brought to its end."""
+
+_REMEMBERED_IDS = 128
+
+
+class Turn(Struct, frozen=True, gc=False):
+    """A reply, and all that came between it and the next request."""
+
+    number: int
+    reply: Message
+    calls: tuple[Call, ...]
+    calls_before: int
+    """How many calls the run had made before, and so the number of this turn's first."""
+    last_message: int
+    followup_text: str
+    """What a person or the harness said, beside any results."""
+    from_harness: bool
+    """Whether the log says that the harness, and not a person, said that."""
+
+
+class StrayResult(NamedTuple):
+    """A result that no call was waiting for."""
+
+    id: str
+    is_duplicate: bool
+    """Whether its call had a result already. If not, the turn has no call with this id."""
+
+
+class TurnBuilder:
+    """Takes a run's messages in order. Close a turn before opening the next.
+
+    Each text that a turn keeps goes through `shorten`, for callers whose memory is bounded.
+    """
+
+    def __init__(
+        self, number: int = 0, calls_before: int = 0, shorten: Callable[[str], str] = str
+    ) -> None:
+        self._number, self._calls_before, self._shorten = number - 1, calls_before, shorten
+        self._reply: Message | None = None
+        self._calls: list[Call] = []
+        self._expected: deque[str] = deque(maxlen=_REMEMBERED_IDS)
+        """Ids that may be answered out of turn: asynchronous tools' and the harness's calls."""
+
+    def open(self, reply: Message) -> None:
+        self._number += 1
+        self._calls_before += len(self._calls)
+        self._reply, self._calls, self._last = reply, calls_in(reply), reply.index
+        self._followup, self._from_harness = "", False
+
+    def add(self, message: Message) -> list[StrayResult]:
+        """Take a message that is no reply, and return those of its results that are stray."""
+        strays, spoken = [], []
+        for block in message.content:
+            if not is_result(block):
+                spoken.append(block)
+            elif stray := self._pair(block, message.index):
+                strays.append(stray)
+        if message.role == "assistant":
+            self._expected += (str(block["id"]) for block in spoken if "id" in block)
+        self._last = message.index
+        if spoken and self._reply:
+            self._followup = self._shorten(f"{self._followup}\n{text_in(spoken)}".lstrip())
+            self._from_harness = message.producer == "loop"
+        return strays
+
+    def so_far(self) -> Turn | None:
+        """The open turn as it stands, if there is one."""
+        if self._reply is None:
+            return None
+        said = self._last, self._followup, self._from_harness
+        return Turn(self._number, self._reply, tuple(self._calls), self._calls_before, *said)
+
+    def close(self) -> Turn | None:
+        turn, self._reply = self.so_far(), None
+        return turn
+
+    def _pair(self, block: Json, message: int) -> StrayResult | None:
+        """A result under an unknown id goes to the first unanswered call, and keeps that id."""
+        result, calls = result_of(block), self._calls
+        if (text := self._shorten(result.text)) is not result.text:
+            result = replace(result, text=text)
+        if block.get("status") == "running":
+            self._expected.append(result.id)
+        for place, call in enumerate(calls):
+            if call.id == result.id and call.result is None:
+                calls[place] = replace(call, result=result, result_message=message)
+                return None
+        if result.id in self._expected:
+            return None
+        is_duplicate = any(call.id == result.id for call in calls)
+        place = next((at for at, call in enumerate(calls) if call.result is None), -1)
+        if place >= 0 and not is_duplicate:
+            calls[place] = replace(calls[place], result=result, result_message=message)
+        return StrayResult(result.id, is_duplicate)
+
+
+def closes_turn(event: Event) -> bool:
+    """Whether the model was asked again, or the run ended. Most logs hold only what came of it."""
+    return is_reply(event) or type(event) in (Request, Failure, End)
+
+
+def is_reply(event: Event | None) -> TypeGuard[Message]:
+    return type(event) is Message and event.producer == "model"
+
+
+def is_final(reply: Message) -> bool:
+    """Whether the model gave an answer and asked for nothing more."""
+    return reply.stop_reason in ("end_turn", "stop_sequence") and not calls_in(reply)
+
+
+def was_cut_off(reply: Message) -> bool:
+    return reply.stop_reason in ("max_tokens", "model_context_window_exceeded")
+
+
+def was_paused(reply: Message) -> bool:
+    """Whether the server broke the reply off, and will go on when it is sent back."""
+    return reply.stop_reason in ("pause_turn", "compaction")
+
+
+def forces_call(tool_choice: object) -> bool:
+    return isinstance(tool_choice, dict) and tool_choice.get("type") in ("any", "tool")
+
+
+def text_in(content: list[Json]) -> str:
+    """All that some blocks hold beside results: words, pictures, a simulated user's own calls."""
+    return "\n".join(
+        prose_in([block]) if block.get("type") == "text" else show(substance_of(block))
+        for block in content
+        if not is_result(block)
+    )
