@@ -31,7 +31,7 @@ def test_a_turn_is_closed_by_the_next_request():
 
 def test_stray_results_are_reported_and_one_under_an_unknown_id_still_answers():
     builder = TurnBuilder()
-    builder.open(two_calls().events[-1])
+    builder.open(two_calls().events[-1], {})
     results = [result_block("a", "1"), result_block("a", "2"), result_block("x", "3")]
     assert builder.add(said("user", results)) == [("a", True), ("x", False)]
     assert [(call.result.id, call.result.text) for call in builder.close().calls] == [

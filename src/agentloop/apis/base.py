@@ -16,11 +16,12 @@ _RETRY_HEADERS = ("retry-after", "x-should-retry", "request-id")
 _ENDED_EARLY = "incomplete_stream"
 _NOT_A_REPLY = "invalid_response"
 _LONGEST_ERROR_PAGE = 10_000
-_SPENT_QUOTA = (
+SPENT_QUOTA = (
     r"quota(?![t/.]\w)|billing[ _](?:details|cycle|limit|period|hard|error|account|issue)"
     r"|(?:usage|spend\w*|monthly|weekly|daily|credit|plan) (?:limit|cap|budget|allow)"
     r"|budget.(?:has been )?exceeded|(?:subscription|trial|plan) (?:has )?(?:expired|ended)"
     r"|credit balance|(?:insufficient|out of|no) (?:credit|fund)s?|payment required"
+    r"|额度|配额|余额不足|使用上限|利用上限|クォータ|kontingent|cuota"
 )
 
 
@@ -196,7 +197,7 @@ def can_clear(failure: Failure) -> bool:
     """Whether the same request might succeed later. A 429 for a spent quota will not."""
     status, said = failure.status or 0, f"{failure.error} {failure.message}".lower()
     refused = 400 <= status < 500 and status not in (408, 409, 429)
-    return not refused and ("per minute" in said or not re.search(_SPENT_QUOTA, said))
+    return not refused and ("per minute" in said or not re.search(SPENT_QUOTA, said))
 
 
 def server_sent_events(stream: bytes) -> Iterator[tuple[str, str]]:

@@ -130,6 +130,7 @@ def _reply(item: Json) -> Message:
         arguments = value_at(call, "function.arguments", "arguments", "args", "custom")
         content.append(call_block(text_at(call, "id"), name, arguments))
     message = said("assistant", content)
+    message.agent = text_at(item, "name", "agent", "agent_name", "sender") or None
     add_completion(message, item)
     return message
 
@@ -190,6 +191,8 @@ def tool_choice(logged: Any) -> Json | None:
 def tool(logged: Any) -> Json:
     """A tool that the server runs has no schema, and stays as it is."""
     spec = object_at(logged, "function") or as_blocks([logged])[0]
+    if inner := list_at(spec, "tools"):  # a namespace
+        return {**spec, "tools": [tool(one) for one in inner if type(one) is dict]}
     if "parameters" not in spec and spec.get("type", "function") != "function":
         return spec
     schema = value_at(spec, "input_schema", "parameters")

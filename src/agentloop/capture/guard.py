@@ -16,9 +16,12 @@ def keep_limits(request: PendingRequest) -> Decision:
 
 def stop_runaways(request: PendingRequest) -> Decision:
     run, recorder = request.record(), request.recorder
-    if not (recorder.limits.guard and run.engine.should_stop()):
+    if not recorder.limits.guard:
         return Send()
-    verdict = run.engine.verdict(str(recorder.path), OUR_FORMAT, live=True)
+    run.engine.expect_request()
+    if not run.engine.should_stop:
+        return Send()
+    verdict = run.engine.verdict(str(recorder.path), OUR_FORMAT)
     detail = f"The guard stopped a runaway ({verdict.cause} / {verdict.rule}). {verdict.summary}"
     return Stop(End(outcome="stopped", reason="guard", detail=detail))
 

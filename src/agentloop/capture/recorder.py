@@ -112,6 +112,8 @@ class Recorder:
         with self.lock:
             if end is not None:
                 self.record(*(replace(end, run=run) for run in self.runs))
+            for run in self.runs.values():
+                run.engine.finish()
             self._destination.close()
 
     def _take(self, event: Event, *, live: bool) -> None:

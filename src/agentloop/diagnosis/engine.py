@@ -1,24 +1,25 @@
-"""One pass over a run's events, in bounded memory. It is `diagnose`, the guard and `--follow`."""
+"""One pass over a run's events, in bounded memory. It is `diagnose`, the guard and `--follow`.
+
+Each turn goes through `_close_turn`: its features, then a score, then the stall that it may be in.
+"""
 
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from agentloop.diagnosis.ending import at_the_end, before_request
 from agentloop.diagnosis.facts import Facts
-from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.features.calls import Finishing
+from agentloop.diagnosis.features.novelty import condensed
+from agentloop.diagnosis.features.observer import Observer
+from agentloop.diagnosis.features.phrases import OUR_VOICE
 from agentloop.diagnosis.judgement import judge
-from agentloop.diagnosis.noise import condensed
-from agentloop.diagnosis.novelty import Novelty
-from agentloop.diagnosis.phrases import OUR_VOICE
-from agentloop.diagnosis.progress import Progress
-from agentloop.diagnosis.protocol import kept
 from agentloop.diagnosis.rules import first_match
+from agentloop.diagnosis.scores import ScoredTurn, Scorer
 from agentloop.diagnosis.settings import Settings
-from agentloop.diagnosis.steps import Step
-from agentloop.diagnosis.stretch import Forcing
+from agentloop.diagnosis.stalls import Stalls
+from agentloop.diagnosis.standing import for_guard, for_verdict
 from agentloop.diagnosis.verdict import GuardPoint, Verdict
-from agentloop.trace.blocks import calls_in, holds_result, results_in
+from agentloop.trace.blocks import results_in
 from agentloop.trace.events import (
     End,
     Event,
@@ -32,35 +33,35 @@ from agentloop.trace.events import (
     ToolStart,
 )
 from agentloop.trace.jsontext import Json
-from agentloop.trace.turns import TurnBuilder, text_in
+from agentloop.trace.turns import Turn, TurnBuilder, text_in
 
 
 class Engine:
     """Feed it a run's events in order, and ask it at any time."""
 
     def __init__(
-        self, start: RunStart, settings: Settings, on_step: Callable[[Step], None] | None = None
+        self,
+        start: RunStart,
+        settings: Settings,
+        on_turn: Callable[[ScoredTurn], None] | None = None,
     ) -> None:
-        self._settings = settings
-        self._on_step = on_step
-        self._facts = Facts(start)
+        self._settings, self._on_turn = settings, on_turn
+        self._facts = facts = Facts(start)
         self._finishing = Finishing(settings, start.finish_tool)
-        self._novelty = Novelty(settings, self._finishing, self._facts)
-        self._progress = Progress(settings.repeats)
         self._turns = TurnBuilder(shorten=condensed)
-        self._unweighed: Step | None = None
-        self._unchecked: Step | None = None
-        """The latest step, until it is complete, and until the next request has been seen."""
+        self._observer = Observer(settings, self._finishing, facts.view)
+        self._scorer = Scorer(settings)
+        self._stalls = Stalls(settings.repeats)
+        self._uncarried: Turn | None = None
+        """The latest closed turn, until the request that should carry it has been seen."""
+        self._is_open = self._is_finished = False
 
     def feed(self, event: Event) -> None:
         facts = self._facts
         if type(event) is Message:
-            if event.producer == "model":
-                self._reply(event)
-            else:
-                self._message(event)
+            self._reply(event) if event.producer == "model" else self._message(event)
         elif type(event) is Request:
-            self._next_request(event)
+            self._request(event)
         elif type(event) is ToolStart:
             facts.running[event.id], facts.has_tool_starts = event.time, True
         elif type(event) is ToolEnd:
@@ -73,70 +74,76 @@ class Engine:
         elif type(event) is Revision:
             facts.view.revise(event)
         elif type(event) is End:
-            self._end(event)
+            if event.outcome == "stopped":
+                self.expect_request()
+            self.finish()
+            facts.add_end(event)
 
-    def should_stop(self) -> bool:
-        """The guard: a request is about to be made. Is the run a runaway, by its past alone?"""
-        self._weigh(followed=True)
+    def expect_request(self) -> None:
+        """The model is about to be asked again: close the turn, and let the guard look."""
+        self._close_turn(followed=True)
         facts = self._facts
-        if facts.guard is None and (self._progress.stall or facts.forcing or facts.outage):
-            match = first_match(before_request(facts, self._progress, self._settings.repeats))
+        if facts.guard is None and (
+            self._stalls.current.is_certain or facts.forcing or facts.outage
+        ):
+            match = first_match(for_guard(facts, self._stalls, self._settings.repeats))
             if match and match.rule.name not in self._settings.ignore:
                 facts.guard = GuardPoint(facts.spent.turns - 1, facts.calls - 1)
-        return facts.guard is not None
+
+    def finish(self) -> None:
+        """No more events will come."""
+        self._close_turn(followed=False)
+        self._is_finished = True
+
+    @property
+    def should_stop(self) -> bool:
+        """The guard's view: whether the run was a runaway at some request, by its past alone."""
+        return self._facts.guard is not None
+
+    def verdict(self, source: str, format: str) -> Verdict:
+        """Until `finish` or an `End`, that of a run which is still going."""
+        live, settings = not self._is_finished, self._settings
+        standing = for_verdict(self._facts, self._stalls, settings.repeats, live=live)
+        return judge(standing, settings, source, format)
 
     def repeat_warning(self, results: list[Json]) -> str | None:
         """What to tell the model along with these results, if it has had them all before."""
         turn = self._turns.so_far()
-        if turn is None or turn.last_message != turn.reply.index or not holds_result(results):
+        if turn is None or turn.last_message != turn.reply.index or not turn.calls:
             return None
-        by_id = {result.id: kept(result) for result in results_in(results)}
-        actions = [
-            replace(action, result=by_id.get(action.call.id))
-            for action in (self._unweighed.actions if self._unweighed else ())
-        ]
-        if not actions or not all(map(self._novelty.is_repeat, actions)):
-            return None
+        by_id = {each.id: replace(each, text=condensed(each.text)) for each in results_in(results)}
+        for call in (replace(call, result=by_id.get(call.id)) for call in turn.calls):
+            earlier = self._observer.had_before(call)
+            if not (earlier and self._scorer.is_plain_repeat(call, earlier, turn)):
+                return None
         return (
-            f"{OUR_VOICE} {actions[0].call.describe()} has already given this result. Repeating "
+            f"{OUR_VOICE} {turn.calls[0].describe()} has already given this result. Repeating "
             "it will not change anything: try something else, or say what you have found."
         )
 
-    def verdict(self, source: str, format: str, *, live: bool = False) -> Verdict:
-        """With `live`, more events may follow, so the last turn is left open."""
-        if not live:
-            self._weigh(followed=False)
-        ending = at_the_end(self._facts, self._progress, self._settings.repeats, live=live)
-        return judge(self._facts, ending, self._progress, self._settings, source, format)
-
-    def _next_request(self, request: Request | None) -> None:
-        self.should_stop()
+    def _request(self, request: Request | None) -> None:
+        self.expect_request()
         if request:
             self._facts.view.send(request)
             self._facts.waiting = request
-        if self._unchecked:
-            self._facts.protocol.check_carried(self._unchecked)
-            self._unchecked = None
+        if self._uncarried:
+            self._facts.protocol.check_carried(self._uncarried)
+            self._uncarried = None
 
     def _implied_request(self) -> None:
         """Most logs hold only what a request brought."""
-        if self._unchecked or not self._facts.view.has_requests:
-            self._next_request(None)
+        if self._is_open or not self._facts.view.has_requests:
+            self._request(None)
 
     def _reply(self, reply: Message) -> None:
         self._implied_request()
         facts = self._facts
-        if facts.outage and facts.outage.attempts > self._settings.repeats:
-            self._progress.escaped.append(facts.outage)
-        self._turns.open(reply)
-        self._unweighed = self._unchecked = step = facts.add_reply(reply, tuple(calls_in(reply)))
-        choice = reply.tool_choice
-        if choice is None or not self._finishing.barred_by(choice, facts.view.toolbox):
-            facts.forcing = None
-            return
-        if facts.forcing is None or facts.forcing.choice != choice:
-            facts.forcing = Forcing(step, choice)
-        facts.forcing.add(step)
+        # Failures of the opening request may be those of separate jobs with one prompt.
+        if facts.outage and facts.outage.requests > self._settings.repeats and facts.spent.turns:
+            self._stalls.escaped.append(facts.outage)
+        facts.add_reply(reply)
+        self._turns.open(reply, facts.view.history.settings)
+        self._toolbox, self._is_open = facts.view.toolbox, True
 
     def _message(self, message: Message) -> None:
         facts = self._facts
@@ -144,35 +151,35 @@ class Engine:
         for stray in self._turns.add(message):
             rule = "duplicate-result" if stray.is_duplicate else "orphan-result"
             facts.protocol.breach(rule, message.index, stray.id)
-        if facts.running and holds_result(message.content):
+        if message.producer == "tool":
             facts.running.clear()
-        if not self._unweighed and message.producer == "user" and message.content:
-            self._novelty.talk.person.says(text_in(message.content))
+        else:
+            facts.view.add_tools(message)
+            if message.producer == "user" and not self._is_open:
+                self._observer.prompt(text_in(message.content))
 
-    def _end(self, end: End) -> None:
-        if end.outcome == "stopped":
-            self.should_stop()
-        self._weigh(followed=False)
-        self._facts.add_end(end)
-
-    def _weigh(self, *, followed: bool) -> None:
-        step, self._unweighed = self._unweighed, None
-        turn = self._turns.close()
-        if step is None or turn is None:
+    def _close_turn(self, *, followed: bool) -> None:
+        if (turn := self._turns.close()) is None:
             return
-        for action, call in zip(step.actions, turn.calls, strict=True):
-            action.result, action.result_message = call.result, call.result_message
-            if call.result and call.result.id != call.id:
-                step.broken = "gave the result under the wrong id"
-        step.last, step.heard = turn.last_message, turn.followup_text
-        step.from_harness = turn.from_harness
-        weight = self._novelty.weigh(step, followed)
-        step.stale, step.weight = weight is not None, weight or 0
-        self._progress.add(step)
-        if step.fresh_start:
-            self._facts.forcing = self._facts.finished_by = None
-        if self._on_step:
-            self._on_step(step)
+        facts, self._uncarried, self._is_open = self._facts, turn, False
+        facts.calls += len(turn.calls)
+        if turn.followup_text and facts.tools_withdrawn and any(call.result for call in turn.calls):
+            turn = replace(turn, followup_text="")  # a harness's call to wrap up is no new request
+        features = self._observer.observe(turn, self._toolbox)
+        scored = ScoredTurn(features, self._scorer.score(features, followed=followed), facts.spent)
+        self._stalls.add(scored)
+
+        choice = turn.reply.tool_choice
+        if (
+            choice
+            and scored.score != "new request"
+            and self._finishing.barred_by(choice, self._toolbox)
+        ):
+            facts.add_forced(turn, choice)
+        else:
+            facts.forcing = None
+        if self._on_turn:
+            self._on_turn(scored)
 
 
 def diagnose_events(
@@ -188,5 +195,7 @@ def diagnose_events(
                 verdicts[event.run] = engines.pop(event.run).verdict(source, format)
         elif type(event) is RunStart:
             engines[event.run] = Engine(event, settings)
-    verdicts |= {run: engine.verdict(source, format) for run, engine in engines.items()}
+    for run, engine in engines.items():
+        engine.finish()
+        verdicts[run] = engine.verdict(source, format)
     return [verdicts[run] for run in sorted(verdicts)]

@@ -1,12 +1,59 @@
 """The plain facts of a run so far: counts, costs, what is under way, and what its log holds."""
 
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec import Struct
+
 from agentloop.diagnosis.protocol import Protocol, View
-from agentloop.diagnosis.steps import Action, Spent, Step
-from agentloop.diagnosis.stretch import Forcing, Outage
+from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.diagnosis.verdict import GuardPoint, Onset
-from agentloop.trace.blocks import Call
 from agentloop.trace.events import End, Failure, Message, Outcome, Request, RunStart
-from agentloop.trace.usage import tokens_in
+from agentloop.trace.history import choice_in
+from agentloop.trace.jsontext import Json
+from agentloop.trace.turns import Turn, forbids_calls
+from agentloop.trace.usage import Tokens, tokens_in
+
+
+class Spent(Struct, frozen=True, gc=False):
+    """Running totals at one moment."""
+
+    turns: int = 0
+    tokens: Tokens = Tokens()
+    usd: float = 0
+    time: float | None = None
+
+
+class Start(NamedTuple):
+    """Where some trouble began, and what had been spent by its first attempt."""
+
+    onset: Onset
+    spent: Spent
+
+    @staticmethod
+    def of(turn: Turn, spent: Spent) -> "Start":
+        reply = turn.reply
+        return Start(Onset(reply.index, turn.number, turn.calls_before, reply.line), spent)
+
+
+@dataclass
+class Outage:
+    """Requests that failed one after another."""
+
+    start: Start
+    requests: int = 0
+    recent: deque[Failure] = field(default_factory=lambda: deque(maxlen=Thresholds.final_phase))
+
+
+@dataclass
+class Forcing:
+    """Turns on which `tool_choice` left the model no way to stop."""
+
+    start: Start
+    choice: Json
+    turns: int = 0
+    called: deque[str] = field(default_factory=lambda: deque(maxlen=Thresholds.window))
 
 
 class Facts:
@@ -15,7 +62,7 @@ class Facts:
         self.end: End | None = None
         self.view = View()
         self.protocol = Protocol(self.view)
-        self.step: Step | None = None
+        self.reply: Message | None = None
         """The latest."""
         self.outage: Outage | None = None
         self.forcing: Forcing | None = None
@@ -23,30 +70,28 @@ class Facts:
         """By call id, when each tool that has not returned was started."""
         self.waiting: Request | None = None
         """The request that has had neither a reply nor a failure."""
-        self.finished_by: Action | None = None
         self.guard: GuardPoint | None = None
         self.spent = Spent()
         self.calls = self.last_message = 0
         self.first_time = self.last_time = start.time
         self.has_stop_reasons = self.has_tool_choice = self.has_tool_starts = False
+        self.wrapped_up = False
+        """Whether the latest reply was asked for with the tools taken away."""
 
     def add_message(self, message: Message) -> None:
         self.last_message = message.index
         self._at(message.time)
 
-    def add_reply(self, reply: Message, calls: tuple[Call, ...]) -> Step:
+    def add_reply(self, reply: Message) -> None:
         self.add_message(reply)
-        before, turn = self.spent, self.spent.turns
+        before = self.spent
         tokens = before.tokens.plus(tokens_in(reply.usage))
-        self.spent = Spent(turn + 1, tokens, before.usd + (reply.usd or 0), reply.time)
-        actions = [Action(call, reply, turn, self.view.toolbox) for call in calls]
-        self.step = Step(reply, actions, turn, reply.index, reply.index, self.calls, self.spent)
-        self.calls += len(actions)
-        self.outage = self.waiting = None
+        self.spent = Spent(before.turns + 1, tokens, before.usd + (reply.usd or 0), reply.time)
+        self.wrapped_up = self.tools_withdrawn
+        self.reply, self.outage, self.waiting = reply, None, None
         self.running.clear()
         self.has_stop_reasons |= reply.stop_reason is not None
         self.has_tool_choice |= reply.tool_choice is not None
-        return self.step
 
     def add_failure(self, failure: Failure) -> None:
         before = self.spent
@@ -54,14 +99,27 @@ class Facts:
         self.spent = Spent(before.turns, tokens, before.usd, failure.time)
         if self.outage is None:
             onset = Onset(self.last_message, before.turns, self.calls, failure.line)
-            self.outage = Outage(onset, self.spent)
-        self.outage.add(failure)
+            self.outage = Outage(Start(onset, self.spent))
+        self.outage.requests += 1
+        self.outage.recent.append(failure)
         self.waiting = None
         self._at(failure.time)
+
+    def add_forced(self, turn: Turn, choice: Json) -> None:
+        if self.forcing is None or self.forcing.choice != choice:
+            self.forcing = Forcing(Start.of(turn, self.spent), choice)
+        self.forcing.turns += 1
+        self.forcing.called += (call.name for call in turn.calls)
 
     def add_end(self, end: End) -> None:
         self.end = end
         self._at(end.time)
+
+    @property
+    def tools_withdrawn(self) -> bool:
+        """Whether the next reply can hold no call, though the latest could."""
+        could = self.reply and self.reply.tool_choice and not forbids_calls(self.reply.tool_choice)
+        return bool(could) and forbids_calls(choice_in(self.view.history.settings))
 
     @property
     def outcome(self) -> Outcome:
@@ -69,7 +127,7 @@ class Facts:
 
     @property
     def model(self) -> str | None:
-        reply = (self.step.reply.reply if self.step else None) or {}
+        reply = (self.reply.reply if self.reply else None) or {}
         name = self.view.history.settings.get("model") or reply.get("model")
         return name if isinstance(name, str) else None
 

@@ -1,125 +1,140 @@
-"""Writing the verdict, from a run's facts and the rule that fits its ending."""
+"""Writing the verdict, from a run's facts and the rule that fits how it stands."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from datetime import UTC, datetime
+from hashlib import sha256
 
 import msgspec
 
-from agentloop.diagnosis.ending import Ending
-from agentloop.diagnosis.facts import Facts
-from agentloop.diagnosis.leadup import unresolved_failure
-from agentloop.diagnosis.progress import Progress
+from agentloop.diagnosis.facts import Facts, Outage, Spent
+from agentloop.diagnosis.features.speech import spoken
 from agentloop.diagnosis.rules import RULES, Match, findings, first_match
-from agentloop.diagnosis.rules.rule import Reason, Rule, answer_to, quote
+from agentloop.diagnosis.rules.claims import answer_to, quote, told_apart
+from agentloop.diagnosis.rules.rule import Reason
 from agentloop.diagnosis.settings import Settings
-from agentloop.diagnosis.steps import Action, Spent
-from agentloop.diagnosis.stretch import Outage, Stall, Stretch
-from agentloop.diagnosis.verdict import Evidence, Finding, Severity, Verdict, Waste
+from agentloop.diagnosis.stalls import Stall
+from agentloop.diagnosis.standing import Standing
+from agentloop.diagnosis.verdict import Evidence, Finding, Verdict, Waste
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line
 from agentloop.trace.usage import Tokens, price
 
 _MOST_EVIDENCE = 4
+_END_OF_DATES = 2.5e11
 
 
-def judge(
-    facts: Facts, ending: Ending, progress: Progress, settings: Settings, source: str, format: str
-) -> Verdict:
-    match = first_match(ending)
-    left, lead_up = [*progress.escaped, progress.stall], None
-    if match and match.stretch is progress.stall:
-        left.pop()
-        lead_up = unresolved_failure(progress.before_stall)
+def judge(standing: Standing, settings: Settings, source: str, format: str) -> Verdict:
+    facts, match = standing.facts, first_match(standing)
     accepted = match if match and match.rule.name in settings.ignore else None
-    found = [
-        *_breaches(facts),
-        *_escapes(left, settings),
-        *_circumstances(facts, ending, match, lead_up),
-    ]
-    others = [finding for finding in found if finding.rule not in settings.ignore]
-    others.sort(key=lambda finding: finding.first)
-    whole = _waste(facts, Spent(time=facts.first_time))
-    outcome = facts.outcome
+    stall = standing.stall if match and not match.reason.start else Stall()
+    is_over = standing.is_over and not match and facts.outcome != "stopped"
+    found = _findings(standing._replace(stall=stall, is_over=is_over), settings)
+    whole, stopped = _waste(facts, Spent(time=facts.first_time)), facts.outcome == "stopped"
     verdict = Verdict(
         source=source,
         run=facts.start.run,
         name=facts.start.name and mask_keys(facts.start.name),
         format=format,
         model=facts.model and mask_keys(facts.model),
-        outcome=outcome,
+        outcome=facts.outcome,
         turns=facts.spent.turns,
         calls=facts.calls,
-        runaway=outcome == "stopped",
-        cause="other" if outcome == "stopped" else None,
+        runaway=stopped,
+        cause="other" if stopped else None,
         guard=facts.guard,
         summary=_how_it_ended(facts, accepted),
-        findings=tuple(others),
+        findings=tuple(sorted(found, key=lambda finding: finding.first)),
         unchecked=_unchecked(facts),
+        signature=_digest("stopped") if stopped else None,
+        started=_in_iso(facts.first_time),
         tokens=whole.tokens,
         seconds=whole.seconds,
         usd=(facts.end and facts.end.usd) or whole.usd,
     )
-    return _as_runaway(verdict, facts, match) if match and not accepted else verdict
+    return (
+        _as_runaway(verdict, standing._replace(stall=stall), match)
+        if match and not accepted
+        else verdict
+    )
 
 
-def _as_runaway(verdict: Verdict, facts: Facts, match: Match) -> Verdict:
-    rule, reason, stretch = match
-    cause = _finding(rule, reason, "error", stretch.onset.message, facts.last_message)
+def _as_runaway(verdict: Verdict, standing: Standing, match: Match) -> Verdict:
+    (rule, reason), facts, stall = match, standing.facts, standing.stall
+    onset, first_attempt = reason.start or stall.start
+    summary = reason.summary + _speaker(stall)
+    cause = Finding(rule.name, "error", onset.message, facts.last_message, summary, reason.fix)
+    tools = _tools(standing)
+    # Stray calls differ from run to run, so it is the final phase that says which problem this is.
+    involved = sorted({call.call.name for call in stall.calls} or tools)
+    kinds = Counter(str(call.kind) for call in stall.calls)
     return msgspec.structs.replace(
         verdict,
         runaway=True,
         cause=rule.cause,
         rule=rule.name,
-        onset=stretch.onset,
-        summary=reason.summary,
+        onset=onset,
+        summary=summary,
         fix=reason.fix,
-        wasted=_waste(facts, stretch.first_attempt),
+        wasted=_waste(facts, first_attempt),
         findings=(cause, *verdict.findings),
         unchecked=tuple(name for name in verdict.unchecked if name != rule.name),
-        evidence=_evidence(stretch),
+        evidence=_evidence(standing),
         assumed=reason.assumed,
         silence=reason.silence or f'ignore = ["{rule.name}"]',
         command=_fork_command(facts, verdict.source, reason),
+        tools=tuple(map(mask_keys, tools)),
+        signature=_digest(
+            rule.name, *involved, max(sorted(kinds), key=kinds.__getitem__, default="")
+        ),
     )
 
 
-def _breaches(facts: Facts) -> Iterator[Finding]:
-    for name, breach in facts.protocol.breaches.items():
-        yield _finding(RULES[name], RULES[name].check(breach), "warning", breach.first, breach.last)
+def _findings(standing: Standing, settings: Settings) -> Iterator[Finding]:
+    facts, stalls = standing.facts, standing.stalls
+    left = [stalls.current] if stalls.current.is_certain and not standing.stall else []
+    checks = [(rule, standing) for rule in RULES.values() if not rule.cause]
+    for escape in (*stalls.escaped, *left):
+        stall, outage = (Stall(), escape) if isinstance(escape, Outage) else (escape, None)
+        then = Standing(facts, stalls, stall, outage)
+        if (match := first_match(then)) and match.rule.name not in settings.ignore:
+            checks.append((findings.escaped_loop, then._replace(escaped=match.reason[:2])))
+    for rule, run in checks:
+        if rule.name not in settings.ignore and (reason := rule.check(run)):
+            first, last = reason.messages or (facts.last_message, facts.last_message)
+            yield Finding(rule.name, rule.severity, first, last, reason.summary, reason.fix)
 
 
-def _escapes(left: list[Stall | Outage | None], settings: Settings) -> Iterator[Finding]:
-    for stretch in left:
-        ending = Ending(outage=stretch) if isinstance(stretch, Outage) else Ending(stall=stretch)
-        match = first_match(ending)
-        if stretch and match and match.rule.name not in settings.ignore:
-            rule, first = findings.escaped_loop, stretch.onset.message
-            yield _finding(rule, rule.check(stretch, match.reason), "warning", first, stretch.last)
+def _speaker(stall: Stall) -> str:
+    """Which agent it was, where several share the run and one of them stalled."""
+    stalled = {turn.turn.speaker for turn in stall.final}
+    others = {turn.turn.speaker for turn in stall.before} - stalled - {""}
+    return (
+        f" The agent was {quote(min(stalled))}."
+        if len(stalled) == 1 and any(stalled) and others
+        else ""
+    )
 
 
-def _circumstances(
-    facts: Facts, ending: Ending, match: Match | None, lead_up: Action | None
-) -> Iterator[Finding]:
-    end, last = facts.end, facts.last_message
-    if lead_up:
-        first, reason = lead_up.reply.index, findings.lead_up.check(lead_up)
-        yield _finding(findings.lead_up, reason, "note", first, lead_up.result_message or first)
-    if ending.unanswered:
-        reason = findings.unanswered_request.check(ending.unanswered)
-        yield _finding(findings.unanswered_request, reason, "warning", last, last)
-    elif end and end.outcome == "capped" and facts.step and not (match or facts.outage):
-        reason = findings.cap_while_progressing.check(end, facts.spent.turns)
-        yield _finding(findings.cap_while_progressing, reason, "warning", last, last)
-    offered = [tool for tool in facts.view.toolbox.tools.values() if "input_schema" in tool]
-    if facts.outcome == "finished" and offered and not facts.calls:
-        reason = findings.tools_unused.check(len(offered))
-        yield _finding(findings.tools_unused, reason, "note", last, last)
+def _tools(standing: Standing) -> list[str]:
+    """Most frequent first."""
+    called = standing.stall.tools
+    if not standing.stall and not standing.outage:
+        last = (call.name for call in standing.stalls.recent[-1].turn.calls if call.result is None)
+        called = Counter(standing.forcing.called if standing.forcing else last)
+    return [name for name, _ in called.most_common()]
 
 
-def _finding(rule: Rule[Any], reason: Reason, severity: Severity, first: int, last: int) -> Finding:
-    return Finding(rule.name, severity, first, last, reason.summary, reason.fix)
+def _digest(*parts: str) -> str:
+    return sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
+
+
+def _in_iso(time: float | None) -> str | None:
+    if time is None or not 0 < time < _END_OF_DATES:
+        return None
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def _how_it_ended(facts: Facts, accepted: Match | None) -> str:
@@ -128,7 +143,8 @@ def _how_it_ended(facts: Facts, accepted: Match | None) -> str:
     if accepted:
         return f"Accepted, since {accepted.rule.name} is ignored: {accepted.reason.summary}"
     if end is None or end.outcome == "unknown":
-        return f"No loop at the end of {size}. The log does not say how the run ended."
+        inside = " inside a tool" if facts.running else ""
+        return f"The log stops{inside} after {size}, and does not say how the run ended."
     why = end.detail or (facts.outage and facts.outage.recent[-1].message) or end.reason
     if end.outcome == "finished":
         return f"Finished after {size}."
@@ -137,29 +153,33 @@ def _how_it_ended(facts: Facts, accepted: Match | None) -> str:
     return f"{verb or end.outcome.capitalize()} after {size}{because}."
 
 
-def _evidence(stretch: Stretch) -> tuple[Evidence, ...]:
-    if isinstance(stretch, Outage):
-        text = f"The request up to here → {one_line(stretch.recent[-1].error)}"
-        return (Evidence(text, stretch.attempts, (stretch.onset.message,)),)
-    if not isinstance(stretch, Stall):
-        return ()
-    if not stretch.actions:
-        step = stretch.recent[-1]
-        then = quote(step.heard, 60) if step.heard else "asked again"
-        text = f"Replies such as {quote(prose_in(step.reply.content), 60)} → {then}"
-        return (Evidence(text, stretch.turns, tuple(stretch.first_replies)),)
-    by_call = len(stretch.pairs) <= _MOST_EVIDENCE or len(stretch.results) > _MOST_EVIDENCE
-    tallies = list((stretch.pairs if by_call else stretch.results).values())
-    commonest = sorted(tallies, key=lambda tally: -tally.times)[:_MOST_EVIDENCE]
+def _evidence(standing: Standing) -> tuple[Evidence, ...]:
+    stall = standing.stall
+    if outage := standing.outage:
+        text = f"The request up to here → {one_line(outage.recent[-1].error)}"
+        return (Evidence(text, outage.requests, (outage.start.onset.message,)),)
+    if stall.final and not stall.calls:
+        turn, talk = (
+            stall.final[-1],
+            [each.turn.reply.index for each in stall.turns if not each.calls],
+        )
+        then = quote(turn.features.followup, 60) if turn.features.followup else "asked again"
+        text = f"Replies such as {quote(spoken(prose_in(turn.turn.reply.content)), 60)} → {then}"
+        return (Evidence(text, len(talk), tuple(talk[:3])),)
+    by_call = len(stall.pairs) <= _MOST_EVIDENCE or len(stall.results) > _MOST_EVIDENCE
+    counted = list((stall.pairs if by_call else stall.results).values())
+    commonest = sorted(counted, key=lambda repeats: -repeats.times)[:_MOST_EVIDENCE]
+    shown = [
+        each for each in counted if each in commonest and (each.times > 1 or each is commonest[0])
+    ]
     return tuple(
         Evidence(
-            f"{'' if by_call else 'Calls such as '}{tally.action.call.describe(60)} → "
-            f"{answer_to(tally.action, 60)}",
-            tally.times,
-            tuple(tally.messages),
+            f"{'' if by_call else 'Calls such as '}{call} → "
+            f"{'' if each.identical else 'much like '}{answer_to(each.first, 60)}",
+            each.times,
+            tuple(each.messages),
         )
-        for tally in tallies
-        if tally in commonest and (tally.times > 1 or tally is commonest[0])
+        for each, call in zip(shown, told_apart([each.first for each in shown], 60), strict=True)
     )
 
 

@@ -2,14 +2,14 @@
 
 from collections import OrderedDict
 
-from agentloop.diagnosis.memory import WINDOW
-from agentloop.diagnosis.noise import condensed
-from agentloop.diagnosis.steps import Action, Step
-from agentloop.trace.blocks import Result, as_blocks, is_call, results_in, signature_of
-from agentloop.trace.events import Request, Revision, Setup
+from agentloop.diagnosis.features.novelty import condensed
+from agentloop.diagnosis.thresholds import Thresholds
+from agentloop.trace.blocks import Call, as_blocks, is_call, results_in, signature_of
+from agentloop.trace.events import Message, Request, Revision, Setup
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json
 from agentloop.trace.toolbox import NO_TOOLS, Toolbox
+from agentloop.trace.turns import Turn
 
 
 class View:
@@ -25,7 +25,10 @@ class View:
     def set_up(self, setup: Setup) -> None:
         self.history.apply(setup)
         if "tools" in setup.changed or "tools" in setup.removed:
-            self.toolbox = Toolbox(setup.changed.get("tools"))
+            self.toolbox = Toolbox(setup.changed.get("tools"), self.toolbox.added)
+
+    def add_tools(self, message: Message) -> None:
+        self.toolbox = self.toolbox.with_additions(message.content)
 
     def revise(self, revision: Revision) -> None:
         self._coming.append(revision)
@@ -38,7 +41,7 @@ class View:
             self._revised.pop(revision.index, None)
             if revision.message is not None:
                 self._revised[revision.index] = as_blocks(revision.message.get("content"))
-                if len(self._revised) > 2 * WINDOW:
+                if len(self._revised) > 2 * Thresholds.window:
                     self._revised.popitem(last=False)
 
     def holds(self, index: int) -> bool:
@@ -47,13 +50,13 @@ class View:
     def revision_of(self, index: int) -> list[Json] | None:
         return self._revised.get(index)
 
-    def shows(self, action: Action) -> bool:
-        """Whether its result is still there as it came."""
-        if action.result is None or action.result_message is None:
+    def shows(self, call: Call) -> bool:
+        """Whether a call's result is still there as it came."""
+        if call.result is None or call.result_message is None:
             return True
-        revised = self._revised.get(action.result_message)
-        intact = revised is None or action.result in map(kept, results_in(revised))
-        return intact and self.holds(action.result_message)
+        revised = self._revised.get(call.result_message)
+        texts = (condensed(result.text) for result in results_in(revised or []))
+        return (revised is None or call.result.text in texts) and self.holds(call.result_message)
 
 
 class Breach:
@@ -69,36 +72,45 @@ class Protocol:
     def __init__(self, view: View) -> None:
         self._view = view
         self.breaches: dict[str, Breach] = {}
+        self.broken: OrderedDict[int, str] = OrderedDict()
+        """By turn, how the next request mangled it."""
+        self._has_results = False
 
-    def check_carried(self, step: Step) -> None:
-        """The run has gone on from `step`: was it handed back whole?"""
-        view = self._view
-        revised = view.revision_of(step.first)
-        if revised is not None and _binding(revised) != _binding(step.reply.content):
-            self.breach("altered-turn", step.first, "")
-        for action in step.actions:
-            if not view.holds(step.first):
-                step.broken = "left out the turn"
-            elif action.result_message is None:
-                self.breach("missing-result", step.first, action.call.name)
-                flattened = "gave the result as plain text"
-                if step.heard or view.has_requests:
-                    step.broken = flattened if step.heard else "left out the result"
-            elif not view.holds(action.result_message):
-                step.broken = "left out the result"
-            elif revised is not None and not _binding(revised):
-                step.broken = "left the call out of the turn"
+    def check_carried(self, turn: Turn) -> None:
+        """The run has gone on from `turn`: was it handed back whole?"""
+        view, index = self._view, turn.reply.index
+        revised = view.revision_of(index)
+        self._has_results = self._has_results or any(call.result for call in turn.calls)
+        if turn.followup_text and not self._has_results:
+            return  # some harnesses always retell their history as text, and it works
+        if revised is not None and _binding(revised) != _binding(turn.reply.content):
+            self.breach("altered-turn", index, "")
+        for call in turn.calls:
+            if call.result is None and view.holds(index):
+                self.breach("missing-result", index, call.name)
+            if how := self._how_broken(call, turn, revised):
+                self.broken[turn.number] = how
+        if len(self.broken) > Thresholds.window:
+            self.broken.popitem(last=False)
 
     def breach(self, rule: str, message: int, example: str) -> None:
         breach = self.breaches.setdefault(rule, Breach(message, example))
         breach.last = message
         breach.times += 1
 
-
-def kept(result: Result) -> Result:
-    """A result as the engine remembers it."""
-    text = condensed(result.text)
-    return result if text is result.text else Result(result.id, text, result.is_error)
+    def _how_broken(self, call: Call, turn: Turn, revised: list[Json] | None) -> str | None:
+        view = self._view
+        if not view.holds(turn.reply.index):
+            return "left out the turn"
+        if call.result is None or call.result_message is None:
+            if turn.followup_text:
+                return "gave the result as plain text"
+            return "left out the result" if view.has_requests else None
+        if not view.holds(call.result_message):
+            return "left out the result"
+        if revised is not None and not _binding(revised):
+            return "left the call out of the turn"
+        return None if call.result.id == call.id else "gave the result under the wrong id"
 
 
 def _binding(content: list[Json]) -> list[object]:

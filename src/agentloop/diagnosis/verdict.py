@@ -13,12 +13,12 @@ Severity = Literal["error", "warning", "note"]
 
 
 class Onset(Struct, frozen=True):
-    """Where the final stretch without progress begins."""
+    """Where the final stall begins."""
 
     message: int
     turn: int
     call: int
-    """Where the stretch has no call, the number of calls before it."""
+    """Where the stall has no call, the number of calls before it."""
     line: int | None
 
 
@@ -88,6 +88,12 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The line for `[tool.agentloop]` that would accept this run, should we be wrong."""
     command: str | None = None
     """The command that would test the fix."""
+    tools: tuple[str, ...] = ()
+    """Those called in the stall, the most frequent first."""
+    signature: str | None = None
+    """The same for one problem in any run, file or machine."""
+    started: str | None = None
+    """In ISO 8601."""
     tokens: int | None
     seconds: float | None
     usd: float | None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from agentloop.diagnosis.engine import Engine
+from agentloop.diagnosis.scores import ScoredTurn
 from agentloop.diagnosis.settings import Settings
-from agentloop.diagnosis.steps import Step
 from agentloop.present import wording
 from agentloop.trace.blocks import call_of, is_call, is_result, result_of
 from agentloop.trace.events import End, Event, Failure, Message, RunStart, Setup
@@ -104,15 +104,15 @@ class Transcript:
         else:
             self.rest.add(card)
 
-    def _close_turn(self, step: Step) -> None:
-        repeats = wording.is_repeat(step)
+    def _close_turn(self, turn: ScoredTurn) -> None:
+        repeats = wording.is_repeat(turn)
         self.stale.append(repeats)
-        self.failed.append(step.failed)
+        self.failed.append(any(call.failed for call in turn.calls))
         passage = self.passages.last
         if not (passage and passage.repeats and repeats):
             calls = [part for card in self.rest for part in card.parts if part.kind == "call"]
             preview = one_line(", ".join(f"{call.label}({call.text})" for call in calls), 200)
-            self.passages.add(passage := Passage(step.turn, repeats, preview))
+            self.passages.add(passage := Passage(turn.turn.number, repeats, preview))
         passage.turns.add(self.rest)
         self.rest = Ends(10)
 

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from agentloop.diagnosis.phrases import FAILING, tone_of
-from agentloop.diagnosis.steps import Step
+from agentloop.diagnosis.features.phrases import FAILING, result_kind
+from agentloop.diagnosis.scores import ScoredTurn
+from agentloop.diagnosis.thresholds import OPEN
 from agentloop.diagnosis.verdict import Evidence, Finding, Verdict, Waste
 from agentloop.trace.blocks import Result
 from agentloop.trace.events import Failure, Message
@@ -69,12 +70,12 @@ def failure_label(failure: Failure) -> str:
 
 def is_error(result: Result) -> bool:
     """Flagged as one, or read as one by the engine."""
-    return tone_of(result) in FAILING
+    return result_kind(result) in FAILING
 
 
-def is_repeat(step: Step) -> bool:
-    """The engine counts a closing answer as neither progress nor a fault. It is no repeat."""
-    return step.stale and bool(step.actions or step.heard or step.weight)
+def is_repeat(turn: ScoredTurn) -> bool:
+    """A closing answer and an inconclusive attempt are no progress, but they repeat nothing."""
+    return bool(turn.weight) or (turn.score is OPEN and any(call.same_call for call in turn.calls))
 
 
 def level(verdict: Verdict) -> Level:

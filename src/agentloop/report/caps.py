@@ -13,7 +13,7 @@ from agentloop.trace.events import OUR_FORMAT
 ENOUGH_RUNS = 20
 """With fewer, the 95th percentile is simply the longest run."""
 HEADROOM = 0.5
-PROGRESSING = "progressing"
+PROGRESSING, UNCLEAR = "progressing", "unclear"
 _MOST_BINS = 12
 _PILE = 5
 """So many runs of exactly the greatest length are hardly chance."""
@@ -50,7 +50,7 @@ class ApparentCap(Struct):
 
     turns: int
     runs: dict[str, int]
-    """By cause, or else `progressing`."""
+    """By cause, or else `progressing` or `unclear`."""
 
 
 class Stats(Struct):
@@ -64,7 +64,7 @@ class Stats(Struct):
     """None where there are too few runs to tell."""
     candidates: list[Cap]
     capped: dict[str, int]
-    """The runs that hit a limit: by cause, or else `progressing`."""
+    """The runs that hit a limit: by cause, or else `progressing` or `unclear`."""
     apparent_cap: ApparentCap | None
     runaways: dict[str, int]
     """By cause, however they ended."""
@@ -104,7 +104,14 @@ def measure(verdicts: Sequence[Verdict]) -> Stats:
 
 
 def _by_cause(verdicts: Iterable[Verdict]) -> dict[str, int]:
-    return dict(Counter(verdict.cause or PROGRESSING for verdict in verdicts).most_common())
+    return dict(Counter(map(_standing, verdicts)).most_common())
+
+
+def _standing(verdict: Verdict) -> str:
+    """Only a recorded cap is said to have cut off progress, so a silent one goes by any doubt."""
+    found = {finding.rule for finding in verdict.findings}
+    silent = _ending_unrecorded(verdict) and "possible-stall" not in found
+    return verdict.cause or (PROGRESSING if silent or "cap-while-progressing" in found else UNCLEAR)
 
 
 def _apparent_cap(verdicts: Sequence[Verdict]) -> ApparentCap | None:

@@ -50,6 +50,8 @@ def examine(log: Log, settings: Settings) -> LogResult:
             transcripts.append(Transcript(event, settings))
         else:
             transcripts[event.run].feed(event)
+    for each in transcripts:
+        each.engine.finish()
     verdicts = tuple(each.engine.verdict(log.source, log.format) for each in transcripts)
     return LogResult(log.source, verdicts, tuple(map(_draw, verdicts, transcripts)))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil
 
 from agentloop.present.terminal import Terminal
-from agentloop.report.caps import ENOUGH_RUNS, HEADROOM, PROGRESSING, Cap, Stats
+from agentloop.report.caps import ENOUGH_RUNS, HEADROOM, PROGRESSING, UNCLEAR, Cap, Stats
 from agentloop.trace.text import count, dollars, duration
 
 _LONGEST_BAR = 40
@@ -109,7 +109,11 @@ def _unfinished(stats: Stats, terminal: Terminal) -> Iterator[str]:
             f"A higher limit may help the {count(progressing, 'run')} cut off while progressing."
             " How long those would have taken is unknown, so the percentiles above may be low."
         )
-    if others := unfinished - runaways - stats.capped.get(PROGRESSING, 0):
+    if (
+        others := unfinished
+        - runaways
+        - sum(stats.capped.get(key, 0) for key in (PROGRESSING, UNCLEAR))
+    ):
         notes.append(f"Left out as failed, killed or empty: {count(others, 'run')}.")
     if notes:
         yield terminal.paint("Runs that did not end well", "strong")
@@ -119,7 +123,7 @@ def _unfinished(stats: Stats, terminal: Terminal) -> Iterator[str]:
 
 
 def _split(runs: dict[str, int]) -> str:
-    names = {PROGRESSING: "still progressing"}
+    names = {PROGRESSING: "still progressing", UNCLEAR: "not clearly progressing"}
     return ", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in runs.items())
 
 

@@ -163,8 +163,10 @@ class Offer(NamedTuple):
 class StitchedRun:
     """Remembers a few digests for each message, and the content of the latest replies."""
 
-    def __init__(self, number: int, api: Api) -> None:
-        self.number, self.api = number, api
+    def __init__(self, number: int, api: Api, depth: int) -> None:
+        self.number, self.api, self.depth = number, api, depth
+        self.has_moved_on = False
+        """Whether a request has held more than the opening one did."""
         self.view: list[Slot] = []
         """The messages of the latest request."""
         self.offers: deque[Offer] = deque(maxlen=_REPLIES_ON_OFFER)
@@ -183,6 +185,7 @@ class StitchedRun:
         replies_unseen = opening or (
             isinstance(self.answer, Failure) and self.answer.error == UNLOGGED
         )
+        self.has_moved_on |= not opening and (None in slots or len(slots) != len(self.view))
         self.view = list(held)
         for slot, message in zip(slots, sent, strict=True):
             if slot is None:
@@ -226,9 +229,10 @@ class StitchedRun:
             return str((self.answer.reply or {}).get("id"))
         return None
 
-    def has_setup_of(self, body: Json) -> bool:
-        """Whether a request has the system prompt and the tools that this run began with."""
-        return self._setup == list(map(canonical_settings(body).get, _SETUP))
+    def has_setup_of(self, body: Json, *, latest: bool = False) -> bool:
+        """Whether a request has the system prompt and tools of this run's first, or `latest`."""
+        setup = list(map(self._history.settings.get, _SETUP)) if latest else self._setup
+        return setup == list(map(canonical_settings(body).get, _SETUP))
 
     def end(self) -> End | None:
         """How the run ended if nothing follows, where its last exchange says."""

@@ -6,9 +6,10 @@ An assignment is never revised.
 
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
-from copy import copy
 from itertools import islice
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from agentloop.apis.base import Api
 from agentloop.stitch.messages import Mark, Resent, Sent, Slot, StitchedRun
@@ -56,8 +57,8 @@ class Stitcher:
         )
         start: list[Event] = []
         if run is None:
-            self._runs.append(run := StitchedRun(len(self._runs), api))
-            start = [copy(self._start)]
+            self._runs.append(run := StitchedRun(len(self._runs), api, self._depth_of(sent)))
+            start = [replace(self._start, depth=run.depth)]
         for sign in self._signs.pop(run, ()):
             del self._waiting[sign][run]
             if not self._waiting[sign]:
@@ -109,19 +110,38 @@ class Stitcher:
         yield from filter(free, self._showing(("failed", whole)))
         if replies:
             yield from self._showing((_digest(sent[: replies[-1]]), sent[replies[-1]].mark))
-        # The same opening asked again is another conversation, and the same history is not.
-        if replies or thread:
-            yield from filter(free, self._showing(("asked", whole)))
+        # An opening that is asked again, examples and all, is another run. A history is not.
+        for run in filter(free, self._showing(("asked", whole)) if replies or thread else ()):
+            if (thread or run.has_moved_on) and run.has_setup_of(body, latest=True):
+                yield run
         for place in reversed(replies[-_FEW:]):
             yield from self._offering(sent[place], sent)
-            if run := self._said_in.get(sent[place].mark):
-                if free(run) and _still_holds(run, sent[place], sent):
-                    yield run
+            if speaker := self._said_in.get(sent[place].mark):
+                if free(speaker) and _still_holds(speaker, sent[place], sent):
+                    yield speaker
                 break
         for length in range(len(sent) - 1, max(len(sent) - _FEW, 0), -1):
             yield from filter(free, self._showing(("asked", _digest(sent[:length]))))
         if not replies:
             yield from filter(free, self._runs_quoted_in_prompt(body, sent))
+
+    def _depth_of(self, sent: list[Sent]) -> int:
+        """A run whose prompt is an argument of a call under way was started by that call."""
+        prompt = "\n".join(prose_in(each.content) for each in sent)
+        for run, _ in self._recent:
+            calls = calls_in(run.answer) if isinstance(run.answer, Message) else []
+            briefs = (
+                value
+                for call in calls
+                if type(call.arguments) is dict
+                for value in call.arguments.values()
+            )
+            if any(
+                type(brief) is str and len(brief) >= _DISTINCTIVE and brief in prompt
+                for brief in briefs
+            ):
+                return run.depth + 1
+        return 0
 
     def _showing(self, sign: Hashable) -> Iterator[StitchedRun]:
         return reversed(self._waiting.get(sign, {}))

@@ -32,6 +32,8 @@ class Call(Struct, frozen=True, gc=False):
     result_message: int | None = None
 
     def describe(self, width: int = 80) -> str:
+        if not self.name and isinstance(self.arguments, str):  # an action written out in prose
+            return f'"{one_line(self.arguments, width)}"'
         if self.raw is not None:
             arguments = self.raw
         else:

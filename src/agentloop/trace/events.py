@@ -48,6 +48,8 @@ class RunStart(_Event, tag="run", kw_only=True):
     options: Json | None = None
     """How the recorder was set up: limits, the tool-choice mode, the command."""
     parent: Parent | None = None
+    depth: int = 0
+    """How many runs above it are each waiting on the call that briefed the next."""
 
     @property
     def made_by_our_loop(self) -> bool:
@@ -76,6 +78,8 @@ class Message(_Event, tag="message", kw_only=True):
     stop_reason: str | None = None
     content: list[Json]
     """Content blocks as the Messages API spells them."""
+    agent: str | None = None
+    """Who gave a reply, where the log names the agents that share a run."""
     raw_arguments: dict[str, str] | None = None
     """By call id, the argument text that was not a JSON object."""
     usage: Json | None = None

@@ -182,7 +182,7 @@ class RunIndex:
         events = map(self.__getitem__, range(self.turn_places[number], len(self)))
         reply, builder = next(events), TurnBuilder(number, self._calls_before[number])
         assert is_reply(reply)
-        builder.open(reply)
+        builder.open(reply, self.settings_at(self.turn_places[number]))
         for event in takewhile(lambda event: not closes_turn(event), events):
             if type(event) is Message:
                 builder.add(event)

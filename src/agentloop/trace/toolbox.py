@@ -7,6 +7,7 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 from agentloop.trace.blocks import Call
+from agentloop.trace.fields import object_at
 from agentloop.trace.jsontext import Json, dumps, loads
 from agentloop.trace.text import one_line
 
@@ -30,13 +31,22 @@ class Fault(NamedTuple):
 class Toolbox:
     """The tools that a request offered."""
 
-    def __init__(self, tools: object) -> None:
-        offered = tools if isinstance(tools, list) else []
-        self.tools: dict[str, Json] = {
-            str(tool["name"]): tool for tool in offered if isinstance(tool, dict) and "name" in tool
-        }
+    def __init__(self, tools: object, added: tuple[Json, ...] = ()) -> None:
+        self._declared, self.added = tools, added
+        offered = [*_flattened(tools), *(added if tools else ())]
+        self.tools = {str(tool["name"]): tool for tool in offered if "name" in tool}
         # A toolset has no name of its own, and stands for tools that we cannot list.
-        self._complete = 0 < len(offered) == len(self.tools)
+        self._complete = bool(offered) and all("name" in tool for tool in offered)
+
+    def with_additions(self, content: list[Json]) -> "Toolbox":
+        """With the tools that a message defines in the middle of a run."""
+        added = [
+            object_at(block, "tool.definition")
+            for block in content
+            if block.get("type") == "tool_addition"
+        ]
+        new = [tool for tool in added if tool and tool not in self.added]
+        return Toolbox(self._declared, (*self.added, *new)) if new else self
 
     def fault(self, call: Call, *, cut_off: bool = False) -> Fault | None:
         """The first of: cut off, unknown name, not JSON, against the schema."""
@@ -50,7 +60,7 @@ class Toolbox:
 
     def evident_fault(self, call: Call) -> Fault | None:
         """The faults that cost nothing to look for."""
-        if self._complete and call.name not in self.tools:
+        if self._complete and not {call.name, call.name.rpartition(".")[2]} & self.tools.keys():
             names = ", ".join(self.tools)
             return Fault("unknown-tool", f"There is no tool {call.name!r}. The tools are: {names}.")
         if call.raw is not None:
@@ -62,6 +72,17 @@ class Toolbox:
         if not isinstance(schema, dict) or call.arguments is None:
             return None
         return _violation(dumps(schema), dumps(call.arguments, sort_keys=True))
+
+
+def _flattened(tools: object) -> Iterator[Json]:
+    """A namespace stands for the tools inside it."""
+    for tool in tools if isinstance(tools, list) else []:
+        if isinstance(tool, dict):
+            yield from (
+                _flattened(tool["tools"])
+                if tool.get("type") == "namespace" and "tools" in tool
+                else [tool]
+            )
 
 
 NO_TOOLS = Toolbox(None)
@@ -97,27 +118,46 @@ def _shortened(message: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _validator(schema: bytes) -> Any:
+def _validator(text: bytes) -> Any:
+    import jsonschema
     import referencing
 
+    schema = loads(text)
+    # Few schemas name their draft, so the newest under which this one makes sense is taken.
+    newest_first = (
+        jsonschema.Draft202012Validator,
+        jsonschema.Draft7Validator,
+        jsonschema.Draft4Validator,
+    )
+    drafts: list[Any] = [jsonschema.validators.validator_for(schema, newest_first[0]), *newest_first]
+    defused = _defused(schema)
+    draft = next((each for each in drafts if each(each.META_SCHEMA).is_valid(defused)), drafts[0])
+    loosened = b'"pattern' in text and dumps(defused).count(b'"pattern') < text.count(b'"pattern')
     # An empty registry keeps `$ref` away from files and the network.
     registry: referencing.Registry[Any] = referencing.Registry()
-    return _bounded_validator()(_defused(loads(schema)), registry=registry)
+    return _bounded(draft, loosened)(defused, registry=registry)
 
 
 @cache
-def _bounded_validator() -> Any:
-    from jsonschema import Draft202012Validator, validators
+def _bounded(draft: Any, loosened: bool) -> Any:
+    """With its patterns gone a schema is `loosened`, and more passes than should.
+
+    Then the keywords under which passing can be a fault must go too.
+    """
+    from jsonschema import validators
 
     def counted(check: Callable[..., Any], *arguments: Any) -> Any:
         if next(_checks.get()) > _MOST_CHECKS:
             raise TimeoutError
         return check(*arguments)
 
-    keywords = {
-        key: partial(counted, check) for key, check in Draft202012Validator.VALIDATORS.items()
-    }
-    return validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
+    checks = dict(draft.VALIDATORS)
+    if loosened:
+        checks |= dict.fromkeys(("not", "if", "contains"), lambda *_: ()) | {
+            "oneOf": checks["anyOf"]
+        }
+    keywords = {key: partial(counted, check) for key, check in checks.items()}
+    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
 def _defused(schema: Any) -> Any:

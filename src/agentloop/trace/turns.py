@@ -1,15 +1,26 @@
 """A turn: one reply of the model, each of its calls with its result, and what was said back."""
 
+import re
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeGuard
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentloop.trace.blocks import Call, calls_in, is_result, prose_in, result_of, substance_of
+from agentloop.trace.blocks import (
+    Call,
+    as_blocks,
+    calls_in,
+    is_result,
+    prose_in,
+    result_of,
+    substance_of,
+)
 from agentloop.trace.events import End, Event, Failure, Message, Request
 from agentloop.trace.jsontext import Json, show
+from agentloop.trace.text import one_line
 
 COMPLETE = ("end_turn", "stop_sequence", "tool_use")
 """The stop reasons of a reply that the model itself brought to its end."""
@@ -22,6 +33,8 @@ class Turn(Struct, frozen=True, gc=False):
 
     number: int
     reply: Message
+    speaker: str
+    """Which agent gave the reply, where several may share a run. Empty if nothing says."""
     calls: tuple[Call, ...]
     calls_before: int
     """How many calls the run had made before, and so the number of this turn's first."""
@@ -55,7 +68,9 @@ class TurnBuilder:
         self._expected: deque[str] = deque(maxlen=_REMEMBERED_IDS)
         """Ids that may be answered out of turn: asynchronous tools' and the harness's calls."""
 
-    def open(self, reply: Message) -> None:
+    def open(self, reply: Message, settings: Json) -> None:
+        """`settings` are those of the request that brought the reply."""
+        self._speaker = speaker_of(reply, settings)
         self._number += 1
         self._calls_before += len(self._calls)
         self._reply, self._calls, self._last = reply, calls_in(reply), reply.index
@@ -82,7 +97,9 @@ class TurnBuilder:
         if self._reply is None:
             return None
         said = self._last, self._followup, self._from_harness
-        return Turn(self._number, self._reply, tuple(self._calls), self._calls_before, *said)
+        return Turn(
+            self._number, self._reply, self._speaker, tuple(self._calls), self._calls_before, *said
+        )
 
     def close(self) -> Turn | None:
         turn, self._reply = self.so_far(), None
@@ -133,6 +150,23 @@ def was_paused(reply: Message) -> bool:
 
 def forces_call(tool_choice: object) -> bool:
     return isinstance(tool_choice, dict) and tool_choice.get("type") in ("any", "tool")
+
+
+def forbids_calls(tool_choice: Json | None) -> bool:
+    return tool_choice is None or tool_choice.get("type") == "none"
+
+
+def speaker_of(reply: Message, settings: Json) -> str:
+    """The agent that the log names, or else the opening words of its system prompt."""
+    if reply.agent or not (system := settings.get("system")):
+        return reply.agent or ""
+    return _agent_in((system if type(system) is str else prose_in(as_blocks(system)))[:200])
+
+
+@lru_cache(maxsize=16)
+def _agent_in(system: str) -> str:
+    sentence = re.split(r"[.:,]\s|\n", system.strip(), maxsplit=1)[0]
+    return one_line(re.sub(r"(?i)^you(?: are|'re) |[.]$", "", sentence), 40)
 
 
 def text_in(content: list[Json]) -> str:

@@ -1,38 +1,133 @@
 """Cause: the same calls again and again, though nothing forced them."""
 
-from agentloop.diagnosis.ending import Ending
-from agentloop.diagnosis.rules.rule import Reason, answer_to, rule
-from agentloop.diagnosis.steps import Action
-from agentloop.diagnosis.stretch import Stall
+from collections import Counter
+from itertools import pairwise
+
+from agentloop.diagnosis.features.observer import CallFeatures
+from agentloop.diagnosis.features.phrases import HANDOFF_NAME, SHORT
+from agentloop.diagnosis.rules.claims import (
+    answer_to,
+    called_and,
+    calls_where,
+    example,
+    name_of,
+    quote,
+    told_apart,
+    turns_where,
+    with_result,
+)
+from agentloop.diagnosis.rules.rule import Reason, rule
+from agentloop.diagnosis.stalls import Stall
+from agentloop.diagnosis.standing import Standing
+from agentloop.diagnosis.thresholds import COUNTING
 from agentloop.trace.jsontext import show
-from agentloop.trace.text import count, one_line
+from agentloop.trace.text import count
+from agentloop.trace.usage import tokens_in
 
-_VARIED = ("rephrased call", "similar call")
 
-
-@rule("repeated_calls", needs="requests")
-def broken_history(stall: Stall, ending: Ending) -> Reason | None:
+@rule("repeated_calls", 30, needs="requests")
+def broken_history(run: Standing) -> Reason | None:
     """The model asks again because it was never shown that it had asked.
 
     The next request leaves out the turn or its result, gives the result under another id, or
-    flattens it to plain text. Trimming older turns does not count.
+    flattens it to plain text; or the server counts no more input as the history grows. Trimming
+    older turns does not count, and nor does a harness that always retells its history as text.
 
     Fix: append the assistant turn unchanged, then one `tool_result` for each call id.
     """
-    step = stall.mostly_turns(lambda step: step.broken)
-    if step is None:
-        return None
-    action = step.actions[0]
-    return Reason(
-        f"For {count(stall.turns, 'turn')} the model repeated {stall.example(action)}, "
-        f"because the request after each {step.broken}.",
+    stall, broken = run.stall, run.facts.protocol.broken
+    fix = (
         "Append the assistant turn unchanged, then one tool_result for each call id, in the very "
-        "next message.",
+        "next message."
+    )
+    if turn := stall.mostly_turns(lambda turn: turn.calls and turn.turn.number in broken):
+        how = broken[turn.turn.number]
+        when = turns_where(stall, lambda each: broken.get(each.turn.number) == how)
+        return Reason(
+            f"{when} the next request {how}, and the model repeated "
+            f"{example(stall, turn.calls[0])}.",
+            fix,
+        )
+    sizes = {tokens_in(turn.turn.reply.usage).context for turn in stall.turns}
+    from_the_start = (
+        stall
+        and stall.first.turn.number == 0
+        and run.facts.view.holds(stall.first.turn.last_message)
+    )
+    if (
+        from_the_start
+        and run.facts.view.has_requests
+        and stall.calls
+        and len(sizes) == 1
+        and 0 not in sizes
+    ):
+        return Reason(
+            f"The history grew, yet the server counted {count(max(sizes), 'input token')} on each "
+            "of the last "
+            f"{count(len(stall.turns), 'turn')}, and the model repeated "
+            f"{example(stall, stall.calls[-1])}.",
+            "Check the server or the adapter in front of the model: it seems not to pass the "
+            "history on.",
+            assumed="A constant count of input tokens reads as a history that was dropped.",
+        )
+    return None
+
+
+@rule("repeated_calls", 15)
+def handoff_cycle(run: Standing) -> Reason | None:
+    """Agents hand a task to each other in a circle, and each hand-off takes effect.
+
+    An agent is known by the name that the log gives it, or by the opening of its system prompt.
+
+    Fix: give the request one owner, and bar handing it back unchanged.
+    """
+    stall = run.stall
+    handoffs = [call for call in stall.calls if call.finishing and not call.failed]
+    speakers = [
+        *dict.fromkeys(
+            turn.turn.speaker for turn in stall.final if turn.calls and turn.turn.speaker
+        )
+    ]
+    routes = {call.fingerprint.family: call for call in handoffs if call.call.name in HANDOFF_NAME}
+    changes = sum(one.turn.speaker != other.turn.speaker for one, other in pairwise(stall.final))
+    if changes > 2 and len(speakers) > 1 and handoffs:
+        who = " and ".join(map(quote, speakers[:4]))
+    elif len(routes) > 1 and len(handoffs) > len(routes) and not speakers:
+        who = "Agents"
+    else:
+        return None
+    calls = ", ".join(told_apart([*(routes.values() or handoffs[-1:])][:3]))
+    return Reason(
+        f"{who} pass the task round. {calls_where(stall, lambda call: call.finishing)} there was "
+        f"a hand-off: {calls}.",
+        "Say in the agents' instructions which one owns this request, and let no agent hand a "
+        "task back unchanged. The hand-offs themselves work.",
     )
 
 
-@rule("repeated_calls", needs="requests")
-def evicted_result(stall: Stall, ending: Ending) -> Reason | None:
+@rule("repeated_calls", 90)
+def recursive_delegation(run: Standing) -> Reason | None:
+    """Each run hands its task to a new one, and none returns.
+
+    No one conversation repeats anything. A run counts as started by a call when its prompt holds an
+    argument of that call, so this needs a log of requests.
+
+    Fix: keep the delegating tool from sub-agents, or limit the depth.
+    """
+    if run.delegation is None:
+        return None
+    call = run.stalls.recent[-1].calls[0]
+    return Reason(
+        f"This run was started through {count(run.facts.start.depth, 'nested call')}, none of "
+        "which had "
+        f"returned, and it ends in another: {call.call.describe()}.",
+        f"Take {name_of(call)} away from sub-agents, or limit how deep it may nest.",
+        start=run.delegation,
+    )
+
+
+@rule("repeated_calls", 48, needs="requests")
+def evicted_result(run: Standing) -> Reason | None:
     """A result is trimmed from the context, fetched again, and trimmed again.
 
     The model is right to ask: the answer is no longer in front of it. Fetching a trimmed result
@@ -40,19 +135,19 @@ def evicted_result(stall: Stall, ending: Ending) -> Reason | None:
 
     Fix: keep that result in the context, or make it small enough to stay.
     """
-    evicted = [action for action in stall.actions if action.evicted]
-    if len(evicted) < 2 or len(evicted) * 4 < len(stall.actions):
+    stall = run.stall
+    if not stall.mostly(lambda call: call.evicted and not call.failed, share=0.24):
         return None
-    action = max(evicted, key=lambda action: len(action.result.text) if action.result else 0)
+    call = max((call for call in stall.calls if call.evicted), key=lambda call: len(call.text))
     return Reason(
-        f"{action.call.describe()} was called {count(stall.times(action), 'time')}, because its "
-        "result was trimmed from the context before each new call.",
-        f"Keep the result of {_name(action)} in the context, or shrink it so that it can stay.",
+        f"{calls_where(stall, lambda call: call.evicted)} the model fetched a result that had "
+        f"been trimmed from its context, such as that of {call.call.describe()}.",
+        f"Keep the result of {name_of(call)} in the context, or shrink it so that it can stay.",
     )
 
 
-@rule("repeated_calls")
-def busy_polling(stall: Stall, ending: Ending) -> Reason | None:
+@rule("repeated_calls", 71)
+def busy_polling(run: Standing) -> Reason | None:
     """The model checks on something pending over and over, and nothing changes.
 
     Waiting is fine for 20 unchanged checks under 30 seconds apart, or 100 at any pace. A sleep
@@ -60,136 +155,213 @@ def busy_polling(stall: Stall, ending: Ending) -> Reason | None:
 
     Fix: wait inside the tool, with back-off, and return when something has changed.
     """
-    action = stall.mostly(lambda action: action.waiting)
-    if action is None:
+    stall = run.stall
+    if not (turn := stall.mostly_turns(lambda turn: turn.is_waiting)):
         return None
-    action = stall.mostly(lambda other: other.tone == "pending", share=0) or action  # not a sleep
+    call = (
+        stall.mostly(lambda other: other.kind == "pending", share=0) or turn.calls[0]
+    )  # not a sleep
     return Reason(
-        f"{action.call.describe()} was checked {count(stall.times(action), 'time')} and answered "
-        f"{answer_to(action)} each time.",
-        f"Have {_name(action)} wait inside the tool, backing off, and return on a change or at a "
+        called_and("answered", stall, call),
+        f"Have {name_of(call)} wait inside the tool, backing off, and return on a change or at a "
         "time limit.",
         assumed="The call or its result reads as waiting for something.",
-        silence=_as_polling(stall, action),
+        silence=_as_polling(stall, call),
     )
 
 
-@rule("repeated_calls")
-def call_cycle(stall: Stall, ending: Ending) -> Reason | None:
+@rule("repeated_calls", 58)
+def unchanged_outcome(run: Standing) -> Reason | None:
+    """The model keeps trying new edits, and the check after each comes out the same.
+
+    No edit is an exact repeat, so refusing duplicates would not help. An outcome that improves,
+    however slowly, is progress.
+
+    Fix: make sure that the edits reach what is checked, and give up after a few that do not help.
+    """
+    stall = run.stall
+    changes = [
+        call
+        for turn in stall.turns
+        for call in turn.calls
+        if call.change in ("redraft", "content", "wording", "phrasing")
+    ]
+    edits = (
+        [
+            call
+            for call in changes
+            if call.novelty.key != stall.calls[-1].novelty.key or not call.failed
+        ]
+        if stall.calls
+        else []
+    )
+    checks = [call for call in stall.calls if call.is_repeat]
+    check = max(checks, key=lambda call: stall.repeats_of(call).times, default=None)
+    if check is None or not 2 < stall.repeats_of(check).times <= 2 * len(edits):
+        return None
+    return Reason(
+        f"New attempts, such as {edits[-1].call.describe(60)}, left the outcome as it was. "
+        f"{called_and('returned', stall, check)}",
+        f"Check that the changes reach what {check.call.describe(40)} looks at. Have the agent "
+        "stop and report after a few attempts that leave its result unchanged.",
+    )
+
+
+@rule("repeated_calls", 73)
+def counting_arguments(run: Standing) -> Reason | None:
+    """Only a number in the call changes, and nothing comes of it.
+
+    That is paging past the end, sweeping a file again, clicking a dead button under new references,
+    or saving one text under new names. Ids that the run read somewhere are batch work.
+
+    Fix: have the tool say that there is no more, or that the call had no effect.
+    """
+    stall = run.stall
+    if not (turn := stall.mostly_turns(lambda turn: turn.score is COUNTING)):
+        return None
+    call = turn.calls[-1]
+    fix = "say when there is no more, or that the call had no effect"
+    return Reason(
+        f"{turns_where(stall, lambda turn: turn.score is COUNTING)} the model changed only a "
+        "number in its call, as in "
+        f"{call.call.describe()}, and got nothing new: {answer_to(call)}.",
+        f"Have {name_of(call)} {fix}, and compare calls with their numbers left out.",
+    )
+
+
+@rule("repeated_calls", 74)
+def call_cycle(run: Standing) -> Reason | None:
     """Several calls go round, in a regular order or not, and each gets the result it got before.
 
     A new edit between two test runs is progress. Writing the same file again is not.
 
     Fix: detect cycles, not only back-to-back duplicates, and stop when a round brings nothing new.
     """
-    calls = {action.family: action for action in stall.actions}
-    one_result = len({action.result_key for action in stall.actions}) == 1
-    reworded = stall.mostly(lambda action: action.likeness in _VARIED, 0.25 if one_result else 0.5)
-    if len(calls) < 2 or reworded:
+    stall = run.stall
+    families = Counter(call.fingerprint.family for call in stall.calls)
+    if len(families) < 2 or stall.mostly(
+        lambda call: call.change,
+        share=0.25 if len({call.novelty.key for call in stall.calls}) == 1 else 0.6,
+    ):
         return None
-    commonest = max(calls, key=[action.family for action in stall.actions].count)
-    if stall.mostly(lambda action: action.family == commonest, share=0.8):
+    if max(families.values()) > 0.8 * families.total():
         return None
-    shown = ", ".join(action.call.describe(40) for action in list(calls.values())[:3])
+    calls = [*{call.fingerprint.family: call for call in stall.calls}.values()]
+    cycle = (
+        f"{len(calls)} calls went round with nothing new: "
+        f"{', '.join(told_apart(calls[:3]))}{', …' if calls[3:] else '.'}"
+    )
+    if failure := stall.mostly(lambda call: call.failed, share=0.4):
+        return Reason(
+            f"{calls_where(stall, lambda call: call.failed)} a call failed, the last with "
+            f"{answer_to(failure)}. {cycle}",
+            f"Have {name_of(failure)}'s error say what would work instead, or that nothing will; "
+            "stop when a whole round of calls brings no new result.",
+        )
     return Reason(
-        f"{len(calls)} calls went round for {count(stall.turns, 'turn')} with the same results: "
-        f"{shown}{', …' if len(calls) > 3 else '.'}",
-        "Stop, or tell the model, when a whole round of calls brings no new result.",
+        cycle, "Stop, or tell the model, when a whole round of calls brings no new result."
     )
 
 
-@rule("repeated_calls")
-def reworded_call(stall: Stall, ending: Ending) -> Reason | None:
-    """One call comes back with cosmetic changes, and gets the same result each time.
+@rule("repeated_calls", 75)
+def reworded_call(run: Standing) -> Reason | None:
+    """One call comes back in other words, or as another draft, and brings nothing new.
 
     Case, spacing, punctuation, comments and word order are cosmetic. Different targets that happen
     to get the same result are batch work.
 
     Fix: detect duplicates on normalised arguments, and say that rewording will not help.
     """
-    if not stall.actions:
+    stall = run.stall
+    if not stall.calls:
         return None
-    action = stall.actions[-1]
-    wordings = sum(result == action.result_key for _, result in stall.pairs)
-    if wordings < 2 or stall.mostly(lambda other: other.key == action.key, share=0.7):
+    last = stall.calls[-1]
+    if stall.mostly(lambda other: other.fingerprint.key == last.fingerprint.key, share=0.7):
         return None
+    wordings = {
+        call.fingerprint.key: call for call in stall.calls if call.call.name == last.call.name
+    }
+    if len(wordings) < 2:
+        return None
+    when = calls_where(stall, lambda call: call.call.name == last.call.name)
+    fix = (
+        f"Compare calls to {name_of(last)} on normalised arguments, and tell the model that "
+        "rewording will not change the result."
+    )
+    if failure := stall.mostly(lambda call: call.failed):
+        fix = (
+            f"Have {name_of(failure)}'s error say what would work, or that no variation can, and "
+            "limit the tries."
+        )
     return Reason(
-        f"{_name(action)} was called {count(stall.times_answered(action), 'time')} in "
-        f"{wordings} wordings, such as {action.call.describe()}, and returned "
-        f"{answer_to(action)} each time.",
-        f"Compare calls to {_name(action)} on normalised arguments, and tell the model that "
-        "rewording will not change the result.",
+        f"{when} the model called {name_of(last)} in varying words, such as "
+        f"{' and '.join(told_apart([*wordings.values()][-2:], 60))}, "
+        f"and got nothing new. The last result was {answer_to(last)}.",
+        fix,
     )
 
 
-@rule("repeated_calls")
-def same_error(stall: Stall, ending: Ending) -> Reason | None:
+@rule("repeated_calls", 76)
+def same_error(run: Standing) -> Reason | None:
     """The same valid call meets the same error, which will not clear by itself.
 
     Fix: have the error say that retrying cannot help, and what to do instead.
     """
-    action = stall.mostly(lambda action: action.failed)
-    if action is None:
+    if not (call := run.stall.mostly(lambda call: call.failed)):
         return None
     return Reason(
-        f"{action.call.describe()} was called {count(stall.times(action), 'time')} and failed "
-        f"with {answer_to(action)} each time.",
-        f"Have {_name(action)}'s error say that retrying cannot help and what to do instead; "
+        called_and("failed with", run.stall, call),
+        f"Have {name_of(call)}'s error say that retrying cannot help and what to do instead; "
         "refuse exact duplicates.",
-        fork=stall.fork_with_result("This cannot succeed. Do not retry: report it instead."),
+        fork=with_result(run.stall, "This cannot succeed. Do not retry: report it instead."),
     )
 
 
-@rule("repeated_calls")
-def empty_result(stall: Stall, ending: Ending) -> Reason | None:
+@rule("repeated_calls", 77)
+def empty_result(run: Standing) -> Reason | None:
     """The same call returns a blank, a null or an empty list, which the model takes for a glitch.
 
     Fix: say in words that nothing was found and what to try instead, and refuse duplicates.
     """
-    action = stall.mostly(lambda action: action.tone == "empty")
-    if action is None:
+    if not (call := run.stall.mostly(lambda call: call.kind == "empty")):
         return None
     return Reason(
-        _called_and_returned(stall, action),
-        f"Have {_name(action)} say in words what happened, such as that nothing matched, and what "
+        called_and("returned", run.stall, call),
+        f"Have {name_of(call)} say in words what happened, such as that nothing matched, and what "
         "to try instead; refuse exact duplicates.",
-        silence=_as_polling(stall, action),
-        fork=stall.fork_with_result("Nothing matched. Do not repeat this call: say so instead."),
+        silence=_as_polling(run.stall, call),
+        fork=with_result(run.stall, "Nothing matched. Do not repeat this call: say so instead."),
     )
 
 
-@rule("repeated_calls")
-def ignored_result(stall: Stall, ending: Ending) -> Reason | None:
-    """The same call gets the same useful result, which is still in view.
+@rule("repeated_calls", 78)
+def ignored_result(run: Standing) -> Reason | None:
+    """The same call gets the same result, which is still in view.
 
-    A fresh receipt id, timestamp or duration is not news. If the call writes or sends something,
-    that happened every time.
+    Often the result lacks what was asked for: a list cut to one item, a placeholder. A fresh
+    receipt id, timestamp or counter is not news. A call that writes or sends did so every time.
 
-    Fix: refuse exact duplicates with a pointer to the earlier result, and make writes idempotent.
+    Fix: return the whole answer, refuse exact duplicates, and make writes idempotent.
     """
-    if not stall.actions:
+    stall = run.stall
+    if not stall.calls:
         return None
-    action = max(stall.actions, key=stall.times)
-    return Reason(
-        _called_and_returned(stall, action),
-        f"Refuse an exact duplicate of {_name(action)} with a pointer to the earlier result, and "
-        "make it idempotent if it writes.",
-        silence=_as_polling(stall, action),
+    call = max(reversed(stall.calls), key=lambda call: stall.repeats_of(call).times)
+    name = name_of(call)
+    fix = (
+        f"Check that {name} returns all that the model is after: it had this result and asked "
+        "again. "
+        "If it does, have the result say so, and refuse exact duplicates."
     )
+    if len(call.text) < SHORT // 2 and not stall.repeats_of(call).identical:
+        fix = (
+            f"If {name} writes, it did so each time: make it idempotent, and have its result say "
+            "that the work is done."
+        )
+    return Reason(called_and("returned", stall, call), fix, silence=_as_polling(stall, call))
 
 
-def _called_and_returned(stall: Stall, action: Action) -> str:
-    return (
-        f"{action.call.describe()} was called {count(stall.times(action), 'time')} and returned "
-        f"{answer_to(action)} each time."
-    )
-
-
-def _as_polling(stall: Stall, action: Action) -> str | None:
-    if stall.mostly(lambda other: other.call.name == action.call.name, share=0.99):
-        return f"polling = {{ {show(action.call.name)} = {stall.turns * 2} }}"
+def _as_polling(stall: Stall, call: CallFeatures) -> str | None:
+    if call.call.name and stall.mostly(lambda other: other.call.name == call.call.name, share=0.99):
+        return f"polling = {{ {show(call.call.name)} = {stall.length * 2} }}"
     return None
-
-
-def _name(action: Action) -> str:
-    return one_line(action.call.name)

@@ -1,17 +1,15 @@
 """What a rule is. Its function's name is its name, and its docstring is its manual page."""
 
 from collections.abc import Callable
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from agentloop.diagnosis.phrases import telling_line
-from agentloop.diagnosis.steps import Action
-from agentloop.diagnosis.verdict import Cause
-from agentloop.trace.text import one_line
+from agentloop.diagnosis.facts import Start
+from agentloop.diagnosis.standing import Standing
+from agentloop.diagnosis.verdict import Cause, Severity
 
 Need = Literal["requests", "tools", "stop reasons", "tool choice", "tool starts"]
 """Something that not every log holds."""
-
-Check = TypeVar("Check", bound=Callable[..., Any])
 
 
 class Reason(NamedTuple):
@@ -24,14 +22,26 @@ class Reason(NamedTuple):
     """A narrower line for the settings than ignoring the rule."""
     fork: tuple[str, ...] = ()
     """The options with which `agentloop fork` would test the fix."""
+    start: Start | None = None
+    """Where the trouble began, if it is not the stall."""
+    messages: tuple[int, int] | None = None
+    """The first and last that a finding is about, if not just the run's last."""
 
 
-class Rule(Generic[Check]):
-    def __init__(self, check: Check, cause: Cause | None, needs: Need | None) -> None:
-        self.check = check
-        self.cause = cause
-        self.needs = needs
-        self.name = check.__name__.replace("_", "-")
+Check = Callable[[Standing], Reason | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    check: Check
+    cause: Cause | None
+    rank: int
+    needs: Need | None
+    severity: Severity
+
+    @property
+    def name(self) -> str:
+        return self.check.__name__.replace("_", "-")
 
     @property
     def manual(self) -> str:
@@ -40,22 +50,11 @@ class Rule(Generic[Check]):
         return cleandoc(self.check.__doc__ or "")
 
 
-def rule(cause: Cause | None = None, needs: Need | None = None) -> Callable[[Check], Rule[Check]]:
-    """Make a function a rule: of this cause, or one that only ever reports a finding."""
-    return lambda check: Rule(check, cause, needs)
+def rule(cause: Cause, rank: int, needs: Need | None = None) -> Callable[[Check], Rule]:
+    """Make a function a rule. Of those that fit a runaway, the lowest `rank` names its cause."""
+    return lambda check: Rule(check, cause, rank, needs, "error")
 
 
-def quote(text: str, width: int = 90) -> str:
-    return f'"{one_line(text, width)}"'
-
-
-def answer_to(action: Action, width: int = 90) -> str:
-    """What came back. Of a long failure it is the end that tells."""
-    if action.result is None:
-        return "no result"
-    text = action.result.text.strip()
-    if not text:
-        return "nothing"
-    if action.failed and len(text) > width:
-        text = telling_line(text)
-    return one_line(text, width) if text[0] in "[{" else quote(text, width)
+def finding(severity: Severity, needs: Need | None = None) -> Callable[[Check], Rule]:
+    """Make a function a rule that reports something, and is never a runaway's cause."""
+    return lambda check: Rule(check, None, 0, needs, severity)

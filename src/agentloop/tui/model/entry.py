@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from agentloop.trace.blocks import Call, Result, calls_in, results_in
 from agentloop.trace.events import Event, Message, ToolEnd
-from agentloop.trace.turns import is_reply
+from agentloop.trace.text import one_line
+from agentloop.trace.turns import is_reply, speaker_of
 from agentloop.tui.model.marks import CallMarks
 from agentloop.tui.model.run import InspectedRun
 
@@ -51,6 +52,13 @@ class Entry:
     def reply(self) -> "Entry | None":
         """The reply that opened this turn."""
         return Entry.of_turn(self.run, self.turn) if self.turn >= 0 else None
+
+    @property
+    def speaker(self) -> str:
+        """Which agent gave this reply, in a run that several share."""
+        if not is_reply(self.event) or len(self.run.marks.speakers) < 2:
+            return ""
+        return one_line(speaker_of(self.event, self.run.index.settings_at(self.place)), 40)
 
     @cached_property
     def following(self) -> Event | None:

@@ -5,9 +5,11 @@ from bisect import bisect_right
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from agentloop.diagnosis.steps import Step
+from msgspec.structs import replace
+
+from agentloop.diagnosis.scores import ScoredTurn
 from agentloop.present.wording import is_repeat
-from agentloop.trace.blocks import Call, calls_in
+from agentloop.trace.blocks import Call
 
 
 class CallMarks(NamedTuple):
@@ -39,19 +41,25 @@ class Marks:
         self.last_messages = array("l")
         self.written: dict[int, Call] = {}
         """By turn, an action that the reply spelled out in prose. Those precede any real call."""
+        self.speakers: set[str] = set()
+        """The first two agents to speak, which tell whether there are several."""
         self._first_slots = array("l", [0])
         self._calls = array("q")
 
-    def add(self, step: Step) -> None:
-        for action in step.actions:
-            answer = -1 if action.result_message is None else action.result_message
-            echo = -1 if action.echo is None else action.echo
-            self._calls.fromlist([action.key, action.result_key, answer, echo])
-        if not step.calls_before and step.actions and not calls_in(step.reply):
-            self.written[step.turn] = step.actions[0].call
-        self._first_slots.append(self._first_slots[-1] + len(step.actions))
-        self.last_messages.append(step.last)
-        self.repeats.append(is_repeat(step))
+    def add(self, scored: ScoredTurn) -> None:
+        turn = scored.turn
+        for each in scored.calls:
+            answer = -1 if each.call.result_message is None else each.call.result_message
+            earlier = each.same_call or (each.same_result if scored.weight else None)
+            echo = earlier.message if earlier else -1
+            self._calls.fromlist([each.fingerprint.key, each.novelty.key, answer, echo])
+        if scored.calls and not turn.calls:
+            self.written[turn.number] = replace(scored.calls[0].call, name="action", result=None)
+        if turn.speaker and len(self.speakers) < 2:
+            self.speakers.add(turn.speaker)
+        self._first_slots.append(self._first_slots[-1] + len(scored.calls))
+        self.last_messages.append(turn.last_message)
+        self.repeats.append(is_repeat(scored))
 
     def is_repeat(self, turn: int) -> bool:
         return 0 <= turn < len(self.repeats) and bool(self.repeats[turn])

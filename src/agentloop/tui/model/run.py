@@ -57,7 +57,9 @@ class InspectedRun:
         """Bring the verdict up to date. With `live`, more may follow unless the run has ended."""
         if self._engine and self._judged_at != len(self.index):
             self._judged_at, self.live = len(self.index), live and self.index.end is None
-            self.verdict = self._engine.verdict(source, format, live=self.live)
+            if not self.live:
+                self._engine.finish()
+            self.verdict = self._engine.verdict(source, format)
             self._engine = None if self.index.end else self._engine
 
     def _add_row(self, event: Event, place: int) -> None:

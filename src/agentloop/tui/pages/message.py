@@ -80,7 +80,10 @@ def title(entry: Entry) -> str:
 def heading(entry: Entry) -> Line:
     facts: list[Styled] = [(title(entry), STRONG)]
     if isinstance(entry.event, Message):
-        facts += [producer(entry.event), *[f"turn {entry.turn}"] * (entry.turn >= 0)]
+        who = (
+            f"{producer(entry.event)} ({entry.speaker})" if entry.speaker else producer(entry.event)
+        )
+        facts += [who, *[f"turn {entry.turn}"] * (entry.turn >= 0)]
     spans = joined(facts)
     reply = entry.reply.event if entry.reply else None
     if isinstance(entry.event, Message) and isinstance(reply, Message):

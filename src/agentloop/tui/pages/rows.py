@@ -89,7 +89,8 @@ def _message_row(entry: Entry, message: Message) -> Row:
     if prose := one_line(prose_in(message.content), PREVIEW):
         parts.append([(prose, MUTED if parts else "")])
     parts = parts or [_other_block(block) for block in message.content[:_MOST_PARTS]]
-    preview = [_sign(entry), *(_side_by_side(parts) or [("(empty)", MUTED)])]
+    speaker = [(f"{entry.speaker}: ", KEY)] if entry.speaker else []
+    preview = [_sign(entry), *speaker, *(_side_by_side(parts) or [("(empty)", MUTED)])]
     row = Row(who, preview, str(message.index))
     if not entry.is_reply:
         return row

@@ -4,9 +4,10 @@ import re
 from functools import cached_property, lru_cache
 from typing import Literal
 
+from agentloop.apis.base import SPENT_QUOTA
 from agentloop.trace.blocks import Result
 
-Tone = Literal["limit", "quota", "outage", "error", "pending", "empty", "useful"]
+ResultKind = Literal["limit", "quota", "outage", "error", "pending", "empty", "useful"]
 FAILING = ("limit", "quota", "outage", "error")
 
 OUR_VOICE = "[agentloop]"
@@ -41,6 +42,9 @@ ERROR = Family(
     r"traceback \(most recent|command not found|no such file or|permission denied|access denied",
     r'"(?:ok|success)": ?false|"error": ?["{]|"status": ?"(?:error|failed)',
     r"\b4\d\d:? (?:not found|forbidden|unauthori[sz]ed|bad request)",
+    r"\A.{0,80}is not a valid (?:tool|function)",
+    r"(?<![\w.])[1-9]\d* (?:failed|failing|errors?)\b(?!:? ?0)|^fail(?:ed)?\b",
+    r"\A.{0,24}(?:fehler|erreur|errore|erro\b|ошибка|错误|失败|エラー|失敗|오류)",
 )
 TIMED_OUT = Family(r"timed.?out|time.?out (?:after|exceeded|expired)", _EXIT + r"124\b")
 _TROUBLE = Family("error|fail|not found|cannot|unable|invalid|emerg")
@@ -60,14 +64,11 @@ OUTAGE = Family(
     r"(?:for|under|undergoing|in|scheduled) maintenance|maintenance (?:mode|window|in progress)",
     r"(?:failed|unable) to (?:connect|reach|acquire|lock)|could not (?:connect|reach|get lock)",
     r"database is locked|(?:server|resource|service|upstream|backend) (?:is )?(?:busy|down)",
+    r"繁忙|稍后|超时|混雑|しばらく|später (?:erneut|noch|wieder)|überlastet|nicht erreichbar",
+    r"más tarde|plus tard|mais tarde|più tardi|позже|indisponib|no disponible|nicht verfügbar",
     r"(?:at|over) capacity|(?:did not|didn't) respond|not responding|no response from",
 )
-QUOTA = Family(
-    r"quota(?![t/.]\w)|billing[ _](?:details|cycle|limit|period|hard|error|account|issue)",
-    r"(?:usage|spend\w*|monthly|weekly|daily|credit|plan) (?:limit|cap|budget|allow)",
-    r"budget.(?:has been )?exceeded|(?:subscription|trial|plan) (?:has )?(?:expired|ended)",
-    r"credit balance|(?:insufficient|out of|no) (?:credit|fund)s?|payment required",
-)
+QUOTA = Family(SPENT_QUOTA)
 _STEPS = r"(?:tool.?(?:call|use|invocation)|call|step|turn|iteration|round|action|tool)s?"
 _CEILING = r"(?:(?<!rate.)(?<!token.)limit|budget|cap|allowance|max|maximum)"
 _SPENT = r"(?:reached|exceeded|hit|exhausted|spent|used up)"
@@ -81,6 +82,8 @@ LIMIT = Family(
 )
 STILL_GOING = Family(
     r"still (?:running|in progress|working|pending)|no new output|check back|please wait",
+    r"处理中|运行中|进行中|排队|実行中|処理中",
+    r"läuft noch|in bearbeitung|en curso|en proceso|en cours",
 )
 _UNFINISHED = (
     r"(?:pending|running|queued|waiting|processing|in.progress|building|starting|provisioning"
@@ -112,6 +115,10 @@ _REJECTIONS = {
     "schema-violation": Family(
         r"validation ?(?:error|failed)|invalid (?:tool )?(?:arguments|parameters|input) (?:for|to)",
         r"required (?:property|parameter|field|(?:positional )?argument)|unexpected keyword arg",
+        r"not a valid (?:value|date|format)",
+        r"invalid (?:\w+ ){0,2}(?:format|value|parameter|argument)",
+        r"missing (?:\S+ ){0,3}(?:parameter|argument)|must be (?:an? |one of|in the form)",
+        r"error -32602\b|invalid_type",  # JSON-RPC's code for bad parameters
     ),
 }
 COMPLAINT = Family(
@@ -124,11 +131,6 @@ COMPLAINT = Family(
     r"(?:invalid|unrecogni[sz]ed) (?:action|response|reply|output)",
     r"(?:reply|respon\w+|answer|output) .{0,40}(?:format\b|json|xml|\btags?\b|code block|fenced)",
 )
-COUNTER = (
-    r"(?i)(?<!\d)\d+(?: ?(?:of|/) ?\d+|:\d\d\S*)"
-    r"|\b(?:attempt|reminder|step|turn|round|try)\W{0,2}\d+"
-)
-"""How a harness numbers or dates what is otherwise the same message."""
 REMINDER = Family(
     r"(?:have|did)(?: not|n't) (?:\w+ )?(?:call|use|finish|complete)|must (?:call|use) ",
     r"\bcontinue (?:with|working|the task|on)|keep (?:going|working)",
@@ -136,12 +138,26 @@ REMINDER = Family(
     r"system.reminder|\breminder:|\bhook\b|automated message|(?:steps?|turns?) (?:left|remaining)",
     re.escape(OUR_VOICE),
 )
+FAREWELL = Family(
+    r"\b(?:thanks?|(?:good)?bye|farewell|cheers|take care|pleasure|you.re welcome|next time)\b",
+    r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|danke|gracias|merci|谢谢|再见",
+)
+LOOP_WARNING = Family(
+    r"system.reminder|repeat|identical|duplicate|same (?:\w+ )?(?:call|arg|tool)|\bloop"
+)
+RECEIPT = Family(
+    r"success|\b(?:ok|done|sent|saved|queued|created|updated|added|recorded|posted|written)\b"
+)
+
+SUMMARY = Family(r"summar|compact|condens|zusammenfass|résum|resum[ei]|总结|摘要|要約")
 
 FINISH_NAME = Family(
     r"(?:\b|_)(?:hand_?(?:off|over)|give_up|final_(?:answer|res\w+|output))(?:\b|_)|^transfer_to_",
     r"^(?:finish|done|submit|terminate|exit|answer|conclude|escalate\w*|attempt_completion)$",
     r"^(?:respond|reply)(?:_to_user)?$|\bend_(?:call|conversation|chat|task|run|session)",
 )
+HANDOFF_NAME = Family(r"hand.?(?:off|over)|transfer|delegate|switch")
+HANDOFF_DESCRIPTION = Family(r"\A(?:hand|transfer).{0,60}\b(?:agent|assistant|human|specialist)")
 LIKELY_FINISH_NAME = Family(
     r"(?:\b|_)(?:finish(?:ed)?|final|submit|done|transfer|complete)(?:\b|_)"
 )
@@ -169,19 +185,19 @@ SOMETIMES_CONTENT = frozenset(("description", "comment"))
 """Commentary on a command or a query, but the very content of a ticket or a review."""
 FILLER = frozenset(b"a an the please of for on about to".split())
 
-ACTION_IN_PROSE = r"(?s)```.+```|<(\w+)[^<>]*>.+</\1>|\bAction:.+"
 
-
-def tone_of(result: Result) -> Tone:
+def result_kind(result: Result | None) -> ResultKind | None:
     """What kind of thing a result says, going by its two ends."""
+    if result is None:
+        return None
     text = result.text
     if len(text) <= SHORT:
-        return _tone(text, result.is_error, whole=True)
-    return _tone(f"{text[:200]}\n{text[-400:]}", result.is_error, whole=False)
+        return _kind(text, result.is_error, whole=True)
+    return _kind(f"{text[:200]}\n{text[-400:]}", result.is_error, whole=False)
 
 
 @lru_cache(maxsize=256)
-def _tone(text: str, flagged: bool, whole: bool) -> Tone:
+def _kind(text: str, flagged: bool, whole: bool) -> ResultKind:
     # A document may mention anything, so only how it closes says what became of the call.
     lines = text.strip().splitlines()[0 if whole else -3 :]
     failed = flagged or text in FAILED_EXIT or "\n".join(lines) in ERROR
@@ -225,17 +241,6 @@ def telling_line(failure: str) -> str:
     return failure
 
 
-def seconds_asleep(name: str, arguments: object) -> float:
-    """How long a call asks to wait. Starting a server and giving it a moment is not waiting."""
-    if not isinstance(arguments, dict):
-        return 0
-    if re.search(r"(?i)sleep|wait(?!list|er)|pause$", name):
-        values = " ".join(str(value)[:SHORT] for value in arguments.values())
-        number = re.search(r"\b\d{1,6}\b", values)
-        return max(float(number[0]), 1) if number else 1
-    code = " ".join(str(arguments[key])[:SHORT] for key in arguments if key in RUNNABLE_FIELDS)
-    sleep = re.search(r"\bsleep[ (](\d{1,6})(m\b)?", code.partition("<<")[0])  # not in a heredoc
-    if not sleep:
-        return 0
-    seconds = float(sleep[1]) * (60 if sleep[2] else 1)
-    return seconds if sleep.start() == 0 or seconds >= 30 else 0
+def sounds_scripted(text: str) -> bool:
+    """Whether a harness wrote this to keep the model going or to correct its format."""
+    return len(text) < 2 * SHORT and (text in REMINDER or text in COMPLAINT)

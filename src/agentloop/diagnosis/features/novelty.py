@@ -1,0 +1,220 @@
+"""How much of a text a run has seen before, and how the numbers in the rest have moved."""
+
+import re
+from functools import cache, lru_cache
+from typing import Generic, Literal, NamedTuple, TypeVar
+from zlib import crc32
+
+from agentloop.diagnosis.thresholds import Thresholds
+from agentloop.trace.blocks import stand_in
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+Movement = Literal["none", "jitter", "rising", "falling"]
+"""Of a text's numbers, leaving out clocks, ids, counters, and those that quote the call."""
+_MOVEMENTS: tuple[Movement, ...] = ("none", "jitter", "rising", "falling")
+
+_KEPT_AT_EACH_END = 16_000
+_EXAMINED = 12
+"""Of a text's unseen lines, so many at each end are looked at word by word."""
+_DIGITS = b"0123456789"
+_SOFT_BREAKS = (b"\\n", b', "', b',"', b'"}', b". ", "。".encode())
+_WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_TALLIED = r"(?:step|turn|call|attempt|retry|retrie|try|trie|iteration|request|token)s?"
+_NOISE = (
+    r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d[\d:.,]*Z?",  # timestamps
+    r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?",  # clock times
+    r"\d[\d.]{0,20} ?(?:[nµum]?s|secs?|seconds?|mins?|minutes?|[kKMG]i?B/s|it/s)\b",  # durations
+    r"1\d{9}(?:\d{3}|\.\d+)?\b",  # Unix times
+    r"\d+#\d+|\d{3,7}(?=\]| +\d+\.\d +\d+\.\d )",  # process ids in logs and in `ps`
+    r"(?i:(?!\w*(?:val|pa)id\b|(?:last|next|max)_?id)"  # but not a tally or a cursor
+    r"\w*(?:id|_at|time|stamp|_m?s|secs|seconds|duration|elapsed)|process|receipt|ref)"
+    r"\b[\"':=# ]{1,4}[\w.-]*\d[\w.-]*",  # labelled ids and clocks
+    rf"(?i:\d[\d,./]* (?:\w+ )?{_TALLIED}\b)",  # tallies of calls
+    rf"(?i:{_TALLIED} ?(?:left|remaining|used)?\W{{1,3}}\d+(?= ?/| of ))",
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",  # UUIDs
+    r"(?:[A-Za-z]\w*?\d|\d+[A-Za-z]+\d)[A-Za-z0-9]*",  # ids that mix letters and digits
+)
+_WHOLE_LINE_NOISE = r"^.*--:--:--.*|^\s*\d+[:\t→]"  # a transfer meter; a line number
+
+
+class Recent(dict[Key, Value | None], Generic[Key, Value]):
+    """Forgets what was not used between two calls of `age`. What it lacks is None."""
+
+    _older: dict[Key, Value | None] = {}  # noqa: RUF012
+
+    def __missing__(self, key: Key) -> Value | None:
+        if (value := self._older.get(key)) is not None:
+            self[key] = value
+        return value
+
+    def age(self) -> None:
+        self._older = dict(self)
+        self.clear()
+
+
+class Novelty(NamedTuple):
+    key: int
+    """Equal for texts that are the same apart from noise, counters and the order of lines."""
+    new_words: float = 0
+    """The share of the text that is in lines with new wording."""
+    changed: float = 0
+    """The same, with the lines in which a number moved."""
+    numbers: Movement = "none"
+    echoes: bool = False
+    """Whether a line differs from one seen before only by quoting the call."""
+
+
+class Moment(NamedTuple):
+    calls: int
+    time: float | None
+
+
+class _Line(NamedTuple):
+    """The latest line with a certain wording."""
+
+    text: bytes
+    key: int
+    moment: Moment
+    trends: tuple[int, ...] = ()
+    """For each number, how many times running it has risen or, if negative, fallen."""
+
+
+class SeenText:
+    """The lines of a run's results. Equal bytes are tried first, and words only for the rest."""
+
+    def __init__(self) -> None:
+        self._keys: Recent[bytes, int] = Recent()
+        self._by_wording: Recent[bytes, _Line] = Recent()
+
+    def age(self) -> None:
+        self._keys.age()
+        self._by_wording.age()
+
+    def read(self, text: str, moment: Moment, call: bytes = b"") -> Novelty:
+        """Remember `text`, which answered `call` at that moment, and say how new it is."""
+        lines = _lines(text)
+        keys = list(map(self._keys.__getitem__, lines))
+        if None not in keys:
+            return Novelty(sum(filter(None, keys)))
+        unseen = list(
+            dict.fromkeys(line for line, key in zip(lines, keys, strict=True) if key is None)
+        )
+        quoted = _words_of(call)
+        new = moved = 0
+        numbers: Movement = "none"
+        echoes = False
+        for place, line in enumerate(unseen):
+            wordings = [line.translate(None, _DIGITS)]
+            earlier = self._by_wording[wordings[0]]
+            trends: tuple[int, ...] = ()
+            examined = place < _EXAMINED or place >= len(unseen) - _EXAMINED
+            if examined and earlier is None:
+                gist, quotes = _gist(line, quoted)
+                wordings += [gist] if gist else []
+                earlier = self._by_wording[gist] if gist else None
+                if quotes and (earlier or not gist):
+                    echoes, earlier = True, earlier or _Line(line, 1, moment)
+            key = earlier.key if earlier else crc32(line)
+            if earlier is None:
+                new += len(line) + 1
+            elif examined:
+                movement, trends = _movement(earlier, line, moment, call)
+                if movement != "none":
+                    key, moved = crc32(line), moved + len(line) + 1
+                    numbers = max(numbers, movement, key=_MOVEMENTS.index)
+            self._keys[line] = key
+            for wording in wordings:
+                self._by_wording[wording] = _Line(line, key, moment, trends)
+        key, size = sum(filter(None, map(self._keys.__getitem__, lines))), len(text) + 1
+        return Novelty(key, new / size, (new + moved) / size, numbers, echoes)
+
+
+def condensed(text: str) -> str:
+    """A long text with a digest for its middle, so that remembering it takes bounded memory."""
+    kept = _KEPT_AT_EACH_END
+    if len(text) <= 2 * kept:
+        return text
+    middle = stand_in("middle", text[kept:-kept].encode(errors="replace"))
+    return f"{text[:kept]}\n{middle}\n{text[-kept:]}"
+
+
+def _lines(text: str) -> list[bytes]:
+    """A text of long lines, such as JSON or prose, is cut into its fields or sentences."""
+    data = text.encode(errors="replace")
+    lines = data.split(b"\n")
+    if len(lines) > 3 and len(lines) * 120 > len(data):
+        return lines
+    for soft_break in _SOFT_BREAKS:
+        data = data.replace(soft_break, b"\n")
+    return data.split(b"\n")
+
+
+@lru_cache(maxsize=4)
+def _words_of(call: bytes) -> frozenset[bytes]:
+    return frozenset(_WORD.findall(call.replace(b"\\n", b" ").lower()))
+
+
+def _gist(line: bytes, quoted: frozenset[bytes]) -> tuple[bytes, bool]:
+    """A line without its ids and the words of the call, and whether it had any of the latter."""
+    words = _WORD.findall(re.sub(rb"tmp\w{6,}", b"0", line).lower())
+    own = [word for word in words if word not in quoted and word.translate(None, _DIGITS) == word]
+    quotes = not quoted.isdisjoint(words)
+    if len(own) == len(words):  # in a board or a diff, the marks are what is said
+        return b"\0" + line.strip(b" ."), False
+    return b"\0" + b" ".join(own) if own or not quotes else b"", quotes
+
+
+def _movement(
+    earlier: _Line, line: bytes, moment: Moment, call: bytes
+) -> tuple[Movement, tuple[int, ...]]:
+    """A number that has only moved one way is advancing, and one that turned back is jitter."""
+    if line.translate(None, _DIGITS) == line:
+        return "none", ()
+    old, new = _numbers(earlier.text), _numbers(line)
+    quoted = {*_NUMBER.findall(call.decode(errors="replace"))} if new else ()
+    if len(old) != len(new):
+        return "none" if all(number in quoted for number, _ in new) else "jitter", ()
+    steady, trends = Thresholds.steady_moves, list(earlier.trends or [0] * len(new))
+    movements: list[Movement] = ["none"]
+    for place, ((was, _), (now, has_goal)) in enumerate(zip(old, new, strict=True)):
+        step = float(now) - float(was)
+        if (
+            not step
+            or now in quoted
+            or (not has_goal and _only_counts(step, earlier.moment, moment))
+        ):
+            continue
+        direction = 1 if step > 0 else -1
+        trend = trends[place] or direction * steady
+        trends[place] = trend = trend + direction if trend * direction > 0 else direction
+        movements.append("jitter" if abs(trend) < steady else "rising" if step > 0 else "falling")
+    return max(movements, key=_MOVEMENTS.index), tuple(trends)
+
+
+def _only_counts(step: float, then: Moment, now: Moment) -> bool:
+    """Whether a number rose by just the receipts, the calls or the seconds that went by."""
+    calls, seconds = now.calls - then.calls, (now.time or 0) - (then.time or 0)
+    return calls > 0 and (step in (1, calls) or (step > 0 < seconds and abs(step - seconds) < 1.5))
+
+
+@lru_cache(maxsize=256)
+def _numbers(line: bytes) -> list[tuple[str, bool]]:
+    """Those that are not noise, each with whether it closes in on a goal or is a date's day."""
+    text = _noise().sub("~", line.decode(errors="replace"))
+    numbers = []
+    for found in re.finditer(
+        rf"((?<=\d{{4}}-\d\d-))?({_NUMBER.pattern})(?=(%)|(?: ?/ ?| of )(\d+)|)", text
+    ):
+        day, number, percent, whole = found.groups()
+        numbers.append(
+            (number, day is not None or bool(percent) or float(whole or -1) >= float(number))
+        )
+    return numbers
+
+
+@cache
+def _noise() -> re.Pattern[str]:
+    return re.compile(rf"{_WHOLE_LINE_NOISE}|\b(?=\w)(?:{'|'.join(_NOISE)})", re.ASCII)

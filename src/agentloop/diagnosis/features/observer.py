@@ -1,0 +1,298 @@
+"""The features of each turn, from the turn and a bounded memory of those before it."""
+
+import re
+from collections import deque
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentloop.diagnosis.features.calls import (
+    Change,
+    Fingerprint,
+    Finishing,
+    change_from,
+    fingerprint,
+    new_numbers,
+)
+from agentloop.diagnosis.features.novelty import Moment, Novelty, Recent, SeenText, condensed
+from agentloop.diagnosis.features.phrases import (
+    COMPLAINT,
+    FAILING,
+    FAREWELL,
+    LOOP_WARNING,
+    SHORT,
+    ResultKind,
+    rejection_in,
+    result_kind,
+    sounds_scripted,
+)
+from agentloop.diagnosis.features.speech import (
+    SeenSpeech,
+    Utterance,
+    has_decayed,
+    spoken,
+    written_action,
+)
+from agentloop.diagnosis.protocol import View
+from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.thresholds import Thresholds
+from agentloop.trace.blocks import Call, Result, prose_in, signature_of
+from agentloop.trace.toolbox import Fault, Toolbox
+from agentloop.trace.turns import Turn, text_in, was_cut_off, was_paused
+
+_COMPARED_CALLS = 12
+_GROUNDS = 8
+
+
+class CallFeatures(Struct, eq=False, gc=False):
+    call: Call
+    turn: Turn
+    toolbox: Toolbox
+    fingerprint: Fingerprint
+    novelty: Novelty
+    """Of its result."""
+    same_call: "Sighting | None"
+    """When the same call was last made."""
+    same_result: "Sighting | None"
+    """When this result last came: to the same call if it ever did, or else to any."""
+    finishing: bool
+    change: Change | None = None
+    """How a different call differs. It is worked out only where the result leaves that open."""
+    grounded: bool = False
+    """Whether the new numbers in the call were read somewhere, and not counted up."""
+    evicted: bool = False
+    """Whether the earlier result was no longer in the model's view."""
+    known_kind: ResultKind | None = None
+
+    @property
+    def kind(self) -> ResultKind | None:
+        return self.known_kind or result_kind(self.call.result)
+
+    @property
+    def failed(self) -> bool:
+        return self.kind in FAILING
+
+    @property
+    def text(self) -> str:
+        return self.call.result.text if self.call.result else ""
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.same_result is not None and self.same_result.family == self.fingerprint.family
+
+    @property
+    def fault(self) -> Fault | None:
+        """What our own check finds wrong with the call."""
+        reply = self.turn.reply
+        cut_off = was_cut_off(reply) and reply.content[-1].get("id") == self.call.id
+        return self.toolbox.fault(self.call, cut_off=cut_off) if self.call.name else None
+
+    @property
+    def invalid_as(self) -> str | None:
+        """The rule that it breaks, by our check or else by the words of its refusal."""
+        fault = self.fault
+        if fault and not (fault.rule == "invalid-json" and self.kind == "empty"):
+            return fault.rule
+        rule = rejection_in(self.text) if self.kind == "error" else None
+        return None if rule == "unknown-tool" and self.toolbox.tools else rule
+
+
+class Sighting(Struct, frozen=True, gc=False):
+    """What is remembered of a call."""
+
+    call: Call
+    family: int
+    result_key: int
+    turn: int
+    message: int
+    time: float | None
+    kind: ResultKind | None
+
+
+class TurnFeatures(Struct, frozen=True, eq=False, gc=False):
+    turn: Turn
+    calls: tuple[CallFeatures, ...]
+    """Its calls or, for a harness that has none, the action that the reply wrote out."""
+    followup: str = ""
+    """What was said back that is no call's result."""
+    beside: Novelty | None = None
+    """Of the followup to a turn with calls, such as a page's snapshot."""
+    reply: Utterance | None = None
+    heard: Utterance | None = None
+    """These two are of a turn without calls: its reply and its followup."""
+    continues: bool = False
+    """Whether it is a new part of a reply that was paused or cut off."""
+    decayed: bool = False
+
+    @property
+    def scripted(self) -> bool:
+        """Whether a harness wrote the followup, to keep the model going or correct its format."""
+        return self.turn.from_harness or sounds_scripted(self.followup)
+
+    @property
+    def is_farewell(self) -> bool:
+        said = (spoken(prose_in(self.turn.reply.content)), self.followup)
+        return all(len(text) < SHORT // 4 and "?" not in text and text in FAREWELL for text in said)
+
+    @property
+    def complained_of(self) -> bool:
+        return not self.calls and self.followup[:2000] in COMPLAINT
+
+
+class Observer:
+    def __init__(self, settings: Settings, finishing: Finishing, view: View) -> None:
+        self._noise, self._finishing, self._view = settings.noise, finishing, view
+        self._text, self._speech = SeenText(), SeenSpeech()
+        self._novelties: Recent[str, Novelty] = Recent()
+        self._sightings: Recent[tuple[int | None, int | None], Sighting] = Recent()
+        """By a call's family, a result's key, or both."""
+        self._latest: deque[tuple[str, Fingerprint]] = deque(maxlen=2 * _COMPARED_CALLS)
+        self._grounds: deque[str] = deque(maxlen=_GROUNDS)
+        """The latest texts that were news."""
+        self._handles: deque[str] = deque(maxlen=4)
+        """The fresh names under which a repeated call started the same job again."""
+        self._moment = Moment(0, None)
+        self._reads = 0
+
+    def prompt(self, text: str) -> None:
+        """Take what was said before the first turn."""
+        self._speech.hear(text)
+        self._grounds.append(condensed(text))
+
+    def had_before(self, call: Call) -> Sighting | None:
+        """When this very call last got this very result. Nothing is remembered of asking."""
+        novelty = self._novelties[call.result.text] if call.result else None
+        return novelty and self._sightings[fingerprint(call, 0).family, novelty.key]
+
+    def observe(self, turn: Turn, toolbox: Toolbox) -> TurnFeatures:
+        """`toolbox` holds the tools that the turn was offered."""
+        calls, followup = turn.calls, turn.followup_text and spoken(turn.followup_text)
+        if followup and calls and not any(call.result for call in calls):  # results retold as text
+            calls, followup = tuple(_answered(call, turn, followup) for call in calls), ""
+        elif not calls:
+            prose = spoken(
+                text_in([block for block in turn.reply.content if not signature_of(block)])
+            )
+            if not (action := self._action_in(prose, turn, followup)):
+                return self._observe_talk(turn, prose, followup)
+            calls, followup = (_answered(Call("", "", action, None), turn, followup),), ""
+        # A parallel batch is one attempt, so its calls are remembered only once all are observed.
+        observed = tuple([self._observe_call(call, turn, toolbox) for call in calls])
+        for features in observed:
+            self._remember(features)
+        return TurnFeatures(
+            turn, observed, followup, self._read(followup, turn) if followup else None
+        )
+
+    def _action_in(self, prose: str, turn: Turn, followup: str) -> str | None:
+        has_tools = turn.calls_before or self._view.toolbox.tools
+        parroted = len(followup) > 20 and followup in prose
+        if not followup or has_tools or parroted or sounds_scripted(followup):
+            return None
+        return written_action(prose)
+
+    def _observe_talk(self, turn: Turn, prose: str, followup: str) -> TurnFeatures:
+        reply, continues = turn.reply, False
+        if was_paused(reply) or was_cut_off(reply):
+            lost_a_call = (reply.reply or {}).get("incomplete_content")
+            carried = self._view.holds(reply.index - 1) and not lost_a_call
+            continues = (
+                self._read(condensed(prose), turn).changed > Thresholds.new_share and carried
+            )
+        decayed = (was_cut_off(reply) or not reply.stop_reason) and has_decayed(prose)
+        said, heard = self._speech.hear(prose), self._speech.hear(followup) if followup else None
+        if heard and heard.new_words:
+            self._grounds.append(followup)
+        return TurnFeatures(turn, (), followup, None, said, heard, continues, decayed)
+
+    def _observe_call(self, call: Call, turn: Turn, toolbox: Toolbox) -> CallFeatures:
+        this, result = fingerprint(call, self._reads), call.result
+        novelty = self._read(
+            result.text if result else "",
+            turn,
+            b"%b %b" % (this.arguments, call.name.encode(errors="replace")),
+        )
+        for handle in self._handles:
+            if handle.encode() in this.arguments:
+                this = fingerprint(
+                    replace(call, raw=this.arguments.decode().replace(handle, "")), 0
+                )
+        same_call = self._sightings[this.family, None]
+        if same_call and novelty.new_words and result and self._only_dressed_up(result, same_call):
+            novelty = Novelty(same_call.result_key)
+        earlier = self._sightings[this.family, novelty.key] or self._sightings[None, novelty.key]
+        finishing = self._finishing.is_call(call, toolbox)
+        features = CallFeatures(call, turn, toolbox, this, novelty, same_call, earlier, finishing)
+        if novelty.new_words > Thresholds.new_share:
+            return features  # the rest is slow, and would change nothing
+        if result:
+            features.known_kind = (earlier and not result.is_error and earlier.kind) or result_kind(
+                result
+            )
+        if same_call:
+            features.evicted = earlier is not None and not self._view.shows(earlier.call)
+        else:
+            before = [other for name, other in self._latest if name == call.name][-_COMPARED_CALLS:]
+            features.change = change_from(before, this)
+            if features.change in ("numbers", "target"):
+                features.grounded = self._grounded(new_numbers(before, this))
+        return features
+
+    def _only_dressed_up(self, result: Result, before: Sighting) -> bool:
+        """Whether a result is the last one with a warning added, or a job under a fresh name."""
+        old = before.call.result.text if before.call.result else ""
+        if (
+            old
+            and result.text.count(old[: len(old) // 2]) == 1
+            and len(result.text) - len(old) < SHORT
+        ):
+            added = set(result.text.splitlines()).difference(old.splitlines())
+            if all(line.removeprefix(old) in LOOP_WARNING for line in added if line.strip()):
+                return True
+        if len(result.text) > SHORT or result_kind(result) != "pending":
+            return False
+        names = {*re.findall(r"[a-z]+[-_][a-z]+", result.text)}.difference(
+            re.findall(r"[\w-]+", old)
+        )
+        self._handles += sorted(names)
+        return len(names) == 1 and len(result.text.split()) == len(old.split())
+
+    def _read(self, text: str, turn: Turn, call: bytes = b"") -> Novelty:
+        self._reads += 1
+        self._moment = Moment(self._moment.calls + bool(call or not turn.calls), turn.reply.time)
+        if self._reads % Thresholds.window == 0:
+            for memory in (self._text, self._novelties, self._sightings):
+                memory.age()
+        if known := self._novelties[text]:
+            return known
+        plain = text
+        for pattern in self._noise:
+            plain = re.sub(pattern, "", plain)
+        novelty = self._text.read(plain, self._moment, call)
+        self._novelties[text] = Novelty(novelty.key)
+        if novelty.changed:
+            self._grounds.append(text)
+        return novelty
+
+    def _grounded(self, numbers: set[str]) -> bool:
+        text = "\n".join(self._grounds).lower()
+        return any(re.search(rf"(?<![^\W_]){number}(?![^\W_])", text) for number in numbers)
+
+    def _remember(self, features: CallFeatures) -> None:
+        family, key, reply = features.fingerprint.family, features.novelty.key, features.turn.reply
+        sighting = Sighting(
+            features.call,
+            family,
+            key,
+            features.turn.number,
+            reply.index,
+            reply.time,
+            features.known_kind,
+        )
+        self._sightings[family, None] = self._sightings[None, key] = sighting
+        self._sightings[family, key] = sighting
+        self._latest.append((features.call.name, features.fingerprint))
+
+
+def _answered(call: Call, turn: Turn, text: str) -> Call:
+    return replace(call, result=Result(call.id, text, False), result_message=turn.last_message)

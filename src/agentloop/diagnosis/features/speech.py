@@ -1,0 +1,61 @@
+"""Prose: whether what the model, a person or a harness says has just been said."""
+
+import re
+from collections import deque
+from typing import NamedTuple
+from zlib import compress, crc32
+
+_REMEMBERED = 16
+_LONGEST = 8000
+_ASIDE = r"(?s)<(think\w*|thought\w*|reasoning|scratchpad)>.*?</\1>|\[agentloop\][^\n]*"
+_WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+"  # Chinese and Japanese put no space between words
+_WRITTEN_ACTION = (
+    r"(?s)```.+```|<(\w+)[^<>]{0,80}>.+</\1>|\bAction:.+|\A\s*(?:\{.+\}|[\w.]+\(.+\))\s*\Z"
+)
+
+
+class Utterance(NamedTuple):
+    repeated: bool
+    """Whether it was said before, word for word apart from numbers and ids."""
+    words: int
+    new_words: int
+    new_numbers: int
+
+
+class SeenSpeech:
+    """The last few things that were said. Both sides share it, so that parroting is not new."""
+
+    def __init__(self) -> None:
+        self._said: deque[tuple[int, frozenset[str]]] = deque(maxlen=_REMEMBERED)
+
+    def hear(self, text: str) -> Utterance:
+        in_order = words_in(text[-_LONGEST:])
+        digest = crc32(" ".join(filter(str.isalpha, in_order)).encode(errors="replace"))
+        words = frozenset(in_order)
+        new = words.difference(*(earlier for _, earlier in self._said))
+        repeated = any(digest == earlier for earlier, _ in self._said)
+        self._said.append((digest, words))
+        return Utterance(
+            repeated, len(words), sum(map(str.isalpha, new)), sum(map(str.isdigit, new))
+        )
+
+
+def words_in(text: str) -> list[str]:
+    return re.findall(_WORD, text.lower())
+
+
+def spoken(text: str) -> str:
+    """Without thoughts that were written out, and without what our own guard said."""
+    return re.sub(_ASIDE, "", text).strip()
+
+
+def written_action(prose: str) -> str | None:
+    """What a harness without tool calls would read as the action, and answer as the user."""
+    found = re.search(_WRITTEN_ACTION, prose[-4000:])
+    return found[0] if found else None
+
+
+def has_decayed(prose: str) -> bool:
+    """Whether a long text ends in one phrase over and over. A regular table packs far less well."""
+    tail = prose[-2000:].encode(errors="replace")
+    return len(tail) >= 2000 and len(compress(tail)) * 14 < len(tail)

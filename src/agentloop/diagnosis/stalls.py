@@ -1,0 +1,194 @@
+"""Adding scores up until they make a stall, and summing a stall up in bounded memory."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from agentloop.diagnosis.facts import Outage, Start
+from agentloop.diagnosis.features.observer import CallFeatures
+from agentloop.diagnosis.scores import ScoredTurn
+from agentloop.diagnosis.thresholds import OPEN, REPEAT, Score, Thresholds
+
+Key = TypeVar("Key")
+
+_EXAMPLES = 3
+_MOST_ESCAPES = 20
+
+
+class Repeats:
+    """How often one thing happened in a stall, and where it first did."""
+
+    def __init__(self, first: CallFeatures) -> None:
+        self.first = first
+        self.times = 0
+        self.messages: list[int] = []
+        self.identical = True
+        """Whether the results were the same to the letter, and not just apart from noise."""
+
+
+class Stall:
+    """Turns that brought nothing new, but for a stray one. It is false while it has none."""
+
+    def __init__(self, turns: Iterable[ScoredTurn] = (), before: Iterable[ScoredTurn] = ()) -> None:
+        self.before = list(before)
+        self.length = 0
+        self.turns: deque[ScoredTurn] = deque(maxlen=Thresholds.window)
+        self.final: deque[ScoredTurn] = deque(maxlen=Thresholds.final_phase)
+        """The last turns that weighed anything, which decide the cause."""
+        self.pairs: dict[tuple[int, int], Repeats] = {}
+        self.results: dict[int, Repeats] = {}
+        self.tools: Counter[str] = Counter()
+        self.strays: list[ScoredTurn] = []
+        """The turns since its last, which join it if the run falls back in."""
+        self.is_certain = False
+        """Whether the guard too has weighed it as a stall."""
+        for turn in turns:
+            self.add(turn)
+
+    def __bool__(self) -> bool:
+        return self.length > 0
+
+    def add(self, turn: ScoredTurn) -> None:
+        if not self.length:
+            self.first = turn
+        self.length += 1
+        self.turns.append(turn)
+        if turn.weight:
+            self.final.append(turn)
+        for call in turn.calls:
+            if call.call.name and (
+                len(self.tools) < Thresholds.window or call.call.name in self.tools
+            ):
+                self.tools[call.call.name] += 1
+            if turn.score is not OPEN:  # a last call that never ran is no evidence
+                _count(self.pairs, (call.fingerprint.key, call.novelty.key), call)
+                _count(self.results, call.novelty.key, call)
+
+    @property
+    def is_ongoing(self) -> bool:
+        """Whether the run's latest turn belongs to it."""
+        return bool(self) and not self.strays
+
+    @property
+    def start(self) -> Start:
+        return Start.of(self.first.turn, self.first.spent)
+
+    @property
+    def calls(self) -> list[CallFeatures]:
+        """Those of the final phase."""
+        return [call for turn in self.final for call in turn.calls]
+
+    def mostly(
+        self, test: Callable[[CallFeatures], object], share: float = 0.5
+    ) -> CallFeatures | None:
+        """The latest call that passes `test`, if more than `share` of the final phase's do."""
+        calls = self.calls
+        passing = list(filter(test, calls))
+        return passing[-1] if len(passing) > share * len(calls) else None
+
+    def mostly_turns(
+        self, test: Callable[[ScoredTurn], object], share: float = 0.5
+    ) -> ScoredTurn | None:
+        passing = list(filter(test, self.final))
+        return passing[-1] if len(passing) > share * len(self.final) else None
+
+    def repeats_of(self, call: CallFeatures) -> Repeats:
+        """How often this call got this result."""
+        return self.pairs.get((call.fingerprint.key, call.novelty.key)) or _count({}, 0, call)
+
+    def answers_like(self, call: CallFeatures) -> Repeats:
+        """How often any call got this result."""
+        return self.results.get(call.novelty.key) or _count({}, 0, call)
+
+
+class Stalls:
+    """Stale turns add their weight to the pressure, and enough of it is a stall.
+
+    Progress takes over half of it away, so that a stray call does not hide a loop and four new
+    turns leave any stall behind.
+    """
+
+    def __init__(self, repeats: int) -> None:
+        self.limit = repeats - 1 - 1e-9  # fractions have to add up to it
+        self.pressure = self.guard_pressure = self._exact_pressure = 0.0
+        """By the verdict's weights, by the guard's, and from exact repeats alone."""
+        self.recent: deque[ScoredTurn] = deque(maxlen=Thresholds.window)
+        self.current = Stall()
+        """The latest, until the run has clearly left it."""
+        self.escaped: deque[Stall | Outage] = deque(maxlen=_MOST_ESCAPES)
+        self._floor = -1
+        """The last turn of the stall before, which no later one may count again."""
+
+    def add(self, turn: ScoredTurn) -> None:
+        self.recent.append(turn)
+        if isinstance(score := turn.score, Score):
+            self.pressure += score.weight
+            self.guard_pressure += score.guard_weight
+        elif self.pressure:
+            afresh = score == "new request"
+            self.pressure = 0 if afresh else self._relieved(self.pressure)
+            self.guard_pressure = 0 if afresh else self._relieved(self.guard_pressure)
+        # What leads into a plain loop is often a fair search, so the onset moves up to the loop.
+        exact = self._becomes_exact(turn)
+        if self.pressure >= self.limit and (exact or not self.current):
+            turns = self._back_to_onset(exact=exact)
+            self.current = Stall(turns, before=list(self.recent)[: -len(turns)])
+        elif self.current:
+            self._go_on(turn)
+        self.current.is_certain |= self.guard_pressure >= self.limit
+
+    def _relieved(self, pressure: float) -> float:
+        return max(min(pressure, 4 * self.limit) / 2 - 0.5, 0)
+
+    def _becomes_exact(self, turn: ScoredTurn) -> bool:
+        """Whether this turn completes a run of exact repeats that is a stall by itself."""
+        before = self._exact_pressure
+        if turn.score is REPEAT:
+            self._exact_pressure += 1
+        elif before and not turn.is_made_again:
+            relieved = self._relieved(before)
+            self._exact_pressure = relieved if relieved >= self.limit else 0
+        return before < self.limit <= self._exact_pressure
+
+    def _go_on(self, turn: ScoredTurn) -> None:
+        stall = self.current
+        stall.strays.append(turn)
+        if turn.stale and self.pressure >= self.limit and (turn.weight or len(stall.strays) == 1):
+            while stall.strays:
+                stall.add(stall.strays.pop(0))
+        elif self.pressure < 1 or len(stall.strays) > Thresholds.final_phase:
+            self._floor, self.current = stall.turns[-1].turn.number, Stall()
+            if stall.is_certain:
+                self.escaped.append(stall)
+
+    def _back_to_onset(self, *, exact: bool) -> list[ScoredTurn]:
+        """The turns that built up the pressure, and before them the first of each repeat."""
+        turns: list[ScoredTurn] = []
+        repeated, sources, weight = set[int](), set[int](), 0.0
+        for turn in reversed(self.recent):
+            keys = [call.novelty.key for call in turn.calls]
+            alike = turn.stale and not repeated.isdisjoint(keys)
+            talk = turns and turns[-1].stale and not turn.calls and not turns[-1].calls
+            belongs = weight < self.limit or alike or talk or turn.turn.number in sources
+            if turn.turn.number <= self._floor or not belongs:
+                break
+            turns.append(turn)
+            weight += turn.score is REPEAT if exact else turn.weight
+            if turn.stale and (not exact or turn.is_made_again):
+                repeated.update(keys)
+                seen = (call.same_call or call.same_result for call in turn.calls)
+                sources.update(each.turn for each in seen if each)
+        return turns[::-1]
+
+
+def _count(counts: dict[Key, Repeats], key: Key, call: CallFeatures) -> Repeats:
+    repeats = counts.get(key)
+    if repeats is None:
+        if len(counts) >= Thresholds.window:  # the oldest that came only once, if there is one
+            del counts[next((old for old in counts if counts[old].times == 1), next(iter(counts)))]
+        repeats = counts[key] = Repeats(call)
+    repeats.times += 1
+    repeats.identical = repeats.identical and call.text == repeats.first.text
+    if repeats.times <= _EXAMPLES:
+        repeats.messages.append(call.turn.reply.index)
+    return repeats
