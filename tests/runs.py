@@ -17,6 +17,12 @@ def tool(name, schema=None, description=""):
 TOOLS = [tool("search", QUERY), tool("bash"), tool("write"), tool("status")]
 
 
+def about(number):
+    """A result that no other number shares, and that does not merely quote its query."""
+    word = "".join("ghjkmnpqrs"[int(digit)] for digit in str(7919 * (number + 1)))
+    return f"Chapter {word} covers {word[::-1]} and {word}ing."
+
+
 class Run:
     """Opens with two useful calls, so that a loop added next has its onset at call 2."""
 
@@ -38,6 +44,16 @@ class Run:
                 self.shown.append(self.messages)
                 self.messages += 1
             self.events.append(event)
+        return self
+
+    def set_up(self, **changes):
+        """Change the settings of the requests to come. None takes one away."""
+        settings = {**self.history.settings, **changes}
+        kept = {key: value for key, value in settings.items() if value is not None}
+        return self.add(*self.history.setup(kept))
+
+    def wait(self, seconds):
+        self.time += seconds
         return self
 
     def ask(self):

@@ -28,7 +28,7 @@ def turns(run, number, first=0):
             role="assistant",
             producer="model",
             content=[call],
-            usage={"input_tokens": 1000, "output_tokens": 0},
+            usage={"input_tokens": 1000 + turn, "output_tokens": 0},
         )
         content = [result_block(call["id"], "[]")]
         yield Message(run=run, index=2 * turn + 2, role="user", producer="tool", content=content)

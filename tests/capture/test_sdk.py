@@ -201,3 +201,13 @@ def test_the_original_client_outlives_the_wrapper_and_a_crash_is_a_failure():
     assert [(end["outcome"], "KeyError" in end["detail"]) for end in lines("end")] == [
         ("failed", True)
     ]
+
+
+@pytest.mark.parametrize(("nested", "rule"), [(True, "recursive-delegation"), (False, None)])
+def test_agents_that_each_brief_the_next_are_a_runaway_and_a_row_of_them_is_not(nested, rule):
+    brief = "Find out how long a refund takes, and report back with your sources."
+    with Loopback(calls(("task", {"prompt": brief}))) as api, client_of(api) as client:
+        for number in range(8):
+            prompt = f"Worker {number}: {brief if nested else 'look into the shop.'}"
+            client.messages.create(**HELLO | {"messages": foreign_agent.opening(prompt)})
+    assert diagnose(TRACE)[-1].rule == rule

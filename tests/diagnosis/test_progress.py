@@ -6,7 +6,7 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from runs import TOPICS, Run
+from runs import TOPICS, Run, about
 
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
@@ -30,6 +30,8 @@ def loop(times=12, **options):
         lambda n: f"<Orders at 0x7f{n:010x}>",
         lambda n: f"wrote /tmp/tmp{''.join(chance.sample('abcdefghij', 8))}.csv",
         lambda n: f"attempt {n}: 3 orders",
+        lambda n: f"3 orders (call {n + 1})",
+        lambda n: f"wrote part_{n:05}.csv",
         lambda n: f"api  Running  AGE 5m{n * 2}s, 3 orders",
         lambda n: f"load {[5, 9, 2, 7][n % 4] + n % 3}",
         lambda n: "\n".join(chance.sample(["alder", "birch", "cedar"], 3)),
@@ -48,13 +50,16 @@ def test_noise_is_not_news(result):
         lambda n: f'{{"migrated": 500, "last_id": {n * 500}}}',
         lambda n: f"Backfilled 2026-03-{n + 1:02}",
         lambda n: f"step {n} loss 0.{chance.randrange(99)}",
-        lambda n: f"wrote part_{n:05}.csv",
-        lambda n: "\n".join(TOPICS[line % 14] * 9 for line in range(n, n + 10)) + f"\nline {n}",
-        lambda n: f"page {n}".join(["a line\n" * 3000] * 2),
-        lambda n: [
-            {"type": "text", "text": "Scrolled. " * 40},
-            {"type": "image", "source": {"type": "base64", "data": f"AAAA{n}"}},
-        ],
+        lambda n: f"wrote rows up to {n * 250} to part.csv",
+        pytest.param(lambda n: "\n".join(map(about, range(n, n + 10))), id="window"),
+        pytest.param(lambda n: about(n).join(["a line\n" * 3000] * 2), id="long"),
+        pytest.param(
+            lambda n: [
+                {"type": "text", "text": "Scrolled. " * 40},
+                {"type": "image", "source": {"type": "base64", "data": f"AAAA{n}"}},
+            ],
+            id="image",
+        ),
     ],
 )
 def test_what_advances_is_progress(result):
@@ -116,6 +121,24 @@ def test_a_queue_of_bare_ids_is_work():
 def test_a_sleep_that_the_call_asks_for_counts_as_time(checks, runaway):
     run = Run().times(checks, lambda run, n: run.call("bash", {"command": "sleep 60; ls"}, "a"))
     assert run.verdict().runaway is runaway
+
+
+def test_an_outage_retried_with_growing_sleeps_is_still_an_outage():
+    def step(run, n):
+        run.search("503 Service Unavailable", error=True)
+        run.call("bash", {"command": f"sleep {2 ** (n + 1)}"}, "").wait(2 ** (n + 1))
+
+    verdict = Run().times(10, step).end("capped", "max_steps").verdict()
+    assert (verdict.rule, verdict.onset.call) == ("tool-outage", 2)
+
+
+def test_an_outage_that_clears_after_a_few_sleeps_is_healthy():
+    def step(run, n):
+        run.search("503 Service Unavailable", error=True)
+        run.call("bash", {"command": f"sleep {2 ** (n + 1)}"}, "").wait(2 ** (n + 1))
+
+    verdict = Run().times(3, step).search(about(0)).verdict()
+    assert (verdict.runaway, verdict.guard) == (False, None)
 
 
 def test_the_same_action_in_a_text_protocol_is_a_repeated_call():
@@ -199,11 +222,13 @@ def test_the_live_guard_agrees_with_the_verdict_on_any_run(moves, requests):
         run.times(times, lambda run, n, move=move: move(run))
     engine, stopped = Engine(run.events[0], Settings()), False
     for event in run.events[1:]:
-        engine.verdict("", "", live=True)
-        if isinstance(event, Request) and not stopped and engine.should_stop():
-            stopped = True
-            assert engine.verdict("", "", live=True).runaway
+        engine.verdict("", "")
+        if isinstance(event, Request) and not stopped:
+            engine.expect_request()
+            stopped = engine.should_stop
+            assert engine.verdict("", "").runaway or not stopped
         engine.feed(event)
+    engine.finish()
     verdict = run.verdict()
     assert engine.verdict("run.jsonl", "agentloop") == verdict
     assert not requests or stopped == (verdict.guard is not None)

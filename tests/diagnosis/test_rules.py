@@ -1,7 +1,7 @@
 """For every rule, a run on which it fires and a healthy one that looks much the same."""
 
 import pytest
-from runs import QUERY, TOOLS, TOPICS, Run, tool
+from runs import QUERY, TOOLS, TOPICS, Run, about, tool
 
 from agentloop.diagnosis.rules import RULES
 from agentloop.trace.blocks import result_block, text_block
@@ -9,6 +9,8 @@ from agentloop.trace.events import Revision, ToolEnd, ToolStart
 
 POLICY = "Refunds are given within 30 days of delivery, on the original means of payment. " * 2
 FINISHING = [*TOOLS, tool("submit_answer")]
+DESKS = ("billing", "support")
+TEAM = [*TOOLS, *(tool(f"transfer_to_{desk}") for desk in DESKS)]
 
 
 def twelve(step, **options):
@@ -36,14 +38,11 @@ def keep_a_window(run, number):
 def slow_tool(seconds, turns):
     run = Run().times(turns, lambda run, n: run.search(f"About {TOPICS[n]}.", TOPICS[n]))
     run.use("bash", {"command": "serve"}).add(ToolStart(id="c", name="bash"))
-    run.time += seconds
-    return run.end("capped", "deadline")
+    return run.wait(seconds).end("capped", "deadline")
 
 
 def slow_reply(seconds):
-    run = Run(pace=5).ask()
-    run.time += seconds
-    return run.end("capped", "deadline")
+    return Run(pace=5).ask().wait(seconds).end("capped", "deadline")
 
 
 def sent_back(content):
@@ -77,6 +76,44 @@ def cut_short(run, number):
     return run.call("write", {"path": TOPICS[number]}, "No content.", error=True, stop="max_tokens")
 
 
+def edit_and_test(run, number, failing):
+    run.call("write", {"path": "shop.py", "text": f"title = {about(number)!r}"}, "Saved.")
+    return run.call("bash", {"command": "pytest"}, f"{failing} failed", error=True)
+
+
+def hand_off(run, speaker, receiver):
+    run.set_up(system=f"You are the {speaker} agent. Help the customer.")
+    return run.call(f"transfer_to_{receiver}", {}, f"Transferred to {receiver}.")
+
+
+def pass_back(run, number):
+    return hand_off(run, *[DESKS, DESKS[::-1]][number % 2])
+
+
+def work_and_pass_back(run, number):
+    return pass_back(run, number).search(about(number), TOPICS[number])
+
+
+def delegating(depth):
+    run = Run([*TOOLS, tool("task")]).use("task", {"prompt": "Find the refund policy."})
+    run.events[0].depth = depth
+    return run
+
+
+def compact(run, summary):
+    run.hear("Summarise the conversation so far.").say(summary)
+    run.shown[:] = run.shown[:1]
+    return run.hear(f"Summary of the conversation: {summary}")
+
+
+def work_and_compact(run, number):
+    return compact(run.search(about(number), TOPICS[number]), f"So far: {about(number)}")
+
+
+def farewell(run, number):
+    return run.say("Goodbye! Is there anything else?").hear("No, thank you. Goodbye!")
+
+
 PAIRS = {
     "empty-result": (
         twelve(lambda run, n: run.search("[]")),
@@ -88,11 +125,7 @@ PAIRS = {
     ),
     "same-error": (
         twelve(lambda run, n: run.search("No index named orders.", error=True)),
-        twelve(
-            lambda run, n: run.call("write", {"text": TOPICS[n]}, "Saved.").call(
-                "bash", {"command": "pytest"}, "3 failed", error=True
-            )
-        ),
+        Run().times(3, lambda run, n: edit_and_test(run, n, failing=3)),
     ),
     "call-cycle": (
         twelve(lambda run, n: run.search(f"About {TOPICS[n % 3]}.", TOPICS[n % 3])),
@@ -102,7 +135,7 @@ PAIRS = {
         twelve(
             lambda run, n: run.search(POLICY, ["Refund policy", "policy: refund"][n % 2] + "?" * n)
         ),
-        twelve(lambda run, n: run.call("write", {"path": f"{n}.md", "text": POLICY}, POLICY)),
+        twelve(lambda run, n: run.call("write", {"path": TOPICS[n], "text": POLICY}, POLICY)),
     ),
     "busy-polling": (
         Run().times(25, lambda run, n: run.call("status", {}, "status: running")),
@@ -113,6 +146,16 @@ PAIRS = {
         twelve(lambda run, n: read_then_trim(run, n, TOPICS[n // 2])),
     ),
     "broken-history": (twelve(drop_the_exchange), twelve(keep_a_window)),
+    "handoff-cycle": (twelve(pass_back, tools=TEAM), twelve(work_and_pass_back, tools=TEAM)),
+    "recursive-delegation": (delegating(depth=6), delegating(depth=2)),
+    "unchanged-outcome": (
+        Run().times(20, lambda run, n: edit_and_test(run, n, failing=3)),
+        Run().times(20, lambda run, n: edit_and_test(run, n, failing=20 - n)),
+    ),
+    "counting-arguments": (
+        Run().times(20, lambda run, n: run.call("bash", {"page": n + 1}, "[]")),
+        Run().times(20, lambda run, n: run.call("bash", {"page": n + 1}, about(n))),
+    ),
     "unknown-tool": (twelve(no_such_tool), corrected(no_such_tool)),
     "invalid-json": (twelve(not_json), corrected(not_json)),
     "schema-violation": (twelve(wrong_field), corrected(wrong_field)),
@@ -148,6 +191,10 @@ PAIRS = {
         twelve(lambda run, n: run.say(f"It is {TOPICS[n]}.")).end("finished", "end_turn"),
         twelve(lambda run, n: run.say(f"It is {TOPICS[n]}.", "pause_turn")),
     ),
+    "repeated-exchange": (
+        twelve(farewell),
+        twelve(lambda run, n: run.say("Done. Is there anything else?").hear(about(n))),
+    ),
     "stop-vetoed": (
         twelve(lambda run, n: run.say(TOPICS[n]).hear(f"Keep going. {30 - n} steps left.")),
         twelve(lambda run, n: run.search(POLICY).say("Yes.").hear(f"And order {1000 + n}?")),
@@ -167,6 +214,14 @@ PAIRS = {
         twelve(
             lambda run, n: run.call("bash", {"command": n}, f"Missing {TOPICS[n]}.", error=True)
         ),
+    ),
+    "decaying-reply": (
+        Run().times(5, lambda run, n: run.say("I will check it again. " * 200, "max_tokens")),
+        Run().say("\n".join(f"| {n} | {about(n)} |" for n in range(200)), "max_tokens"),
+    ),
+    "futile-compaction": (
+        twelve(lambda run, n: compact(run, "The user wants the refund policy of a shop.")),
+        twelve(work_and_compact),
     ),
     "hung-tool": (slow_tool(seconds=30, turns=1), slow_tool(seconds=2, turns=12)),
     "missing-result": (
@@ -188,6 +243,10 @@ PAIRS = {
     "escaped-loop": (
         twelve(lambda run, n: run.search("[]")).say("Nothing.").end("finished", "end_turn"),
         Run().search("[]").search("[]").say("Nothing.").end("finished", "end_turn"),
+    ),
+    "possible-stall": (
+        Run().times(4, lambda run, n: run.search("[]")).end("capped", "max_steps"),
+        Run().times(4, lambda run, n: run.search(about(n))).end("capped", "max_steps"),
     ),
     "cap-while-progressing": (Run().end("capped", "max_steps"), Run().say("Done.").end("finished")),
     "unanswered-request": (slow_reply(seconds=90), slow_reply(seconds=1)),
@@ -212,8 +271,8 @@ def test_the_rule_fires(name):
     assert name in [finding.rule for finding in verdict.findings]
     if cause := RULES[name].cause:
         assert (verdict.runaway, verdict.cause, verdict.rule) == (True, cause, name)
-    if cause and name not in ("forced-tool-choice", "hung-tool"):
-        assert verdict.onset.call == 2
+    if cause and name not in ("forced-tool-choice", "hung-tool", "recursive-delegation"):
+        assert verdict.onset.call == (3 if name == "unchanged-outcome" else 2)  # after an edit
         assert verdict.guard is not None
 
 
@@ -298,7 +357,42 @@ def test_without_a_tool_list_the_harness_is_believed_but_a_command_is_not():
     assert rule("Error: unknown function f\n(exit_code=1)") == "same-error"
 
 
-def test_a_kill_during_a_tool_is_a_hang_but_not_once_it_has_returned():
-    run = Run().use("bash", {"command": "serve"}).add(ToolStart(id="c", name="bash"))
-    assert run.verdict().rule == "hung-tool"
-    assert not run.add(ToolEnd(id="c")).verdict().runaway
+def test_a_kill_long_into_a_tool_is_a_hang_but_not_once_it_has_returned():
+    def serving():
+        return Run().use("bash", {"command": "serve"}).add(ToolStart(id="c", name="bash")).wait(90)
+
+    assert serving().end("interrupted", "SIGTERM").verdict().rule == "hung-tool"
+    assert not serving().add(ToolEnd(id="c")).end("interrupted", "SIGTERM").verdict().runaway
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None], ids=["listed", "unlisted"])
+def test_guessing_at_the_names_of_tools_is_one_mistake(tools):
+    def guess(run, n):
+        name = f"find_{TOPICS[n]}"
+        run.call(name, {"query": "refunds"}, f"Error: unknown tool '{name}'", error=True)
+
+    verdict = twelve(guess, tools=tools).verdict()
+    assert (verdict.rule, verdict.onset.call) == ("unknown-tool", 2)
+    assert verdict.guard is not None
+
+
+def test_json_that_is_broken_in_a_new_way_each_time_is_one_mistake():
+    attempts = [
+        ("{query: refunds}", "Expecting property name enclosed in double quotes"),
+        ('{"query": "refunds', "Unterminated string starting at"),
+        ('{"query" "refunds"}', "Expecting ':' delimiter"),
+        ('{"query": "refunds"}}', "Extra data"),
+        ('{"query": refunds}', "Expecting value"),
+        ('{"query": "re\\funds\\q"}', "Invalid escape"),
+        ('{"query": "refunds" "page": 1}', "Expecting ',' delimiter"),
+        ('{"query": "refunds\n"}', "Invalid control character at"),
+        ('{"query": "refunds",}', "Illegal trailing comma before end of object"),
+    ]
+    run = Run()
+    for raw, complaint in attempts:
+        run.call(
+            "search", {}, f"{complaint}: char {len(raw)}", error=True, raw_arguments={"c": raw}
+        )
+    verdict = run.verdict()
+    assert verdict.rule == "invalid-json"
+    assert verdict.onset.call == 2

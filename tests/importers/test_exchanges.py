@@ -30,11 +30,11 @@ def har(*entries):
     return read(json.dumps({"log": {"entries": entries}}))
 
 
-def entry(second=0, url=URL, status=200, **content):
+def entry(second=0, url=URL, status=200, request=REQUEST, **content):
     return {
         "startedDateTime": f"2026-01-01T00:00:{second:02}Z",
         "time": 1500,
-        "request": {"method": "POST", "url": url, "postData": {"text": json.dumps(REQUEST)}},
+        "request": {"method": "POST", "url": url, "postData": {"text": json.dumps(request)}},
         "response": {"status": status, "content": content or {"text": json.dumps(REPLY)}},
     }
 
@@ -48,8 +48,18 @@ def test_a_har_gives_times_and_an_outcome():
 
 
 @pytest.mark.parametrize(("seconds", "runs"), [((0, 2), 1), ((2, 0), 1), ((0, 1), 2)])
-def test_the_same_request_is_another_run_only_if_they_overlap(seconds, runs):
-    assert len(har(*map(entry, seconds))[0]) == runs
+def test_the_same_failed_request_is_another_run_only_if_they_overlap(seconds, runs):
+    assert len(har(*(entry(second, status=529) for second in seconds))[0]) == runs
+
+
+def test_the_same_history_asked_again_is_one_run():
+    later = [{"role": "assistant", "content": "Hello"}, {"role": "user", "content": "Go on"}]
+    request = REQUEST | {"messages": HISTORY + later}
+    assert len(har(entry(), entry(2, request=request), entry(4, request=request))[0]) == 1
+
+
+def test_the_same_opening_is_another_run_though_it_holds_examples():
+    assert len(har(entry(0), entry(2))[0]) == 2
 
 
 def test_a_request_without_a_response_failed():
