@@ -185,3 +185,9 @@ def test_a_small_diagnosis_imports_nothing_heavy(cli):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "agentloop.present.wording" in imported
     assert not imported & {"rich", "jinja2", "multiprocessing", "anthropic", "textual"}
+
+
+def test_a_possible_stall_is_shown_and_leaves_the_status_at_zero(cli):
+    done = cli("diagnose", runaway("a.jsonl", repeats=4))
+    assert done.returncode == 0
+    assert ("possible-stall" in done.stdout, "Raise the limit" in done.stdout) == (True, False)

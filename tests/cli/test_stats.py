@@ -72,3 +72,12 @@ def test_status(cli):
     done = cli("stats", sound("a.jsonl"), unreadable("b.jsonl"))
     assert done.returncode == 0
     assert "b.jsonl" in done.stderr
+
+
+def test_a_possible_stall_is_not_counted_as_progressing(cli):
+    sound("a.jsonl")
+    runaway("b.jsonl", repeats=4)
+    figures, text = stats(cli, ".")
+    assert (sum(figures["capped"].values()), figures["runaways"]) == (1, {})
+    assert "progressing" not in figures["capped"]
+    assert "may help" not in text

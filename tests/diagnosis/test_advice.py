@@ -1,0 +1,104 @@
+"""The fix names the root that the run shows, and is never one that would break a working agent."""
+
+from runs import TOOLS, TOPICS, Run, about, tool
+
+
+def capped(run):
+    return run.end("capped", "max_steps").verdict()
+
+
+def test_hand_offs_that_take_effect_are_a_cycle_between_two_named_agents():
+    def step(run, n):
+        speaker, receiver = [("triage", "refunds"), ("refunds", "triage")][n % 2]
+        run.call(f"transfer_to_{receiver}", {}, "Transferred.", agent=f"{speaker.title()} desk")
+
+    tools = [*TOOLS, tool("transfer_to_triage"), tool("transfer_to_refunds")]
+    verdict = capped(Run(tools).times(12, step))
+    assert verdict.rule == "handoff-cycle"
+    assert all(name in verdict.summary for name in ("Triage desk", "Refunds desk"))
+    assert "exit" not in verdict.fix.lower()
+
+
+def test_a_dialogue_that_repeats_is_not_told_to_end_at_its_first_question():
+    run = Run().say("Which order is it?").hear("The blue lamp, bought last week.")
+    run.say("Do you have the receipt?").hear("Somewhere in my inbox, I suppose.")
+    run.times(10, lambda run, n: run.say("I need the receipt.").hear("I cannot find it."))
+    verdict = capped(run)
+    assert verdict.rule == "repeated-exchange"
+    assert "exchange repeats" in verdict.fix
+    assert "no calls" not in verdict.fix
+
+
+def test_a_result_that_is_asked_for_again_may_lack_what_was_wanted():
+    placeholder = '{"flights": [{"number": "TBD", "price": "TBD"}], "total": 14}'
+    verdict = capped(Run().times(12, lambda run, n: run.search(placeholder, "all flights")))
+    assert verdict.rule == "ignored-result"
+    assert verdict.fix.startswith("Check that search returns all")
+
+
+def test_a_call_left_in_the_text_is_unparsed_and_no_tool_is_invented():
+    written = '<tool_call>{"name": "search", "arguments": {"query": "refunds"}}</tool_call>'
+    run = Run().times(12, lambda run, n: run.say(written).hear("Any news on my refund?"))
+    verdict = capped(run)
+    assert (verdict.rule, verdict.tools) == ("unparsed-action", ())
+    assert "parse" in verdict.fix
+    assert "action(" not in verdict.summary
+
+
+def test_a_form_that_the_tool_refuses_is_malformed_though_no_schema_says_so():
+    run = Run([*TOOLS, tool("book")])
+    in_figures = ["3/4/26", "04.03.2026", "2026/03/04", "20260304", "03-04-2026", "2026-3-4"]
+    in_words = ["4 March", "March 4th", "next Wednesday", "Wed", "4-Mar", "the fourth"]
+    for day in in_figures + in_words:
+        run.call("book", {"day": day}, "Invalid date format.", error=True)
+    verdict = capped(run)
+    assert verdict.cause == "malformed_arguments"
+    assert "the form that book accepts" in verdict.fix
+
+
+def test_a_cycle_in_which_every_call_fails_gives_the_error_first():
+    def step(run, n):
+        run.call("bash", {"command": "git push"}, "rejected: fetch first", error=True)
+        run.call("bash", {"command": "git pull"}, "fatal: divergent branches", error=True)
+
+    verdict = capped(Run().times(6, step))
+    assert verdict.summary.index("divergent branches") < verdict.summary.index("git push")
+    assert "bash's error" in verdict.fix
+
+
+def test_one_request_that_always_gets_a_500_may_have_a_bad_payload():
+    def fix(status):
+        return Run().times(8, lambda run, n: run.fail(status).wait(2**n)).verdict().fix
+
+    assert ("payload" in fix(500), "payload" in fix(529)) == (True, False)
+    assert "message 4" in fix(500)
+
+
+def test_calls_that_all_arrive_empty_point_to_the_adapter():
+    def fix(arguments):
+        run = Run().times(12, lambda run, n: run.call("search", arguments, "No.", error=True))
+        return capped(run).fix
+
+    assert ("adapter" in fix({}), "adapter" in fix({"q": "refunds"})) == (True, False)
+
+
+def test_a_history_that_grows_while_its_tokens_do_not_points_to_the_server():
+    def verdict(growth):
+        def step(run, n):
+            run.search(about(0), usage={"input_tokens": 90 + n * growth, "output_tokens": 10})
+
+        return capped(Run(warm_up=False).times(12, step))
+
+    assert (verdict(0).rule, verdict(40).rule) == ("broken-history", "ignored-result")
+    assert "server or the adapter" in verdict(0).fix
+
+
+def test_summary_after_summary_means_that_compaction_frees_nothing():
+    def step(run, n):
+        run.hear("Your context is full. Write a summary.")
+        run.say(f"The user wants the refund policy, and I have read the README. {TOPICS[n % 2]}")
+        del run.shown[1:-1]
+
+    verdict = capped(Run().times(12, step))
+    assert verdict.rule == "futile-compaction"
+    assert "frees too little" in verdict.fix
