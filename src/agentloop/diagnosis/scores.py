@@ -8,6 +8,7 @@ from agentloop.diagnosis.facts import Spent
 from agentloop.diagnosis.features.calls import Change, has_payload, seconds_asleep
 from agentloop.diagnosis.features.observer import CallFeatures, Sighting, TurnFeatures
 from agentloop.diagnosis.features.phrases import (
+    ASKS_BY_NUMBER,
     FAILING,
     RECEIPT,
     ResultKind,
@@ -139,8 +140,10 @@ class Scorer:
         changed_since = earlier.turn < self._last_change
         if novelty.new_words > Thresholds.new_share or (novelty.changed and changed_since):
             return "new result"
+        if not (call.is_repeat or call.failed) and result_kind(before.call.result) in FAILING:
+            return "new result"
         advances = novelty.numbers == "falling" or (novelty.numbers == "rising" and not call.failed)
-        if advances and not novelty.new_words:
+        if call.has_grown if novelty.new_words else advances:
             return "new result"
         if checks := self._patience(call.call, call.kind, earlier, call.turn):
             if novelty.new_words:
@@ -244,7 +247,12 @@ def _score_talk(features: TurnFeatures, followed: bool) -> Score | Progress:
         return UNHEARD if reply.repeated or features.turn.reply.stop_reason else INCONCLUSIVE
     if features.is_farewell:
         return FAREWELLS
-    if heard.new_words > min(Thresholds.familiar_share * heard.words, Thresholds.passing_words):
+    is_new = heard.new_words > min(
+        Thresholds.familiar_share * heard.words, Thresholds.passing_words
+    )
+    if is_new or (
+        heard.new_numbers and features.followup in ASKS_BY_NUMBER and not features.scripted
+    ):
         return "new result" if features.scripted else "new request"
     says_much = reply.new_words > Thresholds.passing_words or reply.new_numbers > 1
     if features.scripted and says_much:

@@ -83,8 +83,10 @@ class Stall:
     ) -> CallFeatures | None:
         """The latest call that passes `test`, if more than `share` of the final phase's do."""
         calls = self.calls
-        passing = list(filter(test, calls))
-        return passing[-1] if len(passing) > share * len(calls) else None
+        if sum(map(bool, map(test, calls))) <= share * len(calls):
+            return None
+        latest_first = (call for turn in reversed(self.turns) for call in reversed(turn.calls))
+        return next((call for call in latest_first if call.call.result and test(call)), calls[-1])
 
     def mostly_turns(
         self, test: Callable[[ScoredTurn], object], share: float = 0.5

@@ -32,9 +32,10 @@ Change = Literal["numbers", "redraft", "wording", "phrasing", "content", "target
 
 _PUNCTUATION = bytes.maketrans(b".,:;!?'\"\\{}[]`=()", b" " * 17)
 _COMMENT_OR_BREAK = re.compile(rb'(?:"|\\n) *(?:#|--|//) [^"\\]*(?=\\n)|\\[nt]')
+_PATH = re.compile(r"(?<![\w.-])[\w.-]*\w[/@][\w./-]+|\b\w{2,}\.[a-z]{1,4}\b(?!\()")
 _SHORT_ARGUMENTS = 300
 """Longer ones hold code or a document, where punctuation and order are not cosmetic."""
-_COMPARED = 4000
+_COMPARED = 3000
 
 
 class Fingerprint(NamedTuple):
@@ -126,11 +127,11 @@ def _parts(arguments: bytes) -> _Parts:
     text = "\n".join(values)[:_COMPARED]
     words, targets = words_in(text), set()
     for value in values:
-        if len(value.split(maxsplit=1)) == 1 and (value.isascii() or len(value) < 8):
+        if len(value.split(maxsplit=1)) == 1 and (value.isascii() or len(value) < 5):
             targets.add(value)
         else:
             opening = value[:_SHORT_ARGUMENTS].partition("\n")[0]
-            targets.update(re.findall(r"[\w.-]*\w[/@][\w./-]+|\w{2,}\.[a-z]{1,4}\b(?!\()", opening))
+            targets.update(_PATH.findall(opening))
     phrases = frozenset(zip(words, words[1:], words[2:], strict=False))
     is_long = (
         sum(len(value) for value in values if value not in targets) >= Thresholds.payload_characters

@@ -16,11 +16,15 @@ Movement = Literal["none", "jitter", "rising", "falling"]
 _MOVEMENTS: tuple[Movement, ...] = ("none", "jitter", "rising", "falling")
 
 _KEPT_AT_EACH_END = 16_000
-_EXAMINED = 12
+_EXAMINED = 6
 """Of a text's unseen lines, so many at each end are looked at word by word."""
 _DIGITS = b"0123456789"
 _SOFT_BREAKS = (b"\\n", b', "', b',"', b'"}', b". ", "。".encode())
 _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
+_STAND_IN = re.compile(rb"\[\w+ [ghjkmnpqrs]+\]$")
+"""For an image or a long text's middle. It is short, but what it stands for is not."""
+_TOKEN = re.compile(r"(?a)\btmp\w{6,}|(?<![\w-])[\w-]{16,}")
+_RANDOM = re.compile(r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}|(?=.*[a-z])(?=.*(\d|[A-Z]{2}))(.*?[A-Z]){4}")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _TALLIED = r"(?:step|turn|call|attempt|retry|retrie|try|trie|iteration|request|token)s?"
 _NOISE = (
@@ -34,7 +38,7 @@ _NOISE = (
     r"\b[\"':=# ]{1,4}[\w.-]*\d[\w.-]*",  # labelled ids and clocks
     rf"(?i:\d[\d,./]* (?:\w+ )?{_TALLIED}\b)",  # tallies of calls
     rf"(?i:{_TALLIED} ?(?:left|remaining|used)?\W{{1,3}}\d+(?= ?/| of ))",
-    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",  # UUIDs
+    r"(?=\d*[a-f])[0-9a-f]{7,}\b",  # hashes
     r"(?:[A-Za-z]\w*?\d|\d+[A-Za-z]+\d)[A-Za-z0-9]*",  # ids that mix letters and digits
 )
 _WHOLE_LINE_NOISE = r"^.*--:--:--.*|^\s*\d+[:\t→]"  # a transfer meter; a line number
@@ -112,14 +116,15 @@ class SeenText:
             trends: tuple[int, ...] = ()
             examined = place < _EXAMINED or place >= len(unseen) - _EXAMINED
             if examined and earlier is None:
-                gist, quotes = _gist(line, quoted)
-                wordings += [gist] if gist else []
-                earlier = self._by_wording[gist] if gist else None
-                if quotes and (earlier or not gist):
-                    echoes, earlier = True, earlier or _Line(line, 1, moment)
+                gist, unquoted = _gists(line, quoted)
+                wordings += filter(None, (gist, unquoted))
+                earlier = self._by_wording[gist]
+                if earlier is None and unquoted != gist:
+                    earlier = self._by_wording[unquoted] if unquoted else _Line(line, 1, moment)
+                    echoes |= earlier is not None
             key = earlier.key if earlier else crc32(line)
             if earlier is None:
-                new += len(line) + 1
+                new += len(text) if _STAND_IN.match(line) else len(line) + 1
             elif examined:
                 movement, trends = _movement(earlier, line, moment, call)
                 if movement != "none":
@@ -157,14 +162,21 @@ def _words_of(call: bytes) -> frozenset[bytes]:
     return frozenset(_WORD.findall(call.replace(b"\\n", b" ").lower()))
 
 
-def _gist(line: bytes, quoted: frozenset[bytes]) -> tuple[bytes, bool]:
-    """A line without its ids and the words of the call, and whether it had any of the latter."""
-    words = _WORD.findall(re.sub(rb"tmp\w{6,}", b"0", line).lower())
-    own = [word for word in words if word not in quoted and word.translate(None, _DIGITS) == word]
-    quotes = not quoted.isdisjoint(words)
-    if len(own) == len(words):  # in a board or a diff, the marks are what is said
-        return b"\0" + line.strip(b" ."), False
-    return b"\0" + b" ".join(own) if own or not quotes else b"", quotes
+def without_ids(text: str) -> str:
+    """With `id0` for each UUID, random token and temporary name, parts of which look like words."""
+    return _TOKEN.sub(lambda token: "id0" if _RANDOM.match(token[0][:64]) else token[0], text)
+
+
+def _gists(line: bytes, quoted: frozenset[bytes]) -> tuple[bytes, bytes]:
+    """A line without its ids, and then without the words of the call too, which may be nothing."""
+    words = _WORD.findall(without_ids(line.decode("latin-1")).encode("latin-1").lower())
+    plain = [word for word in words if word.translate(None, _DIGITS) == word]
+    # In a board or a diff, the marks are what is said.
+    gist = b"\0" + (line.strip(b" .") if len(plain) == len(words) else b" ".join(plain))
+    if quoted.isdisjoint(words):
+        return gist, gist
+    own = b" ".join([word for word in plain if word not in quoted])
+    return gist, own and b"\1" + own
 
 
 def _movement(
@@ -174,9 +186,12 @@ def _movement(
     if line.translate(None, _DIGITS) == line:
         return "none", ()
     old, new = _numbers(earlier.text), _numbers(line)
-    quoted = {*_NUMBER.findall(call.decode(errors="replace"))} if new else ()
+    if old == new:
+        return "none", earlier.trends
+    quoted = {*_NUMBER.findall(call.decode(errors="replace"))}
     if len(old) != len(new):
-        return "none" if all(number in quoted for number, _ in new) else "jitter", ()
+        added = (number for number, _ in {*new} - {*old} if len(number) < 7)  # or it is an id
+        return "none" if quoted.issuperset(added) else "jitter", ()
     steady, trends = Thresholds.steady_moves, list(earlier.trends or [0] * len(new))
     movements: list[Movement] = ["none"]
     for place, ((was, _), (now, has_goal)) in enumerate(zip(old, new, strict=True)):
@@ -203,7 +218,7 @@ def _only_counts(step: float, then: Moment, now: Moment) -> bool:
 @lru_cache(maxsize=256)
 def _numbers(line: bytes) -> list[tuple[str, bool]]:
     """Those that are not noise, each with whether it closes in on a goal or is a date's day."""
-    text = _noise().sub("~", line.decode(errors="replace"))
+    text = _noise().sub("~", without_ids(line.decode(errors="replace")))
     numbers = []
     for found in re.finditer(
         rf"((?<=\d{{4}}-\d\d-))?({_NUMBER.pattern})(?=(%)|(?: ?/ ?| of )(\d+)|)", text

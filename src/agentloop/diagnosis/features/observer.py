@@ -81,6 +81,13 @@ class CallFeatures(Struct, eq=False, gc=False):
         return self.same_result is not None and self.same_result.family == self.fingerprint.family
 
     @property
+    def has_grown(self) -> bool:
+        """Whether lines now follow the end of this call's last result, as in a log."""
+        before = self.same_call and self.same_call.call.result
+        end = before.text.rstrip().rpartition("\n")[2] if before else ""
+        return f"\n{end}\n" in self.text.rstrip() and not self.text.rstrip().endswith(end)
+
+    @property
     def fault(self) -> Fault | None:
         """What our own check finds wrong with the call."""
         reply = self.turn.reply
@@ -223,7 +230,8 @@ class Observer:
         earlier = self._sightings[this.family, novelty.key] or self._sightings[None, novelty.key]
         finishing = self._finishing.is_call(call, toolbox)
         features = CallFeatures(call, turn, toolbox, this, novelty, same_call, earlier, finishing)
-        if novelty.new_words > Thresholds.new_share:
+        is_brief_and_new = not same_call and len(this.arguments) < Thresholds.payload_characters
+        if novelty.new_words > (0 if is_brief_and_new else Thresholds.new_share):
             return features  # the rest is slow, and would change nothing
         if result:
             features.known_kind = (earlier and not result.is_error and earlier.kind) or result_kind(
@@ -234,7 +242,7 @@ class Observer:
         else:
             before = [other for name, other in self._latest if name == call.name][-_COMPARED_CALLS:]
             features.change = change_from(before, this)
-            if features.change in ("numbers", "target"):
+            if features.change in ("numbers", "target") and not novelty.new_words:
                 features.grounded = self._grounded(new_numbers(before, this))
         return features
 
@@ -276,7 +284,8 @@ class Observer:
 
     def _grounded(self, numbers: set[str]) -> bool:
         text = "\n".join(self._grounds).lower()
-        return any(re.search(rf"(?<![^\W_]){number}(?![^\W_])", text) for number in numbers)
+        whole_words = (rf"{one}(?<![^\W_]{one})(?![^\W_])" for one in numbers if one in text)
+        return any(re.search(word, text) for word in whole_words)
 
     def _remember(self, features: CallFeatures) -> None:
         family, key, reply = features.fingerprint.family, features.novelty.key, features.turn.reply

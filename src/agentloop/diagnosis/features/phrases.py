@@ -50,7 +50,7 @@ TIMED_OUT = Family(r"timed.?out|time.?out (?:after|exceeded|expired)", _EXIT + r
 _TROUBLE = Family("error|fail|not found|cannot|unable|invalid|emerg")
 OUTAGE = Family(
     r"\b(?:http|status|error|code)[\W_a-z]{0,8}(?:408|429|50[0234]|529)\b",
-    r"\A\W*(?:408|429|50[0234]|529) [a-z]",
+    r"\A\W*(?:408|429|50[0234]|529) (?:bad|err|gate|inter|over|req|serv|too|unav)",
     r"(?:service|temporar\w+|currently|server|backend|upstream) (?:is )?(?:un|not )availab",
     r"bad gateway|gateway time|internal server error|too many requests|overloaded",
     # Not as part of a path or a name in someone's code.
@@ -102,6 +102,7 @@ EMPTY = Family(
     r'(?:,\s*"\w+": ?(?:0|null|false))*\s*\}\Z',
     r'\A\{[^][]*"(?:results|items|data|hits|matches|rows|records|documents)": ?\[\][^][]*\}\Z',
     r"\A\W*(?:no|0|zero) (?:\w+ )?(?:results?|match\w*|hits|rows|records|items|files)\b.{0,20}\Z",
+    r"\A(?!.*(?:ok|succe|true)).{0,60}(?:\[\]|\[null\]|nothing found|no results).{0,80}\Z",
 )
 EXPLAINING = Family(r"\b(?:if|when|whenever|means|indicates|should|in case|such as|e\.g\.)\b.{15}")
 """A line about failures, as opposed to a line that reports one."""
@@ -142,6 +143,8 @@ FAREWELL = Family(
     r"\b(?:thanks?|(?:good)?bye|farewell|cheers|take care|pleasure|you.re welcome|next time)\b",
     r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|danke|gracias|merci|谢谢|再见",
 )
+ASKS_BY_NUMBER = Family(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
+"""A question about one numbered thing, as opposed to a reminder with a counter."""
 LOOP_WARNING = Family(
     r"system.reminder|repeat|identical|duplicate|same (?:\w+ )?(?:call|arg|tool)|\bloop"
 )

@@ -5,10 +5,14 @@ from collections import deque
 from typing import NamedTuple
 from zlib import compress, crc32
 
+from agentloop.diagnosis.features.novelty import without_ids
+
 _REMEMBERED = 16
 _LONGEST = 8000
 _ASIDE = r"(?s)<(think\w*|thought\w*|reasoning|scratchpad)>.*?</\1>|\[agentloop\][^\n]*"
-_WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+"  # Chinese and Japanese put no space between words
+# Chinese and Japanese put no space between words.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_ASCII_WORD = re.compile(r"[a-z0-9]+")
 _WRITTEN_ACTION = (
     r"(?s)```.+```|<(\w+)[^<>]{0,80}>.+</\1>|\bAction:.+|\A\s*(?:\{.+\}|[\w.]+\(.+\))\s*\Z"
 )
@@ -29,7 +33,7 @@ class SeenSpeech:
         self._said: deque[tuple[int, frozenset[str]]] = deque(maxlen=_REMEMBERED)
 
     def hear(self, text: str) -> Utterance:
-        in_order = words_in(text[-_LONGEST:])
+        in_order = words_in(without_ids(text[-_LONGEST:]))
         digest = crc32(" ".join(filter(str.isalpha, in_order)).encode(errors="replace"))
         words = frozenset(in_order)
         new = words.difference(*(earlier for _, earlier in self._said))
@@ -41,7 +45,7 @@ class SeenSpeech:
 
 
 def words_in(text: str) -> list[str]:
-    return re.findall(_WORD, text.lower())
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text.lower())
 
 
 def spoken(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
+from agentloop.diagnosis.features.calls import has_payload
 from agentloop.diagnosis.features.observer import CallFeatures
 from agentloop.diagnosis.features.phrases import HANDOFF_NAME, SHORT
 from agentloop.diagnosis.rules.claims import (
@@ -221,6 +222,8 @@ def counting_arguments(run: Standing) -> Reason | None:
         return None
     call = turn.calls[-1]
     fix = "say when there is no more, or that the call had no effect"
+    if has_payload(call.fingerprint):
+        fix = "say when it has been given this very content before"
     return Reason(
         f"{turns_where(stall, lambda turn: turn.score is COUNTING)} the model changed only a "
         "number in its call, as in "
@@ -247,8 +250,9 @@ def call_cycle(run: Standing) -> Reason | None:
     if max(families.values()) > 0.8 * families.total():
         return None
     calls = [*{call.fingerprint.family: call for call in stall.calls}.values()]
+    again = any(stall.repeats_of(call).times > 1 for call in calls)
     cycle = (
-        f"{len(calls)} calls went round with nothing new: "
+        f"{len(calls)} calls {'went round' if again else 'followed'} with nothing new: "
         f"{', '.join(told_apart(calls[:3]))}{', …' if calls[3:] else '.'}"
     )
     if failure := stall.mostly(lambda call: call.failed, share=0.4):
