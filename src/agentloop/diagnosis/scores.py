@@ -11,6 +11,7 @@ from agentloop.diagnosis.features.phrases import (
     ASKS_BY_NUMBER,
     FAILING,
     RECEIPT,
+    SHORT,
     ResultKind,
     result_kind,
     sounds_scripted,
@@ -24,6 +25,7 @@ from agentloop.diagnosis.thresholds import (
     INCONCLUSIVE,
     INVALID,
     JITTER,
+    LISTED_FAILURE,
     NEARLY,
     OPEN,
     PARAPHRASE,
@@ -165,12 +167,15 @@ class Scorer:
         """A different call, whose result has no new wording."""
         novelty, earlier = call.novelty, call.same_result
         is_recent = earlier is not None and earlier.turn >= self._last_change
-        if novelty.numbers == "falling" and call.kind != "limit":
+        is_search = change in ("wording", "phrasing") and len(call.text) > SHORT / 2
+        if novelty.numbers == "falling" and call.kind != "limit" and not is_search:
             return "new result"
         if call.kind == "limit" or call.fault:
             return REFUSED if is_recent or earlier is None else SAME_FAILURE
+        if call.kind == "error" and call.grounded:
+            return INCONCLUSIVE if novelty.echoes and change == "numbers" else LISTED_FAILURE
         if call.failed:
-            return INCONCLUSIVE if call.grounded and novelty.echoes else SAME_FAILURE
+            return SAME_FAILURE
         if call.finishing and is_recent:
             return REPEAT
         if novelty.changed > Thresholds.new_share or (
@@ -208,6 +213,12 @@ class Scorer:
             and (informs or (change == "wording" and call.kind == "empty"))
         ):
             return SAME_ANSWER
+        if (
+            informs
+            and len(call.text) > 2 * Thresholds.payload_characters
+            and not call.novelty.echoes
+        ):
+            return REREAD
         if change != "target" and change != "numbers" and self._is_failing:
             return INCONCLUSIVE
         return "new work"
@@ -218,6 +229,8 @@ class Scorer:
         """How many unchanged checks are fine, if this call is waiting for something."""
         if budget := self._settings.polling.get(call.name):
             return budget + 1
+        if kind in ("limit", "quota"):
+            return None
         sleepers = (call, *(each.call for each in self._previous))
         asleep, now = (
             max(seconds_asleep(each.name, each.arguments) for each in sleepers),

@@ -86,7 +86,7 @@ def change_from(earlier: list[Fingerprint], call: Fingerprint) -> Change:
     phrases = parts.phrases.difference(*(other.phrases for other in before))
     if parts.is_long and len(phrases) <= Thresholds.redraft_share * len(parts.phrases):
         return "redraft"
-    words = parts.words.difference(*(other.words for other in before))
+    words = new_words(earlier, call)
     # Code that asks about the same quoted values is the same question, however it is put.
     asks = parts.is_prose or (parts.literals and parts.literals == before[-1].literals)
     if not asks or len(words) > Thresholds.rephrased_share * len(parts.words):
@@ -94,12 +94,10 @@ def change_from(earlier: list[Fingerprint], call: Fingerprint) -> Change:
     return "wording" if len(words) <= Thresholds.reworded_share * len(parts.words) else "phrasing"
 
 
-def new_numbers(earlier: list[Fingerprint], call: Fingerprint) -> set[str]:
-    """The words with a digit that none of the earlier calls has."""
-    words = _parts(call.arguments).words.difference(
+def new_words(earlier: list[Fingerprint], call: Fingerprint) -> frozenset[str]:
+    return _parts(call.arguments).words.difference(
         *(_parts(one.arguments).words for one in earlier)
     )
-    return {word for word in words if not word.isalpha()}
 
 
 def has_payload(call: Fingerprint) -> bool:
@@ -127,7 +125,9 @@ def _parts(arguments: bytes) -> _Parts:
     text = "\n".join(values)[:_COMPARED]
     words, targets = words_in(text), set()
     for value in values:
-        if len(value.split(maxsplit=1)) == 1 and (value.isascii() or len(value) < 5):
+        if len(value.replace("(", " ").split(maxsplit=1)) == 1 and (
+            value.isascii() or len(value) < 5
+        ):
             targets.add(value)
         else:
             opening = value[:_SHORT_ARGUMENTS].partition("\n")[0]

@@ -26,8 +26,11 @@ _STAND_IN = re.compile(rb"\[\w+ [ghjkmnpqrs]+\]$")
 _TOKEN = re.compile(r"(?a)\btmp\w{6,}|(?<![\w-])[\w-]{16,}")
 _RANDOM = re.compile(r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}|(?=.*[a-z])(?=.*(\d|[A-Z]{2}))(.*?[A-Z]){4}")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_PLACE = r"\d{4}-\d\d-|\b(?:[xyz]|position|row|col|column|page|floor|level|frame)\W{1,4}"
+_NUMBER_IN_CONTEXT = re.compile(rf"({_PLACE})?({_NUMBER.pattern})(?=(%)|(?: ?/ ?| of )(\d+)|)")
 _TALLIED = r"(?:step|turn|call|attempt|retry|retrie|try|trie|iteration|request|token)s?"
 _NOISE = (
+    r"(?P<measure>(?:p\d\d|latency|mean|median|avg)\W{1,3}[\d.]+)",  # kept, unlike other durations
     r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d[\d:.,]*Z?",  # timestamps
     r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?",  # clock times
     r"\d[\d.]{0,20} ?(?:[nµum]?s|secs?|seconds?|mins?|minutes?|[kKMG]i?B/s|it/s)\b",  # durations
@@ -217,17 +220,14 @@ def _only_counts(step: float, then: Moment, now: Moment) -> bool:
 
 @lru_cache(maxsize=256)
 def _numbers(line: bytes) -> list[tuple[str, bool]]:
-    """Those that are not noise, each with whether it closes in on a goal or is a date's day."""
-    text = _noise().sub("~", without_ids(line.decode(errors="replace")))
-    numbers = []
-    for found in re.finditer(
-        rf"((?<=\d{{4}}-\d\d-))?({_NUMBER.pattern})(?=(%)|(?: ?/ ?| of )(\d+)|)", text
-    ):
-        day, number, percent, whole = found.groups()
-        numbers.append(
-            (number, day is not None or bool(percent) or float(whole or -1) >= float(number))
-        )
-    return numbers
+    """Those that are not noise, each with whether it is a place or closes in on a goal."""
+    text = _noise().sub(
+        lambda noise: noise["measure"] or "~", without_ids(line.decode(errors="replace"))
+    )
+    return [
+        (number, bool(place or percent) or float(whole or -1) >= float(number))
+        for place, number, percent, whole in _NUMBER_IN_CONTEXT.findall(text)
+    ]
 
 
 @cache

@@ -12,7 +12,7 @@ from agentloop.diagnosis.features.calls import (
     Finishing,
     change_from,
     fingerprint,
-    new_numbers,
+    new_words,
 )
 from agentloop.diagnosis.features.novelty import Moment, Novelty, Recent, SeenText, condensed
 from agentloop.diagnosis.features.phrases import (
@@ -59,7 +59,7 @@ class CallFeatures(Struct, eq=False, gc=False):
     change: Change | None = None
     """How a different call differs. It is worked out only where the result leaves that open."""
     grounded: bool = False
-    """Whether the new numbers in the call were read somewhere, and not counted up."""
+    """Whether what is new in the call was read somewhere, and not counted up or guessed."""
     evicted: bool = False
     """Whether the earlier result was no longer in the model's view."""
     known_kind: ResultKind | None = None
@@ -243,7 +243,7 @@ class Observer:
             before = [other for name, other in self._latest if name == call.name][-_COMPARED_CALLS:]
             features.change = change_from(before, this)
             if features.change in ("numbers", "target") and not novelty.new_words:
-                features.grounded = self._grounded(new_numbers(before, this))
+                features.grounded = self._grounded(new_words(before, this))
         return features
 
     def _only_dressed_up(self, result: Result, before: Sighting) -> bool:
@@ -282,10 +282,11 @@ class Observer:
             self._grounds.append(text)
         return novelty
 
-    def _grounded(self, numbers: set[str]) -> bool:
+    def _grounded(self, words: frozenset[str]) -> bool:
         text = "\n".join(self._grounds).lower()
-        whole_words = (rf"{one}(?<![^\W_]{one})(?![^\W_])" for one in numbers if one in text)
-        return any(re.search(word, text) for word in whole_words)
+        telling = [word for word in words if not word.isalpha()] or words
+        whole = (rf"{word}(?<![^\W_]{word})(?![^\W_])" for word in telling if word in text)
+        return any(re.search(word, text) for word in whole)
 
     def _remember(self, features: CallFeatures) -> None:
         family, key, reply = features.fingerprint.family, features.novelty.key, features.turn.reply

@@ -67,6 +67,7 @@ OUTAGE = Family(
     r"繁忙|稍后|超时|混雑|しばらく|später (?:erneut|noch|wieder)|überlastet|nicht erreichbar",
     r"más tarde|plus tard|mais tarde|più tardi|позже|indisponib|no disponible|nicht verfügbar",
     r"(?:at|over) capacity|(?:did not|didn't) respond|not responding|no response from",
+    r"\bis (?:not |dis)connected",
 )
 QUOTA = Family(SPENT_QUOTA)
 _STEPS = r"(?:tool.?(?:call|use|invocation)|call|step|turn|iteration|round|action|tool)s?"
@@ -103,6 +104,7 @@ EMPTY = Family(
     r'\A\{[^][]*"(?:results|items|data|hits|matches|rows|records|documents)": ?\[\][^][]*\}\Z',
     r"\A\W*(?:no|0|zero) (?:\w+ )?(?:results?|match\w*|hits|rows|records|items|files)\b.{0,20}\Z",
     r"\A(?!.*(?:ok|succe|true)).{0,60}(?:\[\]|\[null\]|nothing found|no results).{0,80}\Z",
+    r"\A.{0,60}(?:(?:beyond|past) (?:the )?(?:end|last)|no (?:more|content)|out of range).{0,80}\Z",
 )
 EXPLAINING = Family(r"\b(?:if|when|whenever|means|indicates|should|in case|such as|e\.g\.)\b.{15}")
 """A line about failures, as opposed to a line that reports one."""
@@ -141,7 +143,8 @@ REMINDER = Family(
 )
 FAREWELL = Family(
     r"\b(?:thanks?|(?:good)?bye|farewell|cheers|take care|pleasure|you.re welcome|next time)\b",
-    r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|danke|gracias|merci|谢谢|再见",
+    r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|all the best|best wishes|see you",
+    r"danke|gracias|merci|谢谢|再见",
 )
 ASKS_BY_NUMBER = Family(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
 """A question about one numbered thing, as opposed to a reminder with a counter."""

@@ -237,7 +237,9 @@ def _doubt(run: Standing) -> str | None:
     if end and end.outcome == "failed" and "format" in (end.reason or "").lower():
         return f"The harness gave up on the format of its replies ({one_line(end.reason or '')})."
     longer = list(stalls.recent)[-Thresholds.recurrence_turns :]
-    if sum(turn.stale for turn in longer) < Thresholds.recurrence_turns:  # a short wait is fine
+    if (
+        sum(turn.stale for turn in longer) <= Thresholds.recurrence_turns / 2
+    ):  # a short wait is fine
         turns = [turn for turn in turns if not turn.is_waiting]
     stale = [turn.score for turn in turns if isinstance(turn.score, Score)]
     is_idle = len(stale) >= max(3, Thresholds.idle_share * len(turns))

@@ -52,7 +52,7 @@ def not_retryable(run: Standing) -> Reason | None:
     fix = "Do not retry this: stop, and show the error to a person."
     if outage := run.outage:
         return Reason(f"{_failed(outage)} Retrying cannot clear that.", fix, start=outage.start)
-    if not (call := run.stall.mostly(lambda call: call.kind == "quota")):
+    if not (call := run.stall.mostly(lambda call: call.kind == "quota", share=0.45)):
         return None
     return Reason(
         f"{calls_where(run.stall, lambda call: call.kind == 'quota')} {name_of(call)} was tried "
