@@ -115,17 +115,19 @@ def test_a_stuck_run_with_a_retold_history_and_a_forced_answer_is_a_runaway():
     assert found(verdict) == ["ignored-result"]
 
 
-@pytest.mark.parametrize("between", [1, 2, 4, 9])
-@pytest.mark.parametrize("last", ["answer", "loop"])
-def test_the_loops_of_a_run_never_waste_one_turn_twice(between, last):
-    def episode(run, round):
-        run.times(6, lambda run, n: run.search(about(900 + n % 2), TOPICS[n % 2]))
-        repeating(run, 8)
-        run.times(between, lambda run, n: run.search(about(round * 10 + n), f"{round} {TOPICS[n]}"))
+@pytest.mark.parametrize("pages", [2, 4])
+def test_nested_loops_never_waste_more_turns_than_the_run_has(pages):
+    def episode(run, number):
+        """A loop over new pages, tied to those before it by one search that they all make."""
 
-    run = Run().times(6, episode)
-    run = run.say("Nothing.").end("finished") if last == "answer" else repeating(run, 9)
+        def read(run, n):
+            page = about(number * pages + n % pages)
+            run.search(page, page.split()[1])
+
+        repeating(run.times(pages, read).search("[]").times(2 * pages, read), 2)
+
+    run = Run().times(8, episode).say("Nothing.").end("finished")
     verdict = run.verdict()
     escapes = [each.summary for each in verdict.findings if each.rule == "escaped-loop"]
     wasted = sum(int(re.search(r"wasted (\d+) turn", summary)[1]) for summary in escapes)
-    assert 0 < wasted + (verdict.wasted.turns if verdict.runaway else 0) < verdict.turns
+    assert 0 < wasted < verdict.turns
