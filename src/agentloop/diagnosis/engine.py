@@ -163,8 +163,10 @@ class Engine:
             return
         facts, self._uncarried, self._is_open = self._facts, turn, False
         facts.calls += len(turn.calls)
-        if turn.followup_text and facts.tools_withdrawn and any(call.result for call in turn.calls):
-            turn = replace(turn, followup_text="")  # a harness's call to wrap up is no new request
+        if turn.followup_text and turn.calls and facts.tools_withdrawn:
+            # A call to wrap up is no news, and a result retold with it cannot be told apart.
+            turn = replace(turn, followup_text="")
+            followed = followed and any(call.result for call in turn.calls)
         features = self._observer.observe(turn, self._toolbox)
         scored = ScoredTurn(features, self._scorer.score(features, followed=followed), facts.spent)
         self._stalls.add(scored)

@@ -159,13 +159,10 @@ def _evidence(standing: Standing) -> tuple[Evidence, ...]:
         text = f"The request up to here → {one_line(outage.recent[-1].error)}"
         return (Evidence(text, outage.requests, (outage.start.onset.message,)),)
     if stall.final and not stall.calls:
-        turn, talk = (
-            stall.final[-1],
-            [each.turn.reply.index for each in stall.turns if not each.calls],
-        )
+        turn = stall.final[-1]
         then = quote(turn.features.followup, 60) if turn.features.followup else "asked again"
         text = f"Replies such as {quote(spoken(prose_in(turn.turn.reply.content)), 60)} → {then}"
-        return (Evidence(text, len(talk), tuple(talk[:3])),)
+        return (Evidence(text, stall.replies, tuple(stall.first_replies)),)
     by_call = len(stall.pairs) <= _MOST_EVIDENCE or len(stall.results) > _MOST_EVIDENCE
     counted = list((stall.pairs if by_call else stall.results).values())
     commonest = sorted(counted, key=lambda repeats: -repeats.times)[:_MOST_EVIDENCE]

@@ -124,13 +124,14 @@ class Scorer:
         if call.call.result is None and not followed:
             way_out = call.finishing and not any(each.finishing for each in self._previous)
             return "new work" if way_out else OPEN
+        # Validating every call would be slow, and a refusal is nearly always flagged.
+        is_doubtful = call.call.raw or (call.call.result and call.call.result.is_error)
+        if call.novelty.new_words and is_doubtful and call.fault:
+            return INVALID
         if call.same_call:
             return self._score_same_call(call, call.same_call)
         if call.change and not call.novelty.new_words:
             return self._score_other_call(call, call.change)
-        # Validating every call would be slow, and a refusal is nearly always flagged.
-        if (call.call.raw or (call.call.result and call.call.result.is_error)) and call.fault:
-            return INVALID
         is_draft = call.change == "redraft" or (
             call.change == "numbers" and has_payload(call.fingerprint)
         )

@@ -7,7 +7,7 @@ from typing import TypeVar
 from agentloop.diagnosis.facts import Outage, Start
 from agentloop.diagnosis.features.observer import CallFeatures
 from agentloop.diagnosis.scores import ScoredTurn
-from agentloop.diagnosis.thresholds import OPEN, REPEAT, Score, Thresholds
+from agentloop.diagnosis.thresholds import OPEN, REPEAT, REREAD, Score, Thresholds
 
 Key = TypeVar("Key")
 
@@ -38,6 +38,9 @@ class Stall:
         self.pairs: dict[tuple[int, int], Repeats] = {}
         self.results: dict[int, Repeats] = {}
         self.tools: Counter[str] = Counter()
+        self.replies = 0
+        self.first_replies: list[int] = []
+        """Of the turns without calls, how many there were and the first few messages."""
         self.strays: list[ScoredTurn] = []
         """The turns since its last, which join it if the run falls back in."""
         self.is_certain = False
@@ -53,8 +56,14 @@ class Stall:
             self.first = turn
         self.length += 1
         self.turns.append(turn)
-        if turn.weight:
+        # Looking through old results once more does not change what a plain loop was about.
+        if turn.weight and not (
+            turn.score is REREAD and self.final and self.final[-1].score is REPEAT
+        ):
             self.final.append(turn)
+        if not turn.calls:
+            self.replies += 1
+            self.first_replies += [turn.turn.reply.index][: _EXAMPLES - len(self.first_replies)]
         for call in turn.calls:
             if call.call.name and (
                 len(self.tools) < Thresholds.window or call.call.name in self.tools
@@ -114,6 +123,7 @@ class Stalls:
         self.limit = repeats - 1 - 1e-9  # fractions have to add up to it
         self.pressure = self.guard_pressure = self._exact_pressure = 0.0
         """By the verdict's weights, by the guard's, and from exact repeats alone."""
+        self._is_exact = False
         self.recent: deque[ScoredTurn] = deque(maxlen=Thresholds.window)
         self.current = Stall()
         """The latest, until the run has clearly left it."""
@@ -144,13 +154,15 @@ class Stalls:
 
     def _becomes_exact(self, turn: ScoredTurn) -> bool:
         """Whether this turn completes a run of exact repeats that is a stall by itself."""
-        before = self._exact_pressure
+        was_exact = self._is_exact
         if turn.score is REPEAT:
             self._exact_pressure += 1
-        elif before and not turn.is_made_again:
-            relieved = self._relieved(before)
-            self._exact_pressure = relieved if relieved >= self.limit else 0
-        return before < self.limit <= self._exact_pressure
+            self._is_exact |= self._exact_pressure >= self.limit
+        elif self._exact_pressure and not turn.is_made_again:
+            self._exact_pressure = self._relieved(self._exact_pressure)
+            if self._exact_pressure < self.limit / 2:
+                self._exact_pressure, self._is_exact = 0, False
+        return self._is_exact and not was_exact
 
     def _go_on(self, turn: ScoredTurn) -> None:
         stall = self.current
@@ -170,13 +182,16 @@ class Stalls:
         for turn in reversed(self.recent):
             keys = [call.novelty.key for call in turn.calls]
             alike = turn.stale and not repeated.isdisjoint(keys)
-            talk = turns and turns[-1].stale and not turn.calls and not turns[-1].calls
+            is_inside = turn.turn.number > min(sources, default=turn.turn.number)
+            talk = not turn.calls and any(
+                later.stale and not later.calls for later in (turns if is_inside else turns[-1:])
+            )
             belongs = weight < self.limit or alike or talk or turn.turn.number in sources
             if turn.turn.number <= self._floor or not belongs:
                 break
             turns.append(turn)
             weight += turn.score is REPEAT if exact else turn.weight
-            if turn.stale and (not exact or turn.is_made_again):
+            if turn.stale and (not exact or turn.score is REPEAT or turn.is_made_again):
                 repeated.update(keys)
                 seen = (call.same_call or call.same_result for call in turn.calls)
                 sources.update(each.turn for each in seen if each)

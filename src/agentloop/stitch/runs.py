@@ -115,7 +115,8 @@ class Stitcher:
             if (thread or run.has_moved_on) and run.has_setup_of(body, latest=True):
                 yield run
         for place in reversed(replies[-_FEW:]):
-            yield from self._offering(sent[place], sent)
+            offering = self._offering(sent[place], sent)
+            yield from (run for run in offering if not _is_example(run, sent[: place + 1]))
             if speaker := self._said_in.get(sent[place].mark):
                 if free(speaker) and _still_holds(speaker, sent[place], sent):
                     yield speaker
@@ -186,6 +187,12 @@ def _shared(run: StitchedRun, sent: list[Sent]) -> int:
     return len(theirs.intersection([each.digest for each in sent]))
 
 
+def _is_example(run: StitchedRun, up_to_reply: list[Sent]) -> bool:
+    """Whether a reply is part of the run's opening, though the model may have said the same."""
+    return not run.has_moved_on and _digest(run.view[: len(up_to_reply)]) == _digest(up_to_reply)
+
+
 def _still_holds(run: StitchedRun, reply: Sent, sent: list[Sent]) -> bool:
     """Whether a request trims a run's latest, rather than going on with a branch that it left."""
-    return any(slot.mark == reply.mark for slot in run.view) and _shared(run, sent) > 0
+    is_held = run.has_moved_on and any(slot.mark == reply.mark for slot in run.view)
+    return is_held and _shared(run, sent) > 0

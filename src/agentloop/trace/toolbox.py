@@ -129,7 +129,8 @@ def _validator(text: bytes) -> Any:
         jsonschema.Draft7Validator,
         jsonschema.Draft4Validator,
     )
-    drafts: list[Any] = [jsonschema.validators.validator_for(schema, newest_first[0]), *newest_first]
+    declared = jsonschema.validators.validator_for(schema, newest_first[0])
+    drafts: list[Any] = [declared, *newest_first]
     defused = _defused(schema)
     draft = next((each for each in drafts if each(each.META_SCHEMA).is_valid(defused)), drafts[0])
     loosened = b'"pattern' in text and dumps(defused).count(b'"pattern') < text.count(b'"pattern')

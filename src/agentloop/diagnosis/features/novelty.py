@@ -18,6 +18,8 @@ _MOVEMENTS: tuple[Movement, ...] = ("none", "jitter", "rising", "falling")
 _KEPT_AT_EACH_END = 16_000
 _EXAMINED = 6
 """Of a text's unseen lines, so many at each end are looked at word by word."""
+_ID_DIGITS = 7
+"""A number this long may be an id, so one move of it shows nothing."""
 _DIGITS = b"0123456789"
 _SOFT_BREAKS = (b"\\n", b', "', b',"', b'"}', b". ", "。".encode())
 _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
@@ -75,6 +77,7 @@ class Novelty(NamedTuple):
 
 
 class Moment(NamedTuple):
+    turn: int
     calls: int
     time: float | None
 
@@ -193,7 +196,7 @@ def _movement(
         return "none", earlier.trends
     quoted = {*_NUMBER.findall(call.decode(errors="replace"))}
     if len(old) != len(new):
-        added = (number for number, _ in {*new} - {*old} if len(number) < 7)  # or it is an id
+        added = (number for number, _ in {*new} - {*old} if len(number) < _ID_DIGITS)
         return "none" if quoted.issuperset(added) else "jitter", ()
     steady, trends = Thresholds.steady_moves, list(earlier.trends or [0] * len(new))
     movements: list[Movement] = ["none"]
@@ -206,16 +209,19 @@ def _movement(
         ):
             continue
         direction = 1 if step > 0 else -1
-        trend = trends[place] or direction * steady
+        trend = trends[place] or direction * (steady if len(now) < _ID_DIGITS else 1)
         trends[place] = trend = trend + direction if trend * direction > 0 else direction
         movements.append("jitter" if abs(trend) < steady else "rising" if step > 0 else "falling")
     return max(movements, key=_MOVEMENTS.index), tuple(trends)
 
 
 def _only_counts(step: float, then: Moment, now: Moment) -> bool:
-    """Whether a number rose by just the receipts, the calls or the seconds that went by."""
+    """Whether a number rose by just the receipts, calls, turns or seconds that went by."""
     calls, seconds = now.calls - then.calls, (now.time or 0) - (then.time or 0)
-    return calls > 0 and (step in (1, calls) or (step > 0 < seconds and abs(step - seconds) < 1.5))
+    return calls > 0 and (
+        step in (1, calls, now.turn - then.turn)
+        or (step > 0 < seconds and abs(step - seconds) < 1.5)
+    )
 
 
 @lru_cache(maxsize=256)

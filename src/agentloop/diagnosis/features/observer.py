@@ -158,7 +158,7 @@ class Observer:
         """The latest texts that were news."""
         self._handles: deque[str] = deque(maxlen=4)
         """The fresh names under which a repeated call started the same job again."""
-        self._moment = Moment(0, None)
+        self._moment = Moment(0, 0, None)
         self._reads = 0
 
     def prompt(self, text: str) -> None:
@@ -267,7 +267,9 @@ class Observer:
 
     def _read(self, text: str, turn: Turn, call: bytes = b"") -> Novelty:
         self._reads += 1
-        self._moment = Moment(self._moment.calls + bool(call or not turn.calls), turn.reply.time)
+        self._moment = Moment(
+            turn.number, self._moment.calls + bool(call or not turn.calls), turn.reply.time
+        )
         if self._reads % Thresholds.window == 0:
             for memory in (self._text, self._novelties, self._sightings):
                 memory.age()

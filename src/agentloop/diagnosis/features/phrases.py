@@ -103,7 +103,7 @@ EMPTY = Family(
     r'(?:,\s*"\w+": ?(?:0|null|false))*\s*\}\Z',
     r'\A\{[^][]*"(?:results|items|data|hits|matches|rows|records|documents)": ?\[\][^][]*\}\Z',
     r"\A\W*(?:no|0|zero) (?:\w+ )?(?:results?|match\w*|hits|rows|records|items|files)\b.{0,20}\Z",
-    r"\A(?!.*(?:ok|succe|true)).{0,60}(?:\[\]|\[null\]|nothing found|no results).{0,80}\Z",
+    r"\A(?s:(?!.*(?:\bok|succe|true)).{0,60}(?:\[\]|\[null\]|nothing found|no results).{0,80})\Z",
     r"\A.{0,60}(?:(?:beyond|past) (?:the )?(?:end|last)|no (?:more|content)|out of range).{0,80}\Z",
 )
 EXPLAINING = Family(r"\b(?:if|when|whenever|means|indicates|should|in case|such as|e\.g\.)\b.{15}")
