@@ -40,6 +40,7 @@ class Pager(Lines):
                 position += 1
             elif not self._unfold(position, width):
                 break
+        position = self._unfold_above(position, self.size.height)
         beyond_view = self.size.height <= position < len(rows)
         self._lay_out(position - self.size.height // 3 if beyond_view else 0)
 
@@ -73,15 +74,20 @@ class Pager(Lines):
         position = top
         while position < min(top + height + 1, len(rows)):
             position += not self._unfold(position, width)
-        top = min(top, len(rows))
-        from_end, above = len(rows) - top, 0
-        while above < min(2 * height, len(rows) - from_end):
-            above += not self._unfold(len(rows) - from_end - above - 1, width)
+        top = self._unfold_above(min(top, len(rows)), 2 * height)
         self._laying_out = True
         self._set_length(max(len(rows), height))
-        self._scroll_to_row(len(rows) - from_end)
+        self._scroll_to_row(top)
         self._laying_out = False
         self.refresh()
+
+    def _unfold_above(self, position: int, wanted: int) -> int:
+        """Wrap so many rows above the one at `position`, and say where that one is now."""
+        rows = self._rows
+        from_end, above = len(rows) - position, 0
+        while above < min(wanted, len(rows) - from_end):
+            above += not self._unfold(len(rows) - from_end - above - 1, self.width)
+        return len(rows) - from_end
 
     def _unfold(self, position: int, width: int) -> bool:
         """Replace a block with what it holds. False if it is a finished row already."""
