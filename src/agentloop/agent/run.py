@@ -19,7 +19,6 @@ from agentloop.agent.tools import sendable
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Listener, Recorder
-from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import prose_in, text_block
@@ -111,7 +110,7 @@ def open_recorder(
     """Refuses limits that cannot be kept, before there is a file to leave behind."""
     if refusal := limits.refusal(agent.model):
         raise AgentloopError(refusal)
-    return Recorder(path, name, limits, load_settings(), secrets=client.secrets, listener=listener)
+    return Recorder(path, name, limits, secrets=client.secrets, listener=listener)
 
 
 def run_start(name: str | None, agent: Agent, limits: Limits) -> RunStart:

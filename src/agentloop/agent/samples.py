@@ -12,7 +12,6 @@ from agentloop.agent.run import begin, carry_out, first_message
 from agentloop.agent.scripted import shop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 
 _STEPS = 12
@@ -26,7 +25,7 @@ class Sample(NamedTuple):
 
     def record(self, path: Path | None = None) -> Verdict:
         agent = Agent(model="scripted", tool_choice=self.tool_choice).with_tools(self.tools)
-        recorder = Recorder(path, self.name, Limits(max_steps=_STEPS), load_settings())
+        recorder = Recorder(path, self.name, Limits(max_steps=_STEPS))
         loop_run = begin(first_message(self.prompt), agent, recorder)
         carry_out(connect(agent.model, None), agent, loop_run)
         return recorder.verdicts()[0]

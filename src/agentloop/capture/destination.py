@@ -24,7 +24,8 @@ class Destination:
     """
 
     def __init__(self, path: Path | None, name: str, *, required: bool) -> None:
-        self.fault: str | None = None
+        self.incomplete = False
+        """Whether a fault has kept events out of the file."""
         self._file: BinaryIO | None = None
         if path == Path("-"):
             raise AgentloopError("a recording goes to a file, and not to standard output.")
@@ -44,7 +45,8 @@ class Destination:
             problem = f"cannot write the trace {self.path}: {error.strerror}."
             if required:
                 raise AgentloopError(f"{problem} Choose another place for it.") from None
-            self._warn(f"{problem} The run goes on unrecorded.")
+            self.incomplete = True
+            log_warning(f"{problem} The run goes on unrecorded.")
 
     def write(self, event: Event) -> int | None:
         """Append the event. Returns its line number, or None if it could not be kept."""
@@ -54,7 +56,8 @@ class Destination:
             self._writer.write(event)
         except OSError as error:
             self.close()  # a line after a torn one would be damaged too
-            self._warn(
+            self.incomplete = True
+            log_warning(
                 f"cannot write to {self.path}: {error.strerror}. It keeps its first "
                 f"{self._writer.lines} lines, and the run goes on unrecorded."
             )
@@ -67,9 +70,10 @@ class Destination:
             with suppress(OSError):  # only what `write` has already reported is left to flush
                 file.close()
 
-    def _warn(self, fault: str) -> None:
-        self.fault = fault
-        logging.getLogger("agentloop").warning("agentloop: %s", printable(fault))
+
+def log_warning(text: str) -> None:
+    """Recording goes on inside other programs, which may not want it on standard error."""
+    logging.getLogger("agentloop").warning("agentloop: %s", printable(text))
 
 
 def _default_paths(name: str) -> Iterator[Path]:

@@ -1,7 +1,6 @@
 """Someone else's program, run behind the proxy and otherwise as if it had been run directly."""
 
 import asyncio
-import logging
 import os
 import signal
 from asyncio.subprocess import Process
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from agentloop.capture.destination import log_warning
 from agentloop.capture.hooks import Hook
 from agentloop.capture.proxy import Proxy
 from agentloop.capture.recorder import Recorder
@@ -20,7 +20,7 @@ from agentloop.capture.upstream import upstreams
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import End, Parent, RunStart
-from agentloop.trace.text import count, one_line, printable
+from agentloop.trace.text import count, one_line
 
 GRACE = 5.0
 """Seconds for a program to exit after a refusal, and again between SIGTERM and SIGKILL."""
@@ -50,12 +50,12 @@ def record_program(
         if not recorder.runs:  # an empty trace would stand in the way of the next try
             recorder.path.unlink(missing_ok=True)
     if not recorder.runs:
-        _warn(_why_nothing(proxy))
+        log_warning(_why_nothing(proxy))
     # A verdict says why a run went on, and not what broke it off.
     ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
     for detail, _ in reasons.most_common(_FEW):
-        _warn(one_line(str(detail), 300))
+        log_warning(one_line(str(detail), 300))
     return status
 
 
@@ -106,7 +106,7 @@ class _Supervisor:
             return self._recorder.limits.out_of_time("The program was terminated.")
         if (self._proxy.seconds_overstayed() or 0) >= GRACE:
             detail = "The program was terminated, since it went on after a request was refused."
-            _warn(detail)
+            log_warning(detail)
             return End(outcome="interrupted", reason="SIGTERM", detail=detail)
         return self._proxy.halt
 
@@ -181,7 +181,3 @@ def _why_nothing(proxy: Proxy) -> str:
         "agentloop.record(client) records a client wherever it points; `agentloop diagnose` reads "
         "OpenAI-style logs."
     )
-
-
-def _warn(text: str) -> None:
-    logging.getLogger("agentloop").warning("agentloop: %s", printable(text))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agentloop.capture.destination import Destination
 from agentloop.capture.limits import Limits
 from agentloop.diagnosis.engine import Engine
-from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.trace.blocks import is_result, prose_in
 from agentloop.trace.events import (
@@ -56,19 +56,19 @@ class Recorder:
         path: Path | None,
         name: str,
         limits: Limits,
-        settings: Settings,
+        settings: Settings | None = None,
         *,
         secrets: Iterable[str | None] = (),
         listener: Listener | None = None,
         required: bool = True,
     ) -> None:
         self.limits = limits
-        self._settings = settings
+        self._settings = settings or load_settings()
         self.masker = Masker()
         for secret in secrets:
             self.masker.learn(secret and secret.strip())
-        self._destination = Destination(path, self.masker.text(name), required=required)
-        self.path = self._destination.path
+        self.destination = Destination(path, self.masker.text(name), required=required)
+        self.path = self.destination.path
         self._listener = listener
         self.lock = RLock()
         self.runs: dict[int, LiveRun] = {}
@@ -94,11 +94,6 @@ class Recorder:
             return [run.engine.verdict(str(self.path), OUR_FORMAT) for run in self.runs.values()]
 
     @property
-    def incomplete(self) -> bool:
-        """Whether a write fault has kept events out of the file."""
-        return self._destination.fault is not None
-
-    @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
@@ -114,7 +109,7 @@ class Recorder:
                 self.record(*(replace(end, run=run) for run in self.runs))
             for run in self.runs.values():
                 run.engine.finish()
-            self._destination.close()
+            self.destination.close()
 
     def _take(self, event: Event, *, live: bool) -> None:
         event = self.masker.event(event)
@@ -122,7 +117,7 @@ class Recorder:
             # Rounded as in the file, so that the live verdict is the file's.
             event.time = round(time.time() if event.time is None else event.time, 3)
         if isinstance(event, RunStart):
-            event.line = self._destination.write(event)
+            event.line = self.destination.write(event)
             self.runs[event.run] = LiveRun(Engine(event, self._settings))
             return
         run = self.runs[event.run]
@@ -131,7 +126,7 @@ class Recorder:
         if live:
             self._charge(run, event)
         _follow(run, event)
-        event.line = self._destination.write(event)
+        event.line = self.destination.write(event)
         run.engine.feed(event)
         if live and self._listener:
             self._listener(event)

@@ -1,7 +1,6 @@
 """`agentloop.record`: an SDK client that is recorded through its middleware."""
 
 import atexit
-import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -16,15 +15,14 @@ import anthropic
 import httpx2
 
 from agentloop.apis.registry import identify_request
+from agentloop.capture.destination import log_warning
 from agentloop.capture.hooks import Hook, Send, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import AbandonedError, LiveExchange, Wiretap
-from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import End, Failure, RunStart
 from agentloop.trace.jsontext import Json
-from agentloop.trace.text import printable
 
 Client = TypeVar("Client")
 """Any of the SDK's clients: sync or async, for the API, Bedrock, Vertex and so on."""
@@ -66,7 +64,7 @@ class RecordedClient:
             kind = type(client).__name__
             raise AgentloopError(f"record takes a client of the anthropic SDK, not {kind}.")
         label = name or Path(sys.argv[0]).stem
-        self.recorder = Recorder(path, label, limits, load_settings(), required=False)
+        self.recorder = Recorder(path, label, limits, required=False)
         start = RunStart(name=name, origin="sdk", options=asdict(limits))
         self._wiretap = Wiretap(self.recorder, start, hooks)
         self.client = client.with_middleware(_Listening(self._wiretap, client))
@@ -101,8 +99,7 @@ class RecordedClient:
         self.close(getattr(sys, "last_value", None))
         for verdict in self.recorder.verdicts():
             if verdict.runaway:
-                warning = f"a runaway in {verdict.source}, run {verdict.run}: {verdict.summary}"
-                logging.getLogger("agentloop").warning("agentloop: %s", printable(warning))
+                log_warning(f"a runaway in {verdict.source}, run {verdict.run}: {verdict.summary}")
 
 
 class _Listening(anthropic.Middleware):
@@ -215,7 +212,7 @@ def _tapped(http: httpx2.Response, exchange: LiveExchange) -> httpx2.Response:
 
 class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(self, source: httpx2.Response, exchange: LiveExchange) -> None:
-        self._source, self._download = source, exchange
+        self._source, self._exchange = source, exchange
 
     @property
     def elapsed(self) -> timedelta | None:
@@ -223,23 +220,23 @@ class _Tee(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         return getattr(self._source.stream, "elapsed", None)
 
     def __iter__(self) -> Iterator[bytes]:
-        with _reporting_to(self._download):
+        with _reporting_to(self._exchange):
             for piece in self._source.iter_bytes():
-                self._download.add(piece)
+                self._exchange.add(piece)
                 yield piece
-        self._download.finish()
+        self._exchange.finish()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with _reporting_to(self._download):
+        with _reporting_to(self._exchange):
             async for piece in self._source.aiter_bytes():
-                self._download.add(piece)
+                self._exchange.add(piece)
                 yield piece
-        self._download.finish()
+        self._exchange.finish()
 
     def close(self) -> None:
-        self._download.finish(AbandonedError())
+        self._exchange.finish(AbandonedError())
         self._source.close()
 
     async def aclose(self) -> None:
-        self._download.finish(AbandonedError())
+        self._exchange.finish(AbandonedError())
         await self._source.aclose()

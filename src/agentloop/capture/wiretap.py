@@ -1,6 +1,5 @@
 """Someone else's exchanges with an API, recorded and guarded, for the proxy and the wrapper."""
 
-import logging
 import os
 import time
 import warnings
@@ -11,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from agentloop.apis.base import Api, Response, no_response
+from agentloop.capture.destination import log_warning
 from agentloop.capture.guard import GUARDS
 from agentloop.capture.hooks import Decision, Hook, PendingRequest, Send, Serve
 from agentloop.capture.recorder import Recorder
@@ -18,7 +18,7 @@ from agentloop.stitch.runs import Placement, Stitcher
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Event, Failure, Message, RunStart, ToolStart
 from agentloop.trace.jsontext import Json
-from agentloop.trace.text import one_line, printable
+from agentloop.trace.text import one_line
 
 _LONGEST_LAST_EVENT = 4096
 _FORKED = "agentloop: a trace has one writer, so a forked process must wrap a client of its own."
@@ -146,7 +146,5 @@ class Wiretap:
         try:
             yield
         except Exception as error:
-            reason = printable(one_line(self.recorder.masker.text(repr(error)), 200))
-            logging.getLogger("agentloop").warning(
-                "agentloop: an exchange could not be recorded, and went ahead: %s", reason
-            )
+            reason = one_line(self.recorder.masker.text(repr(error)), 200)
+            log_warning(f"an exchange could not be recorded, and went ahead: {reason}")

@@ -62,6 +62,7 @@ def fork(
       agentloop fork traces/examples/empty-result.jsonl --result '1=Nothing matched.'
       agentloop fork nightly.jsonl --guard -- python my_fixed_agent.py
     """
+    from agentloop.capture.recorder import Recorder
     from agentloop.capture.upstream import server_name
     from agentloop.cli import outcome
     from agentloop.cli.console import show_event, warn
@@ -88,7 +89,7 @@ def fork(
         from agentloop.replay.fork_program import ProgramFork
 
         options.refuse_for_program(tools=tools, **changes)
-        recorder = outcome.program_recorder(output, point.name, limits)
+        recorder = Recorder(output, point.name, limits)
         _announce(point, server_name(base_url))
         status, verdict = ProgramFork(point, warn).carry_out(command, recorder, base_url)
         outcome.conclude_program(recorder)

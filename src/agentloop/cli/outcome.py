@@ -11,7 +11,6 @@ from agentloop.batch import LogResult
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.cli.console import tell
-from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present.terminal import Terminal
 from agentloop.report.text import report, verdict_text
@@ -56,14 +55,10 @@ def run_program(
     from agentloop.capture.program import record_program
 
     words = [Path(word).name for word in command if "=" not in word]  # a setting may be a secret
-    recorder = program_recorder(output, " ".join(words[:2]), limits)
+    recorder = Recorder(output, " ".join(words[:2]), limits)
     status = record_program(command, recorder, base_url)
     conclude_program(recorder)
     raise typer.Exit(status)
-
-
-def program_recorder(output: Path | None, name: str, limits: Limits) -> Recorder:
-    return Recorder(output, name, limits, load_settings())
 
 
 def conclude_program(recorder: Recorder) -> None:
@@ -102,4 +97,4 @@ def _answer(end: End, loop_run: "LoopRun") -> str:
 
 
 def _tell_where(recorder: Recorder) -> None:
-    tell(printable(f"Trace: {recorder.path}" + " (incomplete)" * recorder.incomplete))
+    tell(printable(f"Trace: {recorder.path}" + " (incomplete)" * recorder.destination.incomplete))
