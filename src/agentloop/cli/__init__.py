@@ -19,18 +19,7 @@ from typer.core import TyperGroup
 from agentloop import __version__
 from agentloop.errors import AgentloopError
 
-COMMANDS = (
-    "demo",
-    "record",
-    "inspect",
-    "diagnose",
-    "replay",
-    "fork",
-    "diff",
-    "stats",
-    "export",
-    "explain",
-)
+COMMANDS = "demo record inspect diagnose replay fork diff stats export explain".split()
 _TAKE_A_PROGRAM = ("record", "replay", "fork")
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from agentloop.cli import options
 from agentloop.errors import AgentloopError
 
 _BY_EXTENSION = {
@@ -19,10 +20,7 @@ _BY_EXTENSION = {
 
 
 def diagnose(
-    paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Logs, folders, .zip or .tar.gz; - for stdin."),
-    ],
+    paths: options.Paths,
     format: Annotated[
         Literal["text", "json", "junit", "github", "markdown", "html"] | None,
         typer.Option(help="The kind of report. Default: as -o's extension says, or text."),
@@ -73,8 +71,8 @@ def diagnose(
             examine=module.examine if kind == "html" else diagnosed,
             progress=not (kind == "json" and stream.isatty()),
         )
-        options = [Terminal.of(stream)] if kind == "text" else []
-        for chunk in module.report(results, *options):
+        terminal = [Terminal.of(stream)] if kind == "text" else []
+        for chunk in module.report(results, *terminal):
             stream.write(chunk.encode())
             stream.flush()
     if output:

@@ -1,16 +1,17 @@
 """`agentloop export`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from agentloop.cli import options
+
 
 def export(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A log, or - for standard input.")],
-    run: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Only this run, counted from 0.")
-    ] = None,
+    run: options.OnlyRun = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -22,7 +23,6 @@ def export(
 
     Example: agentloop export results.json --run 3 -o run3.jsonl
     """
-    import sys
 
     from agentloop.cli.console import warn
     from agentloop.exporters.trace import export_runs, new_file

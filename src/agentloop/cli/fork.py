@@ -1,22 +1,15 @@
 """`agentloop fork`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from agentloop.cli import options
 
-if TYPE_CHECKING:
-    from agentloop.diagnosis.verdict import Verdict
-    from agentloop.replay.fork import ForkPoint
-
 
 def fork(
     context: typer.Context,
-    trace: Annotated[
-        str,
-        typer.Argument(metavar="TRACE [-- COMMAND...]", help="A trace, a HAR file or a cassette."),
-    ],
+    trace: options.Trace,
     run: Annotated[
         int | None,
         typer.Option(min=0, metavar="N", help="The run, from 0. Default: the first runaway."),
@@ -90,7 +83,7 @@ def fork(
 
         options.refuse_for_program(tools=tools, **changes)
         recorder = Recorder(output, point.name, limits)
-        _announce(point, server_name(base_url))
+        outcome.announce_fork(point, server_name(base_url))
         status, verdict = ProgramFork(point, warn).carry_out(command, recorder, base_url)
         outcome.conclude_program(recorder)
         if verdict is None:
@@ -98,7 +91,7 @@ def fork(
                 f"the program never asked for turn {point.turn} of the run, so nothing was forked."
             )
             raise typer.Exit(status or 1)
-        _compare(point, verdict)
+        outcome.conclude_fork(point, verdict)
         raise typer.Exit(status)
 
     from agentloop.agent.tools import load_tools
@@ -107,33 +100,7 @@ def fork(
     forked = LoopFork(point, changes, load_tools(tools) if tools else None)
     client, recorder = forked.open(limits, output, base_url, show_event)
     scripted = forked.agent.model.partition(":")[0] == "scripted"
-    _announce(point, "the scripted model" if scripted else server_name(base_url))
+    outcome.announce_fork(point, "the scripted model" if scripted else server_name(base_url))
     status = outcome.run_agent(client, forked.agent, forked.resume(recorder))
-    _compare(point, recorder.verdicts()[0])
+    outcome.conclude_fork(point, recorder.verdicts()[0])
     outcome.leave(status)
-
-
-def _announce(point: "ForkPoint", server: str) -> None:
-    from agentloop.cli.console import tell
-    from agentloop.present import wording
-
-    run = wording.place(wording.shown(point.verdict))
-    tell(f"Forking {run} at turn {point.turn}, which goes to {server}.")
-
-
-def _compare(point: "ForkPoint", verdict: "Verdict") -> None:
-    import shlex
-
-    from agentloop.cli.console import tell
-    from agentloop.trace.text import count, printable
-
-    parent = point.verdict
-    if verdict.outcome == "finished" and not verdict.runaway:
-        news = "The run now ends" if parent.outcome != "finished" else "The run ends"
-    else:
-        news = "The run still runs away" if verdict.runaway else "The run did not finish"
-    now, then = (f"{each.outcome} after {count(each.turns, 'turn')}" for each in (verdict, parent))
-    command = ["agentloop", "diff", parent.source, verdict.source]
-    for flag, number in (("--run-a", parent.run), ("--run-b", verdict.run)):
-        command += [flag, str(number)] if number else []
-    tell(printable(f"\n{news}: {now} (before: {then}).\nCompare: {shlex.join(command)}"))

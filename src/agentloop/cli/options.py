@@ -1,4 +1,4 @@
-"""The options that `record` and `fork` share. Each is None where it was left out."""
+"""The arguments and options that commands share. An option is None where it was left out."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +8,16 @@ import typer
 from agentloop.agent import defaults
 from agentloop.errors import AgentloopError
 
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="Logs, folders, .zip or .tar.gz; - for stdin."),
+]
+Trace = Annotated[
+    str, typer.Argument(metavar="TRACE [-- COMMAND...]", help="A trace, a HAR file or a cassette.")
+]
+OnlyRun = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Only this run, counted from 0.")
+]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="A new file. Default: one in traces/."),

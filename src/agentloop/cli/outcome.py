@@ -1,6 +1,7 @@
-"""How `record` and `fork` end: the answer or the diagnosis, what was spent, and a status."""
+"""How `record`, `replay` and `fork` end: what came of the run, what was spent, and a status."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TextIO
@@ -12,17 +13,21 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.cli.console import tell
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.present import wording
 from agentloop.present.terminal import Terminal
 from agentloop.report.text import report, verdict_text
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import End
 from agentloop.trace.jsontext import show
-from agentloop.trace.text import printable
+from agentloop.trace.text import count, printable
 
 if TYPE_CHECKING:
     from agentloop.agent.config import Agent
     from agentloop.agent.messages import LoopRun
     from agentloop.agent.retries import ModelClient
+    from agentloop.replay.fork import ForkPoint
+    from agentloop.replay.playback import Playback
+    from agentloop.replay.recorded import LoadedLog
 
 
 def run_agent(client: "ModelClient", agent: "Agent", loop_run: "LoopRun") -> int:
@@ -66,6 +71,45 @@ def conclude_program(recorder: Recorder) -> None:
         result = LogResult(str(recorder.path), verdicts)
         tell("\n" + "".join(report([result], Terminal.of(sys.stderr))))
         _tell_where(recorder)
+
+
+def announce_fork(point: "ForkPoint", server: str) -> None:
+    run = wording.place(wording.shown(point.verdict))
+    tell(f"Forking {run} at turn {point.turn}, which goes to {server}.")
+
+
+def conclude_fork(point: "ForkPoint", verdict: Verdict) -> None:
+    parent = point.verdict
+    if verdict.outcome == "finished" and not verdict.runaway:
+        news = "The run now ends" if parent.outcome != "finished" else "The run ends"
+    else:
+        news = "The run still runs away" if verdict.runaway else "The run did not finish"
+    now, then = (f"{each.outcome} after {count(each.turns, 'turn')}" for each in (verdict, parent))
+    command = ["agentloop", "diff", parent.source, verdict.source]
+    for flag, number in (("--run-a", parent.run), ("--run-b", verdict.run)):
+        command += [flag, str(number)] if number else []
+    tell(printable(f"\n{news}: {now} (before: {then}).\nCompare: {shlex.join(command)}"))
+
+
+def conclude_replay(playback: "Playback", log: "LoadedLog", stream: TextIO) -> None:
+    terminal = Terminal.of(stream)
+    if divergence := playback.divergence:
+        where = f"run {divergence.run}, " * (len(log.runs) > 1) + f"turn {divergence.turn}"
+        heading = terminal.paint(f"✗ Diverged at {where}:", "runaway")
+        lines = terminal.side_by_side(divergence.differences, ("recorded", "replayed"))
+        print(f"{heading} {wording.inline(divergence.what)}", *lines, sep="\n", file=stream)
+        return
+    runs = [tape.run for tape in playback.tapes]
+    played = count(playback.replies, "turn")
+    if playback.failures:
+        played += f" and {count(playback.failures, 'failed attempt')}"
+    if len(runs) > 1:
+        played += f" in {len(runs)} runs"
+    elif runs and (parent := runs[0].start.parent) and runs[0].start.made_by_our_loop:
+        played += f" from the fork at turn {parent.turn}"
+    if any(run.was_cut_short for run in runs):
+        played += ", up to where the recording was cut short"
+    print(f"{terminal.paint('✓ The same as recorded:', 'sound')} {played}.", file=stream)
 
 
 def shown(verdict: Verdict, stream: TextIO) -> str:

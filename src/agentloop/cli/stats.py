@@ -5,12 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from agentloop.cli import options
+
 
 def stats(
-    paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Logs, folders, .zip or .tar.gz; - for stdin."),
-    ],
+    paths: options.Paths,
     format: Annotated[Literal["text", "json"], typer.Option(help="The kind of report.")] = "text",
 ) -> None:
     """Choose a step cap from how many turns the finished runs took.

@@ -16,7 +16,6 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.settings import Settings
 from agentloop.replay.comparison import Comparison, Difference, Divergence
-from agentloop.replay.recorded import was_cut_short
 from agentloop.trace.canonical import canonical
 from agentloop.trace.events import End, Failure, Message, Request
 from agentloop.trace.index import RunIndex
@@ -105,7 +104,7 @@ class Playback:
             self._diverge(
                 tape, tape.current.turn, "the request differs.", compare(tape.request, request)
             )
-        elif was_cut_short(tape.run):
+        elif tape.run.was_cut_short:
             self.overrun = True
         else:
             turn = len(tape.run.turn_places)

@@ -97,11 +97,6 @@ def first_asked(run: RunIndex) -> int:
     return run.turn_at(run.request_places[0]) + 1
 
 
-def was_cut_short(run: RunIndex) -> bool:
-    """Whether it ended from outside, so that the agent may have been about to ask again."""
-    return run.end is None or run.end.outcome in ("capped", "stopped", "interrupted")
-
-
 def as_settings(fields: object, kind: type[T]) -> T:
     """Recorded settings come from a file, so their types are checked."""
     try:

@@ -23,7 +23,7 @@ from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison, Divergence
 from agentloop.replay.playback import OVER, Playback, Tape, exchanges_in, scratch_recorder
-from agentloop.replay.recorded import LoadedLog, Past, recorded_agent, was_cut_short
+from agentloop.replay.recorded import LoadedLog, Past, recorded_agent
 from agentloop.trace.blocks import Call, answered_id, calls_in
 from agentloop.trace.events import End, Message, RunStart
 from agentloop.trace.index import RunIndex
@@ -119,7 +119,7 @@ def _last_checks(
     if differences := list(comparison.differences(recorded.definitions, real.definitions, "tools")):
         what = "every result is the same, but the model would be told otherwise about the tools."
         return Divergence(0, differences, run=run.start.run, what=what)
-    if not was_cut_short(run) and end.outcome != run.outcome:
+    if not run.was_cut_short and end.outcome != run.outcome:
         differences = list(comparison.differences(run.outcome, end.outcome, "outcome"))
         what = "the ending differs."
         return Divergence(len(run.turn_places), differences, run=run.start.run, what=what)
@@ -163,7 +163,7 @@ class _ReplayProxy(Proxy):
     def __init__(self, playback: Playback, recorder: Recorder) -> None:
         super().__init__(Wiretap(recorder, RunStart(), [self._before_request]), upstreams={})
         self._playback = playback
-        self._cut_short = any(was_cut_short(tape.run) for tape in playback.tapes)
+        self._cut_short = any(tape.run.was_cut_short for tape in playback.tapes)
         self._countdown: asyncio.TimerHandle | None = None
 
     def _before_request(self, request: PendingRequest) -> Decision:

@@ -161,6 +161,11 @@ class RunIndex:
     def outcome(self) -> Outcome:
         return self.end.outcome if self.end else "unknown"
 
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether it ended from outside, so that the agent may have been about to ask again."""
+        return self.end is None or self.end.outcome in ("capped", "stopped", "interrupted")
+
     def place_of(self, index: int) -> int | None:
         """Where message `index` stands, if the run has it."""
         position = bisect_left(self._indexes, index)
