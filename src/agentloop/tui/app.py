@@ -15,7 +15,7 @@ from agentloop.tui import keys, themes
 from agentloop.tui.model.scan import Scan
 from agentloop.tui.screens.help import Help
 from agentloop.tui.screens.run import RunScreen
-from agentloop.tui.screens.runs import RunList, RunsScreen
+from agentloop.tui.screens.runs import RunPicked, RunsScreen
 
 _WIDE, _TALL = 160, 34
 _UPDATE_SECONDS = 1.0
@@ -59,22 +59,15 @@ class Inspector(App[None]):
             self._busy_until = time.monotonic() + _KEY_SECONDS
         await super().on_event(event)
 
-    @on(RunList.RunPicked)
-    def _open_picked(self, event: RunList.RunPicked) -> None:
-        self._switch_to_run(self._scan, event.number)
-
-    @on(RunScreen.Followed)
-    def _open_followed(self, event: RunScreen.Followed) -> None:
-        self._switch_to_run(event.log_scan, event.number)
-
     @on(RunScreen.Left)
     def _back_to_list(self) -> None:
         if len(self._scan.verdicts) > 1:
             self.switch_screen(self._list())
 
-    def _switch_to_run(self, scan: Scan, number: int) -> None:
+    @on(RunPicked)
+    def _switch_to_run(self, picked: RunPicked) -> None:
         try:
-            screen = self._run_screen(scan, number)
+            screen = self._run_screen(picked.scan, picked.number)
         except (AgentloopError, OSError) as error:
             self.notify(printable(str(error)), severity="error", markup=False)
         else:
@@ -118,14 +111,12 @@ class Inspector(App[None]):
         self._reading = scans
         if self._scan.caught_up and "jsonschema" not in sys.modules:
             # Or else the first key to reach a call would wait for it.
-            self.call_after_refresh(self._preload, "jsonschema")
+            preload = partial(import_module, "jsonschema")
+            self.call_after_refresh(self.run_worker, preload, thread=True)
         # A second run may turn up only after the first has been opened.
         undecided = self._number is None and not self._listed and not self._scan.follow
         if undecided and isinstance(self.screen, RunScreen) and not self.screen.steered:
             self._back_to_list()
-
-    def _preload(self, module: str) -> None:
-        self.run_worker(partial(import_module, module), thread=True)
 
     def _read(self, scan: Scan) -> None:
         worker, updated = get_current_worker(), time.monotonic()

@@ -56,7 +56,7 @@ VIEWING: list[BindingType] = [
 LISTING: list[BindingType] = [
     _key("l,right", "open", "open run", "Open this run"),
     _key("f,slash", "filter", "filter runs", "Show only the runs with some text", show=True),
-    _key("escape", "show_all", "all runs", "Show all runs again"),
+    _key("escape", "show_only('')", "all runs", "Show all runs again"),
 ]
 ANYWHERE: list[BindingType] = [
     _key("t", "switch_theme", "theme", "Light or dark"),

@@ -94,8 +94,7 @@ def _after_input(entry: Entry, message: Message) -> str:
         cause = "The user spoke" if message.producer == "user" else "The loop itself wrote this"
     if isinstance(following, Message) and following.producer != "model":
         return f"{cause}, but the model's turn waits for a message from the {following.producer}."
-    sent = "so control went to the model"
-    return f"{cause}, {_unless_over(following, sent)}."
+    return f"{cause}, {_unless_over(following, 'so control went to the model')}."
 
 
 def _goes_to_model(event: Event | None) -> bool:
@@ -105,6 +104,6 @@ def _goes_to_model(event: Event | None) -> bool:
 def _unless_over(following: Event | None, effect: str) -> str:
     if following is None:
         return "and nothing more is recorded"
-    return (
-        f"but nothing followed: {outcome_of(following)}" if isinstance(following, End) else effect
-    )
+    if isinstance(following, End):
+        return f"but nothing followed: {outcome_of(following)}"
+    return effect

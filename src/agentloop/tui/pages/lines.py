@@ -51,8 +51,8 @@ def field(name: str, *spans: Styled, width: int = 9) -> Line:
     return Line(spans, (name.ljust(width), MUTED))
 
 
-def joined(spans: Iterable[Styled], separator: Styled = DOT) -> list[Styled]:
-    return [part for span in spans for part in (separator, span)][1:]
+def joined(spans: Iterable[Styled]) -> list[Styled]:
+    return [part for span in spans for part in (DOT, span)][1:]
 
 
 def text_of(*spans: Styled) -> str:

@@ -80,17 +80,14 @@ def title(entry: Entry) -> str:
 def heading(entry: Entry) -> Line:
     facts: list[Styled] = [(title(entry), STRONG)]
     if isinstance(entry.event, Message):
-        who = (
-            f"{producer(entry.event)} ({entry.speaker})" if entry.speaker else producer(entry.event)
-        )
+        who = producer(entry.event) + (f" ({entry.speaker})" if entry.speaker else "")
         facts += [who, *[f"turn {entry.turn}"] * (entry.turn >= 0)]
     spans = joined(facts)
     reply = entry.reply.event if entry.reply else None
     if isinstance(entry.event, Message) and isinstance(reply, Message):
-        stop_reason = one_line(reply.stop_reason or "")
         fields = {
             "tool_choice": tool_choice(reply) or _no_choice(entry),
-            "stop_reason": stop_reason,
+            "stop_reason": one_line(reply.stop_reason or ""),
         }
         for name, value in fields.items():
             spans += [DOT, (f"{name} ", MUTED), value] if value else []
@@ -188,9 +185,8 @@ def raw_page(entry: Entry) -> Page:
     if entry.run.index.file:
         source = f"Line {number} of the trace"
     else:
-        source = "As a line of a trace" + (
-            f", read from line {number} of the log" if number else ""
-        )
+        origin = f", read from line {number} of the log" if number else ""
+        source = f"As a line of a trace{origin}"
     yield line((source, MUTED))
     yield from paragraphs(raw_text(entry), margin="")
 

@@ -136,10 +136,7 @@ def _unanswered(entry: Entry, tool: ToolStart | ToolEnd) -> list[Styled]:
 
 
 def _side_by_side(parts: list[list[Styled]]) -> list[Styled]:
-    spans: list[Styled] = []
-    for part in parts:
-        spans += [DOT, *part] if spans else part
-    return spans
+    return [span for part in parts for span in (DOT, *part)][1:]
 
 
 def _brief(value: object) -> str:

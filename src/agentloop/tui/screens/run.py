@@ -1,14 +1,12 @@
 """One run: its verdict, its shape, its timeline and the detail of a row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 from textual.message import Message
 from textual.reactive import var
-from textual.screen import Screen
 
 from agentloop.present import wording
 from agentloop.trace.events import Failure
@@ -19,7 +17,8 @@ from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.scan import LogScan
 from agentloop.tui.pages.lines import MUTED, STRONG, Line, line
 from agentloop.tui.pages.verdict import verdict_in_brief, warning_lines
-from agentloop.tui.screens.jumps import Jumps
+from agentloop.tui.screens.jumps import JumpingScreen
+from agentloop.tui.screens.runs import RunPicked
 from agentloop.tui.widgets.banner import Banner
 from agentloop.tui.widgets.detail import TABS, Detail
 from agentloop.tui.widgets.drawing import title
@@ -30,8 +29,8 @@ from agentloop.tui.widgets.tallies import Tallies
 from agentloop.tui.widgets.timeline import Timeline
 
 
-class RunScreen(Screen[None]):
-    BINDINGS = [*keys.JUMPING, *keys.VIEWING]  # noqa: RUF012
+class RunScreen(JumpingScreen):
+    BINDINGS = keys.VIEWING
     AUTO_FOCUS = "Timeline"
 
     runs = var(0, init=False)
@@ -40,20 +39,11 @@ class RunScreen(Screen[None]):
     class Left(Message):
         """The user wants the list of runs."""
 
-    @dataclass
-    class Followed(Message):
-        """The user wants to see this run grow, in a scan that follows its trace."""
-
-        log_scan: LogScan
-        number: int
-
     def __init__(self, log_scan: LogScan, run: InspectedRun, place: int | None = None) -> None:
-        super().__init__()
-        self.log_scan, self.run = log_scan, run
-        self.timeline, self.detail = Timeline(run, self._moved), Detail(log_scan, run)
+        super().__init__(Timeline(run, self._moved), Detail(log_scan, run))
+        self.log_scan = log_scan
         self._banner, self._shape = Banner(), Shape(run)
         self._keybar = KeyBar()
-        self._jumps = Jumps(self.timeline, self.detail)
         self._start = place
         self._zoomed = False
         self._seen: object = None
@@ -128,31 +118,16 @@ class RunScreen(Screen[None]):
 
     @on(Shape.TurnPicked)
     def _go_to_turn(self, event: Shape.TurnPicked) -> None:
-        self._jumps.to_number(f"t{min(event.turn, len(self.run.index.turn_places) - 1)}")
+        self.go_to_number(f"t{min(event.turn, len(self.run.index.turn_places) - 1)}")
 
     @on(Tallies.MessagePicked)
     def _go_to_first(self, event: Tallies.MessagePicked) -> None:
-        self._jumps.to_number(str(event.message))
+        self.go_to_number(str(event.message))
         self._focus_pane(self.timeline)
         self.detail.switch_to(TABS[0])
 
-    def action_turn(self, step: int) -> None:
-        self._jumps.to_turn(step)
-
     async def action_go_to(self) -> None:
-        await ask(self, "Go to", "12 for a message, t12 a turn, c12 a call", self._jumps.to_number)
-
-    def action_onset(self) -> None:
-        self._jumps.to_onset()
-
-    def action_lead_up(self) -> None:
-        self._jumps.to_lead_up()
-
-    def action_carry_on(self, step: int) -> None:
-        self._jumps.to_finding_or_breakpoint(step)
-
-    def action_breakpoint(self) -> None:
-        self._jumps.toggle_breakpoint()
+        await ask(self, "Go to", "12 for a message, t12 a turn, c12 a call", self.go_to_number)
 
     async def action_search(self) -> None:
         await ask(self, "Search", "text in any message", self._search)
@@ -162,13 +137,10 @@ class RunScreen(Screen[None]):
         self.timeline.redraw()
         self._point()
         if query:
-            self._jumps.to_match(1)
-
-    def action_search_on(self, step: int) -> None:
-        self._jumps.to_match(step)
+            self.action_search_on(1)
 
     async def action_filter(self) -> None:
-        await ask(self, "Filter", "text, a tool, a producer, or error", self._jumps.filter)
+        await ask(self, "Filter", "text, a tool, a producer, or error", self.show_only)
 
     def action_verdict(self) -> None:
         if self.detail.tab == "Verdict":
@@ -202,16 +174,16 @@ class RunScreen(Screen[None]):
     def action_copy(self) -> None:
         text = self.detail.as_text()
         self.app.copy_to_clipboard(text)
-        self._jumps.tell(f"Copied {count(len(text), 'character')}.")
+        self.tell(f"Copied {count(len(text), 'character')}.")
 
     def action_follow(self) -> None:
         if self.run.index.end:
-            self._jumps.tell("This log is complete: nothing to follow.")
+            self.tell("This log is complete: nothing to follow.")
         elif not self.log_scan.follow:
-            self.post_message(self.Followed(self.log_scan.followed, self.run.index.start.run))
+            self.post_message(RunPicked(self.log_scan.followed, self.run.index.start.run))
         else:
             self._tailing = not self._tailing
-            self._jumps.tell("Staying on the newest row." if self._tailing else "Staying here.")
+            self.tell("Staying on the newest row." if self._tailing else "Staying here.")
             if self._tailing:
                 self.timeline.action_bottom()
 
@@ -221,7 +193,7 @@ class RunScreen(Screen[None]):
         elif self._zoomed or self.focused is not self.timeline:
             self._focus_pane(self.timeline)
         elif self.timeline.outline.only is not None:
-            self._jumps.filter("")
+            self.show_only("")
         elif self.timeline.found:
             self._search("")
         else:

@@ -25,11 +25,15 @@ _WIDTHS = (4, 23, 6, 6, 11)
 _ROOMY = 100
 
 
-class RunList(Listing):
-    @dataclass
-    class RunPicked(Message):
-        number: int
+@dataclass
+class RunPicked(Message):
+    """The user wants to see this run."""
 
+    scan: Scan
+    number: int
+
+
+class RunList(Listing):
     def __init__(self, scan: Scan, moved: Callable[[], None]) -> None:
         super().__init__(moved, classes="pane")
         self._scan = scan
@@ -45,7 +49,7 @@ class RunList(Listing):
 
     def action_choose(self) -> None:
         if self.runs:
-            self.post_message(self.RunPicked(self.runs[self.cursor][0]))
+            self.post_message(RunPicked(self._scan, self.runs[self.cursor][0]))
 
     def draw_heading(self, width: int) -> Strip:
         return self._draw([" "], ["#", "verdict", "turns", "wasted", "outcome", "run"], width)
@@ -113,11 +117,8 @@ class RunsScreen(Screen[None]):
         self._list.action_choose()
 
     async def action_filter(self) -> None:
-        await ask(self, "Filter", "a rule, a cause or part of a name", self.show_only)
+        await ask(self, "Filter", "a rule, a cause or part of a name", self.action_show_only)
 
-    def action_show_all(self) -> None:
-        self.show_only("")
-
-    def show_only(self, query: str) -> None:
+    def action_show_only(self, query: str) -> None:
         self._list.query_text = query
         self.update()
