@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Set
+from itertools import takewhile
 
 from agentloop.trace.blocks import (
     answered_id,
@@ -14,6 +15,7 @@ from agentloop.trace.blocks import (
 from agentloop.trace.canonical import canonical
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.secrets import PLACEHOLDER
+from agentloop.trace.text import shared_start
 
 _SIGNED = ("model", "system", "tools")
 
@@ -51,13 +53,8 @@ def stale_thinking(recorded: Json, request: Json) -> set[str]:
         [[body.get(key) or None for key in _SIGNED], *body["messages"]]
         for body in map(canonical, (recorded, request))
     )
-    intact = 0
-    while intact < min(len(old), len(new)) and _is_intact(old[intact], new[intact]):
-        intact += 1
+    unmasked = takewhile(lambda part: not re.search(PLACEHOLDER.encode(), dumps(part)), new)
+    intact = shared_start(old, unmasked)
     later = request["messages"][max(intact - 1, 0) :]
     blocks = (block for message in later for block in as_blocks(message.get("content")))
     return {signature for block in blocks if (signature := signature_of(block)) is not None}
-
-
-def _is_intact(old: object, new: object) -> bool:
-    return old == new and not re.search(PLACEHOLDER.encode(), dumps(new))

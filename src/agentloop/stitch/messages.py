@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import takewhile
-from operator import eq
 from typing import NamedTuple
 
 from agentloop.apis.base import Api
@@ -34,6 +32,7 @@ from agentloop.trace.events import (
 )
 from agentloop.trace.history import History, choice_in, indexes_in, spans_of
 from agentloop.trace.jsontext import Json, dumps, loads
+from agentloop.trace.text import shared_start
 from agentloop.trace.turns import is_final
 
 Mark = tuple[str, str | int]
@@ -98,7 +97,7 @@ class Resent:
         for old_texts, old_sent in self._latest:
             middle = len(old_texts) // 2
             if old_texts[middle : middle + 1] == texts[middle : middle + 1]:
-                shared = sum(takewhile(bool, map(eq, old_texts, texts)))
+                shared = shared_start(old_texts, texts)
                 texts[:shared], sent = old_texts[:shared], old_sent[:shared]
                 break
         sent += (Sent(loads(text)) for text in texts[len(sent) :])
@@ -124,13 +123,9 @@ def _align(earlier: Sequence[Slot], sent: Sequence[Sent], *, whole: bool) -> lis
     `whole` says that both end at the same point of the conversation. Then the latest of several
     identical messages are the ones that were kept, and the last may have been rewritten too.
     """
-    shorter = min(len(earlier), len(sent))
-    tail = 0
-    while whole and tail < shorter and earlier[-1 - tail].digest == sent[-1 - tail].digest:
-        tail += 1
-    head = 0
-    while head < shorter - tail and earlier[head].digest == sent[head].digest:
-        head += 1
+    before, now = [slot.digest for slot in earlier], [each.digest for each in sent]
+    tail = shared_start(reversed(before), reversed(now)) if whole else 0
+    head = shared_start(before[: len(before) - tail], now[: len(now) - tail])
     old, new = earlier[head : len(earlier) - tail], sent[head : len(sent) - tail]
     return [*earlier[:head], *_align_changed(old, new, whole), *earlier[len(earlier) - tail :]]
 

@@ -5,6 +5,7 @@ from itertools import chain
 
 from agentloop.trace.events import Request, Setup, Span
 from agentloop.trace.jsontext import Json, dumps
+from agentloop.trace.text import shared_start
 
 _FEW_SPANS = 4
 """A request with no more spans than this names them all, so that it can be read on its own."""
@@ -37,10 +38,7 @@ class History:
 
     def request(self, spans: list[Span], time: float | None = None) -> Request:
         """Move to these messages, and return the request that names them."""
-        kept = 0
-        if len(spans) > _FEW_SPANS:
-            while kept < min(len(spans), len(self.spans)) and spans[kept] == self.spans[kept]:
-                kept += 1
+        kept = shared_start(spans, self.spans) if len(spans) > _FEW_SPANS else 0
         self.spans = list(spans)
         return Request(time=time, kept=kept, messages=spans[kept:])
 

@@ -1,6 +1,9 @@
 """Text from a trace made short and safe to show, and numbers put into words."""
 
 import re
+from collections.abc import Iterable
+from itertools import takewhile
+from operator import eq
 
 from agentloop.trace.secrets import mask_keys
 
@@ -53,10 +56,9 @@ def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}"
 
 
-def shared_start(one: str, other: str) -> int:
+def shared_start(one: Iterable[object], other: Iterable[object]) -> int:
     """The length of what both begin with."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def shared_ends(one: str, other: str) -> tuple[int, int]:
