@@ -26,7 +26,10 @@ _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
 _STAND_IN = re.compile(rb"\[\w+ [ghjkmnpqrs]+\]$")
 """For an image or a long text's middle. It is short, but what it stands for is not."""
 _TOKEN = re.compile(r"(?a)\btmp\w{6,}|(?<![\w-])[\w-]{16,}")
-_RANDOM = re.compile(r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}|(?=.*[a-z])(?=.*(\d|[A-Z]{2}))(.*?[A-Z]){4}")
+_RANDOM = re.compile(
+    r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}"
+    r"|(?=.*[a-z])(?=.*(?:\d|[A-Z]{2}|[A-Z][a-z][A-Z]))(?:[^A-Z]*[A-Z]){3}"  # unlike camel case
+)
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _PLACE = r"\d{4}-\d\d-|\b(?:[xyz]|position|row|col|column|page|floor|level|frame)\W{1,4}"
 _NUMBER_IN_CONTEXT = re.compile(rf"({_PLACE})?({_NUMBER.pattern})(?=(%)|(?: ?/ ?| of )(\d+)|)")

@@ -287,7 +287,11 @@ class Observer:
     def _grounded(self, words: frozenset[str]) -> bool:
         text = "\n".join(self._grounds).lower()
         telling = [word for word in words if not word.isalpha()] or words
-        whole = (rf"{word}(?<![^\W_]{word})(?![^\W_])" for word in telling if word in text)
+        whole = (
+            rf"{word}(?<![^\W_]{word})(?<!\d:{word})(?![^\W_]|:\d)"
+            for word in telling
+            if word in text
+        )
         return any(re.search(word, text) for word in whole)
 
     def _remember(self, features: CallFeatures) -> None:
