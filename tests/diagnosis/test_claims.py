@@ -193,7 +193,7 @@ def claim(sentence):
 def check(summary, span):
     """A sentence with no check fails, so that new wording cannot slip through unchecked."""
     for pattern, check_it in CLAIMS.items():
-        if found := re.fullmatch(pattern + r"\.?", summary):
+        if found := re.fullmatch(pattern, summary):
             slots = found.groupdict()
             numbers = {name: int(text) for name, text in slots.items() if text.isdigit()}
             return check_it(span, **slots | numbers)
@@ -369,12 +369,14 @@ def how_it_ended(span, size, times):
 
 
 def check_summaries(verdict, turns):
-    check(verdict.summary, Span(turns, verdict.onset.turn if verdict.runaway else 0))
+    check(
+        verdict.summary.removesuffix("."), Span(turns, verdict.onset.turn if verdict.runaway else 0)
+    )
     for finding in verdict.findings:
         assert 0 < finding.first <= finding.last <= 2 * len(turns)
         span = Span(turns, turn_at(finding.first), turn_at(finding.last) + 1)
         is_of_the_run = finding.rule in ("possible-stall", "cap-while-progressing")
-        check(finding.summary, Span(turns) if is_of_the_run else span)
+        check(finding.summary.removesuffix("."), Span(turns) if is_of_the_run else span)
 
 
 def check_evidence(evidence, turns, since):
