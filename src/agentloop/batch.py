@@ -76,7 +76,9 @@ def _read(source: Source, examine: Examine, settings: Settings) -> LogResult:
     except Exception as error:
         if isinstance(error, NotATrace) and not source.named:
             return LogResult(source.name, skipped=True)
-        return LogResult(source.name, error=mask_keys(_explained(source, error)))
+        fault = f"a fault in agentloop stopped the diagnosis ({error!r}). Please report it."
+        text = str(error) if isinstance(error, AgentloopError) else f"{source.name}: {fault}"
+        return LogResult(source.name, error=mask_keys(text))
     if not result.verdicts:
         log.problems.insert(0, Problem(None, "it holds no run"))
     return replace(result, warnings=_warnings(log)) if log.problems else result
@@ -87,14 +89,6 @@ def _warnings(log: Log) -> tuple[str, ...]:
     if rest := log.problems[_MOST_WARNINGS:]:
         texts.append(f"and {count(len(rest), 'more warning')}")
     return tuple(mask_keys(f"{log.source}: {text}") for text in texts)
-
-
-def _explained(source: Source, error: Exception) -> str:
-    if isinstance(error, AgentloopError):
-        return str(error)
-    return (
-        f"{source.name}: a fault in agentloop stopped the diagnosis ({error!r}). Please report it."
-    )
 
 
 def _cores() -> int:

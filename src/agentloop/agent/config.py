@@ -41,9 +41,7 @@ class Agent:
 
     def with_tools(self, functions: Iterable[Callable[..., Any]] | None) -> "Agent":
         """With these functions as tools (the calculator for None), and its finish tool."""
-        tools = [
-            Tool.of(function) for function in ([calculator] if functions is None else functions)
-        ]
+        tools = list(map(Tool.of, [calculator] if functions is None else functions))
         if self.finish_tool and all(tool.name != self.finish_tool for tool in tools):
             tools.append(Tool.of(finish, name=self.finish_tool))
         return replace(self, tools=tuple(tools))

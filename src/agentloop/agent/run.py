@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -21,7 +22,7 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Listener, Recorder
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.trace.blocks import prose_in, text_block
+from agentloop.trace.blocks import prose_in, said, text_block
 from agentloop.trace.events import End, Message, Outcome, RunStart
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
@@ -123,7 +124,7 @@ def run_start(name: str | None, agent: Agent, limits: Limits) -> RunStart:
 def first_message(prompt: str) -> Message:
     if not prompt.strip():
         raise AgentloopError("the prompt is empty.")
-    return Message(role="user", producer="user", content=[text_block(sendable(prompt))])
+    return said("user", [text_block(sendable(prompt))])
 
 
 def begin(message: Message, agent: Agent, recorder: Recorder, name: str | None = None) -> LoopRun:
@@ -164,13 +165,9 @@ def _sigterm_raised() -> Iterator[None]:
         and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     )
     if ours:
-        signal.signal(signal.SIGTERM, _exit)
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
         if ours:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def _exit(number: int, _frame: object) -> None:
-    raise SystemExit(128 + number)

@@ -32,10 +32,6 @@ def tool(function: Function) -> Function:
     return function
 
 
-def _is_marked(value: object) -> bool:
-    return getattr(value, _MARK, None) is True
-
-
 @dataclass(frozen=True)
 class Tool:
     """What the model is told about a tool, and what answers its calls."""
@@ -119,7 +115,7 @@ def load_tools(name: str) -> list[Callable[..., Any]]:
     except (Exception, SystemExit) as error:
         raise AgentloopError(f"cannot load tools from {name}: {_explain(error)}") from None
     members = vars(module).items()
-    functions = [value for _, value in members if _is_marked(value)] or [
+    functions = [value for _, value in members if getattr(value, _MARK, None) is True] or [
         value
         for key, value in members
         if key[0] != "_" and inspect.isroutine(value) and value.__module__ == module.__name__

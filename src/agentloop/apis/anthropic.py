@@ -54,11 +54,8 @@ class Anthropic(Api):
     def decode_reply(self, body: Json) -> Message | None:
         if not isinstance(body.get("content"), list):
             return None
-        content, stop_reason, usage = (
-            as_blocks(body["content"]),
-            body.get("stop_reason"),
-            body.get("usage"),
-        )
+        content = as_blocks(body["content"])
+        stop_reason, usage = body.get("stop_reason"), body.get("usage")
         raw_arguments = {key: str(text) for key, text in object_at(body, "raw_arguments").items()}
         for block in filter(is_call, content):
             if not isinstance(arguments := block.get("input", {}), dict):
@@ -111,11 +108,8 @@ class Anthropic(Api):
         events = list(_events_of(folded.reply, folded.complete)) if folded.reply else []
         if isinstance(folded.error, dict):
             events.append({**folded.error, "type": "error"})
-        names = (str(event.get("type")).encode(errors="replace") for event in events)
-        return b"".join(
-            b"event: %s\ndata: %s\n\n" % pair
-            for pair in zip(names, map(dumps, events), strict=True)
-        )
+        pairs = ((str(each.get("type")).encode(errors="replace"), dumps(each)) for each in events)
+        return b"".join(b"event: %s\ndata: %s\n\n" % pair for pair in pairs)
 
     def ends_stream(self, tail: bytes) -> bool:
         return _LAST_EVENT.search(tail) is not None

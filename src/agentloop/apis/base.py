@@ -13,6 +13,7 @@ from agentloop.trace.jsontext import Json, dumps, loads, show
 from agentloop.trace.text import one_line
 
 _RETRY_HEADERS = ("retry-after", "x-should-retry", "request-id")
+_STREAM = "text/event-stream"
 _ENDED_EARLY = "incomplete_stream"
 _NOT_A_REPLY = "invalid_response"
 _LONGEST_ERROR_PAGE = 10_000
@@ -131,13 +132,13 @@ class Api(ABC):
         """The response that `read_reply` reads as `answer`; None for a failure that had none."""
         if isinstance(answer, Message):
             reply = self.encode_reply(answer, stream=stream)
-            kind, body = self._streamed(Folded(reply, True)) if stream else _whole(reply)
+            kind, body = (_STREAM, self.unfold(Folded(reply, True))) if stream else _whole(reply)
             return Response(200, {"content-type": kind}, body)
         if answer.status is None:
             return None
         began = answer.status == 200
         if began and stream and answer.error != _NOT_A_REPLY:
-            kind, body = self._streamed(Folded(answer.partial, False, answer.body))
+            kind, body = _STREAM, self.unfold(Folded(answer.partial, False, answer.body))
         else:
             kind, body = _whole(answer.body)
         headers = {**(answer.headers or {}), "content-type": kind}
@@ -153,9 +154,6 @@ class Api(ABC):
     def refusal(self, end: End) -> Failure:
         """How a client learns that we have ended its run. No client retries a 400."""
         return self.error(400, "agentloop_stopped", f"agentloop: {end.detail}")
-
-    def _streamed(self, folded: Folded) -> tuple[str, bytes]:
-        return "text/event-stream", self.unfold(folded)
 
     def _failure(
         self, response: Response, body: Any, error: BaseException | None, partial: Json | None

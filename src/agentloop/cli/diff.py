@@ -45,10 +45,8 @@ def diff(
     if divergence is None:
         print(terminal.paint("\nThe runs are the same.", "sound"))
     else:
-        heading = f"\nThe runs part at turn {divergence.turn}"
-        heading += (
-            f", after {count(divergence.turn, 'turn')} in common." if divergence.turn else "."
-        )
+        common = f", after {count(divergence.turn, 'turn')} in common" if divergence.turn else ""
+        heading = f"\nThe runs part at turn {divergence.turn}{common}."
         if divergence.since is not None:
             heading += f" Their settings first differ at turn {divergence.since}."
         print(terminal.paint(heading, "strong"))

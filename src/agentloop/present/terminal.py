@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import typer
@@ -52,9 +52,8 @@ class Terminal(NamedTuple):
     def table(self, rows: Sequence[Sequence[str]], align: str) -> list[str]:
         """Columns under a quiet heading. `align` has a `<` or a `>` for each."""
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        pad: dict[str, Callable[[str, int], str]] = {"<": str.ljust, ">": str.rjust}
         lines = [
-            "  ".join(pad[align[n]](cell, widths[n]) for n, cell in enumerate(row)).rstrip()
+            "  ".join(f"{cell:{align[n]}{widths[n]}}" for n, cell in enumerate(row)).rstrip()
             for row in rows
         ]
         return [self.paint(lines[0], "quiet"), *lines[1:]]

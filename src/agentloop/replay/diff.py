@@ -46,9 +46,8 @@ def find_divergence(left: RunIndex, right: RunIndex) -> Divergence | None:
         settings = _in_settings(one.settings, other.settings, strict=strict) if both_replied else []
         since = only_settings.turn if only_settings else None
         if said := list(_in_parts(one.given, other.given)):
-            return Divergence(
-                max(turn - 1, 0), settings + said, since
-            )  # results go with their calls
+            # Results go with their calls.
+            return Divergence(max(turn - 1, 0), settings + said, since)
         if both_replied:
             said = list(_in_parts(one.reply or [], other.reply or []))
             if said and strict:
@@ -58,11 +57,11 @@ def find_divergence(left: RunIndex, right: RunIndex) -> Divergence | None:
         if said:
             return Divergence(turn, settings + said, since)
         if settings and not only_settings:
-            only_settings = Divergence(turn, settings, None)
+            only_settings = Divergence(turn, settings)
     if only_settings or "unknown" in (left.outcome, right.outcome):
         return only_settings
     outcomes = list(_compare(left.outcome, right.outcome, "outcome"))
-    return Divergence(len(left.turn_places), outcomes, None) if outcomes else None
+    return Divergence(len(left.turn_places), outcomes) if outcomes else None
 
 
 def _sides(run: RunIndex) -> Iterator[_Side]:
@@ -128,9 +127,8 @@ def _in_history(left: RunIndex, one: int, right: RunIndex, other: int) -> list[D
     """The messages so far are the same, but a client may have trimmed or rewritten them."""
     old, new = _history(left, one), _history(right, other)
     if len(old) != len(new):
-        return [
-            Difference("history", *(f"{count(len(each), 'block')} sent" for each in (old, new)))
-        ]
+        sizes = (f"{count(len(each), 'block')} sent" for each in (old, new))
+        return [Difference("history", *sizes)]
     return [each._replace(field=f"history, {each.field}") for each in _in_parts(old, new)][:1]
 
 

@@ -33,7 +33,9 @@ class ForkPoint(NamedTuple):
         else:
             run = log.run(number)
         log.require_requests([run])
-        verdict, calls = log.verdict(run), _calls_of(run)
+        verdict = log.verdict(run)
+        # In the order by which verdicts number them.
+        calls = [(each.number, call) for each in run.turns() for call in each.calls]
         replaced = [_replacement(option, calls) for option in replacements]
         needed = max((made + 1 for made, _, _ in replaced), default=0)
         if turn is None:
@@ -57,11 +59,6 @@ class ForkPoint(NamedTuple):
     def limits(self, **given: float | bool) -> Limits:
         """The recorded ones, but for those that are given."""
         return as_settings((self.run.start.options or {}) | given, Limits)
-
-
-def _calls_of(run: RunIndex) -> list[tuple[int, Call]]:
-    """Every call, with its turn, in the order by which verdicts number them."""
-    return [(turn.number, call) for turn in run.turns() for call in turn.calls]
 
 
 def _replacement(option: str, calls: list[tuple[int, Call]]) -> tuple[int, str, str]:

@@ -159,18 +159,17 @@ def _answered(past: Past, point: ForkPoint, replaced: dict[str, str]) -> Past:
     if not (is_reply(last) and calls_in(last)):
         return past
     turn = point.run.turn(point.turn - 1)
-    calls = dict(enumerate(turn.calls, start=turn.calls_before))
     known = {
         each.id: each.result for each in past.events if isinstance(each, ToolEnd) and each.result
     }
     known |= {call_id: result_block(call_id, text) for call_id, text in replaced.items()}
-    for number, call in calls.items():
+    for number, call in enumerate(turn.calls, start=turn.calls_before):
         if call.id not in known:
             raise AgentloopError(
                 f"call {number}, {call.describe()}, has no result in the trace. Give it one with "
                 f"--result {number}=TEXT, or fork at --turn {point.turn - 1}."
             )
-    content = [known[call.id] for call in calls.values()]
+    content = [known[call.id] for call in turn.calls]
     answer = Message(index=last.index + 1, role="user", producer="tool", content=content)
     context = replace(
         past.context,

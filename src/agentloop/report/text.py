@@ -38,10 +38,8 @@ def _fact(fact: wording.Fact, terminal: Terminal, *, labelled: bool) -> list[str
     if fact.code:
         lines.append(" " * _MARGIN + terminal.paint(fact.code, "code"))
     if labelled and lines:
-        label = f"  {fact.label}".ljust(_MARGIN)
-        lines[0] = (
-            terminal.paint(label, _LABEL_STYLES.get(fact.label, "quiet")) + lines[0][_MARGIN:]
-        )
+        style = _LABEL_STYLES.get(fact.label, "quiet")
+        lines[0] = terminal.paint(f"  {fact.label}".ljust(_MARGIN), style) + lines[0][_MARGIN:]
     return lines
 
 

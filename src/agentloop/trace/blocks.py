@@ -6,7 +6,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from agentloop.trace.events import BlockEdit, Message
+from agentloop.trace.events import BlockEdit, Message, Producer
 from agentloop.trace.jsontext import Json, dumps, show
 from agentloop.trace.text import one_line
 
@@ -65,9 +65,8 @@ def said(role: str, content: list[Json]) -> Message:
         return Message(role="assistant", producer="model", content=content)
     if role == "system":
         return Message(role="system", producer="loop", content=content)
-    return Message(
-        role="user", producer="tool" if holds_result(content) else "user", content=content
-    )
+    producer: Producer = "tool" if holds_result(content) else "user"
+    return Message(role="user", producer=producer, content=content)
 
 
 def from_harness(content: list[Json]) -> Message:

@@ -49,6 +49,6 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
         return json.dumps(value, sort_keys=sort_keys, separators=(",", ":")).encode()
 
 
-def show(value: Any, *, indent: int | None = None) -> str:
+def show(value: Any) -> str:
     """JSON spaced for reading."""
-    return json.dumps(value, indent=indent, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False)

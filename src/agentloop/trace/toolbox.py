@@ -78,11 +78,8 @@ def _flattened(tools: object) -> Iterator[Json]:
     """A namespace stands for the tools inside it."""
     for tool in tools if isinstance(tools, list) else []:
         if isinstance(tool, dict):
-            yield from (
-                _flattened(tool["tools"])
-                if tool.get("type") == "namespace" and "tools" in tool
-                else [tool]
-            )
+            is_namespace = tool.get("type") == "namespace" and "tools" in tool
+            yield from _flattened(tool["tools"]) if is_namespace else [tool]
 
 
 NO_TOOLS = Toolbox(None)
@@ -119,18 +116,13 @@ def _shortened(message: str) -> str:
 
 @lru_cache(maxsize=256)
 def _validator(text: bytes) -> Any:
-    import jsonschema
     import referencing
+    from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator, validators
 
     schema = loads(text)
     # Few schemas name their draft, so the newest under which this one makes sense is taken.
-    newest_first = (
-        jsonschema.Draft202012Validator,
-        jsonschema.Draft7Validator,
-        jsonschema.Draft4Validator,
-    )
-    declared = jsonschema.validators.validator_for(schema, newest_first[0])
-    drafts: list[Any] = [declared, *newest_first]
+    newest_first = (Draft202012Validator, Draft7Validator, Draft4Validator)
+    drafts: list[Any] = [validators.validator_for(schema, newest_first[0]), *newest_first]
     defused = _defused(schema)
     draft = next((each for each in drafts if each(each.META_SCHEMA).is_valid(defused)), drafts[0])
     loosened = b'"pattern' in text and dumps(defused).count(b'"pattern') < text.count(b'"pattern')
@@ -154,9 +146,8 @@ def _bounded(draft: Any, loosened: bool) -> Any:
 
     checks = dict(draft.VALIDATORS)
     if loosened:
-        checks |= dict.fromkeys(("not", "if", "contains"), lambda *_: ()) | {
-            "oneOf": checks["anyOf"]
-        }
+        checks |= dict.fromkeys(("not", "if", "contains"), lambda *_: ())
+        checks["oneOf"] = checks["anyOf"]
     keywords = {key: partial(counted, check) for key, check in checks.items()}
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 

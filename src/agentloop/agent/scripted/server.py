@@ -35,11 +35,7 @@ def strict_server(model: Model) -> Callable[[Json], Response | None]:
             reply: Message | Failure = ANTHROPIC.error(400, "invalid_request_error", violation)
         elif isinstance(reply := model(request), Message):
             usage = {"input_tokens": _tokens(request), "output_tokens": _tokens(reply.content)}
-            about = {
-                "id": _new_id("msg"),
-                "model": request["model"],
-                "stop_sequence": None,
-            }
+            about = {"id": _new_id("msg"), "model": request["model"], "stop_sequence": None}
             reply = replace(reply, usage=reply.usage or usage, reply=about | (reply.reply or {}))
         return ANTHROPIC.write_reply(reply, stream=bool(request.get("stream")))
 
@@ -47,9 +43,7 @@ def strict_server(model: Model) -> Callable[[Json], Response | None]:
 
 
 def say(
-    text: str = "",
-    calls: Sequence[tuple[str, Any]] = (),
-    stop_reason: str | None = None,
+    text: str = "", calls: Sequence[tuple[str, Any]] = (), stop_reason: str | None = None
 ) -> Message:
     """A reply with these calls, each a name and its arguments. A string is sent as it stands."""
     content, raw_arguments = [text_block(text)] if text else [], {}
