@@ -33,6 +33,7 @@ Change = Literal["numbers", "redraft", "wording", "phrasing", "content", "target
 _PUNCTUATION = bytes.maketrans(b".,:;!?'\"\\{}[]`=()", b" " * 17)
 _COMMENT_OR_BREAK = re.compile(rb'(?:"|\\n) *(?:#|--|//) [^"\\]*(?=\\n)|\\[nt]')
 _PATH = re.compile(r"(?<![\w.-])[\w.-]*\w[/@][\w./-]+|\b\w{2,}\.[a-z]{1,4}\b(?!\()")
+_SLEEP_TOOL = re.compile(r"(?i)sleep|wait(?!list|er)|pause$")
 _SHORT_ARGUMENTS = 300
 """Longer ones hold code or a document, where punctuation and order are not cosmetic."""
 _COMPARED = 3000
@@ -153,10 +154,12 @@ def seconds_asleep(name: str, arguments: object) -> float:
     """How long a call asks to wait. Starting a server and giving it a moment is not waiting."""
     if not isinstance(arguments, dict):
         return 0
-    if re.search(r"(?i)sleep|wait(?!list|er)|pause$", name):
+    if _SLEEP_TOOL.search(name):
         values = " ".join(str(value)[:SHORT] for value in arguments.values())
         number = re.search(r"\b\d{1,6}\b", values)
         return max(float(number[0]), 1) if number else 1
+    if RUNNABLE_FIELDS.isdisjoint(arguments):
+        return 0
     code = " ".join(str(arguments[key])[:SHORT] for key in arguments if key in RUNNABLE_FIELDS)
     sleep = re.search(r"\bsleep[ (](\d{1,6})(m\b)?", code.partition("<<")[0])  # not in a heredoc
     if not sleep:

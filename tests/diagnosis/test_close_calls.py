@@ -1,0 +1,69 @@
+"""Runs that differ from a loop, or from work, by one detail that the engine has to read."""
+
+import pytest
+from runs import TOPICS, Run, about
+
+PAGE = " ".join(about(number) for number in range(8))
+GOODBYES = ["Thank you!", "Take care.", "Goodbye for now.", "Cheers, bye!", "All the best."]
+
+
+def tuning(latency):
+    def step(run, n):
+        run.call("write", {"text": f"index on {TOPICS[n]}"}, "Ok.")
+        run.call("bash", {"command": "bench"}, f"FAIL: p95: {latency(n)} ms", error=True)
+
+    return step
+
+
+def cursor(n):
+    return f"Q{n}xKp7ZrA2mWv9TbLc"
+
+
+STUCK = {
+    "a place that stays": lambda run, n: run.call("bash", {"key": "right"}, '{"x": 4, "y": 9}'),
+    "a measure that stays": tuning(lambda n: 240),
+    "reading past the end": lambda run, n: run.call(
+        "bash", {"offset": 300 + n * 100}, f"Offset {300 + n * 100} is past the end of the file."
+    ),
+    "a fresh cursor to the same page": lambda run, n: run.call(
+        "bash", {"cursor": cursor(n)}, f"{PAGE}\nnext: {cursor(n + 1)}"
+    ),
+    "farewells": lambda run, n: run.say(GOODBYES[n % 5]).hear(GOODBYES[(n * 2 + 1) % 5]),
+    "one query respelled": lambda run, n: run.search(
+        "[[null]]", f"SELECT SUM(total) AS {TOPICS[n]} FROM orders WHERE region = 'north'"
+    ),
+    "a spent quota with pauses": lambda run, n: run.search(
+        "Error 429: daily quota exhausted", error=True
+    ).call("sleep", {"seconds": 30}, "Slept."),
+}
+WORKING = {
+    "a place that moves": lambda run, n: run.call(
+        "bash", {"key": "right"}, f'{{"x": {n}, "y": 9}}'
+    ),
+    "a measure that improves": tuning(lambda n: 400 - 17 * n),
+    "a log that grows": lambda run, n: run.call(
+        "bash", {"command": "cat log"}, "\n".join(map(about, range(30 + n)))
+    ),
+    "one query for each value": lambda run, n: run.search(
+        "[[null]]", f"SELECT SUM(total) FROM orders WHERE region = '{TOPICS[n]}'"
+    ),
+    "thanks between questions": lambda run, n: run.say(about(n)).hear(f"Thanks! And {TOPICS[n]}?"),
+}
+
+
+@pytest.mark.parametrize("name", STUCK)
+def test_it_is_a_runaway(name):
+    assert Run().times(14, STUCK[name]).verdict().runaway
+
+
+@pytest.mark.parametrize("name", WORKING)
+def test_it_is_work(name):
+    verdict = Run().times(14, WORKING[name]).verdict()
+    assert (verdict.runaway, verdict.guard) == (False, None)
+
+
+def test_the_guard_lets_a_given_list_be_checked_though_each_item_fails_alike():
+    run = Run().say("Which hosts?").hear(f"Look up {', '.join(TOPICS)}.")
+    run.times(14, lambda run, n: run.search("Error: no such host", TOPICS[n], error=True))
+    verdict = run.say("None exists.").verdict()
+    assert (verdict.runaway, verdict.guard) == (False, None)
