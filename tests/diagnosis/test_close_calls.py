@@ -44,6 +44,9 @@ WORKING = {
     "a log that grows": lambda run, n: run.call(
         "bash", {"command": "cat log"}, "\n".join(map(about, range(30 + n)))
     ),
+    "a log that speaks of duplicates": lambda run, n: run.call(
+        "bash", {}, "\n".join(f"Removed the duplicate entry {each}." for each in TOPICS[: n + 1])
+    ),
     "one query for each value": lambda run, n: run.search(
         "[[null]]", f"SELECT SUM(total) FROM orders WHERE region = '{TOPICS[n]}'"
     ),

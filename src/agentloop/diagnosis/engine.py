@@ -54,6 +54,8 @@ class Engine:
         self._stalls = Stalls(settings.repeats)
         self._uncarried: Turn | None = None
         """The latest closed turn, until the request that should carry it has been seen."""
+        self._toolbox = facts.view.toolbox
+        """The tools that the open turn was offered."""
         self._is_open = self._is_finished = False
 
     def feed(self, event: Event) -> None:
@@ -84,7 +86,7 @@ class Engine:
         self._close_turn(followed=True)
         facts = self._facts
         if facts.guard is None and (
-            self._stalls.current.is_certain or facts.forcing or facts.outage
+            self._stalls.current.guard_agrees or facts.forcing or facts.outage
         ):
             match = first_match(for_guard(facts, self._stalls, self._settings.repeats))
             if match and match.rule.name not in self._settings.ignore:
@@ -164,7 +166,8 @@ class Engine:
         facts, self._uncarried, self._is_open = self._facts, turn, False
         facts.calls += len(turn.calls)
         if turn.followup_text and turn.calls and facts.tools_withdrawn:
-            # A call to wrap up is no news, and a result retold with it cannot be told apart.
+            # The harness has asked for a last answer, which is no new request. If it retells
+            # results as text, this turn's is mixed in with that, so the turn is left unjudged.
             turn = replace(turn, followup_text="")
             followed = followed and any(call.result for call in turn.calls)
         features = self._observer.observe(turn, self._toolbox)

@@ -94,11 +94,11 @@ def _as_runaway(verdict: Verdict, standing: Standing, match: Match) -> Verdict:
 
 def _findings(standing: Standing, settings: Settings) -> Iterator[Finding]:
     facts, stalls = standing.facts, standing.stalls
-    left = [stalls.current] if stalls.current.is_certain and not standing.stall else []
+    left = [stalls.current] if stalls.current.guard_agrees and not standing.stall else []
     checks = [(rule, standing) for rule in RULES.values() if not rule.cause]
     for escape in (*stalls.escaped, *left):
         stall, outage = (Stall(), escape) if isinstance(escape, Outage) else (escape, None)
-        then = Standing(facts, stalls, stall, outage)
+        then = Standing(facts, stalls, stall, outage, is_past=True)
         if (match := first_match(then)) and match.rule.name not in settings.ignore:
             checks.append((findings.escaped_loop, then._replace(escaped=match.reason[:2])))
     for rule, run in checks:

@@ -48,6 +48,7 @@ from agentloop.trace.turns import Turn
 
 Progress = Literal["new result", "new work", "new request"]
 """Why a turn is not stale. A new request, from a person, also lets the run start afresh."""
+_REWORDINGS = ("wording", "phrasing")
 
 
 class ScoredTurn(Struct, frozen=True, eq=False, gc=False):
@@ -117,8 +118,10 @@ class Scorer:
             if beside.numbers in ("rising", "falling") and "\n" in features.followup:
                 return "new result"  # one line alone is a harness's meter
         scores = [self._score_call(call, followed) for call in features.calls]
-        progress = [score for score in scores if isinstance(score, str)]
-        return min(progress) if progress else max(scores, key=lambda score: score[1])
+        stale = [score for score in scores if isinstance(score, Score)]
+        if len(stale) == len(scores):
+            return max(stale, key=lambda score: score.weight)
+        return "new result" if "new result" in scores else "new work"
 
     def _score_call(self, call: CallFeatures, followed: bool) -> Score | Progress:
         if call.call.result is None and not followed:
@@ -132,10 +135,8 @@ class Scorer:
             return self._score_same_call(call, call.same_call)
         if call.change and not call.novelty.new_words:
             return self._score_other_call(call, call.change)
-        is_draft = call.change == "redraft" or (
-            call.change == "numbers" and has_payload(call.fingerprint)
-        )
-        return INCONCLUSIVE if is_draft else "new result"
+        is_renumbered = call.change == "numbers" and has_payload(call.fingerprint)
+        return INCONCLUSIVE if call.change == "redraft" or is_renumbered else "new result"
 
     def _score_same_call(self, call: CallFeatures, before: Sighting) -> Score | Progress:
         novelty = call.novelty
@@ -143,18 +144,15 @@ class Scorer:
         changed_since = earlier.turn < self._last_change
         if novelty.new_words > Thresholds.new_share or (novelty.changed and changed_since):
             return "new result"
-        if not (call.is_repeat or call.failed) and result_kind(before.call.result) in FAILING:
-            return "new result"
-        advances = novelty.numbers == "falling" or (novelty.numbers == "rising" and not call.failed)
-        if call.has_grown if novelty.new_words else advances:
+        recovers = not (call.is_repeat or call.failed) and before.has_failed
+        rises = novelty.numbers == "rising" and not call.failed  # more errors are no progress
+        advances = call.has_grown if novelty.new_words else rises or novelty.numbers == "falling"
+        if recovers or advances:
             return "new result"
         if checks := self._patience(call.call, call.kind, earlier, call.turn):
-            if novelty.new_words:
-                return "new result"
-            weight = (self._settings.repeats - 1) / (checks - 1)
-            return Score(
-                WAITING, max(weight, (call.kind == "outage") * SAME_FAILURE.weight), weight
-            )
+            share = (self._settings.repeats - 1) / (checks - 1)
+            weight = max(share, SAME_FAILURE.weight) if call.kind == "outage" else share
+            return "new result" if novelty.new_words else Score(WAITING, weight, share)
         if changed_since:
             self._is_failing |= call.failed
             return SAME_OUTCOME if call.failed else REREAD
@@ -168,7 +166,7 @@ class Scorer:
         """A different call, whose result has no new wording."""
         novelty, earlier = call.novelty, call.same_result
         is_recent = earlier is not None and earlier.turn >= self._last_change
-        is_search = change in ("wording", "phrasing") and len(call.text) > SHORT / 2
+        is_search = change in _REWORDINGS and len(call.text) > SHORT / 2
         if novelty.numbers == "falling" and call.kind != "limit" and not is_search:
             return "new result"
         if call.kind == "limit" or call.fault:
@@ -179,9 +177,7 @@ class Scorer:
             return SAME_FAILURE
         if call.finishing and is_recent:
             return REPEAT
-        if novelty.changed > Thresholds.new_share or (
-            novelty.changed and change in ("numbers", "target")
-        ):
+        if novelty.changed > (0 if change in ("numbers", "target") else Thresholds.new_share):
             return "new result"
         return self._score_work(call, change)
 
@@ -189,40 +185,27 @@ class Scorer:
         """The result showed nothing, so the call itself must be the progress: one of a batch."""
         if seconds_asleep(call.call.name, call.call.arguments):
             return PAUSE
-        is_answer = len(words_in(call.text[:400])) >= Thresholds.answer_words
-        if change == "numbers" and not call.grounded:
-            only_echo = call.text.strip().encode(errors="replace") in call.fingerprint.arguments
-            pointless = call.kind == "empty" or only_echo or has_payload(call.fingerprint)
-            if pointless or (
-                is_answer
-                and not call.novelty.echoes
-                and len(call.text) > Thresholds.payload_characters
-            ):
-                return COUNTING
         if change == "redraft":
             return REDRAFT
-        if (
-            call.same_result is None
-            and len(call.text) > Thresholds.payload_characters
-            and not call.novelty.echoes
-        ):
+        # A batch gets receipts. Any other result had been read before, so nothing was gained.
+        text, is_empty = call.text, call.kind == "empty"
+        is_answer = len(words_in(text[:400])) >= Thresholds.answer_words
+        informs = is_answer and not is_empty and text[:200] not in RECEIPT
+        length = 0 if call.novelty.echoes else len(text)
+        is_long = length > Thresholds.payload_characters
+        if change == "numbers" and not call.grounded:
+            only_echo = text.strip().encode(errors="replace") in call.fingerprint.arguments
+            if is_empty or only_echo or has_payload(call.fingerprint) or (is_answer and is_long):
+                return COUNTING
+        if call.same_result is None and is_long:
             return COUNTING if change == "numbers" else REREAD
-        informs = is_answer and call.kind != "empty" and call.text[:200] not in RECEIPT
-        if (
-            call.same_result
-            and change in ("wording", "phrasing")
-            and (informs or (change == "wording" and call.kind == "empty"))
-        ):
+        is_reworded = (change == "wording" and is_empty) or (change in _REWORDINGS and informs)
+        if call.same_result and is_reworded:
             return SAME_ANSWER
-        if (
-            informs
-            and len(call.text) > 2 * Thresholds.payload_characters
-            and not call.novelty.echoes
-        ):
+        if informs and length > 2 * Thresholds.payload_characters:
             return REREAD
-        if change != "target" and change != "numbers" and self._is_failing:
-            return INCONCLUSIVE
-        return "new work"
+        is_attempt = self._is_failing and change not in ("numbers", "target")
+        return INCONCLUSIVE if is_attempt else "new work"
 
     def _patience(
         self, call: Call, kind: ResultKind | None, earlier: Sighting, turn: Turn
@@ -233,17 +216,12 @@ class Scorer:
         if kind in ("limit", "quota"):
             return None
         sleepers = (call, *(each.call for each in self._previous))
-        asleep, now = (
-            max(seconds_asleep(each.name, each.arguments) for each in sleepers),
-            turn.reply.time,
-        )
+        asleep = max(seconds_asleep(each.name, each.arguments) for each in sleepers)
+        now = turn.reply.time
         apart = max(asleep, now - earlier.time if now and earlier.time else 0)
         if asleep or kind == "pending":
-            return (
-                Thresholds.slow_checks
-                if apart >= Thresholds.slow_seconds
-                else Thresholds.quick_checks
-            )
+            is_slow = apart >= Thresholds.slow_seconds
+            return Thresholds.slow_checks if is_slow else Thresholds.quick_checks
         unhurried = apart >= Thresholds.surely_waiting_seconds * (turn.number - earlier.turn)
         return Thresholds.quick_checks if unhurried and kind not in FAILING else None
 
@@ -261,13 +239,11 @@ def _score_talk(features: TurnFeatures, followed: bool) -> Score | Progress:
         return UNHEARD if reply.repeated or features.turn.reply.stop_reason else INCONCLUSIVE
     if features.is_farewell:
         return FAREWELLS
-    is_new = heard.new_words > min(
-        Thresholds.familiar_share * heard.words, Thresholds.passing_words
-    )
-    if is_new or (
-        heard.new_numbers and features.followup in ASKS_BY_NUMBER and not features.scripted
-    ):
+    familiar = min(Thresholds.familiar_share * heard.words, Thresholds.passing_words)
+    if heard.new_words > familiar:
         return "new result" if features.scripted else "new request"
+    if heard.new_numbers and features.followup in ASKS_BY_NUMBER and not features.scripted:
+        return "new request"
     says_much = reply.new_words > Thresholds.passing_words or reply.new_numbers > 1
     if features.scripted and says_much:
         return SAME_FAILURE if features.turn.calls_before or features.complained_of else SENT_BACK
@@ -277,6 +253,4 @@ def _score_talk(features: TurnFeatures, followed: bool) -> Score | Progress:
         return "new work"
     if heard.repeated:
         return SENT_BACK if reply.new_words or reply.new_numbers else UNHEARD
-    return (
-        "new work" if reply.new_words > 2 * Thresholds.familiar_share * reply.words else PARAPHRASE
-    )
+    return "new work" if reply.new_words > Thresholds.restated_share * reply.words else PARAPHRASE

@@ -43,7 +43,7 @@ class Stall:
         """Of the turns without calls, how many there were and the first few messages."""
         self.strays: list[ScoredTurn] = []
         """The turns since its last, which join it if the run falls back in."""
-        self.is_certain = False
+        self.guard_agrees = False
         """Whether the guard too has weighed it as a stall."""
         for turn in turns:
             self.add(turn)
@@ -147,10 +147,11 @@ class Stalls:
             self.current = Stall(turns, before=list(self.recent)[: -len(turns)])
         elif self.current:
             self._go_on(turn)
-        self.current.is_certain |= self.guard_pressure >= self.limit
+        if self.current and self.guard_pressure >= self.limit:
+            self.current.guard_agrees = True
 
     def _relieved(self, pressure: float) -> float:
-        return max(min(pressure, 4 * self.limit) / 2 - 0.5, 0)
+        return max(min(pressure, Thresholds.deepest * self.limit) / 2 - Thresholds.relief, 0)
 
     def _becomes_exact(self, turn: ScoredTurn) -> bool:
         """Whether this turn completes a run of exact repeats that is a stall by itself."""
@@ -166,35 +167,39 @@ class Stalls:
 
     def _go_on(self, turn: ScoredTurn) -> None:
         stall = self.current
+        # A turn that weighs nothing can extend a stall, but cannot bring the run back into one.
+        rejoins = turn.stale and self.pressure >= self.limit and (turn.weight or stall.is_ongoing)
         stall.strays.append(turn)
-        if turn.stale and self.pressure >= self.limit and (turn.weight or len(stall.strays) == 1):
+        if rejoins:
             while stall.strays:
                 stall.add(stall.strays.pop(0))
         elif self.pressure < 1 or len(stall.strays) > Thresholds.final_phase:
             self._floor, self.current = stall.turns[-1].turn.number, Stall()
-            if stall.is_certain:
+            if stall.guard_agrees:
                 self.escaped.append(stall)
 
     def _back_to_onset(self, *, exact: bool) -> list[ScoredTurn]:
-        """The turns that built up the pressure, and before them the first of each repeat."""
+        """The turns that built up the pressure, and before them those that they repeat.
+
+        With `exact`, only exact repeats count as having built it up.
+        """
         turns: list[ScoredTurn] = []
-        repeated, sources, weight = set[int](), set[int](), 0.0
+        results, originals, weight = set[int](), set[int](), 0.0
         for turn in reversed(self.recent):
-            keys = [call.novelty.key for call in turn.calls]
-            alike = turn.stale and not repeated.isdisjoint(keys)
-            is_inside = turn.turn.number > min(sources, default=turn.turn.number)
-            talk = not turn.calls and any(
-                later.stale and not later.calls for later in (turns if is_inside else turns[-1:])
-            )
-            belongs = weight < self.limit or alike or talk or turn.turn.number in sources
-            if turn.turn.number <= self._floor or not belongs:
+            number, keys = turn.turn.number, [call.novelty.key for call in turn.calls]
+            is_repeated = number in originals or (turn.stale and not results.isdisjoint(keys))
+            # Talk has no results to match, so it goes with the stale talk that follows it.
+            later = turns if number > min(originals, default=number) else turns[-1:]
+            is_talk = not turn.calls and any(each.stale and not each.calls for each in later)
+            if number <= self._floor or not (weight < self.limit or is_repeated or is_talk):
                 break
             turns.append(turn)
-            weight += turn.score is REPEAT if exact else turn.weight
-            if turn.stale and (not exact or turn.score is REPEAT or turn.is_made_again):
-                repeated.update(keys)
+            if turn.score is REPEAT or not exact:
+                weight += turn.weight
+            if turn.score is REPEAT or turn.is_made_again or (turn.stale and not exact):
+                results.update(keys)
                 seen = (call.same_call or call.same_result for call in turn.calls)
-                sources.update(each.turn for each in seen if each)
+                originals.update(each.turn for each in seen if each)
         return turns[::-1]
 
 

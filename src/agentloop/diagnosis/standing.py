@@ -35,8 +35,10 @@ class Standing(NamedTuple):
     """Whether no more events will come."""
     is_over: bool = False
     """Whether the run has ended, with neither the agent's answer nor a runaway to explain it."""
+    is_past: bool = False
+    """Whether the run has left this trouble behind."""
     escaped: tuple[str, str] | None = None
-    """If the run left this trouble behind, the summary and the fix of the rule that fits it."""
+    """If so, the summary and the fix of the rule that fits it."""
 
 
 def for_guard(facts: Facts, stalls: Stalls, repeats: int) -> Standing:

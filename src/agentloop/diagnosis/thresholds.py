@@ -1,4 +1,4 @@
-"""Every number that a verdict turns on, apart from the user's `repeats`."""
+"""The weights and limits that make a run a runaway, apart from the user's `repeats`."""
 
 from typing import NamedTuple
 
@@ -43,6 +43,10 @@ class Thresholds:
     """How many calls and turns are remembered, at least."""
     final_phase = 12
     """How many of a stall's last turns decide its cause."""
+    compared_calls, grounds = 12, 8
+    """A call is compared with so many to its tool, and its source is sought in so many results."""
+    deepest, relief = 4, 0.5
+    """Progress caps the pressure at so many stalls' worth, halves it, and takes this much more."""
 
     new_share = 0.15
     """A result is only nearly the same as before if at most this share of it changed."""
@@ -50,8 +54,8 @@ class Thresholds:
     """A call is a redraft if at most this share of its runs of three words are new."""
     reworded_share, rephrased_share = 0.5, 0.85
     """A question is an earlier one reworded, or freely rephrased, with at most this share new."""
-    familiar_share = 0.2
-    """The same for what a person or a harness says."""
+    familiar_share, restated_share = 0.2, 0.4
+    """The same for what a person or a harness says, and for the model's reply."""
     passing_words = 7
     """A reply with more than this many new words says something, whatever answers it."""
     answer_words = 5

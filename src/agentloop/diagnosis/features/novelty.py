@@ -27,7 +27,7 @@ _STAND_IN = re.compile(rb"\[\w+ [ghjkmnpqrs]+\]$")
 """For an image or a long text's middle. It is short, but what it stands for is not."""
 _TOKEN = re.compile(r"(?a)\btmp\w{6,}|(?<![\w-])[\w-]{16,}")
 _RANDOM = re.compile(
-    r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}"
+    r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}|.*\d[a-z]+\d+[a-z]+\d"
     r"|(?=.*[a-z])(?=.*(?:\d|[A-Z]{2}|[A-Z][a-z][A-Z]))(?:[^A-Z]*[A-Z]){3}"  # unlike camel case
 )
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -153,6 +153,18 @@ def condensed(text: str) -> str:
         return text
     middle = stand_in("middle", text[kept:-kept].encode(errors="replace"))
     return f"{text[:kept]}\n{middle}\n{text[-kept:]}"
+
+
+def mentions(text: str, words: frozenset[str]) -> bool:
+    """Whether any of the words, or of the numbers if there are some, stands in `text` as itself."""
+    text = text.lower()
+    for word in [word for word in words if not word.isalpha()] or words:
+        whole = rf"{word}(?<![^\W_]{word})(?![^\W_]|:\d)"
+        for found in re.finditer(whole, text) if word in text else ():
+            lead = text[max(found.start() - 12, 0) : found.start()]
+            if not re.search(rf"(?:\d:|\b{_TALLIED}\W{{1,3}})$", lead):  # a clock or a counter
+                return True
+    return False
 
 
 def _lines(text: str) -> list[bytes]:

@@ -14,7 +14,14 @@ from agentloop.diagnosis.features.calls import (
     fingerprint,
     new_words,
 )
-from agentloop.diagnosis.features.novelty import Moment, Novelty, Recent, SeenText, condensed
+from agentloop.diagnosis.features.novelty import (
+    Moment,
+    Novelty,
+    Recent,
+    SeenText,
+    condensed,
+    mentions,
+)
 from agentloop.diagnosis.features.phrases import (
     COMPLAINT,
     FAILING,
@@ -39,9 +46,6 @@ from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call, Result, prose_in, signature_of
 from agentloop.trace.toolbox import Fault, Toolbox
 from agentloop.trace.turns import Turn, text_in, was_cut_off, was_paused
-
-_COMPARED_CALLS = 12
-_GROUNDS = 8
 
 
 class CallFeatures(Struct, eq=False, gc=False):
@@ -115,6 +119,10 @@ class Sighting(Struct, frozen=True, gc=False):
     time: float | None
     kind: ResultKind | None
 
+    @property
+    def has_failed(self) -> bool:
+        return (self.kind or result_kind(self.call.result)) in FAILING
+
 
 class TurnFeatures(Struct, frozen=True, eq=False, gc=False):
     turn: Turn
@@ -153,8 +161,8 @@ class Observer:
         self._novelties: Recent[str, Novelty] = Recent()
         self._sightings: Recent[tuple[int | None, int | None], Sighting] = Recent()
         """By a call's family, a result's key, or both."""
-        self._latest: deque[tuple[str, Fingerprint]] = deque(maxlen=2 * _COMPARED_CALLS)
-        self._grounds: deque[str] = deque(maxlen=_GROUNDS)
+        self._latest: deque[tuple[str, Fingerprint]] = deque(maxlen=2 * Thresholds.compared_calls)
+        self._grounds: deque[str] = deque(maxlen=Thresholds.grounds)
         """The latest texts that were news."""
         self._handles: deque[str] = deque(maxlen=4)
         """The fresh names under which a repeated call started the same job again."""
@@ -214,56 +222,35 @@ class Observer:
 
     def _observe_call(self, call: Call, turn: Turn, toolbox: Toolbox) -> CallFeatures:
         this, result = fingerprint(call, self._reads), call.result
-        novelty = self._read(
-            result.text if result else "",
-            turn,
-            b"%b %b" % (this.arguments, call.name.encode(errors="replace")),
-        )
+        quotable = this.arguments + f" {call.name}".encode(errors="replace")
+        novelty = self._read(result.text if result else "", turn, quotable)
         for handle in self._handles:
             if handle.encode() in this.arguments:
-                this = fingerprint(
-                    replace(call, raw=this.arguments.decode().replace(handle, "")), 0
-                )
+                unnamed = this.arguments.decode().replace(handle, "")
+                this = fingerprint(replace(call, raw=unnamed), 0)
         same_call = self._sightings[this.family, None]
-        if same_call and novelty.new_words and result and self._only_dressed_up(result, same_call):
-            novelty = Novelty(same_call.result_key)
+        if same_call and novelty.new_words and result and (last := same_call.call.result):
+            if fresh := _fresh_handle(result, last):
+                self._handles.append(fresh)
+            if fresh or _only_adds_a_warning(result.text, last.text):
+                novelty = Novelty(same_call.result_key)
         earlier = self._sightings[this.family, novelty.key] or self._sightings[None, novelty.key]
         finishing = self._finishing.is_call(call, toolbox)
         features = CallFeatures(call, turn, toolbox, this, novelty, same_call, earlier, finishing)
         is_brief_and_new = not same_call and len(this.arguments) < Thresholds.payload_characters
         if novelty.new_words > (0 if is_brief_and_new else Thresholds.new_share):
             return features  # the rest is slow, and would change nothing
-        if result:
-            features.known_kind = (earlier and not result.is_error and earlier.kind) or result_kind(
-                result
-            )
+        is_known = earlier and earlier.kind and result and not result.is_error
+        features.known_kind = earlier.kind if earlier and is_known else result_kind(result)
         if same_call:
             features.evicted = earlier is not None and not self._view.shows(earlier.call)
         else:
-            before = [other for name, other in self._latest if name == call.name][-_COMPARED_CALLS:]
+            before = [other for name, other in self._latest if name == call.name]
+            before = before[-Thresholds.compared_calls :]
             features.change = change_from(before, this)
             if features.change in ("numbers", "target") and not novelty.new_words:
-                features.grounded = self._grounded(new_words(before, this))
+                features.grounded = mentions("\n".join(self._grounds), new_words(before, this))
         return features
-
-    def _only_dressed_up(self, result: Result, before: Sighting) -> bool:
-        """Whether a result is the last one with a warning added, or a job under a fresh name."""
-        old = before.call.result.text if before.call.result else ""
-        if (
-            old
-            and result.text.count(old[: len(old) // 2]) == 1
-            and len(result.text) - len(old) < SHORT
-        ):
-            added = set(result.text.splitlines()).difference(old.splitlines())
-            if all(line.removeprefix(old) in LOOP_WARNING for line in added if line.strip()):
-                return True
-        if len(result.text) > SHORT or result_kind(result) != "pending":
-            return False
-        names = {*re.findall(r"[a-z]+[-_][a-z]+", result.text)}.difference(
-            re.findall(r"[\w-]+", old)
-        )
-        self._handles += sorted(names)
-        return len(names) == 1 and len(result.text.split()) == len(old.split())
 
     def _read(self, text: str, turn: Turn, call: bytes = b"") -> Novelty:
         self._reads += 1
@@ -284,16 +271,6 @@ class Observer:
             self._grounds.append(text)
         return novelty
 
-    def _grounded(self, words: frozenset[str]) -> bool:
-        text = "\n".join(self._grounds).lower()
-        telling = [word for word in words if not word.isalpha()] or words
-        whole = (
-            rf"{word}(?<![^\W_]{word})(?<!\d:{word})(?![^\W_]|:\d)"
-            for word in telling
-            if word in text
-        )
-        return any(re.search(word, text) for word in whole)
-
     def _remember(self, features: CallFeatures) -> None:
         family, key, reply = features.fingerprint.family, features.novelty.key, features.turn.reply
         sighting = Sighting(
@@ -308,6 +285,22 @@ class Observer:
         self._sightings[family, None] = self._sightings[None, key] = sighting
         self._sightings[family, key] = sighting
         self._latest.append((features.call.name, features.fingerprint))
+
+
+def _only_adds_a_warning(text: str, last: str) -> bool:
+    """Whether a result is the last one again, with a harness's warning that it is."""
+    if not last or text.count(last[: len(last) // 2]) != 1 or len(text) - len(last) >= SHORT:
+        return False
+    added = set(text.splitlines()).difference(last.splitlines())
+    return all(line.removeprefix(last) in LOOP_WARNING for line in added if line.strip())
+
+
+def _fresh_handle(result: Result, last: Result) -> str:
+    """The made-up name, such as `amber-cove`, under which a call has started its job again."""
+    if len(result.text) > SHORT or len(result.text.split()) != len(last.text.split()):
+        return ""
+    names = {*re.findall(r"[a-z]+[-_][a-z]+", result.text)} - {*re.findall(r"[\w-]+", last.text)}
+    return names.pop() if len(names) == 1 and result_kind(result) == "pending" else ""
 
 
 def _answered(call: Call, turn: Turn, text: str) -> Call:

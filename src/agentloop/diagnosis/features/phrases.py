@@ -149,7 +149,8 @@ FAREWELL = Family(
 ASKS_BY_NUMBER = Family(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
 """A question about one numbered thing, as opposed to a reminder with a counter."""
 LOOP_WARNING = Family(
-    r"system.reminder|repeat|identical|duplicate|same (?:\w+ )?(?:call|arg|tool)|\bloop"
+    r"system.reminder|\bloop (?:detect|warn)|\bin a loop|\byou (?:\w+ ){0,3}(?:repeat|already)",
+    r"(?:repeat|identical|duplicate|same)\w* (?:\w+ ){0,2}(?:call|arg|tool|command|action)",
 )
 RECEIPT = Family(
     r"success|\b(?:ok|done|sent|saved|queued|created|updated|added|recorded|posted|written)\b"

@@ -102,7 +102,8 @@ def finish_not_honoured(run: Standing) -> Reason | None:
         )
     ):
         return None
-    name, later = name_of(call), stall.turns[-1].turn.number - call.turn.number
+    last = (stall.turns if run.is_past else run.stalls.recent)[-1]
+    name, later = name_of(call), last.turn.number - call.turn.number
     fix = f"Exit the loop when {name} succeeds."
     if name in HANDOFF_NAME:
         fix = (
