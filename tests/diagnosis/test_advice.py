@@ -83,14 +83,15 @@ def test_calls_that_all_arrive_empty_point_to_the_adapter():
 
 
 def test_a_history_that_grows_while_its_tokens_do_not_points_to_the_server():
-    def verdict(growth):
+    def verdict(growth, size=612):
         def step(run, n):
-            run.search(about(0), usage={"input_tokens": 90 + n * growth, "output_tokens": 10})
+            run.search(about(0), usage={"input_tokens": size + n * growth, "output_tokens": 10})
 
         return capped(Run(warm_up=False).times(12, step))
 
     assert (verdict(0).rule, verdict(40).rule) == ("broken-history", "ignored-result")
     assert "server or the adapter" in verdict(0).fix
+    assert {verdict(0, canned).rule for canned in (12, 100, 1000)} == {"ignored-result"}
 
 
 def test_summary_after_summary_means_that_compaction_frees_nothing():

@@ -131,3 +131,14 @@ def test_nested_loops_never_waste_more_turns_than_the_run_has(pages):
     escapes = [each.summary for each in verdict.findings if each.rule == "escaped-loop"]
     wasted = sum(int(re.search(r"wasted (\d+) turn", summary)[1]) for summary in escapes)
     assert 0 < wasted < verdict.turns
+
+
+@pytest.mark.parametrize("is_stuck", [True, False])
+def test_code_cut_at_a_stop_sequence_is_an_action_and_its_forced_answer_no_escape(is_stuck):
+    run = Run(tools=[], warm_up=False).set_up(tools=None, stop_sequences=["</code>"])
+    for n in range(8):
+        topic = 0 if is_stuck else n
+        run.say(f"Thought {n}.\n<code>\nprint(search('{TOPICS[topic]}'))\n", "stop_sequence")
+        run.hear(f"Observation: {about(topic)}" + "\nNow give your answer." * (n == 7))
+    verdict = run.set_up(stop_sequences=None).say("No idea.").end("finished", "end_turn").verdict()
+    assert found(verdict) == ["ignored-result"] * is_stuck

@@ -165,7 +165,11 @@ class Engine:
             return
         facts, self._uncarried, self._is_open = self._facts, turn, False
         facts.calls += len(turn.calls)
-        if turn.followup_text and turn.calls and facts.tools_withdrawn:
+        if (
+            turn.followup_text
+            and (turn.calls or not turn.reply.tool_choice)
+            and facts.tools_withdrawn
+        ):
             # The harness has asked for a last answer, which is no new request. If it retells
             # results as text, this turn's is mixed in with that, so the turn is left unjudged.
             turn = replace(turn, followup_text="")

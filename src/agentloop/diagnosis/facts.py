@@ -12,7 +12,7 @@ from agentloop.diagnosis.verdict import GuardPoint, Onset
 from agentloop.trace.events import End, Failure, Message, Outcome, Request, RunStart
 from agentloop.trace.history import choice_in
 from agentloop.trace.jsontext import Json
-from agentloop.trace.turns import Turn, forbids_calls
+from agentloop.trace.turns import Turn, forbids_calls, met_stop_sequence
 from agentloop.trace.usage import Tokens, tokens_in
 
 
@@ -117,9 +117,12 @@ class Facts:
 
     @property
     def tools_withdrawn(self) -> bool:
-        """Whether the next reply can hold no call, though the latest could."""
-        could = self.reply and self.reply.tool_choice and not forbids_calls(self.reply.tool_choice)
-        return bool(could) and forbids_calls(choice_in(self.view.history.settings))
+        """Whether the next reply can hold no call or written action, though the latest could."""
+        reply, settings = self.reply, self.view.history.settings
+        if reply and reply.tool_choice:
+            return not forbids_calls(reply.tool_choice) and forbids_calls(choice_in(settings))
+        acted = reply and self.view.has_requests and met_stop_sequence(reply)
+        return bool(acted) and not settings.get("stop_sequences")
 
     @property
     def outcome(self) -> Outcome:

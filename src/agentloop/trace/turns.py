@@ -143,6 +143,10 @@ def was_cut_off(reply: Message) -> bool:
     return reply.stop_reason in ("max_tokens", "model_context_window_exceeded")
 
 
+def met_stop_sequence(reply: Message) -> bool:
+    return reply.stop_reason == "stop_sequence"
+
+
 def was_paused(reply: Message) -> bool:
     """Whether the server broke the reply off, and will go on when it is sent back."""
     return reply.stop_reason in ("pause_turn", "compaction")

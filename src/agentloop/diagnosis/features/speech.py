@@ -15,6 +15,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _WRITTEN_ACTION = (
     r"(?s)```.+```|<(\w+)[^<>]{0,80}>.+</\1>|\bAction:.+|\A\s*(?:\{.+\}|[\w.]+\(.+\))\s*\Z"
+    r"|(?<![^\n])(?:<\w+>|```\w+)\n.+"  # a stop sequence may have taken its closing mark
 )
 
 

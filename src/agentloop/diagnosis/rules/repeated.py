@@ -49,19 +49,10 @@ def broken_history(run: Standing) -> Reason | None:
             f"{example(stall, turn.calls[0])}.",
             fix,
         )
-    sizes = {tokens_in(turn.turn.reply.usage).context for turn in stall.turns}
-    from_the_start = (
-        stall
-        and stall.first.turn.number == 0
-        and run.facts.view.holds(stall.first.turn.last_message)
-    )
-    if (
-        from_the_start
-        and run.facts.view.has_requests
-        and stall.calls
-        and len(sizes) == 1
-        and 0 not in sizes
-    ):
+    view, sizes = run.facts.view, {tokens_in(turn.turn.reply.usage).context for turn in stall.turns}
+    is_flat = len(sizes) == 1 and max(sizes) > 100 and max(sizes) % 50  # or it is a mock's figure
+    is_whole = stall.calls and stall.first.turn.number == 0 and view.has_requests
+    if is_flat and is_whole and view.holds(stall.first.turn.last_message):
         return Reason(
             f"The history grew, yet the server counted {count(max(sizes), 'input token')} on each "
             "of the last "
