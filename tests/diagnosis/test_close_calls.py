@@ -47,6 +47,9 @@ WORKING = {
     "a log that speaks of duplicates": lambda run, n: run.call(
         "bash", {}, "\n".join(f"Removed the duplicate entry {each}." for each in TOPICS[: n + 1])
     ),
+    "loose JSON that the harness runs": lambda run, n: run.call(
+        "search", {}, about(n), raw_arguments={"c": f"{{'query': '{TOPICS[n]}'}}"}
+    ),
     "one query for each value": lambda run, n: run.search(
         "[[null]]", f"SELECT SUM(total) FROM orders WHERE region = '{TOPICS[n]}'"
     ),

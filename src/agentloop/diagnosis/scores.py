@@ -129,7 +129,7 @@ class Scorer:
             return "new work" if way_out else OPEN
         # Validating every call would be slow, and a refusal is nearly always flagged.
         is_doubtful = call.call.raw or (call.call.result and call.call.result.is_error)
-        if call.novelty.new_words and is_doubtful and call.fault:
+        if call.novelty.new_words and is_doubtful and call.failed and call.fault:
             return INVALID
         if call.same_call:
             return self._score_same_call(call, call.same_call)
