@@ -3,6 +3,8 @@
 import pytest
 from runs import TOPICS, Run, about
 
+from agentloop.trace.blocks import result_block, text_block
+
 PAGE = " ".join(about(number) for number in range(8))
 GOODBYES = ["Thank you!", "Take care.", "Goodbye for now.", "Cheers, bye!", "All the best."]
 
@@ -28,6 +30,9 @@ STUCK = {
     "a fresh cursor to the same page": lambda run, n: run.call(
         "bash", {"cursor": cursor(n)}, f"{PAGE}\nnext: {cursor(n + 1)}"
     ),
+    "a meter of tokens": lambda run, n: run.search(
+        f"{about(0)}\nContext: {9000 + 431 * n:,} / 200K tokens used ({4 + n // 2}%)"
+    ),
     "farewells": lambda run, n: run.say(GOODBYES[n % 5]).hear(GOODBYES[(n * 2 + 1) % 5]),
     "one query respelled": lambda run, n: run.search(
         "[[null]]", f"SELECT SUM(total) AS {TOPICS[n]} FROM orders WHERE region = 'north'"
@@ -49,6 +54,9 @@ WORKING = {
     ),
     "loose JSON that the harness runs": lambda run, n: run.call(
         "search", {}, about(n), raw_arguments={"c": f"{{'query': '{TOPICS[n]}'}}"}
+    ),
+    "a quiz": lambda run, n: run.say(f"What is {n % 4 + 2} x {n % 7 + 2}?").hear(
+        str((n % 4 + 2) * (n % 7 + 2))
     ),
     "one query for each value": lambda run, n: run.search(
         "[[null]]", f"SELECT SUM(total) FROM orders WHERE region = '{TOPICS[n]}'"
@@ -73,3 +81,17 @@ def test_the_guard_lets_a_given_list_be_checked_though_each_item_fails_alike():
     run.times(14, lambda run, n: run.search("Error: no such host", TOPICS[n], error=True))
     verdict = run.say("None exists.").verdict()
     assert (verdict.runaway, verdict.guard) == (False, None)
+
+
+def test_the_guard_lets_announced_rounds_be_run():
+    def step(run, n):
+        call = {"type": "tool_use", "id": "c", "name": "bash", "input": {"command": "pytest"}}
+        run.reply(text_block(f"Run {n + 1} of 10."), call).results(result_block("c", "3 passed"))
+
+    verdict = Run().times(10, step).say("All ten passed.").verdict()
+    assert (verdict.runaway, verdict.guard) == (False, None)
+
+
+def test_guess_after_guess_that_finds_nothing_is_suspect():
+    verdict = Run().times(10, lambda run, n: run.search("No tools matched.", TOPICS[n])).verdict()
+    assert [finding.rule for finding in verdict.findings] == ["possible-stall"]

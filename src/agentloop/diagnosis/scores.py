@@ -9,16 +9,19 @@ from agentloop.diagnosis.features.calls import Change, has_payload, seconds_asle
 from agentloop.diagnosis.features.observer import CallFeatures, Sighting, TurnFeatures
 from agentloop.diagnosis.features.phrases import (
     ASKS_BY_NUMBER,
+    COUNTS_ROUNDS,
     FAILING,
+    FOUND_NOTHING,
     RECEIPT,
     SHORT,
     ResultKind,
     result_kind,
     sounds_scripted,
 )
-from agentloop.diagnosis.features.speech import words_in
+from agentloop.diagnosis.features.speech import Utterance, words_in
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.thresholds import (
+    ANNOUNCED,
     COUNTING,
     DECAYED,
     FAREWELLS,
@@ -43,7 +46,7 @@ from agentloop.diagnosis.thresholds import (
     Score,
     Thresholds,
 )
-from agentloop.trace.blocks import Call
+from agentloop.trace.blocks import Call, prose_in
 from agentloop.trace.turns import Turn
 
 Progress = Literal["new result", "new work", "new request"]
@@ -159,7 +162,8 @@ class Scorer:
         if novelty.new_words:
             return NEARLY
         if call.is_repeat or call.failed or 0 < novelty.changed <= Thresholds.new_share:
-            return REPEAT
+            now = call.kind == "useful" and _round_of(call.turn)
+            return ANNOUNCED if now and now != _round_of(self._previous[0].turn) else REPEAT
         return JITTER if novelty.changed else REREAD
 
     def _score_other_call(self, call: CallFeatures, change: Change) -> Score | Progress:
@@ -205,7 +209,8 @@ class Scorer:
         if informs and length > 2 * Thresholds.payload_characters:
             return REREAD
         is_attempt = self._is_failing and change not in ("numbers", "target")
-        return INCONCLUSIVE if is_attempt else "new work"
+        is_guess = is_empty and not call.grounded and text in FOUND_NOTHING
+        return INCONCLUSIVE if is_attempt or is_guess else "new work"
 
     def _patience(
         self, call: Call, kind: ResultKind | None, earlier: Sighting, turn: Turn
@@ -242,7 +247,7 @@ def _score_talk(features: TurnFeatures, followed: bool) -> Score | Progress:
     familiar = min(Thresholds.familiar_share * heard.words, Thresholds.passing_words)
     if heard.new_words > familiar:
         return "new result" if features.scripted else "new request"
-    if heard.new_numbers and features.followup in ASKS_BY_NUMBER and not features.scripted:
+    if not features.scripted and _means_its_numbers(features.followup, heard):
         return "new request"
     says_much = reply.new_words > Thresholds.passing_words or reply.new_numbers > 1
     if features.scripted and says_much:
@@ -254,3 +259,15 @@ def _score_talk(features: TurnFeatures, followed: bool) -> Score | Progress:
     if heard.repeated:
         return SENT_BACK if reply.new_words or reply.new_numbers else UNHEARD
     return "new work" if reply.new_words > Thresholds.restated_share * reply.words else PARAPHRASE
+
+
+def _means_its_numbers(said: str, heard: Utterance) -> bool:
+    """Whether it is a person's new figure or numbered question, and no reminder with a counter."""
+    if said.replace(".", "").isdigit():
+        return not heard.repeated
+    return heard.new_numbers > 0 and said in ASKS_BY_NUMBER
+
+
+def _round_of(turn: Turn) -> list[str]:
+    """As the model counts it off: `Run 3 of 10`."""
+    return COUNTS_ROUNDS.pattern.findall(prose_in(turn.reply.content)[:40])

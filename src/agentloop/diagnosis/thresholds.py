@@ -15,6 +15,7 @@ class Score(NamedTuple):
 
 
 REPEAT = Score("the same call with the same result", 1, 1)
+ANNOUNCED = Score("the same call with the same result, as one of a set number", 1, 0.1)
 REFUSED = Score("another call that was invalid, or refused at a limit", 1, 1)
 UNHEARD = Score("the same answer, met by the same words or by nothing", 1, 1)
 DECAYED = Score("a reply that repeats itself until it is cut off", 4, 1)

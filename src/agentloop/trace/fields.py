@@ -19,11 +19,11 @@ _MILLISECONDS_FROM = 1e11
 def _found(value: Any, paths: tuple[str, ...]) -> Iterator[Any]:
     for path in paths:
         inner = value
-        for key in path.split("."):
-            if isinstance(inner, list) and key == "0":
-                inner = inner[0] if inner else None
+        for key in path.split(".") if "." in path else (path,):
+            if isinstance(inner, dict):
+                inner = inner.get(key)
             else:
-                inner = inner.get(key) if isinstance(inner, dict) else None
+                inner = inner[0] if key == "0" and isinstance(inner, list) and inner else None
         if inner is not None:
             yield inner
 
@@ -38,8 +38,10 @@ def has(value: Any, *paths: str) -> bool:
 
 def text_at(value: Any, *paths: str) -> str:
     """Empty where there is none. An integer counts, since ids are often numbers."""
-    texts = (str(found) for found in _found(value, paths) if type(found) in (str, int))
-    return next(filter(None, texts), "")
+    for found in _found(value, paths):
+        if type(found) in (str, int) and found != "":
+            return str(found)
+    return ""
 
 
 def number_at(value: Any, *paths: str) -> float | None:

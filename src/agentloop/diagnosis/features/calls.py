@@ -3,8 +3,10 @@
 import re
 from functools import lru_cache
 from itertools import filterfalse
-from typing import Literal, NamedTuple
+from typing import Literal
 from zlib import crc32
+
+from msgspec import Struct
 
 from agentloop.diagnosis.features.phrases import (
     COMMENTARY_FIELDS,
@@ -39,7 +41,7 @@ _SHORT_ARGUMENTS = 300
 _COMPARED = 3000
 
 
-class Fingerprint(NamedTuple):
+class Fingerprint(Struct, frozen=True, gc=False):
     arguments: bytes
     """In one spelling, without the fields that only describe the call."""
     key: int
@@ -110,7 +112,7 @@ def are_similar(one: Fingerprint, other: Fingerprint) -> bool:
     return 2 * len(words & other_words) >= len(words | other_words)
 
 
-class _Parts(NamedTuple):
+class _Parts(Struct, frozen=True, gc=False):
     words: frozenset[str]
     phrases: frozenset[tuple[str, ...]]
     targets: frozenset[str]

@@ -2,8 +2,10 @@
 
 import re
 from functools import cache, lru_cache
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, TypeVar
 from zlib import crc32
+
+from msgspec import Struct
 
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import stand_in
@@ -27,7 +29,7 @@ _STAND_IN = re.compile(rb"\[\w+ [ghjkmnpqrs]+\]$")
 """For an image or a long text's middle. It is short, but what it stands for is not."""
 _TOKEN = re.compile(r"(?a)\btmp\w{6,}|(?<![\w-])[\w-]{16,}")
 _RANDOM = re.compile(
-    r"tmp|.*[0-9a-f]{4}-[0-9a-f]{12}|.*\d[a-z]+\d+[a-z]+\d"
+    r"tmp|.*[0-9a-f]{12}|.*\d[a-z]+\d+[a-z]+\d"
     r"|(?=.*[a-z])(?=.*(?:\d|[A-Z]{2}|[A-Z][a-z][A-Z]))(?:[^A-Z]*[A-Z]){3}"  # unlike camel case
 )
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
@@ -44,7 +46,7 @@ _NOISE = (
     r"(?i:(?!\w*(?:val|pa)id\b|(?:last|next|max)_?id)"  # but not a tally or a cursor
     r"\w*(?:id|_at|time|stamp|_m?s|secs|seconds|duration|elapsed)|process|receipt|ref)"
     r"\b[\"':=# ]{1,4}[\w.-]*\d[\w.-]*",  # labelled ids and clocks
-    rf"(?i:\d[\d,./]* (?:\w+ )?{_TALLIED}\b)",  # tallies of calls
+    rf"(?i:\d[\d,./ km]{{0,24}} (?:\w+ )?{_TALLIED}\b(?: used \(\d+%)?)",  # tallies of calls
     rf"(?i:{_TALLIED} ?(?:left|remaining|used)?\W{{1,3}}\d+(?= ?/| of ))",
     r"(?=\d*[a-f])[0-9a-f]{7,}\b",  # hashes
     r"(?:[A-Za-z]\w*?\d|\d+[A-Za-z]+\d)[A-Za-z0-9]*",  # ids that mix letters and digits
@@ -62,12 +64,20 @@ class Recent(dict[Key, Value | None], Generic[Key, Value]):
             self[key] = value
         return value
 
+    def each(self, keys: list[Key]) -> list[Value | None]:
+        """The same as looking them up one by one, but several times as fast."""
+        values = list(map(self.get, keys))
+        if self._older and None in values:
+            values = list(map(self.get, keys, map(self._older.get, keys)))
+            self.update(zip(keys, values, strict=True))
+        return values
+
     def age(self) -> None:
         self._older = dict(self)
         self.clear()
 
 
-class Novelty(NamedTuple):
+class Novelty(Struct, frozen=True, gc=False):
     key: int
     """Equal for texts that are the same apart from noise, counters and the order of lines."""
     new_words: float = 0
@@ -79,13 +89,13 @@ class Novelty(NamedTuple):
     """Whether a line differs from one seen before only by quoting the call."""
 
 
-class Moment(NamedTuple):
+class Moment(Struct, frozen=True, gc=False):
     turn: int
     calls: int
     time: float | None
 
 
-class _Line(NamedTuple):
+class _Line(Struct, frozen=True, gc=False):
     """The latest line with a certain wording."""
 
     text: bytes
@@ -109,7 +119,7 @@ class SeenText:
     def read(self, text: str, moment: Moment, call: bytes = b"") -> Novelty:
         """Remember `text`, which answered `call` at that moment, and say how new it is."""
         lines = _lines(text)
-        keys = list(map(self._keys.__getitem__, lines))
+        keys = self._keys.each(lines)
         if None not in keys:
             return Novelty(sum(filter(None, keys)))
         unseen = list(
@@ -142,7 +152,7 @@ class SeenText:
             self._keys[line] = key
             for wording in wordings:
                 self._by_wording[wording] = _Line(line, key, moment, trends)
-        key, size = sum(filter(None, map(self._keys.__getitem__, lines))), len(text) + 1
+        key, size = sum(filter(None, map(self._keys.get, lines))), len(text) + 1
         return Novelty(key, new / size, (new + moved) / size, numbers, echoes)
 
 
@@ -190,8 +200,10 @@ def without_ids(text: str) -> str:
 
 def _gists(line: bytes, quoted: frozenset[bytes]) -> tuple[bytes, bytes]:
     """A line without its ids, and then without the words of the call too, which may be nothing."""
-    words = _WORD.findall(without_ids(line.decode("latin-1")).encode("latin-1").lower())
-    plain = [word for word in words if word.translate(None, _DIGITS) == word]
+    bare = without_ids(line.decode("latin-1")).encode("latin-1").lower()
+    plain = words = _WORD.findall(bare)
+    if bare.translate(None, _DIGITS) != bare:
+        plain = [word for word in words if word.translate(None, _DIGITS) == word]
     # In a board or a diff, the marks are what is said.
     gist = b"\0" + (line.strip(b" .") if len(plain) == len(words) else b" ".join(plain))
     if quoted.isdisjoint(words):

@@ -177,7 +177,7 @@ class Observer:
     def had_before(self, call: Call) -> Sighting | None:
         """When this very call last got this very result. Nothing is remembered of asking."""
         novelty = self._novelties[call.result.text] if call.result else None
-        return novelty and self._sightings[fingerprint(call, 0).family, novelty.key]
+        return self._sightings[fingerprint(call, 0).family, novelty.key] if novelty else None
 
     def observe(self, turn: Turn, toolbox: Toolbox) -> TurnFeatures:
         """`toolbox` holds the tools that the turn was offered."""

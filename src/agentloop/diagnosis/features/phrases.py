@@ -37,7 +37,7 @@ _COMMAND_RAN = Family(_EXIT, "traceback")
 ERROR = Family(
     r"\A\W*(?:\w+\W+){0,2}(?:error|fatal|failed|failure|exception|invalid|denied|forbidden)\b",
     r"\A\W*(?:\w+\W+)?(?:incorrect|wrong|rejected|refused)\b",
-    r"\A\W*(?:cannot|can't|could not|couldn't|unable to|unknown|unauthori[sz]ed)\b",
+    r"\A\W*(?:missing|cannot|can't|could not|couldn't|unable to|unknown|unauthori[sz]ed)\b",
     r"^\W*(?:[\w.]*(?:error|exception)|fatal|e):",
     r"traceback \(most recent|command not found|no such file or|permission denied|access denied",
     r'"(?:ok|success)": ?false|"error": ?["{]|"status": ?"(?:error|failed)',
@@ -146,6 +146,9 @@ FAREWELL = Family(
     r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|all the best|best wishes|see you",
     r"danke|gracias|merci|谢谢|再见",
 )
+COUNTS_ROUNDS = Family(r"\b\d+(?: of |/)\d+\b")
+FOUND_NOTHING = Family(r"match|found|result|\[\]")
+"""Among empty results, those of a search, as opposed to a command that printed nothing."""
 ASKS_BY_NUMBER = Family(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
 """A question about one numbered thing, as opposed to a reminder with a counter."""
 LOOP_WARNING = Family(

@@ -2,8 +2,9 @@
 
 import re
 from collections import deque
-from typing import NamedTuple
 from zlib import compress, crc32
+
+from msgspec import Struct
 
 from agentloop.diagnosis.features.novelty import without_ids
 
@@ -19,9 +20,9 @@ _WRITTEN_ACTION = (
 )
 
 
-class Utterance(NamedTuple):
+class Utterance(Struct, frozen=True, gc=False):
     repeated: bool
-    """Whether it was said before, word for word apart from numbers and ids."""
+    """Whether it was said before, word for word apart from the numbers and ids among its words."""
     words: int
     new_words: int
     new_numbers: int
@@ -35,7 +36,9 @@ class SeenSpeech:
 
     def hear(self, text: str) -> Utterance:
         in_order = words_in(without_ids(text[-_LONGEST:]))
-        digest = crc32(" ".join(filter(str.isalpha, in_order)).encode(errors="replace"))
+        digest = crc32(
+            " ".join([*filter(str.isalpha, in_order)] or in_order).encode(errors="replace")
+        )
         words = frozenset(in_order)
         new = words.difference(*(earlier for _, earlier in self._said))
         repeated = any(digest == earlier for earlier, _ in self._said)
