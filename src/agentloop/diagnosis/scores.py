@@ -173,7 +173,7 @@ class Scorer:
         is_search = change in _REWORDINGS and len(call.text) > SHORT / 2
         if novelty.numbers == "falling" and call.kind != "limit" and not is_search:
             return "new result"
-        if call.kind == "limit" or call.fault:
+        if call.kind == "limit" or ((call.failed or len(call.text) < SHORT) and call.fault):
             return REFUSED if is_recent or earlier is None else SAME_FAILURE
         if call.kind == "error" and call.grounded:
             return INCONCLUSIVE if novelty.echoes and change == "numbers" else LISTED_FAILURE
@@ -265,7 +265,7 @@ def _means_its_numbers(said: str, heard: Utterance) -> bool:
     """Whether it is a person's new figure or numbered question, and no reminder with a counter."""
     if said.replace(".", "").isdigit():
         return not heard.repeated
-    return heard.new_numbers > 0 and said in ASKS_BY_NUMBER
+    return heard.new_numbers > 0 and said[-200:] in ASKS_BY_NUMBER
 
 
 def _round_of(turn: Turn) -> list[str]:

@@ -32,6 +32,7 @@ _RANDOM = re.compile(
     r"tmp|.*[0-9a-f]{12}|.*\d[a-z]+\d+[a-z]+\d"
     r"|(?=.*[a-z])(?=.*(?:\d|[A-Z]{2}|[A-Z][a-z][A-Z]))(?:[^A-Z]*[A-Z]){3}"  # unlike camel case
 )
+_DIGIT_RUN = re.compile(rb"\d+")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _PLACE = r"\d{4}-\d\d-|\b(?:[xyz]|position|row|col|column|page|floor|level|frame)\W{1,4}"
 _NUMBER_IN_CONTEXT = re.compile(rf"({_PLACE})?({_NUMBER.pattern})(?=(%)|(?: ?/ ?| of )(\d+)|)")
@@ -216,7 +217,7 @@ def _movement(
     earlier: _Line, line: bytes, moment: Moment, call: bytes
 ) -> tuple[Movement, tuple[int, ...]]:
     """A number that has only moved one way is advancing, and one that turned back is jitter."""
-    if line.translate(None, _DIGITS) == line:
+    if _words_of(call).issuperset(_DIGIT_RUN.findall(line)):
         return "none", ()
     old, new = _numbers(earlier.text), _numbers(line)
     if old == new:

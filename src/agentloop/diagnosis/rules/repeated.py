@@ -55,8 +55,7 @@ def broken_history(run: Standing) -> Reason | None:
     if is_flat and is_whole and view.holds(stall.first.turn.last_message):
         return Reason(
             f"The history grew, yet the server counted {count(max(sizes), 'input token')} on each "
-            "of the last "
-            f"{count(len(stall.turns), 'turn')}, and the model repeated "
+            f"of the last {count(len(stall.turns), 'turn')}, and the model repeated "
             f"{example(stall, stall.calls[-1])}.",
             "Check the server or the adapter in front of the model: it seems not to pass the "
             "history on.",
@@ -75,11 +74,8 @@ def handoff_cycle(run: Standing) -> Reason | None:
     """
     stall = run.stall
     handoffs = [call for call in stall.calls if call.finishing and not call.failed]
-    speakers = [
-        *dict.fromkeys(
-            turn.turn.speaker for turn in stall.final if turn.calls and turn.turn.speaker
-        )
-    ]
+    named = (turn.turn.speaker for turn in stall.final if turn.calls)
+    speakers = [*dict.fromkeys(filter(None, named))]
     routes = {call.fingerprint.family: call for call in handoffs if call.call.name in HANDOFF_NAME}
     changes = sum(one.turn.speaker != other.turn.speaker for one, other in pairwise(stall.final))
     if changes > 2 and len(speakers) > 1 and handoffs:
@@ -111,8 +107,7 @@ def recursive_delegation(run: Standing) -> Reason | None:
     call = run.stalls.recent[-1].calls[0]
     return Reason(
         f"This run was started through {count(run.facts.start.depth, 'nested call')}, none of "
-        "which had "
-        f"returned, and it ends in another: {call.call.describe()}.",
+        f"which had returned, and it ends in another: {call.call.describe()}.",
         f"Take {name_of(call)} away from sub-agents, or limit how deep it may nest.",
         start=run.delegation,
     )
@@ -150,9 +145,8 @@ def busy_polling(run: Standing) -> Reason | None:
     stall = run.stall
     if not (turn := stall.mostly_turns(lambda turn: turn.is_waiting)):
         return None
-    call = (
-        stall.mostly(lambda other: other.kind == "pending", share=0) or turn.calls[0]
-    )  # not a sleep
+    # The check says more than the sleep between two checks.
+    call = stall.mostly(lambda other: other.kind == "pending", share=0) or turn.calls[0]
     return Reason(
         called_and("answered", stall, call),
         f"Have {name_of(call)} wait inside the tool, backing off, and return on a change or at a "
@@ -172,21 +166,11 @@ def unchanged_outcome(run: Standing) -> Reason | None:
     Fix: make sure that the edits reach what is checked, and give up after a few that do not help.
     """
     stall = run.stall
-    changes = [
-        call
-        for turn in stall.turns
-        for call in turn.calls
-        if call.change in ("redraft", "content", "wording", "phrasing")
-    ]
-    edits = (
-        [
-            call
-            for call in changes
-            if call.novelty.key != stall.calls[-1].novelty.key or not call.failed
-        ]
-        if stall.calls
-        else []
-    )
+    if not stall.calls:
+        return None
+    calls, last = (call for turn in stall.turns for call in turn.calls), stall.calls[-1].novelty.key
+    changed = (call for call in calls if call.change not in (None, "numbers", "target"))
+    edits = [call for call in changed if not (call.failed and call.novelty.key == last)]
     checks = [call for call in stall.calls if call.is_repeat]
     check = max(checks, key=lambda call: stall.repeats_of(call).times, default=None)
     if check is None or not 2 < stall.repeats_of(check).times <= 2 * len(edits):
@@ -204,7 +188,7 @@ def counting_arguments(run: Standing) -> Reason | None:
     """Only a number in the call changes, and nothing comes of it.
 
     That is paging past the end, sweeping a file again, clicking a dead button under new references,
-    or saving one text under new names. Ids that the run read somewhere are batch work.
+    or saving one text under numbered names. Ids that the run read somewhere are batch work.
 
     Fix: have the tool say that there is no more, or that the call had no effect.
     """
@@ -217,8 +201,8 @@ def counting_arguments(run: Standing) -> Reason | None:
         fix = "say when it has been given this very content before"
     return Reason(
         f"{turns_where(stall, lambda turn: turn.score is COUNTING)} the model changed only a "
-        "number in its call, as in "
-        f"{call.call.describe()}, and got nothing new: {answer_to(call)}.",
+        f"number in its call, as in {call.call.describe()}, and got nothing new: "
+        f"{answer_to(call)}.",
         f"Have {name_of(call)} {fix}, and compare calls with their numbers left out.",
     )
 
@@ -290,8 +274,8 @@ def reworded_call(run: Standing) -> Reason | None:
         )
     return Reason(
         f"{when} the model called {name_of(last)} in varying words, such as "
-        f"{' and '.join(told_apart([*wordings.values()][-2:], 60))}, "
-        f"and got nothing new. The last result was {answer_to(last)}.",
+        f"{' and '.join(told_apart([*wordings.values()][-2:], 60))}, and got nothing new. The "
+        f"last result was {answer_to(last)}.",
         fix,
     )
 
@@ -345,8 +329,7 @@ def ignored_result(run: Standing) -> Reason | None:
     name = name_of(call)
     fix = (
         f"Check that {name} returns all that the model is after: it had this result and asked "
-        "again. "
-        "If it does, have the result say so, and refuse exact duplicates."
+        "again. If it does, have the result say so, and refuse exact duplicates."
     )
     if len(call.text) < SHORT // 2 and not stall.repeats_of(call).identical:
         fix = (

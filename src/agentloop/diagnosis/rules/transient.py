@@ -34,8 +34,8 @@ def provider_outage(run: Standing) -> Reason | None:
     if outage.start.onset.turn and all(failure.status == 500 for failure in outage.recent):
         fix = (
             "Earlier requests worked and this one always gets a 500, so the payload may be at "
-            "fault: look at "
-            f"what message {outage.start.onset.message} added. Bound the retries too."
+            f"fault: look at what message {outage.start.onset.message} added. Bound the retries "
+            "too."
         )
     return Reason(_failed(outage), fix, start=outage.start)
 
