@@ -1,5 +1,6 @@
 """Small logs for the tests of reports and sweeps."""
 
+import io
 import json
 from pathlib import Path
 
@@ -36,6 +37,14 @@ def write_chat(path, steps):
     return path
 
 
+def written(*events):
+    file = io.BytesIO()
+    writer = TraceWriter(file)
+    for event in events:
+        writer.write(event)
+    return file.getvalue()
+
+
 def write_trace(path, steps, outcome, *, name=None, model="model-a"):
     """A trace of ours in which a turn takes two seconds and costs a cent."""
     events = [RunStart(name=name, time=_START), Setup(changed={"model": model}, time=_START)]
@@ -50,10 +59,7 @@ def write_trace(path, steps, outcome, *, name=None, model="model-a"):
     if outcome:
         events.append(End(outcome=outcome, time=events[-1].time))
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with Path(path).open("wb") as file:
-        writer = TraceWriter(file)
-        for event in events:
-            writer.write(event)
+    Path(path).write_bytes(written(*events))
     return path
 
 

@@ -1,7 +1,6 @@
 """Files as people save them, stray files, damage and limits."""
 
 import gzip
-import io
 import json
 import subprocess
 import sys
@@ -15,28 +14,21 @@ import pytest
 from foreign_logs import ASK, LOGS, Read, as_lines, calling
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sample_logs import written
 
 from agentloop.errors import AgentloopError
 from agentloop.importers import detection, load
 from agentloop.importers.files import packing
 from agentloop.importers.files.yamltext import parse_yaml
 from agentloop.importers.load import NotATrace
-from agentloop.trace.writer import TraceWriter, as_json
+from agentloop.trace.writer import as_json
 
 CHAT = LOGS["openai-chat"]
 
 
-def written(events):
-    file = io.BytesIO()
-    writer = TraceWriter(file)
-    for event in events:
-        writer.write(event)
-    return file.getvalue()
-
-
 def values_of(format):
     if format == "agentloop":
-        return [json.loads(line) for line in written(Read(CHAT).events).splitlines()]
+        return [json.loads(line) for line in written(*Read(CHAT).events).splitlines()]
     return LOGS[format] if type(LOGS[format]) is list else [LOGS[format]]
 
 
@@ -73,12 +65,12 @@ def test_only_a_trace_as_it_was_written_can_be_read_at_random():
 
 
 def test_every_prefix_of_a_trace_opens():
-    content = written(Read(CHAT).events)
+    content = written(*Read(CHAT).events)
     assert {Read(content[:end]).format for end in range(1, len(content))} == {"agentloop"}
 
 
 def test_a_gzip_file_that_is_cut_off_gives_every_whole_line():
-    content = gzip.compress(written(Read(CHAT * 5).events))
+    content = gzip.compress(written(*Read(CHAT * 5).events))
     for end in range(len(content) // 2, len(content)):
         whole = zlib.decompressobj(wbits=31).decompress(content[:end])
         log = Read(content[:end])
@@ -164,7 +156,7 @@ def test_lines_that_end_in_a_carriage_return_are_an_error_that_says_so(format):
 @pytest.mark.parametrize(("slip", "words"), [(b",", "comma before"), (b" // hm", "a comment")])
 def test_a_slip_of_the_hand_is_named(slip, words):
     assert words in str(refusal(json.dumps(CHAT).encode()[:-1] + slip + b"]"))
-    (problem,) = Read(written(Read(CHAT).events)[:-2] + slip + b"}\n").problems
+    (problem,) = Read(written(*Read(CHAT).events)[:-2] + slip + b"}\n").problems
     assert words in problem.text
 
 
@@ -263,7 +255,7 @@ def test_garbage_in_any_field_is_tolerated_and_exports_whole(format, data):
         holder[key] = data.draw(garbage)
     with suppress(NotATrace):
         events = Read(value).events
-        back = Read(written(events))
+        back = Read(written(*events))
         assert (list(map(type, back.events)), back.problems) == (list(map(type, events)), [])
 
 

@@ -4,6 +4,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sample_logs import written
 
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import text_block
@@ -11,7 +12,7 @@ from agentloop.trace.events import End, Message, Note, Revision, RunStart
 from agentloop.trace.history import History, spans_of
 from agentloop.trace.index import TraceFile, index_runs
 from agentloop.trace.reader import TraceReader, lines_of
-from agentloop.trace.writer import TraceWriter, as_json
+from agentloop.trace.writer import as_json
 
 texts = st.text(st.characters() | st.sampled_from("\ud800\u2028\n"), max_size=12)
 values = st.recursive(
@@ -24,14 +25,6 @@ values = st.recursive(
 def said(index, text="hello", run=0, producer="user"):
     role = "assistant" if producer == "model" else "user"
     return Message(run=run, index=index, role=role, producer=producer, content=[text_block(text)])
-
-
-def written(*events):
-    file = io.BytesIO()
-    writer = TraceWriter(file)
-    for event in events:
-        writer.write(event)
-    return file.getvalue()
 
 
 def read(data):

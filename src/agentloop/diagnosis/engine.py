@@ -56,7 +56,7 @@ class Engine:
         """The latest closed turn, until the request that should carry it has been seen."""
         self._toolbox = facts.view.toolbox
         """The tools that the open turn was offered."""
-        self._is_open = self._is_finished = False
+        self._is_finished = False
 
     def feed(self, event: Event) -> None:
         facts = self._facts
@@ -134,7 +134,7 @@ class Engine:
 
     def _implied_request(self) -> None:
         """Most logs hold only what a request brought."""
-        if self._is_open or not self._facts.view.has_requests:
+        if self._turns.is_open or not self._facts.view.has_requests:
             self._request(None)
 
     def _reply(self, reply: Message) -> None:
@@ -145,7 +145,7 @@ class Engine:
             self._stalls.escaped.append(facts.outage)
         facts.add_reply(reply)
         self._turns.open(reply, facts.view.history.settings)
-        self._toolbox, self._is_open = facts.view.toolbox, True
+        self._toolbox = facts.view.toolbox
 
     def _message(self, message: Message) -> None:
         facts = self._facts
@@ -157,13 +157,13 @@ class Engine:
             facts.running.clear()
         else:
             facts.view.add_tools(message)
-            if message.producer == "user" and not self._is_open:
+            if message.producer == "user" and not self._turns.is_open:
                 self._observer.prompt(text_in(message.content))
 
     def _close_turn(self, *, followed: bool) -> None:
         if (turn := self._turns.close()) is None:
             return
-        facts, self._uncarried, self._is_open = self._facts, turn, False
+        facts, self._uncarried = self._facts, turn
         facts.calls += len(turn.calls)
         if (
             turn.followup_text

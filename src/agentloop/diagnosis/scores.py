@@ -244,15 +244,16 @@ def _score_talk(features: TurnFeatures, followed: bool) -> Score | Progress:
         return UNHEARD if reply.repeated or features.turn.reply.stop_reason else INCONCLUSIVE
     if features.is_farewell:
         return FAREWELLS
+    scripted = features.scripted
     familiar = min(Thresholds.familiar_share * heard.words, Thresholds.passing_words)
     if heard.new_words > familiar:
-        return "new result" if features.scripted else "new request"
-    if not features.scripted and _means_its_numbers(features.followup, heard):
+        return "new result" if scripted else "new request"
+    if not scripted and _means_its_numbers(features.followup, heard):
         return "new request"
     says_much = reply.new_words > Thresholds.passing_words or reply.new_numbers > 1
-    if features.scripted and says_much:
+    if scripted and says_much:
         return SAME_FAILURE if features.turn.calls_before or features.complained_of else SENT_BACK
-    if features.scripted:
+    if scripted:
         return UNHEARD
     if says_much or (reply.new_numbers and heard.new_numbers):
         return "new work"

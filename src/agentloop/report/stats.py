@@ -109,11 +109,8 @@ def _unfinished(stats: Stats, terminal: Terminal) -> Iterator[str]:
             f"A higher limit may help the {count(progressing, 'run')} cut off while progressing."
             " How long those would have taken is unknown, so the percentiles above may be low."
         )
-    if (
-        others := unfinished
-        - runaways
-        - sum(stats.capped.get(key, 0) for key in (PROGRESSING, UNCLEAR))
-    ):
+    cut_off = stats.capped.get(PROGRESSING, 0) + stats.capped.get(UNCLEAR, 0)
+    if others := unfinished - runaways - cut_off:
         notes.append(f"Left out as failed, killed or empty: {count(others, 'run')}.")
     if notes:
         yield terminal.paint("Runs that did not end well", "strong")

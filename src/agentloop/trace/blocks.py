@@ -1,5 +1,6 @@
 """Making and reading content blocks. Blocks come from logs, so any field may be anything."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from zlib import crc32
@@ -142,9 +143,14 @@ def prose_in(content: list[Json]) -> str:
     return "\n".join(_as_text(block) for block in content if block.get("type") == "text")
 
 
+_LETTERS = "ghjkmnpqrs"
+STAND_IN = re.compile(rf"\[\w+ [{_LETTERS}]+\]$".encode())
+"""Matches what `stand_in` gives."""
+
+
 def stand_in(kind: str, data: bytes) -> str:
     """A short text for `data`, in letters so that it is never taken for an id or other noise."""
-    return f"[{kind} {str(crc32(data)).translate(str.maketrans('0123456789', 'ghjkmnpqrs'))}]"
+    return f"[{kind} {str(crc32(data)).translate(str.maketrans('0123456789', _LETTERS))}]"
 
 
 def _as_text(block: Json) -> str:

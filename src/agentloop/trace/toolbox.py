@@ -56,18 +56,11 @@ class Toolbox:
                 "The reply reached its token limit before this call was complete, so it was not "
                 "run. Send it again in smaller pieces.",
             )
-        return self.evident_fault(call) or self.schema_fault(call)
-
-    def evident_fault(self, call: Call) -> Fault | None:
-        """The faults that cost nothing to look for."""
         if self._complete and not {call.name, call.name.rpartition(".")[2]} & self.tools.keys():
             names = ", ".join(self.tools)
             return Fault("unknown-tool", f"There is no tool {call.name!r}. The tools are: {names}.")
         if call.raw is not None:
             return Fault("invalid-json", f"The arguments are not a JSON object{_why(call.raw)}.")
-        return None
-
-    def schema_fault(self, call: Call) -> Fault | None:
         schema = self.tools.get(call.name, {}).get("input_schema")
         if not isinstance(schema, dict) or call.arguments is None:
             return None

@@ -68,6 +68,10 @@ class TurnBuilder:
         self._expected: deque[str] = deque(maxlen=_REMEMBERED_IDS)
         """Ids that may be answered out of turn: asynchronous tools' and the harness's calls."""
 
+    @property
+    def is_open(self) -> bool:
+        return self._reply is not None
+
     def open(self, reply: Message, settings: Json) -> None:
         """`settings` are those of the request that brought the reply."""
         self._speaker = speaker_of(reply, settings)

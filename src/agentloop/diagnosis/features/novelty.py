@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from agentloop.diagnosis.thresholds import Thresholds
-from agentloop.trace.blocks import stand_in
+from agentloop.trace.blocks import STAND_IN, stand_in
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -25,8 +25,6 @@ _ID_DIGITS = 7
 _DIGITS = b"0123456789"
 _SOFT_BREAKS = (b"\\n", b', "', b',"', b'"}', b". ", "。".encode())
 _WORD = re.compile(rb"[a-z0-9\x80-\xff]+")
-_STAND_IN = re.compile(rb"\[\w+ [ghjkmnpqrs]+\]$")
-"""For an image or a long text's middle. It is short, but what it stands for is not."""
 _TOKEN = re.compile(r"(?a)\btmp\w{6,}|(?<![\w-])[\w-]{16,}")
 _RANDOM = re.compile(
     r"tmp|.*[0-9a-f]{12}|.*\d[a-z]+\d+[a-z]+\d"
@@ -144,7 +142,8 @@ class SeenText:
                     echoes |= earlier is not None
             key = earlier.key if earlier else crc32(line)
             if earlier is None:
-                new += len(text) if _STAND_IN.match(line) else len(line) + 1
+                # A stand-in is short, but the image or the long middle that it stands for is not.
+                new += len(text) if STAND_IN.match(line) else len(line) + 1
             elif examined:
                 movement, trends = _movement(earlier, line, moment, call)
                 if movement != "none":
@@ -194,6 +193,11 @@ def _words_of(call: bytes) -> frozenset[bytes]:
     return frozenset(_WORD.findall(call.replace(b"\\n", b" ").lower()))
 
 
+@lru_cache(maxsize=4)
+def _numbers_of(call: bytes) -> frozenset[str]:
+    return frozenset(_NUMBER.findall(call.decode(errors="replace")))
+
+
 def without_ids(text: str) -> str:
     """With `id0` for each UUID, random token and temporary name, parts of which look like words."""
     return _TOKEN.sub(lambda token: "id0" if _RANDOM.match(token[0][:64]) else token[0], text)
@@ -222,7 +226,7 @@ def _movement(
     old, new = _numbers(earlier.text), _numbers(line)
     if old == new:
         return "none", earlier.trends
-    quoted = {*_NUMBER.findall(call.decode(errors="replace"))}
+    quoted = _numbers_of(call)
     if len(old) != len(new):
         added = (number for number, _ in {*new} - {*old} if len(number) < _ID_DIGITS)
         return "none" if quoted.issuperset(added) else "jitter", ()

@@ -237,26 +237,24 @@ def _doubt(run: Standing) -> str | None:
     if end and end.outcome == "failed" and "format" in (end.reason or "").lower():
         return f"The harness gave up on the format of its replies ({one_line(end.reason or '')})."
     longer = list(stalls.recent)[-Thresholds.recurrence_turns :]
-    if (
-        sum(turn.stale for turn in longer) <= Thresholds.recurrence_turns / 2
-    ):  # a short wait is fine
+    answered = len(turns)
+    is_wait_short = sum(turn.stale for turn in longer) <= Thresholds.recurrence_turns / 2
+    if is_wait_short:
         turns = [turn for turn in turns if not turn.is_waiting]
     stale = [turn.score for turn in turns if isinstance(turn.score, Score)]
     is_idle = len(stale) >= max(3, Thresholds.idle_share * len(turns))
     if stale and (is_idle or stalls.pressure >= Thresholds.suspect_share * stalls.limit):
         commonest = max(stale, key=lambda score: (stale.count(score), score.weight))
         return (
-            f"{len(stale)} of the last {len(_last_turns(run))} turns that were answered brought "
+            f"{len(stale)} of the last {answered} turns that were answered brought "
             f"nothing new, most often {commonest.reason}."
         )
+    if 2 * len(stale) <= len(turns):
+        return None
     results = Counter(call.novelty.key for turn in longer for call in turn.calls if call.text)
     for call in (call for turn in turns[-4:] if turn.weight for call in turn.calls):
         tells = call.failed or len(call.text) > Thresholds.payload_characters
-        if (
-            tells
-            and (times := results[call.novelty.key]) >= Thresholds.recurrences
-            and 2 * len(stale) > len(turns)
-        ):
+        if tells and (times := results[call.novelty.key]) >= Thresholds.recurrences:
             return (
                 f"Much the same result came {times} times in its last {len(longer)} turns, such "
                 f"as {answer_to(call)}."
