@@ -4,7 +4,7 @@ python benchmarks/redaction.py SHARED [KEYS]
 
 It diagnoses each run as it is and as redacted, under KEYS random keys (default 3). This is what a
 reader of the exported trace would get: a report is also held to the source's verdict, and is not
-measured here. It fails below 99%.
+measured here. Logs that cannot be read are counted, and left out. It fails below 99%.
 """
 
 import json
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from agentloop.diagnosis.engine import diagnose_events
 from agentloop.diagnosis.settings import Settings
+from agentloop.errors import AgentloopError
 from agentloop.importers.load import events_at
 from agentloop.redaction.redactor import Redaction
 from agentloop.redaction.verdicts import agree
@@ -35,9 +36,13 @@ def main(shared: Path, keys: int = 3) -> str | None:
     shares = []
     for _ in range(keys):
         redaction = Redaction.fresh("all", settings)
-        kept, total, seconds = [0, 0], [0, 0], 0.0
+        kept, total, seconds, unread = [0, 0], [0, 0], 0.0, set()
         for path, runs in files.items():
-            events = list(events_at(str(path), lambda _: None))
+            try:
+                events = list(events_at(str(path), lambda _: None))
+            except AgentloopError:
+                unread.add(path)
+                continue
             began = time.process_time()
             redacted = list(redaction.events(events))
             seconds += time.process_time() - began
@@ -53,10 +58,11 @@ def main(shared: Path, keys: int = 3) -> str | None:
                     )
                     print(f"  {path.relative_to(shared)} run {source.run}:", " became ".join(said))
         shares.append(sum(kept) / sum(total))
-        size = sum(path.stat().st_size for path in files) / 1e6
+        size = sum(path.stat().st_size for path in files.keys() - unread) / 1e6
         print(
             f"{sum(kept):,} of {sum(total):,} runs ({shares[-1]:.1%}), and {kept[1]} of {total[1]} "
-            f"runaways; {seconds:.0f} s of CPU to redact {size:.0f} MB of logs",
+            f"runaways; {seconds:.0f} s of CPU to redact {size:.0f} MB of logs; "
+            f"{len(unread)} logs could not be read",
             flush=True,
         )
     return f"Below {TARGET:.0%}." if min(shares) < TARGET else None
