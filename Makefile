@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-agents lint
 
 demo: .venv/installed
 	$(BIN)/agentloop demo
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --dist worksteal
+
+# Linux only. The agents see no variable of yours, and no network but loopback.
+test-agents: .venv/installed .venv/agents/installed
+	env -i PATH="$$PATH" LANG=C.UTF-8 unshare --user --map-root-user --net sh -c \
+	    'ip link set lo up && $(BIN)/pytest -n 2 --dist worksteal tests/coding_agents'
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -18,4 +23,9 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/agents/installed: tests/coding_agents/package.json | .venv/installed
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-package-lock
 	touch $@

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from clients import CLIENTS
 
+from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
 from agentloop.agent.run import begin, first_message
 from agentloop.agent.scripted.server import say
@@ -27,6 +28,7 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.settings import Settings
+from agentloop.stitch.runs import Envelope
 from agentloop.trace.blocks import result_block
 from agentloop.trace.events import End, RunStart, ToolEnd, ToolStart
 from agentloop.trace.jsontext import dumps, loads
@@ -43,7 +45,7 @@ def record(path, turns, _skipped=0):
     """The seconds that each turn took, those of parsing (it has none), and the messages."""
     agent = Agent().with_tools([read_page])
     recorder = Recorder(path, "", Limits(turns + 1, 3600, None, guard=True), Settings())
-    loop_run = begin(first_message("Read the ledger."), agent, recorder)
+    loop_run = begin(first_message("Read the ledger."), agent, recorder, connect("scripted", None))
     request = {"model": agent.model, "max_tokens": agent.max_tokens, "tools": agent.definitions}
     seconds = []
     for turn in range(turns):
@@ -65,7 +67,7 @@ def record(path, turns, _skipped=0):
 def pass_by(wiretap, client, request, response):
     """The seconds that it takes to record one exchange."""
     started = time.process_time()
-    exchange = wiretap.begin("POST", client.path, request, {})
+    exchange = wiretap.begin("POST", client.path, request, Envelope())
     exchange.start(200, {})
     exchange.add(response)
     exchange.finish()

@@ -64,6 +64,7 @@ def measure(case, url):
     # The agent is this file too, and has no need of these.
     from agentloop.capture.limits import Limits
     from agentloop.capture.program import Job, record_program
+    from agentloop.capture.proxy.routes import RoutingOptions
     from agentloop.capture.recorder import Recorder
     from agentloop.replay.comparison import Comparison
     from agentloop.replay.fork import ForkPoint
@@ -73,17 +74,19 @@ def measure(case, url):
 
     def replay(command):
         runs = LoadedLog.load(case, print).runs
-        assert replay_program(runs, command, Comparison([MASK])).status == 0
+        assert replay_program(runs, command, Comparison([MASK]), RoutingOptions()).status == 0
 
     def fork(command):
         Model.requests = 0
         point = ForkPoint.choose(LoadedLog.load(case, print), 0, 1, [])
-        job, program = Job.plan(command, base_url=url), ProgramFork(point, print)
+        job, program = Job.plan(command, RoutingOptions(base_url=url)), ProgramFork(point, print)
         _, verdict = program.carry_out(job, Recorder(None, "fork", Limits()))
         assert (Model.requests, verdict.outcome, program.doubt) == (1, "finished", None)
 
     forward, backward = ([sys.executable, __file__, "--agent", case, step] for step in ("1", "-1"))
-    record_program(Job.plan(forward, base_url=url), Recorder(Path(case), "", Limits()))
+    record_program(
+        Job.plan(forward, RoutingOptions(base_url=url)), Recorder(Path(case), "", Limits())
+    )
     for work in (replay, fork):
         seconds = []
         for command in (forward, backward):

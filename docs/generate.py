@@ -18,7 +18,7 @@ from textual.keys import format_key
 
 import agentloop
 from agentloop.agent.defaults import MODELS
-from agentloop.apis.registry import api_named
+from agentloop.apis.registry import APIS, RECORDED_APIS, api_named, providers_of
 from agentloop.cli import COMMANDS
 from agentloop.diagnosis import thresholds
 from agentloop.diagnosis.rules import RULES
@@ -158,11 +158,23 @@ def settings_page() -> Iterator[str]:
     )
     yield "## Redirected variables"
     yield table(
-        ["Variable", "Redirected", "But left unset beside"],
+        ["Variable", "Redirected"],
         (
-            (f"`{each.name}`", when_redirected(each), quoted(f"{name}*" for name in each.rivals))
-            for provider in dict.fromkeys(providers.values())
+            (f"`{each.name}`", when_redirected(each))
+            for provider in providers_of(RECORDED_APIS)
             for each in provider.variables
+        ),
+    )
+    yield "## Model hosts"
+    yield (
+        "`record` opens the connections to these hosts on port 443, and to any host in one of the "
+        "variables above or in `hosts`. A `*` stands for any text."
+    )
+    yield table(
+        ["For `--api`", "Hosts"],
+        (
+            (quoted(api.name for api in APIS if api.provider is each), quoted(each.hosts))
+            for each in providers_of(APIS)
         ),
     )
 
@@ -170,7 +182,7 @@ def settings_page() -> Iterator[str]:
 def when_redirected(variable: Any) -> str:
     if not variable.recorded:
         return "Only in a replay"
-    return "Always" if variable.default else "If you have set it"
+    return "If you have set it" + ", or with `--api`" * bool(variable.default)
 
 
 def formats_page() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Every test runs with no credentials, no proxy, a temporary home and a folder of its own."""
+"""Every test runs with no credentials, no way out, a temporary home and a folder of its own."""
 
 import gc
 import os
@@ -10,9 +10,10 @@ from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+from internet import TRUST_VARIABLES
 from warm import PATIENCE, Warm
 
-PROVIDERS = ("ANTHROPIC_", "OPENAI_", "GOOGLE_", "GEMINI_", "AWS_", "AZURE_")
+PROVIDERS = ("ANTHROPIC_", "OPENAI_", "GOOGLE_", "GEMINI_", "AWS_", "AZURE_", "CLAUDE_", "CODEX_")
 BASE_URLS = ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE")
 
 settings.register_profile(
@@ -46,10 +47,12 @@ def dead_end():
 def isolated(tmp_path, tmp_path_factory, monkeypatch, dead_end):
     for name in list(os.environ):
         upper = name.upper()
-        if upper.startswith((*PROVIDERS, "XDG_")) or upper.endswith("_PROXY"):
+        if upper.startswith((*PROVIDERS, *TRUST_VARIABLES, "SSL_CERT_", "XDG_")) or upper.endswith(
+            "_PROXY"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-    for name in BASE_URLS:  # for a request that escapes a test
+    for name in (*BASE_URLS, "HTTPS_PROXY"):  # for a request that escapes a test
         monkeypatch.setenv(name, dead_end)
     monkeypatch.chdir(tmp_path)
 

@@ -77,12 +77,13 @@ class AgentRecorder:
         The original client stays live, and one with a cloud login may still fetch its token.
         """
         from agentloop.replay.comparison import Comparison
+        from agentloop.replay.fresh_values import FreshValues
         from agentloop.replay.recorded import LoadedLog
         from agentloop.replay.replay_client import ReplayedClient
 
         log = LoadedLog.load(self._find(Path(path)), self._warn)
         log.require_requests(log.runs)
-        comparison = Comparison([mask] if isinstance(mask, str) else mask)
+        comparison = Comparison([mask] if isinstance(mask, str) else mask, FreshValues(log.runs))
         replayed = ReplayedClient(client, log.runs, comparison, _give_up)
         self._replays.append((log, replayed))
         wrapped: Client = replayed.client

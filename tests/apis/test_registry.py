@@ -14,6 +14,7 @@ from agentloop.apis.providers import Provider, Variable
 from agentloop.capture.hooks import Send
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job, record_program
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.settings import Settings
 from agentloop.replay.comparison import Comparison
@@ -36,7 +37,9 @@ class Parrot(Api):
     """Spelled as unlike ours as Gemini is: the model is in the path, and calls have no blocks."""
 
     name, path = "parrot", "/polly:squawk"
-    provider = Provider((Variable("PARROT_URL"),), ("PARROT_KEY",), (), ("perch", ""), "x")
+    provider = Provider(
+        (Variable("PARROT_URL"),), (), "polly", ("PARROT_KEY",), (), ("perch", ""), "x"
+    )
 
     def asks_for_reply(self, path):
         return path.endswith(":squawk")
@@ -104,16 +107,19 @@ def peck(request):
 
 @pytest.fixture
 def server(monkeypatch):
-    registry.APIS.append(Parrot())
+    parrot = Parrot()
+    for apis in (registry.APIS, registry.RECORDED_APIS):
+        apis.append(parrot)
     with Loopback(peck) as upstream:
         monkeypatch.setenv("PARROT_URL", upstream.url)
         yield upstream
-    registry.APIS.pop()
+    for apis in (registry.APIS, registry.RECORDED_APIS):
+        apis.pop()
 
 
 def record(hooks=(), **limits):
     recorder = Recorder(Path("t.jsonl"), "", Limits(**limits), Settings())
-    return record_program(Job.plan(COMMAND), recorder, hooks=hooks)
+    return record_program(Job.plan(COMMAND, RoutingOptions()), recorder, hooks=hooks).status
 
 
 def test_it_is_recorded_and_guarded_in_its_own_spelling(server):
@@ -137,7 +143,7 @@ def test_it_is_replayed_with_nothing_sent(server):
     record()
     server.requests.clear()
     playback, status, *_ = replay_program(
-        LoadedLog.load("t.jsonl", print).runs, COMMAND, Comparison()
+        LoadedLog.load("t.jsonl", print).runs, COMMAND, Comparison(), RoutingOptions()
     )
     assert (status, playback.replies, playback.divergence, server.requests) == (0, 9, None, [])
 

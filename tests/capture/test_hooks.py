@@ -18,6 +18,7 @@ from agentloop.agent.scripted.server import say
 from agentloop.capture.hooks import Send, Serve, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job, record_program
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.sdk.wrapper import RecordedClient
 from agentloop.diagnosis.settings import Settings
@@ -39,7 +40,11 @@ def in_the_loop(api, hook):
 def behind_the_proxy(api, hook):
     code = f"import sys; sys.path.append({str(TESTS)!r}); from foreign_agent import *; run('plain')"
     recorder = Recorder(TRACE, "", Limits(), Settings())
-    record_program(Job.plan([sys.executable, "-c", code], base_url=api.url), recorder, hooks=[hook])
+    record_program(
+        Job.plan([sys.executable, "-c", code], RoutingOptions(base_url=api.url)),
+        recorder,
+        hooks=[hook],
+    )
 
 
 def in_the_wrapper(style):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -9,16 +10,14 @@ import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
-from providers import Provider
 from recorded import lines_in
+from yarl import URL
 
-from agentloop.apis.registry import api_named
-from agentloop.capture.gaps import gaps_in
+from agentloop.apis.registry import APIS, api_named
 from agentloop.capture.limits import Limits
-from agentloop.capture.proxy import Proxy
+from agentloop.capture.proxy.routes import Route, Routing
+from agentloop.capture.proxy.server import Proxy
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.routes import Route, Routing
-from agentloop.capture.upstream import Upstream
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.settings import Settings
 from agentloop.trace.events import RunStart
@@ -28,12 +27,12 @@ HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 
 
 @asynccontextmanager
-async def proxy_to(url, path="", *, is_default=False):
+async def proxy_to(url, path="", *, is_ours=False):
     recorder = Recorder(TRACE, "", Limits(guard=True), Settings())
-    route = Route("URL", api_named("openai-chat"), path, Upstream(str(url)), is_default)
-    proxy = Proxy(Wiretap(recorder, RunStart()), [route])
+    route = Route(api_named("openai-chat"), URL(str(url).rstrip("/") + path), is_ours)
+    proxy = Proxy(Wiretap(recorder, RunStart()), Routing(APIS, {"URL": route}, []))
     headers = {"authorization": "Bearer dummy"}
-    async with proxy.serving() as urls, aiohttp.ClientSession(headers=headers) as client:
+    async with proxy.serving({}) as urls, aiohttp.ClientSession(headers=headers) as client:
         async with asyncio.timeout(60):
             yield client, urls["URL"], proxy
     recorder.close()
@@ -41,8 +40,6 @@ async def proxy_to(url, path="", *, is_default=False):
 
 def test_a_websocket_passes_both_ways_and_is_named_as_unguarded():
     async def echo(request):
-        if request.path.endswith("/chat/completions"):
-            return web.Response(status=500)
         socket = web.WebSocketResponse(protocols=["realtime"])
         await socket.prepare(request)
         await socket.send_str(f"{request.path_qs} {request.headers['authorization']}")
@@ -54,19 +51,18 @@ def test_a_websocket_passes_both_ways_and_is_named_as_unguarded():
         async with (
             RawTestServer(echo, host="127.0.0.1") as server,
             proxy_to(server.make_url(""), "/v1") as (client, url, proxy),
-            client.ws_connect(f"{url}/responses?a=1", protocols=["realtime"]) as socket,
+            client.ws_connect(f"{url}/realtime?a=1", protocols=["realtime"]) as socket,
         ):
             assert socket.protocol == "realtime"
-            assert await socket.receive_str() == "/v1/responses?a=1 Bearer dummy"
+            assert await socket.receive_str() == "/v1/realtime?a=1 Bearer dummy"
             await socket.send_bytes(b"\0\1")
             assert await socket.receive_bytes() == b"\0\1"
             last = await socket.receive()
             assert (last.data, last.extra) == (4001, "Enough.")
-            await client.post(f"{url}/chat/completions", json=HELLO)
-            return list(gaps_in(proxy, Routing([], [])))
+            return list(proxy.unseen.generating)
 
-    (warning,) = asyncio.run(run())
-    assert warning.endswith("--guard did not apply to them: WebSocket /v1/responses")
+    (label,) = asyncio.run(run())
+    assert re.fullmatch(r"WebSocket 127.0.0.1:\d+/v1/realtime", label)
 
 
 def test_an_upload_is_passed_on_as_it_comes():
@@ -93,47 +89,25 @@ def test_an_upload_is_passed_on_as_it_comes():
 
 
 @pytest.mark.parametrize(
-    ("base", "known", "tried"),
-    [
-        ("", "/v1/messages", ["/v1/messages"]),
-        ("", "/messages", ["/v1/messages", "/messages"]),
-        ("/v1", "/v1/messages", ["/v1/messages"]),
-    ],
+    ("base", "is_ours", "path"),
+    [("", True, "/v1/messages"), ("/v1", True, "/v1/messages"), ("", False, "/messages")],
 )
-def test_a_client_that_expects_the_version_in_the_base_url_is_served(base, known, tried):
+def test_the_version_is_added_only_to_a_base_url_that_we_chose(base, is_ours, path):
     seen = []
 
     async def answer(request):
         seen.append(request.path)
-        return web.json_response({"content": []}, status=200 if request.path == known else 404)
+        return web.json_response({"content": []})
 
     async def run():
         async with (
             RawTestServer(answer, host="127.0.0.1") as server,
-            proxy_to(server.make_url(""), base) as (client, url, _),
+            proxy_to(server.make_url(""), base, is_ours=is_ours) as (client, url, _),
         ):
             return (await client.post(f"{url}/messages", json=HELLO)).status
 
-    assert (asyncio.run(run()), seen) == (200, tried)
+    assert (asyncio.run(run()), seen) == (200, [path])
     assert [line["producer"] for line in lines_in(TRACE, "message")] == ["user", "model"]
-
-
-@pytest.mark.parametrize("is_default", [False, True])
-def test_a_stream_keeps_its_usage_where_only_our_variable_made_the_client_drop_it(is_default):
-    async def run(api):
-        async with proxy_to(api.url, "/v1", is_default=is_default) as (client, url, _):
-            response = await client.post(f"{url}/chat/completions", json=HELLO | {"stream": True})
-            return (await response.text()).split("\n\n")
-
-    with Provider("Hi.") as api:
-        *events, done, _ = asyncio.run(run(api))
-    chunks = [json.loads(event.removeprefix("data: ")) for event in events]
-    assert done == "data: [DONE]"
-    assert all(chunk["choices"] for chunk in chunks)
-    assert chunks[-1]["choices"][0]["finish_reason"] == "stop"
-    assert bool(chunks[-1].get("usage")) == is_default
-    assert ("usage" in lines_in(TRACE, "message")[-1]) == is_default
-    assert "stream_options" not in TRACE.read_text()
 
 
 def completion(turn):

@@ -18,6 +18,7 @@ from threads import threaded
 from agentloop.api import diagnose
 from agentloop.capture import family, patience, program
 from agentloop.capture.limits import Limits
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.settings import Settings
 
@@ -56,8 +57,8 @@ def job_of(api, code):
 
 
 def in_process(api, command, **limits):
-    job = program.Job.plan(command, base_url=api.url)
-    return program.record_program(job, Recorder(TRACE, "", Limits(**limits), Settings()))
+    job = program.Job.plan(command, RoutingOptions(base_url=api.url))
+    return program.record_program(job, Recorder(TRACE, "", Limits(**limits), Settings())).status
 
 
 def test_unmodified_sdk_agents_are_recorded(cli, dead_end):
@@ -75,7 +76,7 @@ def test_unmodified_sdk_agents_are_recorded(cli, dead_end):
 def test_the_program_keeps_its_streams_and_its_status(cli):
     done = cli(*RECORD, "--", "sh", "-c", "cat; echo aside >&2; exit 7", input="typed")
     assert (done.returncode, done.stdout) == (7, "typed")
-    assert done.stderr.startswith("aside\nagentloop: nothing was recorded: no request reached")
+    assert done.stderr.startswith("aside\nagentloop: nothing was recorded. No request reached")
     assert not TRACE.exists()
 
 
@@ -97,7 +98,7 @@ def test_a_password_on_the_command_line_stays_out_of_the_trace(cli):
 def test_requests_that_are_not_for_a_reply_are_named(cli):
     code = "ask(opening(), '/v1/embeddings')"
     with Loopback("Hello.") as api:
-        assert "POST /v1/embeddings" in cli(*RECORD, "--", *agent(code), env=api.env).stderr
+        assert "/v1/embeddings), but only" in cli(*RECORD, "--", *agent(code), env=api.env).stderr
 
 
 @pytest.mark.parametrize("arguments", [["--", "no-such-agent"], ["--base-url", "x", "--", "true"]])
@@ -208,16 +209,18 @@ except urllib.error.HTTPError:
     assert caplog.messages == ["agentloop: The run reached its limit of 2 steps."]
 
 
-def test_a_full_disk_warns_and_the_program_goes_on(cli):
+def test_with_a_full_disk_the_program_goes_on_and_the_job_fails(cli):
     code = "history = opening()\nfor _ in range(20): ask(history)\nprint('answered')"
     with Loopback(FRUITLESS) as api:
         done = cli(
             *RECORD,
+            "--no-intercept",
             "--",
             *agent(code),
             env=api.env | {"PYTHONDONTWRITEBYTECODE": "1"},  # the limit would cut .pyc files short
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
         )
-    assert (done.returncode, done.stdout, len(api.requests)) == (0, "answered\n", 20)
+    assert (done.returncode, done.stdout, len(api.requests)) == (2, "answered\n", 20)
+    assert "could not be written whole" in done.stderr
     assert done.stderr.count("goes on unrecorded") == 1
     assert lines_in(TRACE, "message")

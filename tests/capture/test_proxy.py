@@ -13,14 +13,15 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from loopback import KEY, overloaded
 from recorded import lines_in
-from yarl import URL
 
 from agentloop.agent.scripted.server import say
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.capture.hooks import Send, Serve, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job
-from agentloop.capture.proxy import Proxy
+from agentloop.capture.proxy.compression import zstd
+from agentloop.capture.proxy.routes import RoutingOptions
+from agentloop.capture.proxy.server import Proxy
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.settings import Settings
@@ -37,15 +38,12 @@ lines = partial(lines_in, TRACE)
 async def proxied(handler, *, base="{url}", hooks=()):
     recorder = Recorder(TRACE, "", Limits(), Settings())
     async with RawTestServer(handler, host="127.0.0.1") as server, asyncio.timeout(60):
-        job = Job.plan([], base_url=base.format(url=server.make_url("")))
-        proxy = Proxy(Wiretap(recorder, RunStart(), hooks), job.routing.routes)
-        async with (
-            proxy.serving() as urls,
-            aiohttp.ClientSession(
-                URL(urls["ANTHROPIC_BASE_URL"]).origin(), auto_decompress=False
-            ) as client,
-        ):
-            yield client
+        job = Job.plan([], RoutingOptions(base_url=base.format(url=server.make_url(""))))
+        proxy = Proxy(Wiretap(recorder, RunStart(), hooks), job.routing)
+        async with proxy.serving({}) as variables:
+            base_url = variables["ANTHROPIC_BASE_URL"].rstrip("/") + "/"
+            async with aiohttp.ClientSession(base_url, auto_decompress=False) as client:
+                yield client
     recorder.close()
 
 
@@ -72,7 +70,7 @@ async def test_bytes_and_headers_pass_unchanged_and_no_credential_is_added_or_ke
     body = json.dumps({**HELLO, "system": f"The key is {KEY}"}, indent=3).encode()
     sent = {"x-api-key": KEY, "anthropic-beta": "b", "accept-encoding": "br, gzip"}
     async with proxied(upstream, base="{url}/gateway/") as client:
-        response = await client.post("/v1/messages?beta=true", data=body, headers=sent)
+        response = await client.post("v1/messages?beta=true", data=body, headers=sent)
         assert (await response.read(), response.headers["request-id"]) == (packed, "r1")
     ((path, headers, received),) = seen
     assert (path, received) == ("/gateway/v1/messages?beta=true", body)
@@ -94,7 +92,7 @@ async def test_a_stream_is_not_buffered_and_is_in_the_trace_before_its_end_is_se
         return response
 
     async with proxied(upstream) as client:
-        response = await client.post("/v1/messages", json=HELLO)
+        response = await client.post("v1/messages", json=HELLO)
         assert await response.content.readexactly(HALF) == STREAM[:HALF]
         assert (len(lines("request")), len(lines("message"))) == (1, 1)
         read_first.set()
@@ -113,7 +111,7 @@ async def test_an_upstream_that_dies_in_mid_stream_dies_for_the_client_too():
 
     async with proxied(upstream) as client:
         with pytest.raises(aiohttp.ClientPayloadError):
-            await (await client.post("/v1/messages", json=HELLO)).read()
+            await (await client.post("v1/messages", json=HELLO)).read()
     (failure,) = lines("failure")
     assert (failure["status"], failure["partial"]["content"][0]["text"]) == (200, "Hi.")
 
@@ -131,7 +129,7 @@ async def test_a_client_that_hangs_up_frees_the_upstream_and_its_run():
 
     async with proxied(upstream) as client:
         for _ in range(2):
-            (await client.post("/v1/messages", json=HELLO)).close()
+            (await client.post("v1/messages", json=HELLO)).close()
             await hung_up.wait()
             hung_up.clear()
     assert [(line["run"], line["error"]) for line in lines("failure")] == [
@@ -146,9 +144,9 @@ async def test_an_upstream_that_cannot_be_reached_is_a_bad_gateway():
         return web.Response()
 
     async with proxied(upstream) as client:
-        response = await client.post("/v1/messages", json=HELLO)
+        response = await client.post("v1/messages", json=HELLO)
         assert response.status == 502
-        assert "no response from the upstream" in (await response.json())["error"]["message"]
+        assert "no response from the server" in (await response.json())["error"]["message"]
     assert [line.get("status") for line in lines("failure")] == [None]
 
 
@@ -158,7 +156,7 @@ async def test_other_requests_and_redirects_pass_unrecorded():
         return web.Response(status=307, headers={"location": "/moved"}, text=request.method)
 
     async with proxied(upstream) as client:
-        for method, path in [("GET", "/v1/models"), ("POST", "/v1/messages")]:
+        for method, path in [("GET", "v1/models"), ("POST", "v1/messages")]:
             response = await client.request(method, path, data="not JSON", allow_redirects=False)
             assert (response.status, await response.text()) == (307, method)
     assert lines("run") == []
@@ -176,7 +174,7 @@ async def test_concurrent_streams_with_one_opening_are_not_mixed():
         return response
 
     async def ask(name):
-        response = await client.post("/v1/messages", json=HELLO, headers={"name": name})
+        response = await client.post("v1/messages", json=HELLO, headers={"name": name})
         assert await response.read() == ANTHROPIC.write_reply(say(name), {"stream": True}).body
 
     names = [f"Agent {number:02}" for number in range(20)]
@@ -200,7 +198,7 @@ def test_a_corporate_proxy_is_used_only_for_a_remote_upstream(monkeypatch, base,
         async with RawTestServer(echo, host="127.0.0.1") as corporate:
             monkeypatch.setenv("http_proxy", str(corporate.make_url("")))
             async with proxied(echo, base=base) as client:
-                return await (await client.get("/v1/models")).text()
+                return await (await client.get("v1/models")).text()
 
     assert asyncio.run(scenario()) == target
 
@@ -216,7 +214,7 @@ async def test_a_hook_serves_changes_and_halts():
         return web.Response(body=STREAM)
 
     async with proxied(upstream, hooks=[lambda _: next(decisions)]) as client:
-        responses = [await client.post("/v1/messages", json=HELLO) for _ in range(5)]
+        responses = [await client.post("v1/messages", json=HELLO) for _ in range(5)]
         assert [response.status for response in responses] == [529, 200, 200, 400, 400]
         assert await responses[1].read() == STREAM
         assert "It differs." in await responses[4].text()
@@ -224,7 +222,8 @@ async def test_a_hook_serves_changes_and_halts():
 
 
 @pytest.mark.parametrize("change", [lambda body: body, lambda body: {**body, "model": "other"}])
-def test_a_compressed_request_is_recorded(change):
+@pytest.mark.parametrize(("coding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
+def test_a_compressed_request_is_recorded(change, coding, compress):
     async def upstream(request):
         assert await request.json() == change(HELLO)
         return web.Response(body=STREAM)
@@ -235,7 +234,8 @@ def test_a_compressed_request_is_recorded(change):
 
     async def scenario():
         async with proxied(upstream, hooks=[edit]) as client:
-            return await (await client.post("/v1/messages", json=HELLO, compress="gzip")).read()
+            body, headers = compress(json.dumps(HELLO).encode()), {"content-encoding": coding}
+            return await (await client.post("v1/messages", data=body, headers=headers)).read()
 
     assert asyncio.run(scenario()) == STREAM
     assert lines("setup")[0]["changed"]["model"] == change(HELLO)["model"]

@@ -12,6 +12,7 @@ from recorded import lines_in
 
 from agentloop.apis.registry import api_named
 from agentloop.capture.program import Job
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.errors import AgentloopError
 
 TRACE = Path("trace.jsonl")
@@ -50,15 +51,23 @@ def plan(monkeypatch):
             monkeypatch.delenv(name)
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
-        routing = Job.plan(list(command), list(map(api_named, names)), base_url).routing
-        leads = {route.variable: f"{route.upstream}{route.path}" for route in routing.routes}
-        return leads, " ".join(routing.left_alone)
+        options = RoutingOptions(list(map(api_named, names)), base_url)
+        routing = Job.plan(list(command), options).routing
+        leads = {name: str(route.server) for name, route in routing.variables.items()}
+        return leads, " ".join(routing.warnings)
 
     return planned
 
 
-def test_with_nothing_set_each_variable_leads_to_its_provider(plan):
-    assert plan() == (
+def test_only_the_variables_that_the_caller_set_are_redirected(plan):
+    assert plan() == ({}, "")
+    assert plan(OPENAI_API_BASE="http://own.test/v1")[0] == {
+        "OPENAI_API_BASE": "http://own.test/v1"
+    }
+
+
+def test_a_named_api_has_its_variables_lead_to_its_provider(plan):
+    assert plan("anthropic", "openai-chat", "gemini") == (
         {
             "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
             "OPENAI_BASE_URL": "https://api.openai.com/v1",
@@ -70,17 +79,17 @@ def test_with_nothing_set_each_variable_leads_to_its_provider(plan):
 
 
 @pytest.mark.parametrize(
-    "rival",
+    "name",
     ["OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "OPENAI_API_VERSION"],
 )
-def test_a_variable_that_would_send_another_servers_key_to_openai_stays_unset(plan, rival):
-    leads, why = plan(**{rival: "http://own.test/v1"})
-    assert "OPENAI_BASE_URL" not in leads
-    assert rival in why
-    assert leads.get(rival) == ("http://own.test/v1" if rival.endswith(("BASE", "POINT")) else None)
-    assert plan(OPENAI_BASE_URL="http://b.test")[0]["OPENAI_BASE_URL"] == "http://b.test"
+def test_a_variable_that_would_send_another_servers_key_to_openai_stays_unset(plan, name):
+    is_url = name.endswith(("BASE", "POINT"))
+    leads, why = plan("openai-chat", **{name: "http://own.test/v1"})
+    assert leads == ({name: "http://own.test/v1"} if is_url else {})
+    assert (name in why) != is_url
 
 
+@pytest.mark.parametrize("file", [".env", ".env.production", "prod.env"])
 @pytest.mark.parametrize(
     ("line", "is_left"),
     [
@@ -90,27 +99,30 @@ def test_a_variable_that_would_send_another_servers_key_to_openai_stays_unset(pl
         ("OPENAI_BASE_URL=\nOPENAI_API_KEY=dummy", False),
     ],
 )
-def test_a_server_that_the_program_takes_from_a_dotenv_file_is_not_hidden(plan, line, is_left):
-    Path(".env").write_text(f"{line}\n", "utf-8-sig")
-    leads, why = plan()
+def test_a_server_in_a_dotenv_file_is_not_hidden_by_a_named_api(plan, file, line, is_left):
+    Path(file).write_text(f"{line}\r\n", "utf-8-sig")
+    leads, why = plan("openai-chat")
     assert ("OPENAI_BASE_URL" not in leads, bool(why)) == (is_left, is_left)
     assert "own.test" not in why
 
 
-def test_a_dotenv_file_beside_the_script_counts_too(plan):
+def test_a_dotenv_file_beside_the_script_counts_too_and_an_example_does_not(plan):
     Path("agent").mkdir()
     Path("agent/main.py").touch()
     Path("agent/.env").write_text("OPENAI_BASE_URL=https://own.test/v1")
-    assert "OPENAI_BASE_URL" not in plan(command=["python", "agent/main.py", "x" * 9000])[0]
+    Path(".env.example").write_text("OPENAI_BASE_URL=https://own.test/v1")
+    assert "OPENAI_BASE_URL" in plan("openai-chat")[0]
+    assert plan("openai-chat", command=["python", "agent/main.py", "x" * 9000])[0] == {}
 
 
 @pytest.mark.parametrize(("value", "is_left"), [("true", True), ("FALSE", False), ("0", False)])
 def test_a_client_that_the_environment_sends_to_vertex_stays_there(plan, value, is_left):
-    assert ("GOOGLE_GEMINI_BASE_URL" not in plan(GOOGLE_GENAI_USE_VERTEXAI=value)[0]) == is_left
+    assert (not plan("gemini", GOOGLE_GENAI_USE_VERTEXAI=value)[0]) == is_left
 
 
 def test_a_setting_that_is_no_url_is_left_as_it_is(plan):
-    assert "OPENAI_BASE_URL" not in plan(OPENAI_BASE_URL="localhost:8000")[0]
+    assert plan(OPENAI_BASE_URL="localhost:8000")[0] == {}
+    assert plan("openai-chat", OPENAI_BASE_URL="localhost:8000")[0] == {}
 
 
 @pytest.mark.parametrize(
@@ -172,12 +184,12 @@ def test_a_login_in_the_base_url_is_sent_as_the_sdks_send_it(cli):
     assert "ssword" not in TRACE.read_text()
 
 
-@pytest.mark.parametrize(("flags", "status"), [((), 0), (("--require-run",), 2)])
-def test_limits_that_saw_no_request_are_loud(cli, flags, status):
-    done = cli(*RECORD, "--guard", "--max-steps", 3, *flags, *program("pass"))
-    assert done.returncode == status
-    assert "NOTHING WAS GUARDED. The program ran without --guard and --max-steps" in done.stderr
-    assert "URL in its code" in done.stderr
+@pytest.mark.parametrize(("flags", "status"), [((), 2), (("--no-require-run",), 0)])
+def test_a_program_that_made_no_request_fails_unless_that_is_allowed(cli, flags, status):
+    done = cli(*RECORD, "--guard", *flags, *program("pass"))
+    assert (done.returncode, TRACE.exists()) == (status, False)
+    assert "nothing was recorded, so nothing was guarded" in done.stderr
+    assert "add --api" in done.stderr
 
 
 def test_a_run_is_required_only_of_a_program_that_succeeds(cli):

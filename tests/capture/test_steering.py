@@ -16,6 +16,7 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.settings import Settings
+from agentloop.stitch.runs import Envelope
 from agentloop.trace.blocks import call_block, image_block, result_block, said, text_block
 from agentloop.trace.canonical import canonical_message
 from agentloop.trace.events import End, RunStart
@@ -39,7 +40,7 @@ class Client:
     def ask(self):
         request = {"model": "m", "tools": TOOLS, "messages": self.messages}
         body = self.respell(self.api.encode_request(self.api.path, request)[1])
-        exchange = self.wiretap.begin("POST", self.api.path, json.dumps(body).encode(), {})
+        exchange = self.wiretap.begin("POST", self.api.path, json.dumps(body).encode(), Envelope())
         self.is_stopped = isinstance(exchange.decision, Stop)
         if not self.is_stopped:
             edited = exchange.decision.edited

@@ -15,6 +15,7 @@ from agentloop.api import diagnose
 from agentloop.capture import patience
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job, record_program
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
 
 TRACE = Path("trace.jsonl")
@@ -45,8 +46,8 @@ def model(request):
 
 def record(words, *steps, **limits):
     with Loopback(*steps or [model]) as api:
-        job = Job.plan(words, base_url=api.url)
-        return record_program(job, Recorder(TRACE, "", Limits(**limits)))
+        job = Job.plan(words, RoutingOptions(base_url=api.url))
+        return record_program(job, Recorder(TRACE, "", Limits(**limits))).status
 
 
 def guarded(code, *steps):

@@ -1,4 +1,4 @@
-"""OpenAI's and Google's APIs on loopback, as strict as the real ones, with a scripted model.
+"""The providers' APIs on loopback, as strict as the real ones, with a scripted model.
 
     with Provider(calls(("search", {"query": "x"})), "Done.", reasoning=True) as api:
         cli(..., env=api.env)

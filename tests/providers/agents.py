@@ -169,6 +169,19 @@ def responses_interleaved(client, task):
             return response.output_text
 
 
+def responses_socket(client, task):
+    with client.responses.connect() as socket:
+        news, previous = task, {}
+        while news:
+            socket.response.create(**RESPONSES, input=news, store=False, **previous)
+            last = next(each for each in socket if each.type in ("response.completed", "error"))
+            if last.type == "error":
+                raise RuntimeError(last.error.message)
+            news = outputs_for(last.response.output)
+            previous = {"previous_response_id": last.response.id}
+    return last.response.output_text
+
+
 def gemini_opening(task):
     return [{"role": "user", "parts": [{"text": task}]}]
 

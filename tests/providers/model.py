@@ -1,4 +1,4 @@
-"""The scripted model, which knows no API, and what the three APIs have in common."""
+"""The scripted model, which knows no API, and what the APIs have in common."""
 
 import hashlib
 import json

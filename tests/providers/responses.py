@@ -9,6 +9,7 @@ from providers import checks
 from providers.model import THOUGHT, RefusedError, View, fragments, is_sealed, seal
 
 PARAMETERS = """model! access_programs background background_options context_management conversation
+    client_metadata
     image include input instructions max_output_tokens max_tool_calls metadata moderation
     parallel_tool_calls previous_response_id prompt prompt_cache_key prompt_cache_options
     prompt_cache_retention reasoning safety_identifier service_tier storage_routing store stream
@@ -21,7 +22,10 @@ ITEMS = {
     "custom_tool_call_output": "call_id! output! id status caller",
     "reasoning": "summary! id status content encrypted_content",
     "item_reference": "id!",
+    "additional_tools": "role! tools! id",
+    "compaction": "encrypted_content! id",
 }
+ITEMS = {kind: f"{keys} internal_chat_message_metadata_passthrough" for kind, keys in ITEMS.items()}
 PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
 INPUT_PARTS = {
     "input_text": "text! prompt_cache_breakpoint",
@@ -63,17 +67,22 @@ class Store:
         details = {"created_at": int(time.time()), "metadata": body.get("metadata") or {}}
         return {"id": name, "object": "conversation", **details}
 
-    def create(self, model, body):
-        check(body)
+    def create(self, model, body, connection=None):
+        """`connection` has the histories that a WebSocket holds, whether or not they are stored."""
+        is_warm_up = connection is not None and body.get("generate") is False
+        body = {key: body[key] for key in body if not (is_warm_up and key == "generate")}
+        check(body, is_warm_up)
         stored = body.get("store") is not False
-        held, new = self.held(body), self.read(body.get("input"), stored)
+        held, new = self.held(body, connection or {}), self.read(body.get("input"), stored)
         history = held + new
         check_ids(history)
         check_reasoning(history)
         check_pairs(history)
-        reply = model.reply(view(body, history))
-        output = output_of(reply, model.reasoning)
+        reply = None if is_warm_up else model.reply(view(body, history))
+        output = output_of(reply, model.reasoning) if reply else []
         response = response_of(body, output, *model.usage(history, reply))
+        if connection is not None:
+            connection[response["id"]] = history + output
         if stored:
             self.items.update({item["id"]: item for item in new + output if item.get("id")})
             self.histories[response["id"]] = history + output
@@ -85,6 +94,16 @@ class Store:
             return unfinished(response, "queued")
         return response
 
+    def compact(self, model, body):
+        checks.shaped(body, "model! input instructions previous_response_id")
+        history = self.held(body, {}) + self.read(body.get("input"), stored=True)
+        summary = {"type": "compaction", "id": f"cmp_{secrets.token_hex(25)}"}
+        summary["encrypted_content"] = base64.urlsafe_b64encode(seal()).decode()
+        output = [*(item for item in history if item.get("role") == "user"), summary]
+        whole = response_of(body, output, *model.usage(history, summary))
+        kept = {key: whole[key] for key in ("id", "created_at", "output", "usage")}
+        return {"object": "response.compaction", **kept}
+
     def retrieve(self, name):
         """A background response is in progress when first fetched, and then complete."""
         if name not in self.polls:
@@ -92,8 +111,10 @@ class Store:
         states = self.polls[name]
         return states.pop(0) if len(states) > 1 else states[0]
 
-    def held(self, body):
+    def held(self, body, connection):
         previous, conversation = body.get("previous_response_id"), conversation_of(body)
+        if previous in connection:
+            return connection[previous]
         if previous and previous not in self.histories:
             message = f"Previous response with id '{previous}' not found."
             raise RefusedError(message, "previous_response_id", "previous_response_not_found")
@@ -128,7 +149,7 @@ def conversation_of(body):
     return given.get("id") if isinstance(given, dict) else given
 
 
-def check(body):
+def check(body, is_warm_up):
     checks.shaped(body, PARAMETERS)
     checks.only_with(body, "stream_options", "stream")
     if body.get("tool_choice") not in ("auto", "none"):
@@ -141,7 +162,8 @@ def check(body):
             "'previous_response_id' or 'conversation'.",
             code="mutually_exclusive_parameters",
         )
-    if not any(map(body.get, ("input", "previous_response_id", "prompt", "conversation"))):
+    sources = ("input", "previous_response_id", "prompt", "conversation")
+    if not is_warm_up and not any(map(body.get, sources)):
         message = (
             "One of 'input' or 'previous_response_id' or 'prompt' or 'conversation' is needed."
         )
@@ -252,7 +274,8 @@ def count_turns(history):
 def view(body, history):
     said = [checks.text_of(item["content"]) for item in history if item.get("role") == "user"]
     results = [checks.text_of(item["output"]) for item in history if "output" in item]
-    tools = [tool.get("name", tool["type"]) for tool in body.get("tools") or []]
+    listed = [tool for holder in (body, *history) for tool in holder.get("tools") or []]
+    tools = [one.get("name", one["type"]) for tool in listed for one in tool.get("tools", [tool])]
     return View(count_turns(history), said, results, tools, *checks.choice_of(body))
 
 

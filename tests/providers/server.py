@@ -10,7 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-from providers import chat, checks, gemini, responses
+from websockets.frames import Opcode
+from websockets.server import ServerProtocol
+
+from providers import chat, checks, gemini, messages, responses
 from providers.model import Model, RefusedError
 
 OPENAI_KEY = "dummy-openai-key-for-loopback"
@@ -30,6 +33,11 @@ class Exchange(NamedTuple):
     body: object
     status: int
     reply: object  # the whole reply as JSON, even if it was streamed
+
+
+class _Asked(NamedTuple):
+    query: dict
+    headers: object
 
 
 class Provider(ThreadingHTTPServer):
@@ -60,6 +68,11 @@ class Provider(ThreadingHTTPServer):
         return {**os.environ, **self.variables}
 
     @property
+    def turns(self):
+        """The exchanges that asked for a reply."""
+        return [each for each in self.seen if each.api]
+
+    @property
     def rejected(self):
         """The message of every error that was sent."""
         return [each.reply["error"]["message"] for each in self.seen if each.status >= 400]
@@ -83,18 +96,37 @@ class Provider(ThreadingHTTPServer):
             body = None
         try:
             _admit(serve, headers, query, body)
-            status, (reply, kind, pieces) = 200, serve(body, query, *names)
+            status, (reply, kind, pieces) = 200, serve(body, _Asked(query, headers), *names)
         except RefusedError as error:
-            reply = (gemini if api == "gemini" else checks).error_body(error)
+            reply = {"gemini": gemini, "anthropic": messages}.get(api, checks).error_body(error)
             status, kind, pieces = error.status, JSON, None
         self.seen.append(Exchange(api, method, target, headers, body, status, reply))
         return status, kind, pieces or json.dumps(reply, indent=2)
+
+    def respond_on_socket(self, frame, headers, connection):
+        """The events that answer one frame."""
+        body = {key: frame[key] for key in frame if key not in ("type", "stream_id")}
+        try:
+            status, reply = 200, self._store.create(self._model, body, connection)
+            events = [json.loads(each.partition("data: ")[2]) for each in responses.stream(reply)]
+        except RefusedError as error:
+            status, reply = error.status, checks.error_body(error)
+            events = [{"type": "error", "status": status, **reply}]
+        api = None if frame.get("generate") is False else "openai-responses"
+        self.seen.append(Exchange(api, "WebSocket", "/v1/responses", headers, frame, status, reply))
+        return [
+            {**event, **{key: frame[key] for key in frame.keys() & {"stream_id"}}}
+            for event in events
+        ]
 
     def _route(self, line):
         for pattern, api, serve in (
             (f"POST {OPENAI}/chat/completions", "openai-chat", self._chat),
             ("POST /openai/deployments/([^/]+)/chat/completions", "openai-chat", self._chat),
             (f"POST {OPENAI}/responses", "openai-responses", self._response),
+            (f"POST {OPENAI}/responses/compact", "openai-responses", self._compact),
+            ("POST /v1/messages", "anthropic", self._message),
+            (f"POST {GOOGLE}/interactions", None, self._interaction),
             (f"GET {OPENAI}/responses/([^/]+)", "openai-responses", self._retrieve),
             (f"POST {OPENAI}/conversations", "openai-responses", self._conversation),
             (f"POST {OPENAI}/embeddings", None, self._embeddings),
@@ -104,32 +136,42 @@ class Provider(ThreadingHTTPServer):
                 return api, serve, found.groups()
         return None, None, ()
 
-    def _chat(self, body, _query, deployment=None):
+    def _chat(self, body, _asked, deployment=None):
         reply = chat.create(self._model, {"model": deployment, **body})
         return (reply, EVENTS, chat.stream(reply, body)) if body.get("stream") else _whole(reply)
 
-    def _response(self, body, _query):
+    def _response(self, body, _asked):
         reply = self._store.create(self._model, body)
         return (reply, EVENTS, responses.stream(reply)) if body.get("stream") else _whole(reply)
 
-    def _retrieve(self, _body, _query, name):
+    def _compact(self, body, _asked):
+        return _whole(self._store.compact(self._model, body))
+
+    def _message(self, body, asked):
+        reply = messages.create(self._model, body, asked.headers)
+        return (reply, EVENTS, messages.stream(reply)) if body.get("stream") else _whole(reply)
+
+    def _interaction(self, body, _asked):
+        return _whole({"id": secrets.token_hex(8), "model": body["model"], "status": "completed"})
+
+    def _retrieve(self, _body, _asked, name):
         return _whole(self._store.retrieve(name))
 
-    def _conversation(self, body, _query):
+    def _conversation(self, body, _asked):
         return _whole(self._store.open_conversation(body))
 
-    def _embeddings(self, body, _query):
+    def _embeddings(self, body, _asked):
         checks.shaped(body, "input! model! dimensions encoding_format user")
         count = len(body["input"]) if isinstance(body["input"], list) else 1
         data = [{"object": "embedding", "index": n, "embedding": [0.6, 0.8]} for n in range(count)]
         usage = {"prompt_tokens": count, "total_tokens": count}
         return _whole({"object": "list", "data": data, "model": body["model"], "usage": usage})
 
-    def _gemini(self, body, query, name, verb):
+    def _gemini(self, body, asked, name, verb):
         reply = gemini.create(self._model, name, body, self._call_ids)
         if not verb.startswith("stream"):
             return _whole(reply)
-        if query.get("alt") == ["sse"]:
+        if asked.query.get("alt") == ["sse"]:
             return reply, EVENTS, gemini.stream(reply)
         return reply, JSON, gemini.array(reply)
 
@@ -142,7 +184,8 @@ def _admit(serve, headers, query, body):
     if serve is None:
         raise RefusedError("Invalid URL.", status=404)
     bearer = headers.get("authorization", "").removeprefix("Bearer").strip()
-    if not (bearer or headers["api-key"] or headers["x-goog-api-key"] or query.get("key")):
+    in_headers = (headers[name] for name in ("api-key", "x-api-key", "x-goog-api-key"))
+    if not (bearer or any(in_headers) or query.get("key")):
         raise RefusedError("You didn't provide an API key.", status=401)
     if not isinstance(body, dict):
         raise RefusedError("We could not parse the JSON body of your request.")
@@ -171,7 +214,23 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
 
     def do_GET(self):
-        self.do_POST()
+        if self.headers.get("upgrade", "").lower() != "websocket":
+            self.do_POST()
+            return
+        self.close_connection, socket, histories = True, ServerProtocol(max_size=None), {}
+        head = [self.requestline, *map(": ".join, self.headers.items()), "", ""]
+        data = "\r\n".join(head).encode()
+        while data:
+            socket.receive_data(data)
+            for event in socket.events_received():
+                if not hasattr(event, "opcode"):
+                    socket.send_response(socket.accept(event))
+                elif event.opcode is Opcode.TEXT:
+                    frame = json.loads(event.data)
+                    for answer in self.server.respond_on_socket(frame, self.headers, histories):
+                        socket.send_text(json.dumps(answer).encode())
+            self.wfile.write(b"".join(pieces := socket.data_to_send()))
+            data = b"" if b"" in pieces else self.rfile.read1(2**16)
 
     def handle(self):
         # A client may hang up as soon as it has seen the last event.

@@ -14,6 +14,7 @@ import agentloop
 from agentloop.agent.scripted.server import say
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Background, Job, record_program
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_program import ProgramFork
@@ -36,7 +37,7 @@ def stamped(arguments):
 
 def record(code, step=model):
     with Loopback(step) as api:
-        job = Job.plan(command(code), base_url=api.url)
+        job = Job.plan(command(code), RoutingOptions(base_url=api.url))
         record_program(job, Recorder(Path("t.jsonl"), "", Limits()))
 
 
@@ -50,7 +51,7 @@ def fork(code, *steps, run=None, turn=None, results=(), edit=None):
     point = ForkPoint.choose(LoadedLog.load("t.jsonl", print), run, turn, results)
     with Loopback(*steps or [model]) as api:
         program = ProgramFork(point, print, edit)
-        job = Job.plan(command(code), base_url=api.url)
+        job = Job.plan(command(code), RoutingOptions(base_url=api.url))
         _, verdict = program.carry_out(job, Recorder(None, "fork", Limits()))
     return Forked(verdict, program.doubt, api.requests)
 
@@ -199,11 +200,13 @@ def test_forks_run_side_by_side_in_the_background_until_cancelled(capfd):
     cancelled, numbers = threading.Event(), count()
 
     def sample(api, output):
-        job = Job.plan(command(f"print('Hi.', flush=True); solve({STUCK})"), base_url=api.url)
+        job = Job.plan(
+            command(f"print('Hi.', flush=True); solve({STUCK})"), RoutingOptions(base_url=api.url)
+        )
         recorder = Recorder(Path(f"{next(numbers)}.jsonl"), "", Limits())
         job = job._replace(background=Background(cancelled, output))
-        status, verdict = ProgramFork(point, print).carry_out(job, recorder)
-        return status, verdict.outcome
+        recording, verdict = ProgramFork(point, print).carry_out(job, recorder)
+        return recording.status, verdict.outcome
 
     with (
         Loopback("Done.") as quick,

@@ -11,6 +11,7 @@ from threads import threaded
 from agentloop.agent.scripted.server import say
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.apis.base import Response
+from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.replay import replay_program
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.recorded import LoadedLog
@@ -180,7 +181,9 @@ solve("Work.", lambda: (capped(), time.sleep(0.3))[0])
     proxied(["--", *command(code)], *steps, options=["--max-steps", "2"])
     monkeypatch.setattr(replay_program, "GRACE", 0.01)
     runs = LoadedLog.load("t.jsonl", print).runs
-    playback = replay_program.replay_program(runs, command(code), Comparison()).playback
+    playback = replay_program.replay_program(
+        runs, command(code), Comparison(), RoutingOptions()
+    ).playback
     assert (playback.divergence, playback.replies) == (None, 4)
 
 

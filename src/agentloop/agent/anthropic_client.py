@@ -13,10 +13,12 @@ from agentloop.errors import AgentloopError
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json, loads
 
+_IN_PROCESS = "in-process.invalid"
 
-def over_network(base_url: str | None) -> ModelClient:
+
+def over_network(base_url: str | None, headers: dict[str, str]) -> ModelClient:
     try:
-        client = anthropic.Anthropic(base_url=base_url, max_retries=0)
+        client = anthropic.Anthropic(base_url=base_url, max_retries=0, default_headers=headers)
     except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
         raise AgentloopError(f"cannot set up the API client: {error}") from None
     if client.base_url.scheme not in ("http", "https"):
@@ -26,8 +28,7 @@ def over_network(base_url: str | None) -> ModelClient:
             "no credentials for the Messages API. Set ANTHROPIC_API_KEY (to anything, for a "
             "local server), or try the loop without a key: --model scripted"
         )
-    url = client.base_url
-    return through(client)._replace(server=f"{url.scheme}://{url.netloc.decode()}")
+    return through(client)
 
 
 def in_process(model: Model) -> anthropic.Anthropic:
@@ -42,7 +43,7 @@ def in_process(model: Model) -> anthropic.Anthropic:
 
     return anthropic.Anthropic(
         api_key="unused",  # given one, the SDK looks for no other
-        base_url="http://in-process.invalid",
+        base_url=f"http://{_IN_PROCESS}",
         http_client=httpx2.Client(transport=httpx2.MockTransport(handle)),
         max_retries=0,
     )
@@ -50,7 +51,9 @@ def in_process(model: Model) -> anthropic.Anthropic:
 
 def through(client: anthropic.Anthropic) -> ModelClient:
     secrets = (client.api_key, client.auth_token)
-    return ModelClient(ANTHROPIC, partial(_send, client), secrets=secrets, close=client.close)
+    made, url = ModelClient(ANTHROPIC, partial(_send, client)), client.base_url
+    server = made.server if url.host == _IN_PROCESS else f"{url.scheme}://{url.netloc.decode()}"
+    return made._replace(server=server, secrets=secrets, close=client.close)
 
 
 def _send(client: anthropic.Anthropic, request: Json) -> Message | Failure:

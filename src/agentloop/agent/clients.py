@@ -14,20 +14,27 @@ from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json
 
 
-def connect(model: str, base_url: str | None, api: Api = ANTHROPIC) -> ModelClient:
+def connect(
+    model: str, base_url: str | None, api: Api = ANTHROPIC, betas: str | None = None
+) -> ModelClient:
     """A client that can reach `model`. Raises `AgentloopError` if there are no credentials."""
+    headers = {api.provider.beta_header: betas} if api.provider.beta_header and betas else {}
     scripted = _scripted(model)
     if api is not ANTHROPIC:
         from agentloop.agent.http_client import over_http
 
         if scripted:
             return ModelClient(api, partial(_ask_in_process, api, scripted))
-        return over_http(api, base_url)
+        return over_http(api, base_url, headers)
 
     require_recent_anthropic("the built-in loop", "an agentloop installed by pipx or uv tool")
     from agentloop.agent.anthropic_client import in_process, over_network, through
 
-    return through(in_process(scripted)) if scripted else over_network(base_url)
+    return through(in_process(scripted)) if scripted else over_network(base_url, headers)
+
+
+def is_scripted(model: str) -> bool:
+    return model.partition(":")[0] == "scripted"
 
 
 def _scripted(model: str) -> Model | None:

@@ -16,7 +16,7 @@ _TIMEOUT = httpx2.Timeout(600, connect=10)
 _VERSION = r"/v\d\w*"
 
 
-def over_http(api: Api, base_url: str | None) -> ModelClient:
+def over_http(api: Api, base_url: str | None, headers: dict[str, str]) -> ModelClient:
     provider, variable = api.provider, api.provider.variables[0]
     try:
         url = httpx2.URL(base_url or os.environ.get(variable.name) or variable.default or "")
@@ -31,8 +31,10 @@ def over_http(api: Api, base_url: str | None) -> ModelClient:
             "local server), or try the loop without a key: --model scripted"
         )
     header, scheme = provider.key_header
-    headers = {header.encode(): (scheme + key).encode(), b"content-type": b"application/json"}
-    client = httpx2.Client(headers=headers, timeout=_TIMEOUT)
+    sent = {**headers, header: scheme + key, "content-type": "application/json"}
+    client = httpx2.Client(
+        headers={name.encode(): sent[name].encode() for name in sent}, timeout=_TIMEOUT
+    )
     server, secrets = f"{url.scheme}://{url.netloc.decode()}", (key, url.password)
     return ModelClient(api, partial(_send, client, url, api), server, secrets, client.close)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.waiting import Waiter
 from agentloop.apis.base import Api, can_clear
+from agentloop.apis.providers import host_of
 from agentloop.capture.hooks import Serve, Stop
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json
@@ -31,6 +32,10 @@ class ModelClient(NamedTuple):
     server: str = "the scripted model"
     secrets: tuple[str | None, ...] = ()
     close: Callable[[], None] = lambda: None
+
+    @property
+    def host(self) -> str | None:
+        return host_of(self.server)
 
 
 def ask(client: ModelClient, request: Json, run: LoopRun, waiter: Waiter) -> Message | Failure:

@@ -20,8 +20,7 @@ from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.retries import ModelClient
 from agentloop.agent.tools import sendable
 from agentloop.agent.waiting import Waiter
-from agentloop.apis.base import Api
-from agentloop.apis.registry import DEFAULT_API, api_named
+from agentloop.apis.registry import api_named
 from agentloop.capture.alarm import OnRunaway
 from agentloop.capture.limits import GuardMode, Limits, guard_fields
 from agentloop.capture.recorder import Listener, Recorder
@@ -100,7 +99,7 @@ def run(
     client = connect(agent.model, base_url, spoken)
     recorder = open_recorder(client, agent, limits, Path(path) if path else None, name or prompt)
     recorder.on_runaway = on_runaway
-    loop_run = begin(message, agent, recorder, name, spoken)
+    loop_run = begin(message, agent, recorder, client, name)
     end = carry_out(client, agent, loop_run)
     turns = [message["content"] for message in loop_run.messages if message["role"] == "assistant"]
     return RunResult(
@@ -128,12 +127,17 @@ def open_recorder(
     return Recorder(path, name, limits, secrets=client.secrets, listener=listener)
 
 
-def run_start(name: str | None, agent: Agent, limits: Limits, api: Api) -> RunStart:
+def run_start(name: str | None, agent: Agent, limits: Limits, client: ModelClient) -> RunStart:
     """Its options and the `setup` lines are what it takes to run the same loop again."""
     options = {"tool_choice": agent.tool_choice, "tool_timeout": agent.tool_timeout}
     options |= asdict(limits)
     return RunStart(
-        name=name, origin="loop", api=api.name, finish_tool=agent.finish_tool, options=options
+        name=name,
+        origin="loop",
+        api=client.api.name,
+        host=client.host,
+        finish_tool=agent.finish_tool,
+        options=options,
     )
 
 
@@ -147,12 +151,12 @@ def begin(
     message: Message,
     agent: Agent,
     recorder: Recorder,
+    client: ModelClient,
     name: str | None = None,
-    api: Api = DEFAULT_API,
 ) -> LoopRun:
     """Open a run with this message, which also names it by default."""
     name = name or one_line(recorder.masker.text(prose_in(message.content)), 60)
-    recorder.record(run_start(name, agent, recorder.limits, api))
+    recorder.record(run_start(name, agent, recorder.limits, client))
     loop_run = LoopRun(recorder)
     loop_run.append(message)
     return loop_run

@@ -26,8 +26,8 @@ class DemoRun(NamedTuple):
     def record(self, path: Path | None = None) -> Verdict:
         agent = Agent(model="scripted", tool_choice=self.tool_choice).with_tools(self.tools)
         recorder = Recorder(path, self.name, Limits(max_steps=_STEPS))
-        loop_run = begin(first_message(self.prompt), agent, recorder)
-        carry_out(connect(agent.model, None), agent, loop_run)
+        client = connect(agent.model, None)
+        carry_out(client, agent, begin(first_message(self.prompt), agent, recorder, client))
         return recorder.verdicts()[0]
 
 

@@ -118,8 +118,8 @@ class Anthropic(Api):
         return all(kind in ("text", "image", "document") for kind in kinds)
 
     def settings_to_resend(self, settings: Json) -> Json:
-        """An agent that acts in text needs these, or the model makes its results up."""
-        return present(stop_sequences=settings.get("stop_sequences"))
+        """An agent that acts in text needs its stop sequences, or the model makes results up."""
+        return present(**{key: settings.get(key) for key in ("stop_sequences", "cache_control")})
 
     def held_as(self, request: Json, reply: Message) -> str | None:
         return text_at(reply.reply, "id") if request.get("thread") else None

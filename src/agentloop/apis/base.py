@@ -6,7 +6,7 @@ Above this edge, requests and replies are in the trace's spelling, which is the 
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
@@ -69,6 +69,8 @@ class Api(ABC):
     """Whether thinking has to be sent back, and is signed together with all that came before."""
     incidental_settings: tuple[str, ...] = ()
     """Those that may differ from run to run of one program, and mean nothing to the model."""
+    is_read_only: bool = False
+    """Whether we can only read and refuse its requests, and never write one or a reply."""
 
     @abstractmethod
     def asks_for_reply(self, path: str) -> bool:
@@ -110,12 +112,9 @@ class Api(ABC):
         """Logs lose headers and servers get them wrong, so it is the body that tells."""
         return _STREAM_START.match(body) is not None
 
-    def with_usage(self, request: Json) -> tuple[Json, Callable[[bytes], bytes]] | None:
-        """If its stream would give no usage: a request whose stream does, and a filter for that.
-
-        The filter leaves a stream that any client can read. An empty piece ends it.
-        """
-        return None
+    def only_compacts(self, request: Json) -> bool:
+        """Whether the request asks for a shorter form of its history, and not for a turn."""
+        return False
 
     def with_choice(self, request: Json, tool_choice: Json) -> Json:
         """The request with this choice, however the client spelled its own."""

@@ -36,6 +36,8 @@ class LiveExchange:
         self.api, self.request, self.decision, self.run = api, request, decision or Send(), run
         self.verdict: Verdict | None = None
         """On the run, if the request was refused."""
+        self.rewrite: Callable[[bytes], bytes] | None = None
+        """Gives what the client is to get for each piece of the body. An empty piece ends that."""
         self._deliver = deliver
         self._head: Response | None = None
         self._body = bytearray()
@@ -50,6 +52,8 @@ class LiveExchange:
 
     def start(self, status: int, headers: Mapping[str, str]) -> None:
         self._head = Response(status, headers, b"")
+        if status != 200:
+            self.rewrite = None
 
     def add(self, decoded: bytes) -> None:
         """Call before passing the bytes on, since a client may act on a stream's last event."""

@@ -4,26 +4,25 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
 
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
+MARK = "AGENTLOOP_RECORDING"
+"""The variable by whose value we know the program's descendants, who inherit it."""
 
 _POLL = 0.05
 _CENSUS_INTERVAL = 1.0
 
 
 class ProcessFamily:
-    """The program stays in its caller's process group, so that cannot say who belongs to it.
+    """The program stays in its caller's process group, so that cannot say who belongs to it."""
 
-    `marks` are variables whose values only this program was given, and which its children inherit.
-    """
-
-    def __init__(self, pid: int, marks: Mapping[str, str]) -> None:
-        self._marks = marks
+    def __init__(self, pid: int, mark: str) -> None:
+        self._mark = mark
         self._members: set[psutil.Process] = set()
         self._began = psutil.Process().create_time()
         self._counted = time.monotonic()
@@ -64,18 +63,30 @@ class ProcessFamily:
             if not self.living():
                 return
 
+    def survivors(self) -> list[str]:
+        """The names of those that still run, including daemons, which are never terminated."""
+        names = {}
+        for process in (*self.living(), *self._marked()):
+            with suppress(psutil.Error):
+                names[process.pid] = f"{process.name()} ({process.pid})"
+        return list(names.values())
+
     def _add_orphans(self) -> None:
         """Those in our session that lost their parent before we saw them."""
         session = os.getsid(0)
+        for process in self._marked():
+            with suppress(psutil.Error, OSError):
+                is_adopted = process.ppid() == 1 or os.getsid(process.ppid()) != session
+                if is_adopted and os.getsid(process.pid) == session:
+                    self._members.add(process)
+
+    def _marked(self) -> Iterator[psutil.Process]:
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if os.getsid(pid) != session:
-                    continue
                 process = psutil.Process(pid)
-                is_adopted = process.ppid() == 1 or os.getsid(process.ppid()) != session
                 is_young = process.create_time() >= self._began
-                if is_adopted and is_young and self._marks.items() & process.environ().items():
-                    self._members.add(process)
+                if is_young and process.environ().get(MARK) == self._mark:
+                    yield process
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -53,6 +53,8 @@ def _steer(request: PendingRequest, run: LiveRun) -> bool:
     """A note, and then a last turn. False if the model is not there to hear either."""
     if run.engine.in_outage:
         return False
+    if request.api.only_compacts(request.body):
+        return True
     if run.intervened_at is None:
         run.intervened_at = run.steps
         return tell_model(request, "note", run.engine.remedies().note)

@@ -50,6 +50,10 @@ class PendingRequest:
         self.api, self.body, self.recorder = api, body, recorder
         self.placement: Placement | None = None
         self.was_sent = False
+        self.host: str | None = None
+        """Where it is going, if it is someone else's."""
+        self.can_edit = True
+        """False if it is signed, or of an API that we cannot write."""
         self.run_of: Callable[[Json], int] = lambda _: 0
         """The number of the run that a body would be recorded in. Our loop has only one."""
         self._place = place

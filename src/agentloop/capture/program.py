@@ -8,23 +8,35 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from threading import Event, current_thread, main_thread
 from typing import IO, Any, NamedTuple
+from uuid import uuid4
 
 from agentloop.apis.base import Api
-from agentloop.apis.registry import APIS, DEFAULT_API
+from agentloop.apis.registry import DEFAULT_API
 from agentloop.capture.destination import log_warning
-from agentloop.capture.family import ProcessFamily
-from agentloop.capture.gaps import gaps_in
+from agentloop.capture.family import MARK, ProcessFamily
 from agentloop.capture.hooks import Hook
-from agentloop.capture.proxy import Proxy
+from agentloop.capture.limits import Limits
+from agentloop.capture.proxy.environment import require_usable_proxy
+from agentloop.capture.proxy.routes import (
+    Routing,
+    RoutingOptions,
+    plan_routing,
+    provider_variables_in,
+)
+from agentloop.capture.proxy.server import Proxy
+from agentloop.capture.proxy.unseen import listed
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.routes import Routing, base_url_owner, known_names_in, plan_routes
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import FOR_ANOTHER_RUN, End, Parent, RunStart
-from agentloop.trace.text import one_line, printable
+from agentloop.trace.text import count, one_line, printable
+
+QUIET_SECONDS = 30.0
+"""A guarded program that has made no request by then may be bypassing us."""
 
 _POLL = 0.05
 _FEW = 3
@@ -32,10 +44,6 @@ _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _ENDING_SIGNALS = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 _CANCELLED = End(outcome="interrupted", reason="SIGINT", detail="SIGINT ended the program.")
-_LEFT_RUNNING = (
-    "the program has exited and left processes running. The proxy closes now, so any request of "
-    "theirs will fail. If the agent is among them, have the program wait for it."
-)
 
 
 class Background(NamedTuple):
@@ -51,55 +59,76 @@ class Job(NamedTuple):
     """A program to record, and where its requests go."""
 
     command: list[str]
-    apis: Sequence[Api]
-    """Those to record."""
+    options: RoutingOptions
     routing: Routing
     background: Background | None = None
 
     @staticmethod
-    def plan(
-        command: list[str],
-        named: Sequence[Api] = (),
-        base_url: str | None = None,
-        implied: Api = DEFAULT_API,
-    ) -> "Job":
-        """With no API `named`, all are recorded, and `base_url` is the `implied` one's."""
-        owner, apis = base_url_owner(named, implied), named or APIS
-        if base_url and owner is None:
-            raise AgentloopError(
-                "--base-url is the server of one provider, and --api names several. "
-                "Set each one's own variable instead, such as OPENAI_BASE_URL."
-            )
-        return Job(command, apis, plan_routes(command, apis, base_url, owner or implied))
+    def plan(command: list[str], options: RoutingOptions, implied: Api = DEFAULT_API) -> "Job":
+        """With no API named, a base URL is that of the `implied` one."""
+        routing = plan_routing(command, options, implied)
+        require_usable_proxy(routing, os.environ)
+        return Job(command, options, routing)
 
     def servers_of(self, api: Api) -> str:
         """Where that API's requests may go."""
-        routes = (route for route in self.routing.routes if route.api.provider is api.provider)
-        return " or ".join(dict.fromkeys(str(route.upstream) for route in routes)) or "its server"
+        routes = (
+            each for each in self.routing.variables.values() if each.api.provider is api.provider
+        )
+        servers = dict.fromkeys(str(route.server.origin()) for route in routes if route.server)
+        return " or ".join(servers) or "the program's own server"
+
+
+class Recording(NamedTuple):
+    """How a recorded program ended."""
+
+    status: int
+    gap: str | None
+    """What the trace lacks, if that means that the job must not pass."""
 
 
 def record_program(
     job: Job, recorder: Recorder, parent: Parent | None = None, hooks: Sequence[Hook] = ()
-) -> int:
-    """Run the program to its end, close the recorder, and return the status to exit with."""
+) -> Recording:
+    """Run the program to its end, and close the recorder."""
     options = {"command": job.command, **asdict(recorder.limits)}
-    options["environment"] = known_names_in(os.environ)
+    options["environment"] = provider_variables_in(os.environ)
+    options["redirected"] = list(job.routing.variables)
     start = RunStart(origin="proxy", options=options, parent=parent)
-    proxy = Proxy(Wiretap(recorder, start, hooks, job.apis), job.routing.routes)
+    warn = partial(_warn, background=job.background)
+    proxy = Proxy(Wiretap(recorder, start, hooks, job.routing.apis), job.routing, warn)
     try:
+        for warning in job.routing.warnings:
+            warn(warning)
         status = run_behind(proxy, job.command, os.environ, job.background)
     finally:
         recorder.close()
         if not recorder.runs:  # an empty trace would stand in the way of the next try
             recorder.path.unlink(missing_ok=True)
-    for warning in gaps_in(proxy, job.routing):
-        _warn(warning, job.background)
+    if not recorder.runs:
+        unguarded = ", so nothing was guarded" * _needs_requests(recorder.limits)
+        warn(f"nothing was recorded{unguarded}. {proxy.unseen.why_nothing(job.routing.apis)}")
     # A verdict says why a run went on, and not what broke it off.
     ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
     for detail, _ in reasons.most_common(_FEW):
-        _warn(one_line(str(detail), 300), job.background)
-    return status
+        warn(one_line(str(detail), 300))
+    return Recording(status, _gap_in(proxy))
+
+
+def _gap_in(proxy: Proxy) -> str | None:
+    recorder, unseen = proxy.wiretap.recorder, proxy.unseen.generating
+    if unseen and (_needs_requests(recorder.limits) or recorder.limits.deadline):
+        requests = count(unseen.total(), "request")
+        return f"the guard and the limits did not see {requests} to a model: {listed(unseen)}."
+    if recorder.destination.incomplete:
+        return f"the trace {recorder.path} could not be written whole."
+    return None
+
+
+def _needs_requests(limits: Limits) -> bool:
+    """Whether some of them hold only for requests that we see. A deadline holds regardless."""
+    return bool(limits.guard or limits.max_steps or limits.max_cost)
 
 
 def run_behind(
@@ -119,10 +148,14 @@ class _Supervisor:
         self._signal: int | None = None
 
     async def run(self, command: list[str], environment: Mapping[str, str]) -> int:
-        async with self._proxy.serving() as urls:
-            variables = {**environment, **urls, **_no_proxy(environment)}
-            program = await _start(command, variables, self._background)
-            family = ProcessFamily(program.pid, urls)
+        async with self._proxy.serving(environment) as variables:
+            mark = uuid4().hex
+            program = await _start(
+                command, {**environment, **variables, MARK: mark}, self._background
+            )
+            family = ProcessFamily(program.pid, mark)
+            if _needs_requests(self._recorder.limits):
+                asyncio.get_running_loop().call_later(QUIET_SECONDS, self._tell_if_quiet)
             if current_thread() is main_thread():
                 self._pass_signals_to(program, family)
             exited = asyncio.ensure_future(program.wait())
@@ -137,6 +170,7 @@ class _Supervisor:
                 return 128 + signal.SIGINT if end is _CANCELLED else 1
             code, was_halted = exited.result(), self._proxy.halt is not None
             await self._close(code, family)
+            self._name_survivors(family)
         if was_halted or self._proxy.patience.has_refused:
             return 1
         return code if code >= 0 else 128 - code
@@ -155,11 +189,22 @@ class _Supervisor:
         With no deadline we could wait for ever on a daemon.
         """
         is_unfinished = not self._recorder.runs or self._proxy.patience.has_run_under_way()
-        if self._signal or code < 0 or not is_unfinished or not family.living():
+        if self._signal or code < 0 or self._recorder.limits.deadline is None:
             return False
-        if self._recorder.limits.deadline is None:
-            self._warn(_LEFT_RUNNING)
-        return self._recorder.limits.deadline is not None
+        return is_unfinished and bool(family.living())
+
+    def _tell_if_quiet(self) -> None:
+        if not self._recorder.runs:
+            self._proxy.unseen.still_waiting(QUIET_SECONDS)
+
+    def _name_survivors(self, family: ProcessFamily) -> None:
+        """They are left running, and with our port closed they cannot reach a model unguarded."""
+        if names := family.survivors():
+            self._warn(
+                f"the program has exited and left processes running: {one_line(', '.join(names))}. "
+                "The proxy closes now, so their requests through it will fail. Have the program "
+                "wait for them, or start a daemon before the recording."
+            )
 
     async def _last_of(self, family: ProcessFamily) -> None:
         while family.living() and not self._signal:
@@ -226,14 +271,6 @@ async def _start(
         )
     except OSError as error:
         raise AgentloopError(f"cannot run {command[0]}: {error.strerror}.") from None
-
-
-def _no_proxy(environment: Mapping[str, str]) -> dict[str, str]:
-    """Variables that keep a program's requests to us away from a corporate proxy."""
-    direct = environment.get("no_proxy") or environment.get("NO_PROXY")
-    if direct != "*":
-        direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    return {"no_proxy": direct, "NO_PROXY": direct}
 
 
 def _in_foreground() -> bool:

@@ -17,8 +17,9 @@ def tell_model(
     text: str,
     tool_choice: Json | None = None,
 ) -> bool:
-    """Record a text for `send_interventions` to add. False if nothing follows the last reply."""
-    if (intervention := _placed(request.api, request.body, request.indexes(), text)) is None:
+    """Record a text for `send_interventions` to add. False if the request has no room for it."""
+    intervention = _placed(request.api, request.body, request.indexes(), text)
+    if intervention is None or not request.can_edit:
         return False
     assert request.placement is not None
     intervention.run, intervention.action = request.placement.run, action

@@ -6,21 +6,23 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
+from agentloop.apis.anthropic_thinking import ThinkingRemover
 from agentloop.apis.base import Api, Response, no_response
 from agentloop.apis.providers import KEY_HEADERS, KEY_PARAMETERS
-from agentloop.apis.registry import APIS, api_asked
+from agentloop.apis.registry import RECORDED_APIS, api_asked
 from agentloop.capture.destination import log_warning
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.guard import GUARDS
 from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve
 from agentloop.capture.recorder import Recorder
+from agentloop.capture.withheld_thinking import WithheldThinking
 from agentloop.stitch.messages import UNLOGGED, StitchedRun
-from agentloop.stitch.runs import Placement, Stitcher
+from agentloop.stitch.runs import Envelope, Placement, Stitcher
 from agentloop.stitch.sent import goes_on_from
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Event, Failure, Message, Note, RunStart, ToolStart
@@ -30,6 +32,17 @@ from agentloop.trace.text import one_line
 REDIRECTS = (301, 302, 303, 307, 308)
 _CLOSED = "this client was closed, so its requests are neither recorded nor guarded."
 _FORKED = "agentloop: a trace has one writer, so a forked process must wrap a client of its own."
+_WITHHELD = "The next reply's thinking was kept from the client, which lacks the note it follows."
+
+
+class _Sent(NamedTuple):
+    """A request that is waiting for its response."""
+
+    api: Api
+    placement: Placement
+    began: float
+    steered_history: bytes | None = None
+    """A digest of the request, if the reply's thinking is to be withheld."""
 
 
 class Wiretap:
@@ -40,7 +53,7 @@ class Wiretap:
         recorder: Recorder,
         start: RunStart,
         hooks: Sequence[Hook] = (),
-        apis: Sequence[Api] = APIS,
+        apis: Sequence[Api] = RECORDED_APIS,
     ) -> None:
         self.recorder, self.apis = recorder, apis
         self._hooks = (*hooks, *GUARDS)
@@ -48,6 +61,7 @@ class Wiretap:
         self._deferred: dict[str | None, Callable[[], LiveExchange]] = {}
         """By name, the replies that a client has been told to fetch later."""
         self._under_way: dict[int, LiveExchange] = {}
+        self._withheld = WithheldThinking()
         self._listening = True
         self._warn_closed = cache(partial(log_warning, _CLOSED))
         self._process = os.getpid()
@@ -56,9 +70,7 @@ class Wiretap:
     def stitched_runs(self) -> Sequence[StitchedRun]:
         return self._stitcher.runs
 
-    def begin(
-        self, method: str, target: str, body: Any, headers: Mapping[str, object]
-    ) -> LiveExchange | None:
+    def begin(self, method: str, target: str, body: Any, envelope: Envelope) -> LiveExchange | None:
         """Put a request to the hooks, and record it before it is sent. None if it is not recorded.
 
         `body` is the bytes to be sent, or a JSON value.
@@ -73,9 +85,9 @@ class Wiretap:
             if not self._listening:
                 self._warn_closed()
             elif request := self._stitcher.decode(api, target, body):
-                for key in _keys_in(api, target, headers):
+                for key in _keys_in(api, target, envelope.headers):
                     self.recorder.masker.learn(key)
-                exchange = self._begin(api, request)
+                exchange = self._begin(api, request, envelope)
         with self._harmless():
             self.recorder.announce()
         return exchange
@@ -99,22 +111,21 @@ class Wiretap:
         with self._harmless():
             self.recorder.announce()
 
-    def _begin(self, api: Api, body: Json) -> LiveExchange:
+    def _begin(self, api: Api, body: Json, envelope: Envelope) -> LiveExchange:
         # A client may go on as soon as it has the stop reason, and leave the stream open.
         for exchange in list(self._under_way.values()):
             if (reply := exchange.reply_so_far()) and goes_on_from(reply, body):
                 exchange.finish()
-        place = partial(self._stitcher.begin, api, time=time.time())
+        place = partial(self._stitcher.begin, api, time=time.time(), envelope=envelope)
         request = PendingRequest(api, body, self.recorder, place)
         request.run_of = partial(self._stitcher.number_for, api)
+        is_signed = (envelope.header("authorization") or "").startswith("AWS4-")
+        request.host, request.can_edit = envelope.host, not (is_signed or api.is_read_only)
         decision, placement = request.decide(self._hooks), request.placement
         if placement is None:
             return LiveExchange(api, body, decision)
         if isinstance(decision, Send):
-            deliver = partial(self._finish, api, placement, time.monotonic(), None)
-            exchange = LiveExchange(api, body, decision, placement.run, deliver)
-            self._under_way[placement.run] = exchange
-            return exchange
+            return self._send(api, body, decision, placement)
         if isinstance(decision, Serve):
             self.recorder.inherit(self._answer(placement, replace(decision.answer), None))
             return LiveExchange(api, body, decision, placement.run)
@@ -124,6 +135,16 @@ class Wiretap:
             refused.verdict = self.recorder.verdict(self.recorder.runs[placement.run])
         return refused
 
+    def _send(self, api: Api, body: Json, send: Send, placement: Placement) -> LiveExchange:
+        sent = _Sent(api, placement, time.monotonic())
+        if send.edited and api.signs_history and self.recorder.runs[placement.run].interventions:
+            edited, history = self._withheld.put_back(send.edited)
+            send, sent = Send(edited), sent._replace(steered_history=history)
+        exchange = LiveExchange(api, body, send, placement.run, partial(self._finish, sent, None))
+        exchange.rewrite = ThinkingRemover() if sent.steered_history else None
+        self._under_way[placement.run] = exchange
+        return exchange
+
     def _fetch(self, target: str) -> LiveExchange | None:
         names = (api.fetches(target.partition("?")[0]) for api in self.apis)
         with self.recorder.lock:
@@ -132,20 +153,19 @@ class Wiretap:
 
     def _finish(
         self,
-        api: Api,
-        placement: Placement,
-        began: float,
+        sent: _Sent,
         fetched: str | None,
         response: Response | None,
         error: BaseException | None,
     ) -> None:
         """`fetched` names the deferred reply that this response was to bring, if it is one."""
+        api, placement, began, steered_history = sent
         with self._harmless(), self.recorder.lock:
             self._under_way.pop(placement.run, None)
             status = response.status if response else 0
             failed_fetch = fetched if error or status != 200 else None
             if name := failed_fetch or (response and api.deferred_as(response)):
-                deliver = partial(self._finish, api, placement, began, name)
+                deliver = partial(self._finish, sent, name)
                 self._deferred[name] = partial(LiveExchange, api, {}, None, placement.run, deliver)
             elif status in REDIRECTS:
                 # The client asks again. If not through us, its next request shows the reply.
@@ -154,6 +174,10 @@ class Wiretap:
             else:
                 unanswered = no_response(error or AbandonedError())
                 answer = api.read_reply(response, error) if response else unanswered
+                if steered_history and isinstance(answer, Message):
+                    answer.content, kept = self._withheld.take_out(steered_history, answer.content)
+                    if kept:
+                        self.recorder.record(Note(run=placement.run, text=_WITHHELD, data=kept))
                 self.recorder.record(*self._answer(placement, answer, time.monotonic() - began))
 
     def _answer(

@@ -32,6 +32,8 @@ def fork(
     tool_timeout: options.ToolTimeout = None,
     max_tokens: options.MaxTokens = None,
     base_url: options.BaseUrl = None,
+    host: options.Hosts = None,
+    no_intercept: options.NoIntercept = False,
     max_steps: options.MaxSteps = None,
     deadline: options.Deadline = None,
     max_cost: options.MaxCost = None,
@@ -77,26 +79,27 @@ def fork(
         from agentloop.replay.fork_program import ProgramFork
 
         options.refuse_for_program(tools=tools, **changes)
-        job = options.forked_job(command, api, base_url, point.api)
+        job = options.forked_job(command, options.routing(api, base_url, host, no_intercept), point)
         recorder = Recorder(output, point.name, limits)
         outcome.announce_fork(point, job.servers_of(point.api))
         program = ProgramFork(point, warn)
-        status, verdict = program.carry_out(job, recorder)
+        recording, verdict = program.carry_out(job, recorder)
         outcome.conclude_program(recorder)
         if verdict is None:
             warn(
                 f"the program never asked for turn {point.turn} of the run, so nothing was forked."
             )
-            raise typer.Exit(status or 1)
+            raise typer.Exit(recording.status or 1)
         outcome.conclude_fork(point, verdict, program.doubt, ran_code=True)
-        raise typer.Exit(status)
+        outcome.leave_as_program(recording)
 
     from agentloop.agent.tools import load_tools
     from agentloop.replay.fork_loop import LoopFork
 
+    options.refuse_for_loop(host, no_intercept)
     forked = LoopFork(point, changes, load_tools(tools) if tools else None, options.spoken_api(api))
     client, recorder = forked.open(limits, output, base_url, show_event)
     outcome.announce_fork(point, client.server)
-    status = outcome.run_agent(client, forked.agent, forked.resume(recorder))
+    status = outcome.run_agent(client, forked.agent, forked.resume(recorder, client))
     outcome.conclude_fork(point, recorder.verdicts()[0])
     outcome.leave(status)

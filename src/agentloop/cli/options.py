@@ -11,8 +11,10 @@ from agentloop.errors import AgentloopError
 if TYPE_CHECKING:
     from agentloop.apis.base import Api
     from agentloop.capture.program import Job
+    from agentloop.capture.proxy.routes import RoutingOptions
     from agentloop.diagnosis.settings import Settings
     from agentloop.redaction.redactor import Level, Redaction
+    from agentloop.replay.fork import ForkPoint
 
 Paths = Annotated[
     list[str],
@@ -97,7 +99,23 @@ Apis = Annotated[
         "--api",
         metavar="NAME",
         help=f"{', '.join(defaults.MODELS)}: the one for the built-in loop to speak. With a "
-        "COMMAND it is repeatable, and the APIs not named are left alone.",
+        "COMMAND it is repeatable, and its base-URL variable is set, which reaches clients that "
+        "ignore proxies. The APIs not named are left alone.",
+    ),
+]
+Hosts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--host",
+        metavar="HOST[:PORT]",
+        help="A further model server that a COMMAND calls, such as your gateway. Repeatable.",
+    ),
+]
+NoIntercept = Annotated[
+    bool,
+    typer.Option(
+        "--no-intercept",
+        help="Do not be a COMMAND's HTTPS proxy. Only redirected base-URL variables are seen.",
     ),
 ]
 MaxSteps = Annotated[
@@ -147,15 +165,23 @@ def spoken_api(names: list[str] | None) -> "Api | None":
     return named[0] if named else None
 
 
-def forked_job(
-    command: list[str], names: list[str] | None, base_url: str | None, own: "Api"
-) -> "Job":
-    """For a fork of a run on the `own` API. If that were left alone, no limit would hold."""
-    from agentloop.capture.program import Job
+def routing(
+    names: list[str] | None, base_url: str | None, hosts: list[str] | None, no_intercept: bool
+) -> "RoutingOptions":
+    from agentloop.capture.proxy.routes import RoutingOptions
 
-    job = Job.plan(command, apis(names), base_url, implied=own)
-    if own not in job.apis:
-        raise AgentloopError(f"the run is on {own.name}, which --api leaves out.")
+    return RoutingOptions(apis(names), base_url, hosts or (), not no_intercept)
+
+
+def forked_job(command: list[str], chosen: "RoutingOptions", point: "ForkPoint") -> "Job":
+    """If the run's own API were left alone, no limit would hold."""
+    from agentloop.capture.program import Job
+    from agentloop.replay.server_check import require_server_for_program
+
+    job = Job.plan(command, chosen, implied=point.api)
+    if point.api not in job.routing.apis:
+        raise AgentloopError(f"the run is on {point.api.name}, which --api leaves out.")
+    require_server_for_program(point.run.start, point.api, point.model, job)
     return job
 
 
@@ -185,3 +211,9 @@ def refuse_for_program(**options: Any) -> None:
     """These options shape our loop's requests, and a program makes its own."""
     if names := [f"--{name.replace('_', '-')}" for name in given(**options)]:
         raise AgentloopError(f"{', '.join(names)}: only for the built-in loop, not for a COMMAND.")
+
+
+def refuse_for_loop(hosts: list[str] | None, no_intercept: bool) -> None:
+    """These options say how a program is intercepted, and our loop needs no proxy."""
+    if hosts or no_intercept:
+        raise AgentloopError("--host and --no-intercept are for a COMMAND. Use --base-url here.")

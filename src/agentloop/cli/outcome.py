@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
@@ -11,7 +12,7 @@ import typer
 from agentloop.batch import LogResult
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.cli.console import tell
+from agentloop.cli.console import tell, warn
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.present import wording
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from agentloop.agent.config import Agent
     from agentloop.agent.messages import LoopRun
     from agentloop.agent.retries import ModelClient
-    from agentloop.capture.program import Job
+    from agentloop.capture.program import Job, Recording
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.playback import Playback
     from agentloop.replay.recorded import LoadedLog
@@ -62,11 +63,21 @@ def run_program(job: "Job", limits: Limits, output: Path | None, *, require_run:
 
     words = [Path(word).name for word in job.command if "=" not in word]  # one may be a secret
     recorder = Recorder(output, " ".join(words[:2]), limits)
-    status = record_program(job, recorder)
+    recording = record_program(job, recorder)
     conclude_program(recorder)
-    if require_run and not status and not recorder.runs:
-        raise AgentloopError("--require-run: the program exited with 0, and nothing was recorded.")
-    raise typer.Exit(status)
+    if require_run and not recorder.runs and not recording.gap:
+        gap = "nothing was recorded. If the program may make no request, add --no-require-run."
+        recording = recording._replace(gap=None if recording.status else gap)
+    leave_as_program(recording)
+
+
+def leave_as_program(recording: "Recording") -> NoReturn:
+    """With the program's own status, but never with 0 if the recording has a gap."""
+    if recording.gap and not recording.status:
+        raise AgentloopError(f"the program exited with 0, but {recording.gap}")
+    if recording.gap:
+        warn(recording.gap)
+    raise typer.Exit(recording.status)
 
 
 def conclude_program(recorder: Recorder) -> None:
@@ -125,6 +136,9 @@ def conclude_replay(playback: "Playback", log: "LoadedLog", stream: TextIO) -> N
     if any(run.was_cut_short for run in runs):
         played += ", up to where the recording was cut short"
     print(f"{terminal.paint('✓ The same as recorded:', 'sound')} {played}.", file=stream)
+    if ignored := Counter(each.noun for each in playback.comparison.ignored):
+        values = ", ".join(count(times, noun) for noun, times in sorted(ignored.items()))
+        print(f"  Ignored, since they cannot be the same twice: {values}.", file=stream)
 
 
 def shown(verdict: Verdict, stream: TextIO) -> str:

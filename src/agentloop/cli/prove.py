@@ -42,6 +42,8 @@ def prove(
     ] = None,
     api: options.Apis = None,
     base_url: options.BaseUrl = None,
+    host: options.Hosts = None,
+    no_intercept: options.NoIntercept = False,
     tools: Annotated[
         str | None,
         typer.Option(metavar="FILE.py|MODULE", help="Run each sample to its end, with these."),
@@ -118,8 +120,10 @@ def prove(
             finish_tool=finish_tool,
             tool_timeout=tool_timeout,
         )
-        sampler.job = options.forked_job(command, api, base_url, point.api)
+        chosen = options.routing(api, base_url, host, no_intercept)
+        sampler.job = options.forked_job(command, chosen, point)
     else:
+        options.refuse_for_loop(host, no_intercept)
         sampler.api = options.spoken_api(api)
         with redirect_stdout(sys.stderr):
             sampler.functions = load_tools(tools) if tools else None

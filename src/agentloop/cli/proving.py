@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentloop.agent.run import sigterm_raised
-from agentloop.apis.registry import APIS
 from agentloop.capture.limits import Limits
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.errors import AgentloopError
@@ -68,8 +67,11 @@ def retaken_by(point: ForkPoint, sampler: Sampler, tools: str | None) -> list[st
     words += ["--run", str(point.run.start.run)] if len(point.log.runs) > 1 else []
     words += ["--turn", str(point.turn)]
     url, job = sampler.base_url, sampler.job
-    named = [sampler.api] if sampler.api else job.apis if job and job.apis is not APIS else []
+    named = [sampler.api] if sampler.api else job.options.apis if job else []
     words += (word for api in named for word in ("--api", api.name))
+    if job:
+        words += (word for host in job.options.hosts for word in ("--host", host))
+        words += [] if job.options.intercept else ["--no-intercept"]
     given = {
         "--model": sampler.shared.get("model"),
         # Left out, it would send the pasted command to the provider.

@@ -25,6 +25,8 @@ def record(
     tool_timeout: options.ToolTimeout = None,
     max_tokens: options.MaxTokens = None,
     base_url: options.BaseUrl = None,
+    host: options.Hosts = None,
+    no_intercept: options.NoIntercept = False,
     max_steps: options.MaxSteps = None,
     deadline: options.Deadline = None,
     max_cost: options.MaxCost = None,
@@ -32,22 +34,24 @@ def record(
     guard_mode: options.GuardMode = None,
     require_run: Annotated[
         bool,
-        typer.Option(
-            "--require-run", help="Exit with 2 if a COMMAND succeeds with nothing recorded."
-        ),
-    ] = False,
+        typer.Option(help="Exit with 2 if a COMMAND succeeds with nothing recorded."),
+    ] = True,
 ) -> None:
     """Record the built-in loop on a PROMPT, or any program that calls a model.
 
-    A program is recorded on the APIs of Anthropic, OpenAI and Gemini, all at once.
+    A program is recorded on the APIs of Anthropic, OpenAI, Gemini and Bedrock, all at once. We
+    are its HTTPS proxy, decrypt only its connections to model hosts, and change no destination.
 
     Exits with 0 if the run finished, 1 if it did not, and 2 if it could not start. A program
-    keeps its own output and exit status, unless a limit or the guard ended it.
+    keeps its own output and exit status, unless a limit or the guard ended it. Its 0 becomes 2 if
+    nothing was recorded, if a model was out of reach of a guard or a limit, or if the trace could
+    not be written whole.
 
     \b
     Examples:
       agentloop record "What's 847 times 39, minus 12?" --model scripted
-      agentloop record --guard --require-run --deadline 900 -- python my_agent.py
+      agentloop record --guard --deadline 900 -- python my_agent.py
+      agentloop record --guard-mode steer -- claude -p "Fix the failing test."
     """
     from agentloop.capture.limits import Limits
     from agentloop.cli import outcome
@@ -67,7 +71,7 @@ def record(
         from agentloop.capture.program import Job
 
         options.refuse_for_program(tools=tools, tool_choice=tool_choice, **settings)
-        job = Job.plan(command or [], options.apis(api), base_url)
+        job = Job.plan(command or [], options.routing(api, base_url, host, no_intercept))
         outcome.run_program(job, limits, output, require_run=require_run)
 
     from agentloop.agent.clients import connect
@@ -77,6 +81,7 @@ def record(
     from agentloop.apis.registry import DEFAULT_API
     from agentloop.cli.console import show_event
 
+    options.refuse_for_loop(host, no_intercept)
     message, spoken = first_message(prompt), options.spoken_api(api) or DEFAULT_API
     settings.setdefault("model", defaults.MODELS[spoken.name])
     limits = limits.or_else(defaults.MAX_STEPS, defaults.DEADLINE)
@@ -84,4 +89,4 @@ def record(
     agent = agent.with_tools(load_tools(tools) if tools else None)
     client = connect(agent.model, base_url, spoken)
     recorder = open_recorder(client, agent, limits, output, prompt, show_event)
-    outcome.leave(outcome.run_agent(client, agent, begin(message, agent, recorder, api=spoken)))
+    outcome.leave(outcome.run_agent(client, agent, begin(message, agent, recorder, client)))

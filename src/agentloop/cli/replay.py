@@ -13,20 +13,22 @@ def replay(
     trace: options.Trace,
     run: options.OnlyRun = None,
     api: options.Apis = None,
+    host: options.Hosts = None,
+    no_intercept: options.NoIntercept = False,
     tools: Annotated[
         str | None,
         typer.Option(metavar="FILE.py|MODULE", help="Really run these tools, and compare results."),
     ] = None,
     mask: Annotated[
         list[str] | None,
-        typer.Option(metavar="REGEX", help="Ignore text that matches, such as a date. Repeatable."),
+        typer.Option(metavar="REGEX", help="Ignore text that matches, such as an id. Repeatable."),
     ] = None,
 ) -> None:
     """Run the built-in loop, or your program, against the recorded replies.
 
-    It needs no key, but --tools and COMMAND run real code. A program gets dummy keys, and base
-    URLs that lead only here. With a URL in its own code it still reaches that server, and with a
-    key in its code or files, that model.
+    It needs no key, but --tools and COMMAND run real code. A program gets dummy keys, and its
+    connections to every model host that we know lead only here. Fresh UUIDs, clock readings,
+    durations and the session ids of coding agents are ignored.
 
     Exits with 0 if all is as recorded, 1 at the first difference, and 2 if it could not run. A
     program that does as recorded keeps its own output and exit status.
@@ -34,17 +36,18 @@ def replay(
     \b
     Examples:
       agentloop replay traces/examples/healthy.jsonl
-      agentloop replay nightly.jsonl --mask '\\d{4}-\\d\\d-\\d\\d' -- python my_agent.py
+      agentloop replay nightly.jsonl --mask 'build \\d+' -- python my_agent.py
     """
     from agentloop.cli.console import warn
     from agentloop.cli.outcome import conclude_replay, leave
     from agentloop.replay.comparison import Comparison
+    from agentloop.replay.fresh_values import FreshValues
     from agentloop.replay.recorded import LoadedLog
 
-    command, comparison = options.program(context), Comparison(mask or ())
-    log = LoadedLog.load(trace, warn)
+    command, log = options.program(context), LoadedLog.load(trace, warn)
     runs = log.runs if run is None else [log.run(run)]
     log.require_requests(runs)
+    comparison = Comparison(mask or (), FreshValues(runs))
 
     if command:
         from agentloop.present.replays import refusals_text
@@ -52,7 +55,7 @@ def replay(
 
         options.refuse_for_program(tools=tools)
         playback, status, refused, caveats = replay_program(
-            runs, command, comparison, options.apis(api)
+            runs, command, comparison, options.routing(api, None, host, no_intercept)
         )
         if refused:
             warn(refusals_text(refused))
@@ -64,9 +67,11 @@ def replay(
     from agentloop.agent.tools import load_tools
     from agentloop.replay.replay_loop import replay_loop, require_our_loop
 
+    options.refuse_for_loop(host, no_intercept)
     require_our_loop(log, runs, options.spoken_api(api))
     functions = load_tools(tools) if tools else None
     for each in runs:
+        comparison.ignored.clear()
         playback = replay_loop(each, functions, comparison)
         conclude_replay(playback, log, sys.stdout)
         if playback.divergence:

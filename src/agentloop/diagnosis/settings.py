@@ -30,6 +30,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     """Patterns for parts of a result that change without meaning anything."""
     redact: tuple[str, ...] = ()
     """Patterns for further text that `--redact` replaces."""
+    hosts: tuple[str, ...] = ()
+    """Further model servers to record, each as `HOST` or `HOST:PORT`. `--host` adds to it."""
 
 
 def load_settings(ignore: Iterable[str] = ()) -> Settings:

@@ -37,14 +37,18 @@ def _read(document: Any, report: Report) -> Iterator[Event]:
 def _exchange(interaction: Json) -> LoggedExchange:
     request, response = interaction["request"], interaction["response"]
     status = value_at(response, "status.code", "status_code", "code", "status")
-    lines = object_at(response, "headers")
-    headers = {str(name): text_at(lines, f"{name}.0", str(name)) for name in lines}
     return LoggedExchange(
         str(request["method"]),
         urlsplit(str(request.get("url") or request["uri"])),
         _body(request),
-        stored_response(status, headers, _body(response)),
+        stored_response(status, _headers(response), _body(response)),
+        headers=_headers(request),
     )
+
+
+def _headers(message: Json) -> dict[str, str]:
+    lines = object_at(message, "headers")
+    return {str(name): text_at(lines, f"{name}.0", str(name)) for name in lines}
 
 
 def _body(holder: Json) -> bytes:

@@ -4,19 +4,20 @@ import re
 import zlib
 from codecs import utf_8_decode
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
-from agentloop.apis.base import Api, Response
+from agentloop.apis.base import Response
 from agentloop.apis.converse.api import CONVERSE
+from agentloop.apis.providers import host_of
 from agentloop.apis.registry import APIS, api_asked
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.packing import GZIP_MAGIC
 from agentloop.importers.files.signs import holds_requests
 from agentloop.importers.openers import Openers
 from agentloop.stitch.messages import UNLOGGED
-from agentloop.stitch.runs import Placement, Stitcher
+from agentloop.stitch.runs import Envelope, Stitcher
 from agentloop.trace.events import Event, Failure, Message, RunStart
 from agentloop.trace.fields import text_at
 from agentloop.trace.reader import MAX_LINE_BYTES, Problem, Report
@@ -33,6 +34,8 @@ class LoggedExchange(NamedTuple):
     """None for a reply that the log left out, or holds in a form that cannot be read."""
     time: float | None = None
     seconds: float | None = None
+    headers: Mapping[str, str] = {}
+    """Those of the request."""
 
 
 def read_exchanges(
@@ -45,7 +48,7 @@ def read_exchanges(
     for exchange in _with_deferred_replies(exchanges):
         url = exchange.url
         target = f"{url.path}?{url.query}"
-        api = api_asked(exchange.method, target, [*APIS, CONVERSE])
+        api = api_asked(exchange.method, target)
         if api is None or (body := stitcher.decode(api, target, exchange.body)) is None:
             label = one_line(f"{exchange.method} {url.hostname or ''}{url.path}", 120)
             # Many a web site has a path that ends in `/messages`.
@@ -53,8 +56,10 @@ def read_exchanges(
             others[label, api is not None and is_plain] += 1
             continue
         opener = openers.of(body, api)
-        placement = stitcher.begin(opener, body, exchange.time)
-        _name_apis(placement, opener, api)
+        envelope = Envelope(host_of(url.geturl()), exchange.headers)
+        placement = stitcher.begin(opener, body, exchange.time, envelope)
+        if api is not opener and not api.is_read_only:
+            placement.request.api = api.name
         response = exchange.response or Failure(error=UNLOGGED)
         answer = api.read_reply(response) if isinstance(response, Response) else response
         stitcher.finish(placement, answer, exchange.seconds)
@@ -73,15 +78,6 @@ def read_exchanges(
         text = f"{what} (not a readable request for a model's reply)"
         report(Problem(None, text, unread=is_for_a_model))
     yield from stitcher.ends()
-
-
-def _name_apis(placement: Placement, opener: Api, asked: Api) -> None:
-    """A trace names only APIs that we speak, so that any run can be forked."""
-    for event in placement.news:
-        if type(event) is RunStart and opener not in APIS:
-            event.api = None
-    if asked is not opener and asked in APIS:
-        placement.request.api = asked.name
 
 
 def _with_deferred_replies(exchanges: Iterable[LoggedExchange]) -> list[LoggedExchange]:

@@ -37,6 +37,7 @@ def _exchange(entry: Json) -> LoggedExchange:
         _response(object_at(entry, "response")),
         time_at(entry, "startedDateTime"),
         None if milliseconds is None or milliseconds < 0 else milliseconds / 1000,
+        _headers(request),
     )
 
 
@@ -46,8 +47,11 @@ def _response(response: Json) -> Response | Failure | None:
         return Failure(error="no_response", message=text_at(response, "_error", "_failureText"))
     if status == 200 and "text" not in object_at(response, "content"):
         return None  # browsers leave out streams and large bodies
-    headers = {text_at(one, "name"): text_at(one, "value") for one in list_at(response, "headers")}
-    return stored_response(status, headers, _body(object_at(response, "content")))
+    return stored_response(status, _headers(response), _body(object_at(response, "content")))
+
+
+def _headers(message: Json) -> dict[str, str]:
+    return {text_at(one, "name"): text_at(one, "value") for one in list_at(message, "headers")}
 
 
 def _body(content: Json) -> bytes:

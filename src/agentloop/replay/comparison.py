@@ -1,11 +1,13 @@
-"""Where two JSON values differ, apart from masked secrets and what the user masks."""
+"""Where two JSON values differ, apart from secrets, fresh values and what the user masks."""
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from agentloop.errors import AgentloopError
+from agentloop.replay.fresh_values import SESSION_FIELD, SESSION_FIELDS, FreshValues, Ignored
 from agentloop.trace.jsontext import dumps, show
 from agentloop.trace.secrets import PLACEHOLDER, mask_keys
 from agentloop.trace.text import one_line, shared_ends
@@ -42,7 +44,11 @@ class Divergence(NamedTuple):
 class Comparison:
     """Compares a recorded value, on the left, with another. Null is the same as absent."""
 
-    def __init__(self, masks: Iterable[str] = ()) -> None:
+    def __init__(self, masks: Iterable[str] = (), fresh: FreshValues | None = None) -> None:
+        self.ignored: set[Ignored] = set()
+        """The fresh values in the pairs that `is_same` has accepted."""
+        # Every request resends the history, with the same fresh values in it.
+        self._aligned = fresh and lru_cache(maxsize=4096)(fresh.aligned)
         try:
             self._masks = [re.compile(mask) for mask in masks]
         except re.error as error:
@@ -50,29 +56,48 @@ class Comparison:
             raise AgentloopError(f"--mask {reason}.") from None
 
     def differences(self, left: Any, right: Any, field: str = "") -> Iterator[Difference]:
+        return (each for each in self._compare(left, right, field) if isinstance(each, Difference))
+
+    def is_same(self, left: Any, right: Any) -> bool:
+        ignored = []
+        for each in self._compare(left, right, ""):
+            if isinstance(each, Difference):
+                return False
+            ignored.append(each)
+        self.ignored.update(ignored)
+        return True
+
+    def _compare(self, left: Any, right: Any, field: str) -> Iterator[Difference | Ignored]:
         if dumps(left) == dumps(right):
             return
-        if isinstance(left, dict) and isinstance(right, dict):
+        if self._aligned and (key := field.rpartition(".")[2]) in SESSION_FIELDS:
+            yield Ignored(SESSION_FIELD, key)
+        elif isinstance(left, dict) and isinstance(right, dict):
             for key in left | right:
                 name = f"{field}.{one_line(key)}" if field else one_line(key)
-                yield from self.differences(left.get(key), right.get(key), name)
+                yield from self._compare(left.get(key), right.get(key), name)
         elif isinstance(left, list) and isinstance(right, list):
             for position, (one, other) in enumerate(zip_longest(left, right)):
-                yield from self.differences(one, other, f"{field}[{position}]")
+                yield from self._compare(one, other, f"{field}[{position}]")
         elif not _same_number(left, right):
-            one, other = self._as_text(left), self._as_text(right)
+            one, other = self._masked(left), self._masked(right)
+            if self._aligned and one != other:
+                other, ignored = self._aligned(one, other)
+                yield from ignored
+            # As JSON, so that white space shows, and `1` is not taken for `"1"`.
+            one = show(one) if isinstance(left, str) else one
+            other = show(other) if isinstance(right, str) else other
             if not _matches(one, other):
                 yield Difference(field, *_cut(one, other))
 
-    def _as_text(self, value: Any) -> str:
-        """As JSON, so that white space shows, and `1` is not taken for `"1"`."""
+    def _masked(self, value: Any) -> str:
         if value is None:
             return ABSENT
         text = mask_keys(value if isinstance(value, str) else show(value))
         text = re.sub(PLACEHOLDER, _SECRET, text)
         for mask in self._masks:
             text = mask.sub(lambda match: match[0] and _IGNORED, text)
-        return show(text) if isinstance(value, str) else text
+        return text
 
 
 def _same_number(left: Any, right: Any) -> bool:

@@ -15,12 +15,10 @@ from agentloop.trace.blocks import (
     signature_of,
     text_block,
 )
-from agentloop.trace.canonical import canonical
+from agentloop.trace.canonical import SIGNED_SETTINGS, canonical
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.secrets import PLACEHOLDER
 from agentloop.trace.text import shared_start
-
-_SIGNED = ("model", "system", "tools")
 
 
 class Replacement(NamedTuple):
@@ -82,7 +80,7 @@ def stale_thinking(recorded: Json, request: Json) -> set[str]:
     A signature binds all that came before it, so an edit or a masked secret spoils the later ones.
     """
     old, new = (
-        [[body.get(key) or None for key in _SIGNED], *body["messages"]]
+        [[body.get(key) or None for key in SIGNED_SETTINGS], *body["messages"]]
         for body in map(canonical, (recorded, request))
     )
     unmasked = takewhile(lambda part: not re.search(PLACEHOLDER.encode(), dumps(part)), new)

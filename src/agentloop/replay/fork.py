@@ -18,6 +18,7 @@ from agentloop.replay.rebuild.run import rebuild
 from agentloop.replay.recorded import LoadedLog, as_settings, first_asked
 from agentloop.trace.blocks import Call, calls_in
 from agentloop.trace.events import Parent
+from agentloop.trace.fields import text_at
 from agentloop.trace.index import RunIndex
 from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count, one_line
@@ -91,6 +92,11 @@ class ForkPoint(NamedTuple):
     @property
     def api(self) -> Api:
         return api_named(self.run.start.api)
+
+    @property
+    def model(self) -> str:
+        """The one that the run last asked."""
+        return text_at(self.run.settings_at(len(self.run)), "model")
 
     @property
     def parent(self) -> Parent:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from agentloop.agent.clients import connect
+from agentloop.agent.clients import connect, is_scripted
 from agentloop.agent.config import Agent
 from agentloop.agent.defaults import DEADLINE, MAX_STEPS
 from agentloop.agent.messages import Halt, LoopRun
@@ -27,10 +27,12 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.crossing import agent_for_another, messages_for
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
 from agentloop.replay.fork import ForkPoint
-from agentloop.replay.recorded import Past, left_out, recorded_agent
+from agentloop.replay.recorded import Past, left_out, recorded_agent, sent_with
 from agentloop.replay.recorded_results import RecordedResults
+from agentloop.replay.server_check import require_server_for_loop
 from agentloop.stitch.edits import harmless_edits
 from agentloop.trace.blocks import as_blocks, as_sent, calls_in, result_block
+from agentloop.trace.cache_markers import with_markers
 from agentloop.trace.events import (
     NO_RECORDED_RESULT,
     End,
@@ -84,11 +86,20 @@ class LoopFork:
             raise AgentloopError(f"--note: turn {point.turn - 1} has no result to put it on.")
         self._stood_in_for = [tool.name for tool in self.agent.tools if tool.perform is stand_in]
 
+    def connect(self, base_url: str | None) -> ModelClient:
+        """A client that sends the beta header and the cache markers that the recorded turn had."""
+        model, point = self.agent.model, self._point
+        if not is_scripted(model):
+            require_server_for_loop(point.run.start, self.api, model, base_url)
+        betas, markers = sent_with(point.run, point.turn) if self.api is point.api else (None, {})
+        client = connect(model, base_url, self.api, betas)
+        return client._replace(send=lambda request: client.send(with_markers(request, markers)))
+
     def open(
         self, limits: Limits, path: Path | None, base_url: str | None, listener: Listener
     ) -> tuple[ModelClient, Recorder]:
         """Connect to the model, and open the new trace."""
-        client = connect(self.agent.model, base_url, self.api)
+        client = self.connect(base_url)
         limits = limits.or_else(MAX_STEPS, DEADLINE)
         return client, open_recorder(client, self.agent, limits, path, self._point.name, listener)
 
@@ -103,10 +114,11 @@ class LoopFork:
         messages, stale = self._history(self._past.context.as_asked().seen()["messages"])
         return [*self._point.assumed, *self._notes(messages, stale)]
 
-    def resume(self, recorder: Recorder, *, warns: bool = True) -> LoopRun:
+    def resume(self, recorder: Recorder, client: ModelClient, *, warns: bool = True) -> LoopRun:
         """Record the turns that are kept, and stand ready to ask the next."""
-        start = run_start(self._point.run.start.name, self.agent, recorder.limits, self.api)
+        start = run_start(self._point.run.start.name, self.agent, recorder.limits, client)
         start.parent, start.time = self._point.parent, self._past.events[0].time
+        start.host = start.host or self._point.run.start.host
         context = self._past.context
         sent = {index: message for index in context.indexes if (message := context.message(index))}
         messages, stale = self._history(list(sent.values()))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from agentloop.apis.base import Api
-from agentloop.capture.hooks import Decision, PendingRequest, Send, Serve
-from agentloop.capture.program import Job, record_program
+from agentloop.capture.hooks import Decision, Hook, PendingRequest, Send, Serve, Stop
+from agentloop.capture.program import Job, Recording, record_program
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.steering import note_once
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.errors import AgentloopError
 from agentloop.replay.comparable import comparable
 from agentloop.replay.edits import (
     Replacement,
@@ -20,9 +21,10 @@ from agentloop.replay.edits import (
 )
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.matching import LENIENT, MatchedRun, Matcher
+from agentloop.replay.server_check import is_server_named, refusal_of_detour
 from agentloop.replay.tape import RecordedExchange
 from agentloop.trace.blocks import as_sent
-from agentloop.trace.events import Message
+from agentloop.trace.events import End, Message
 from agentloop.trace.jsontext import Json
 
 Edit = Callable[[Api, Json], Json]
@@ -60,19 +62,23 @@ class ProgramFork:
         """By the number of the run in the new trace."""
         self._suspects: dict[MatchedRun, _Suspect] = {}
         self._warned = False
+        self._detour: str | None = None
         self._stale: set[str] = set()
         self._threads: dict[str | None, Json] = {}
         """By name, the histories that a server would now hold."""
         self._sent_in_full: dict[str | None, PendingRequest] = {}
 
-    def carry_out(self, job: Job, recorder: Recorder) -> tuple[int, Verdict | None]:
-        """The program's status, and the verdict on the forked run if that went live.
+    def carry_out(self, job: Job, recorder: Recorder) -> tuple[Recording, Verdict | None]:
+        """How the program ended, and the verdict on the forked run if that went live.
 
         Where several runs may be the forked one, it is the verdict on the one that did worst.
         """
-        status = record_program(
-            job, recorder, self._point.parent, [self._before_request, self._note]
-        )
+        hooks: list[Hook] = [self._before_request, self._note]
+        if not is_server_named(self._point.api, job):
+            hooks.insert(1, self._refuse_detour)
+        recording = record_program(job, recorder, self._point.parent, hooks)
+        if self._detour:
+            raise AgentloopError(f"the program turned to another server. {self._detour}")
         verdicts = recorder.verdicts()
         judged = {
             match: verdicts[each.first.placement.run]
@@ -80,7 +86,7 @@ class ProgramFork:
             if match.may_be_forked and each.first.was_sent and each.first.placement
         }
         if not judged:
-            return status, None
+            return recording, None
         worst = max(
             judged, key=lambda each: (_badness(judged[each]), self._matcher.is_forked(each))
         )
@@ -88,7 +94,7 @@ class ProgramFork:
             self.doubt = f"{len(judged)} runs opened like it, and they ended in different ways."
         else:
             self.doubt = self._matcher.doubt(worst)
-        return status, judged[worst]
+        return recording, judged[worst]
 
     def _before_request(self, pending: PendingRequest) -> Send | Serve:
         api, body = pending.api, pending.body
@@ -111,6 +117,18 @@ class ProgramFork:
             return Send()
         self._matches[pending.run_of(request)] = match
         return Send(request)
+
+    def _refuse_detour(self, pending: PendingRequest) -> Decision:
+        """The program was given the run's replies, and must not take them to a provider."""
+        is_forked = any(
+            each.asked is pending.body or each.edited is pending.body
+            for each in self._suspects.values()
+        )
+        refusal = refusal_of_detour(self._point.run.start, pending.api, pending.host)
+        if not (is_forked and refusal):
+            return Send()
+        self._detour = refusal
+        return Stop(End(outcome="failed", detail="It was not sent."), whole_program=True)
 
     def _note(self, pending: PendingRequest) -> Decision:
         is_forked = any(each.first is pending for each in self._suspects.values())

@@ -1,66 +1,91 @@
-"""Keeping a replayed program from the providers: every known variable redirected, no real key."""
+"""Keeping a replayed program from every model: where its connections lead, and its dummy keys."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from agentloop.apis.base import Api
-from agentloop.apis.providers import Variable
-from agentloop.apis.registry import APIS
-from agentloop.capture.routes import (
-    Route,
-    names_set_for,
-    plan_routes,
-    providers_of,
-    route_to,
-)
+from agentloop.apis.providers import Provider, Variable
+from agentloop.apis.registry import APIS, providers_of
+from agentloop.capture.proxy.hosts import ModelHost
+from agentloop.capture.proxy.routes import Route, Routing, RoutingOptions, plan_routing, web_url
+from agentloop.errors import AgentloopError
 from agentloop.replay.tape import Tape
 from agentloop.trace.fields import list_at
 
-_AZURE = "AZURE_OPENAI_"
-
 
 class Isolation(NamedTuple):
-    routes: list[Route]
+    routing: Routing
     keys: dict[str, str]
     caveats: list[str]
-    """How a request may go live all the same, other than by a URL in the program's code."""
+    """How a request may go live all the same."""
 
 
-def isolate(tapes: list[Tape], apis: Sequence[Api], command: list[str]) -> Isolation:
-    """A variable that nothing has set stays unset where it can, as a program may choose by it."""
-    isolation, left_alone = Isolation([], {}, []), [api for api in APIS if api not in apis]
-    recorded = {
-        str(name) for tape in tapes for name in list_at(tape.run.start.options, "environment")
+def isolate(tapes: list[Tape], options: RoutingOptions, command: Sequence[str]) -> Isolation:
+    """Every model host is opened. The variables lead to us too, for clients that use no proxy."""
+    routing = plan_routing(command, options)
+    left_alone = [api for api in APIS if api not in routing.apis]
+    known = {
+        *_recorded_names(tapes, "environment"),
+        *routing.dotenv,
+        *filter(os.getenv, os.environ),
     }
-    named = recorded | names_set_for(command)
-    # Only a port that also serves an API which is left alone leads anywhere.
-    live = {route.variable: route.upstream for route in plan_routes(command, left_alone).routes}
-    for provider, api in providers_of(apis).items():
-        is_played = any(tape.api.provider is provider for tape in tapes)
-        for variable in provider.variables:
-            if is_played and _was_left_for_azure(variable, recorded):
-                isolation.caveats.append(
-                    f"{variable.name} was left unset, as in the recording, since that would "
-                    "break Node's Azure client. Other OpenAI clients had only a dummy key."
-                )
-            elif variable.default or variable.has_fallback or variable.name in named:
-                url = os.environ.get(variable.name) or variable.default or ""
-                isolation.routes.append(route_to(variable, api, url, live.get(variable.name)))
-        wanted = named | {provider.key_variables[0]} if is_played else named
+    variables, keys = dict(routing.variables), {}
+    for provider, api in providers_of(routing.apis).items():
+        played = [tape for tape in tapes if tape.api.provider is provider]
+        # Requests on a provider's other API go on to their server, so that has to stay known.
         is_shared = provider in providers_of(left_alone)
+        for variable in () if is_shared else provider.variables:
+            if _may_redirect(variable, provider, played, known, intercepts=options.intercept):
+                url = web_url(os.environ.get(variable.name) or variable.default)
+                variables.setdefault(variable.name, Route(api, url, is_ours=True))
+        wanted = known | {provider.key_variables[0]} if played else known
         for key in (*provider.key_variables, *provider.other_keys):
             if key in wanted and not (is_shared and os.environ.get(key)):
-                isolation.keys[key] = provider.dummy_key
+                keys[key] = provider.dummy_key
+    hosts = [*_recorded_hosts(tapes), *routing.hosts] if options.intercept else []
+    hosts = [host._replace(overrides_no_proxy=True) for host in hosts]
+    caveats = []
     if left_alone:
         names = ", ".join(api.name for api in left_alone)
-        isolation.caveats.append(
-            f"--api left these alone, so any request to them was live: {names}."
-        )
-    return isolation
+        caveats.append(f"--api left these alone, so any request to them was live: {names}.")
+    if not options.intercept:
+        caveats.append("with --no-intercept, any request that no variable redirected was live.")
+    return Isolation(routing._replace(variables=variables, hosts=hosts), keys, caveats)
 
 
-def _was_left_for_azure(variable: Variable, recorded: set[str]) -> bool:
-    was_on_azure = _AZURE in variable.rivals and any(name.startswith(_AZURE) for name in recorded)
-    is_set = variable.name in recorded or variable.name in os.environ
-    return was_on_azure and not is_set and not recorded.intersection(variable.rivals)
+def _may_redirect(
+    variable: Variable, provider: Provider, played: list[Tape], known: set[str], *, intercepts: bool
+) -> bool:
+    """Whether setting a variable leaves the program doing as it did in the recording.
+
+    Some programs ask differently once a base URL is set, or refuse to start. So it stays unset for
+    one that was recorded without it, and has thereby shown that it uses a proxy.
+    """
+    if not (variable.default or variable.has_fallback or variable.name in known):
+        return False
+    if variable.name in os.environ:
+        return True
+    redirected = _recorded_names(played, "redirected")
+    was_intercepted = any("redirected" in (tape.run.start.options or {}) for tape in played)
+    if (
+        intercepts
+        and was_intercepted
+        and not any(each.name in redirected for each in provider.variables)
+    ):
+        return False
+    recorded = _recorded_names(played, "environment")
+    was_on_a_cloud = any(name.startswith(provider.cloud_switches) for name in recorded)
+    return not (variable.default and was_on_a_cloud and variable.name not in recorded | redirected)
+
+
+def _recorded_names(tapes: list[Tape], option: str) -> set[str]:
+    return {str(name) for tape in tapes for name in list_at(tape.run.start.options, option)}
+
+
+def _recorded_hosts(tapes: list[Tape]) -> Iterator[ModelHost]:
+    for host, api in {tape.run.start.host: tape.api for tape in tapes}.items():
+        with suppress(AgentloopError):  # redaction may have spoiled it
+            if host:
+                named = ModelHost.named(host, api)
+                yield named._replace(port=named.port or 443)

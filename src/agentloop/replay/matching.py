@@ -10,13 +10,14 @@ from itertools import chain
 from agentloop.apis.base import Api
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.fork import ForkPoint
+from agentloop.replay.fresh_values import FreshValues
 from agentloop.replay.likeness import Openings, Words
 from agentloop.replay.tape import RecordedExchange, Tape, exchanges_in
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import STAMP, count
 
-LENIENT = Comparison([STAMP])
+LENIENT = Comparison([STAMP], FreshValues())
 
 
 @dataclass(eq=False)

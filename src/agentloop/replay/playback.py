@@ -34,7 +34,7 @@ class Playback:
         self.overrun = False
         """Whether a run that was cut short has been asked to go on."""
         self.replies = self.failures = 0
-        self._comparison = comparison
+        self.comparison = comparison
         self._openings = Openings(tapes)
         self._followed: dict[int, Tape] = {}
 
@@ -54,10 +54,10 @@ class Playback:
         """The one that has this request next. `followed` has served its run so far."""
 
         def fits(tape: Tape) -> bool:
-            return tape.api is api and bool(tape.left) and tape.matches(request, self._comparison)
+            return tape.api is api and bool(tape.left) and tape.matches(request, self.comparison)
 
         if followed and (
-            fits(followed) or followed.trade(self.tapes, request, fits, self._comparison)
+            fits(followed) or followed.trade(self.tapes, request, fits, self.comparison)
         ):
             return followed
         likely = () if followed else self._openings.likely_for(request)
@@ -65,7 +65,10 @@ class Playback:
 
     def _miss(self, api: Api, request: Json, followed: Tape | None) -> None:
         """The trace has no answer: the replay has diverged, or it was cut short here."""
-        tapes, comparison = [tape for tape in self.tapes if tape.api is api], self._comparison
+        tapes, comparison = [tape for tape in self.tapes if tape.api is api], self.comparison
+        if api.is_read_only:
+            self.reject(f"there is a request to the {api.name} API, which cannot be replayed.")
+            return
         if not tapes:
             self.reject(f"there is a request to the {api.name} API, and the recording has none.")
             return

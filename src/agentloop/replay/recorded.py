@@ -1,5 +1,6 @@
 """The runs of a log, and what it takes to run one again."""
 
+import re
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.load import events_at
 from agentloop.replay.comparable import INCIDENTAL_SETTINGS
 from agentloop.trace.blocks import WIRE, Call
-from agentloop.trace.events import OUR_FORMAT, End, Event, Intervention, RunStart
+from agentloop.trace.events import OUR_FORMAT, End, Event, Intervention, Request, RunStart
 from agentloop.trace.fields import object_at
 from agentloop.trace.index import Context, RunIndex, index_runs
 from agentloop.trace.jsontext import Json
@@ -95,6 +96,19 @@ def _request_for(run: RunIndex, turn: int) -> int | None:
     """The place of the first request for this turn, if one was made."""
     position = bisect_right(run.request_places, run.turn_places[turn - 1] if turn else -1)
     return run.request_places[position] if position < len(run.request_places) else None
+
+
+def sent_with(run: RunIndex, turn: int) -> tuple[str | None, Json]:
+    """The beta header and the cache markers of a turn's request, or of the latest before it."""
+    last = _request_for(run, turn) or len(run)
+    header, markers = "", {}
+    for request in (run[place] for place in run.request_places if place <= last):
+        assert isinstance(request, Request)
+        header = header if request.betas is None else request.betas
+        markers = request.cache_markers or markers
+    # One that goes with a subscription's login would not suit a key.
+    betas = re.findall(r"(?a)(?<![\w.=-])(?!oauth-)[\w.=-]+", header)
+    return ",".join(betas) or None, markers
 
 
 def first_asked(run: RunIndex) -> int:

@@ -1,6 +1,6 @@
 """A copy of an SDK client that is answered from a trace, and sends nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from agentloop.replay.comparison import Comparison
 from agentloop.replay.offline import OtherEndpoints
 from agentloop.replay.playback import Playback
 from agentloop.replay.tape import tapes_of
+from agentloop.stitch.runs import Envelope
 from agentloop.trace.events import Failure
 from agentloop.trace.index import RunIndex
 
@@ -81,10 +82,8 @@ class _OfflineWiretap(Wiretap):
         super().__init__(*arguments)
         self._unrecorded = unrecorded
 
-    def begin(
-        self, method: str, target: str, body: Any, headers: Mapping[str, object]
-    ) -> LiveExchange:
-        return super().begin(method, target, body, headers) or self._unrecorded(method, target)
+    def begin(self, method: str, target: str, body: Any, envelope: Envelope) -> LiveExchange:
+        return super().begin(method, target, body, envelope) or self._unrecorded(method, target)
 
 
 class _Answered(LiveExchange):

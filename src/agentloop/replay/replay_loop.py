@@ -94,7 +94,8 @@ class _CheckedRun(LoopRun):
         for call, recorded, result in zip(
             self._calls, self._recorded.content, results, strict=False
         ):
-            if differences := list(self._comparison.differences(recorded, result)):
+            if not self._comparison.is_same(recorded, result):
+                differences = list(self._comparison.differences(recorded, result))
                 what = f"the result of {call.describe()} differs."
                 run, turn = self._run.start.run, self.turns - 1
                 self._playback.divergence = Divergence(turn, differences, run=run, what=what)

@@ -2,20 +2,19 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from aiohttp import web
 
-from agentloop.apis.base import Api
-from agentloop.apis.registry import APIS, api_asked
-from agentloop.capture.forwarding import Outgoing, serve
+from agentloop.apis.registry import RECORDED_APIS
 from agentloop.capture.hooks import Decision, PendingRequest
 from agentloop.capture.patience import GRACE, IN_DOUBT
 from agentloop.capture.program import run_behind
-from agentloop.capture.proxy import Proxy, label_of
+from agentloop.capture.proxy.environment import require_usable_proxy
+from agentloop.capture.proxy.forwarding import Outgoing, serve
+from agentloop.capture.proxy.routes import Routing, RoutingOptions
+from agentloop.capture.proxy.server import Incoming, Proxy
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.routes import Route
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
@@ -38,15 +37,15 @@ class Replayed(NamedTuple):
 
 
 def replay_program(
-    runs: list[RunIndex], command: list[str], comparison: Comparison, named: Sequence[Api] = ()
+    runs: list[RunIndex], command: list[str], comparison: Comparison, options: RoutingOptions
 ) -> Replayed:
-    """With some APIs `named`, the others are left alone."""
-    apis = named or APIS
+    apis = options.apis or RECORDED_APIS
     if not (tapes := [tape for tape in tapes_of(runs) if tape.api in apis]):
         raise AgentloopError("--api leaves out every run that there is to replay.")
-    playback, isolation = Playback(tapes, comparison), isolate(tapes, apis, command)
+    playback, isolation = Playback(tapes, comparison), isolate(tapes, options, command)
+    require_usable_proxy(isolation.routing._replace(variables={}), os.environ)
     with scratch_recorder() as recorder:
-        proxy = _ReplayProxy(playback, recorder, apis, isolation.routes)
+        proxy = _ReplayProxy(playback, recorder, isolation.routing)
         status = run_behind(proxy, command, {**os.environ, **isolation.keys})
     signalled = status > 128
     playback.finish(f"the program ended (status {status})")
@@ -58,23 +57,23 @@ def replay_program(
 class _ReplayProxy(Proxy):
     """Past the end of a run that was cut short, the program is refused, and then terminated."""
 
-    def __init__(
-        self, playback: Playback, recorder: Recorder, apis: Sequence[Api], routes: list[Route]
-    ) -> None:
-        super().__init__(Wiretap(recorder, RunStart(), [self._before_request], apis), routes)
-        self.others = OtherEndpoints(playback.tapes, apis)
+    is_offline = True
+
+    def __init__(self, playback: Playback, recorder: Recorder, routing: Routing) -> None:
+        wiretap = Wiretap(recorder, RunStart(), [self._before_request], routing.apis)
+        super().__init__(wiretap, routing)
+        self.others = OtherEndpoints(playback.tapes, routing.apis)
         self._playback = playback
         self._cut_short = any(tape.run.was_cut_short for tape in playback.tapes)
         self._countdown: asyncio.TimerHandle | None = None
 
-    async def pass_through(
-        self, route: Route, request: web.Request, outgoing: Outgoing
-    ) -> web.StreamResponse:
-        asked = api_asked(request.method, request.path)
-        if route.upstream and asked and asked not in self.wiretap.apis:
-            return await super().pass_through(route, request, outgoing)
-        method, path = label_of(request).split(" ", 1)
-        return serve(request, self.others.answer(route.api, method, path))
+    async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
+        """Only a request on an API that --api has left out goes to its server."""
+        api, route = incoming.api, incoming.route
+        if api and api not in self.wiretap.apis and api.provider is route.api.provider:
+            return await super().pass_unrecorded(incoming, outgoing)
+        answer = self.others.answer(route.api, incoming.method, incoming.path)
+        return serve(incoming.request, answer)
 
     def _before_request(self, request: PendingRequest) -> Decision:
         playback = self._playback

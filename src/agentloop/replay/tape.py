@@ -123,7 +123,7 @@ class Tape:
 
     def matches(self, request: Json, comparison: Comparison) -> bool:
         """Whether a comparable request is the next one."""
-        return not any(comparison.differences(self.request, self._as_if_recorded(request)))
+        return comparison.is_same(self.request, self._as_if_recorded(request))
 
     def has_news_of(self, request: Json, comparison: Comparison) -> bool:
         """Whether a comparable request brings the results that the next one does, or its prompt."""

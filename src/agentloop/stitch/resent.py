@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from operator import is_
 
 import msgspec
@@ -45,7 +46,7 @@ class _Bookmark:
     text: bytes
     """The request up to there."""
     opening: bytes
-    """The request up to its second item. The first may be a system prompt, so it is always read."""
+    """The request with only its first items. They may hold settings, so they are always read."""
     opening_messages: int
     messages: list[Json]
     """Those before the place."""
@@ -149,12 +150,16 @@ def _bookmark_in(
     starts, messages = _item_starts(short, api.history_key), request["messages"]
     if len(starts) <= _UNSETTLED.stop:
         return None
-    opening, first = short[: starts[1]], 0 if SYSTEM_WIRE in request else 1
-    for start in (starts[-items] for items in _UNSETTLED):
-        trial = (decode(opening + short[start:]) or {}).get("messages", [])
-        rest = trial[first:]
+    first = 0 if SYSTEM_WIRE in request else 1
+    for opening, items in product((short[: starts[1]], short[: starts[2]]), _UNSETTLED):
+        start = starts[-items]
+        trial = decode(opening + short[start:]) or {"messages": []}
+        rest = trial["messages"][first:]
         begins_reply = rest and rest[0]["role"] == "assistant"
-        if begins_reply and trial == messages[:first] + messages[-len(rest) :]:
+        if begins_reply and trial == {
+            **request,
+            "messages": messages[:first] + messages[-len(rest) :],
+        }:
             before = text[: start - len(short)]
             return _Bookmark(api, before, opening, first, messages[: -len(rest)], rest[0], known)
     return None

@@ -7,7 +7,7 @@ the latest turn as text. Any other opens a run. An assignment is never revised.
 """
 
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.resent import Resent
 from agentloop.stitch.sent import Digested, Mark, Sent
 from agentloop.trace.blocks import calls_in, prose_in
+from agentloop.trace.cache_markers import markers_in
 from agentloop.trace.events import End, Event, Failure, Message, Parent, Request, RunStart
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.turns import garbled_its_call, was_paused
@@ -28,6 +29,21 @@ _DISTINCTIVE = 20
 """Prose shorter than this, such as "Done.", is said in many conversations."""
 _CLOCK_ERROR = 0.01
 """Seconds by which a log's rounding can make consecutive requests seem to overlap."""
+
+
+class Envelope(NamedTuple):
+    """What a request says outside its target and its body."""
+
+    host: str | None = None
+    headers: Mapping[str, object] = {}
+
+    def header(self, name: str | None) -> str | None:
+        """`name` is in lower case."""
+        values = (value for key, value in self.headers.items() if key.lower() == name)
+        return ",".join(value for value in values if isinstance(value, str)) or None
+
+
+_NO_ENVELOPE = Envelope()
 
 
 class Placement(NamedTuple):
@@ -52,6 +68,8 @@ class Stitcher:
         self._signs: dict[StitchedRun, set[Hashable]] = {}
         self._said_in: dict[Mark, StitchedRun] = {}
         self._threads: dict[str | None, StitchedRun] = {}
+        self._compactions: StitchedRun | None = None
+        """The run for compactions of unknown histories. They share one, so a step limit holds."""
         self._recent: deque[tuple[StitchedRun, str]] = deque(maxlen=_FEW)
         """The latest requests: the run of each, and the prose of its last message."""
 
@@ -72,7 +90,9 @@ class Stitcher:
         run = self._continued(api, body, self._resent.read(body["messages"]), None)
         return run.number if run else len(self._runs)
 
-    def begin(self, api: Api, body: Json, time: float | None) -> Placement:
+    def begin(
+        self, api: Api, body: Json, time: float | None, envelope: Envelope = _NO_ENVELOPE
+    ) -> Placement:
         """Place a request, which is in the trace's spelling."""
         messages = self._resent.read(body["messages"])
         run, sent = self._continued(api, body, messages, time), messages.sent
@@ -81,14 +101,21 @@ class Stitcher:
             caller = self._caller_of(sent)
             run = StitchedRun(len(self._runs), api, caller.depth + 1 if caller else 0)
             self._runs.append(run)
+            if api.only_compacts(body):
+                self._compactions = run
             parent = caller and Parent(run=caller.number, turn=caller.turns - 1)
             parent = self._start.parent or parent
-            start = [replace(self._start, api=api.name, depth=run.depth, parent=parent)]
+            # A trace names only APIs that we speak, so that any run can be forked.
+            name, host = None if api.is_read_only else api.name, envelope.host
+            start = [replace(self._start, api=name, host=host, depth=run.depth, parent=parent)]
         for sign in self._signs.pop(run, ()):
             del self._waiting[sign][run]
             if not self._waiting[sign]:
                 del self._waiting[sign]
         news, request = run.ask(body, messages)
+        request.cache_markers = markers_in(body) or None
+        if (betas := envelope.header(api.provider.beta_header) or "") != run.betas:
+            request.betas = run.betas = betas
         for event in (*start, *news, request):
             event.run, event.time = run.number, time
         self._recent.appendleft((run, prose_in(sent[-1].content) if sent else ""))
@@ -160,6 +187,8 @@ class Stitcher:
             yield from filter(free, self._showing(("asked", beginnings[length])))
         if not replies:
             yield from filter(free, self._runs_quoted_in_prompt(body, sent))
+        if self._compactions and api.only_compacts(body):
+            yield from filter(free, [self._compactions])
 
     def _caller_of(self, sent: list[Sent]) -> StitchedRun | None:
         """A run whose prompt is an argument of a call under way was started by that call."""

@@ -1,10 +1,16 @@
-"""Requests without the differences that mean nothing: cache markers and how text is spelled."""
+"""Requests without what the model does not see: cache markers, billing, how text is spelled."""
 
 from collections.abc import Callable
 from typing import Any
 
 from agentloop.trace.blocks import as_blocks
 from agentloop.trace.jsontext import Json
+
+SIGNED_SETTINGS = ("model", "system", "tools")
+"""Those that a block of thinking is signed together with, beside the messages before it."""
+
+_BILLING = "x-anthropic-billing-header:"
+"""Opens a block that Claude Code puts first in its system prompt, with new ids in every request."""
 
 
 def canonical(body: Json) -> Json:
@@ -15,6 +21,9 @@ def canonical(body: Json) -> Json:
 def canonical_settings(body: Json) -> Json:
     """Every field but `messages`."""
     settings = {key: value for key, value in body.items() if key != "messages"}
+    match settings.get("system"):
+        case [{"text": str(text)}, *rest] if text.startswith(_BILLING):
+            settings["system"] = rest
     for key in ("system", "tools"):
         if key in settings:
             settings[key] = _plain(settings[key])

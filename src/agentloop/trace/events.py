@@ -53,6 +53,8 @@ class RunStart(_Event, tag="run", kw_only=True):
     """What recorded it: `loop`, `proxy`, `sdk`, or the format that it was imported from."""
     api: str | None = None
     """The API of its requests. If it is left out, that is `anthropic`."""
+    host: str | None = None
+    """The server that it was recorded against, as `HOST` for HTTPS on 443, or else `HOST:PORT`."""
     finish_tool: str | None = None
     """The tool whose call ends the run, where the harness declares one."""
     options: Json | None = None
@@ -154,6 +156,10 @@ class Request(_Event, tag="request", kw_only=True):
     """The settings that the server held likewise."""
     api: str | None = None
     """Only where it is not the run's, as before a fork that went on with another API."""
+    betas: str | None = None
+    """The header for beta features, such as `anthropic-beta`, if it differs from the last one."""
+    cache_markers: Json | None = None
+    """Each `cache_control` by its place, as in `system.-1` or `messages.-1.-1`. -1 is the last."""
 
 
 class Failure(_Event, tag="failure", kw_only=True):

@@ -1,1 +1,1 @@
-"""The exchanges of Bedrock's Converse API, which are read from logs and never sent."""
+"""Bedrock's Converse API, which is recorded and read from logs, and never sent."""

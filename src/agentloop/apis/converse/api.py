@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from agentloop.apis.base import Api, Folded, Memory, Response
 from agentloop.apis.converse import stream as streams
 from agentloop.apis.logged import converse
-from agentloop.apis.providers import Provider
+from agentloop.apis.providers import BEDROCK_PROVIDER
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import are_messages, is_call
 from agentloop.trace.events import Failure, Message
@@ -18,10 +18,9 @@ _PATH = re.compile(r"/model/(?P<model>[^?]+)/converse(?P<stream>-stream)?/?(?=\?
 
 
 class Converse(Api):
-    """A request is signed together with its host, so no proxy of ours could pass one on."""
-
     name = "converse"
-    provider = Provider((), (), (), ("authorization", "Bearer "), "", ("x-amzn-errortype",))
+    provider = BEDROCK_PROVIDER
+    is_read_only = True
 
     def asks_for_reply(self, path: str) -> bool:
         return _PATH.search(path) is not None
@@ -63,10 +62,13 @@ class Converse(Api):
             answer.error = kind or answer.error
         return answer
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise AgentloopError("Bedrock's Converse API is read from logs, and cannot be spoken.")
+    def encode_error(self, status: int, kind: str, message: str) -> Json:
+        return {"__type": kind, "message": message}
 
-    encode_request = encode_reply = encode_error = unfold = _refuse
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise AgentloopError("Bedrock's Converse API can be recorded, but not sent or replayed.")
+
+    encode_request = encode_reply = unfold = _refuse
 
 
 CONVERSE = Converse()

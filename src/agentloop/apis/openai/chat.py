@@ -1,7 +1,6 @@
 """Chat Completions: OpenAI's, Azure's, and those of vLLM, Ollama, OpenRouter and the like."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from agentloop.apis.base import Folded, Memory
@@ -90,11 +89,6 @@ class OpenAiChat(OpenAi):
 
     def streaming(self) -> Json:
         return {"stream": True, "stream_options": {"include_usage": True}}
-
-    def with_usage(self, request: Json) -> tuple[Json, Callable[[bytes], bytes]] | None:
-        if request.get("stream") is not True or "stream_options" in request:
-            return None
-        return request | self.streaming(), chat_stream.UsageMover().feed
 
     def decode_reply(self, body: Json) -> Message | None:
         sent = value_at(body, "choices.0.message")

@@ -47,38 +47,6 @@ def unfold(folded: Folded, usage_apart: bool) -> bytes:
     return b"".join(map(server_sent_event, chunks)) + last
 
 
-class UsageMover:
-    """Moves a stream's usage into the chunk with its finish reason, as the stream passes.
-
-    A client that did not ask for the usage may fail on a chunk that has no choices.
-    """
-
-    def __init__(self) -> None:
-        self._unfinished = b""
-        self._last: Json | None = None
-
-    def feed(self, piece: bytes) -> bytes:
-        """What can be passed on now. An empty piece ends the stream."""
-        *events, self._unfinished = (self._unfinished + piece).split(b"\n\n")
-        passed = b"".join(map(self._take, events))
-        return passed if piece else passed + self._release() + self._unfinished
-
-    def _take(self, event: bytes) -> bytes:
-        chunk = object_in(event.removeprefix(b"data:"))
-        if self._last and chunk and chunk.get("usage") and not chunk.get("choices"):
-            self._last["usage"] = chunk["usage"]
-            return self._release()
-        earlier = self._release()
-        if value_at(chunk, "choices.0.finish_reason"):
-            self._last = chunk
-            return earlier
-        return earlier + event + b"\n\n"
-
-    def _release(self) -> bytes:
-        last, self._last = self._last, None
-        return server_sent_event(last) if last else b""
-
-
 class _Folder:
     def __init__(self) -> None:
         self.choices: dict[str, Json] = {}

@@ -41,6 +41,10 @@ from agentloop.trace.jsontext import Json, object_in
 
 _INPUT = "~input"
 """The hint that the input was a `string`, or `absent` or null."""
+_TOOLS_ITEM = "~tools_item"
+"""The hint that the tools were listed in the input's first item. It holds the rest of that item."""
+_COMPACT = "~compact"
+"""The hint that the request went to `/responses/compact`."""
 _ECHOED: Json = {
     **dict.fromkeys(["instructions", "max_output_tokens", "max_tool_calls", "user", "prompt"]),
     **dict.fromkeys(["previous_response_id", "conversation", "reasoning", "safety_identifier"]),
@@ -73,7 +77,10 @@ class OpenAiResponses(OpenAi):
     )
 
     def asks_for_reply(self, path: str) -> bool:
-        return path.rstrip("/").endswith(self.path)
+        return path.rstrip("/").removesuffix("/compact").endswith(self.path)
+
+    def only_compacts(self, request: Json) -> bool:
+        return bool(wire_at(request, _COMPACT))
 
     def decode_request(self, target: str, body: Json, memory: Memory) -> Json | None:
         given = body.get("input")
@@ -81,6 +88,11 @@ class OpenAiResponses(OpenAi):
         is_request = "input" in body or "model" in body or "prompt" in body
         if not is_request or type(items) is not list or any(type(i) is not dict for i in items):
             return None
+        hints: Json = {_COMPACT: 1} if re.search(r"/compact/?(\?|$)", target) else {}
+        if items and kind_of(items[0]) == "additional_tools" and not body.get("tools"):
+            listing, *items = items
+            hints[_TOOLS_ITEM] = {key: listing[key] for key in listing if key != "tools"}
+            body = {**body, "tools": list_at(listing, "tools")}
         request = own_settings(body, "input", "instructions", "max_output_tokens") | present(
             system=text_at(body, "instructions"),
             tools=[_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict],
@@ -94,13 +106,16 @@ class OpenAiResponses(OpenAi):
             request = with_messages(request, messages)
         if type(given) is not list:
             odd = {"input": given} if "input" in body and not items else {}
-            request = with_wire(request, {_INPUT: "string" if items else "absent", **odd})
-        return self.with_settings(request, body)
+            hints |= {_INPUT: "string" if items else "absent", **odd}
+        return self.with_settings(with_wire(request, hints), body)
 
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
         first = system_message(request) if SYSTEM_WIRE in request else []
         body, form = self.encode_settings(request), wire_at(request, _INPUT)
-        match encode_input([*first, *request["messages"]]):
+        listing = []
+        if type(item := wire_at(request, _TOOLS_ITEM)) is dict and "tools" in body:
+            listing.append({**item, "tools": body.pop("tools")})
+        match listing + encode_input([*first, *request["messages"]]):
             case [{"role": "user", "content": str(text)}] if form == "string":
                 return target, {**body, "input": text}
             case items:
@@ -120,7 +135,11 @@ class OpenAiResponses(OpenAi):
         if not isinstance(body.get("output"), list) or body.get("status") == "failed":
             return None
         items = [item for item in body["output"] if isinstance(item, dict)]
+        if is_compaction := body.get("object") == "response.compaction":
+            # The messages that it keeps are the client's own, and `with_rest` remembers them.
+            items = [item for item in items if kind_of(item).startswith("compaction")]
         content = [block for item in items for block in decode_item(item)]
+        word = "compaction" if is_compaction else _word_for_stop(body, items)
         raw_arguments = {
             text_at(item, "call_id", "id"): text
             for item in items
@@ -129,7 +148,7 @@ class OpenAiResponses(OpenAi):
         }
         reply = reply_of(
             {"content": content},
-            stop_reason=stop_reason(_word_for_stop(body, items), content),
+            stop_reason=stop_reason(word, content),
             raw_arguments=raw_arguments or None,
             usage=_usage(body, items),
             reply=present(id=body.get("id"), model=body.get("model"), status=body.get("status")),
@@ -157,11 +176,18 @@ class OpenAiResponses(OpenAi):
         )
 
     def encode_reply(self, reply: Message, request: Json) -> Json:
+        if self.only_compacts(request):
+            return super().encode_reply(reply, request)
         asked = self.encode_settings(request)
         echo = {key: asked.get(key, default) for key, default in _ECHOED.items()}
         if isinstance(echo["conversation"], str):
             echo["conversation"] = {"id": echo["conversation"]}
         return echo | super().encode_reply(reply, request)
+
+    def settings_to_resend(self, settings: Json) -> Json:
+        """Tools that were listed in the input go there again."""
+        listed = present(**{_TOOLS_ITEM: wire_at(settings, _TOOLS_ITEM)})
+        return with_wire(super().settings_to_resend(settings), listed)
 
     def fold(self, stream: bytes) -> Folded:
         return responses_stream.fold(stream)
@@ -177,10 +203,10 @@ class OpenAiResponses(OpenAi):
         return text_at(request, "previous_response_id") or _conversation(request) or None
 
     def held_settings(self, request: Json) -> Json:
-        """A system message is part of the history, and `instructions` are not."""
-        if SYSTEM_WIRE not in request:
-            return {}
-        return {key: request[key] for key in ("system", SYSTEM_WIRE) if key in request}
+        """What stood in the input is part of the history. `instructions` and `tools` are not."""
+        held = ["system", SYSTEM_WIRE] * (SYSTEM_WIRE in request)
+        held += ["tools"] * bool(wire_at(request, _TOOLS_ITEM))
+        return {key: request[key] for key in held if key in request}
 
     def without_held_history(self, request: Json) -> Json:
         """A conversation stays named, so that the server adds all that is sent to it."""

@@ -29,7 +29,8 @@ def copier_for(client: Any) -> Callable[[Any, Wiretap], Any]:
         return _genai_copy
     raise AgentloopError(
         "record takes a client of the anthropic, openai or google-genai SDK, "
-        f"not {type(client).__name__}."
+        f"not {type(client).__name__}. To record a framework's model, run the program unchanged "
+        "with `agentloop record -- python my_agent.py`."
     )
 
 

@@ -5,12 +5,14 @@ from typing import Any
 import anthropic
 import httpx2
 
+from agentloop.apis.providers import host_of
 from agentloop.capture.alarm import wait_for_callbacks
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.sdk.stopped import as_stopped
 from agentloop.capture.sdk.tap import reporting_to, tapped
 from agentloop.capture.wiretap import Wiretap
+from agentloop.stitch.runs import Envelope
 from agentloop.trace.jsontext import Json
 
 
@@ -53,7 +55,9 @@ class Listening(anthropic.Middleware):
         return response
 
     def _begin(self, request: anthropic.APIRequest) -> LiveExchange | None:
-        return self._wiretap.begin(request.method, request.path, request.json, request.headers)
+        headers = {**self._client.default_headers, **request.headers}
+        envelope = Envelope(host_of(str(self._client.base_url)), headers)
+        return self._wiretap.begin(request.method, request.path, request.json, envelope)
 
     def _served(self, request: anthropic.APIRequest, exchange: LiveExchange) -> Json | None:
         """The makings of the SDK's response, if a hook gave the answer.

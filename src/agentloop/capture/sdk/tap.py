@@ -10,11 +10,13 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
+from agentloop.apis.providers import host_of
 from agentloop.capture.alarm import wait_for_callbacks
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.stitch.runs import Envelope
 from agentloop.trace.jsontext import dumps
 
 
@@ -72,7 +74,8 @@ def _begin(request: Any, wiretap: Wiretap) -> LiveExchange | None:
         body = request.content
     except _library_of(request).RequestNotRead:  # an upload
         body = None
-    return wiretap.begin(request.method, request.url.raw_path.decode(), body, request.headers)
+    envelope = Envelope(host_of(str(request.url)), request.headers)
+    return wiretap.begin(request.method, request.url.raw_path.decode(), body, envelope)
 
 
 def _to_send(request: Any, exchange: LiveExchange, wiretap: Wiretap) -> Any:
@@ -126,20 +129,27 @@ def tapped(response: Any, exchange: LiveExchange) -> Any:
     try:
         exchange.add(response.content)
     except library.ResponseNotRead:
-        # The tee decodes the body, so these no longer describe it.
-        outdated = ("content-encoding", "content-length")
-        teed = library.Response(
-            response.status_code,
-            headers=[pair for pair in response.headers.multi_items() if pair[0] not in outdated],
-            stream=_tee_for(library)(response, exchange),
-            request=response.request,
-            extensions=response.extensions,
-        )
-        if not hasattr(response.stream, "elapsed"):  # httpx sets it only on a response of its own
-            teed.elapsed = timedelta()
-        return teed
+        return _with_body(response, stream=_tee_for(library)(response, exchange))
     exchange.finish()
+    if rewrite := exchange.rewrite:
+        return _with_body(response, content=rewrite(response.content) + rewrite(b""))
     return response
+
+
+def _with_body(response: Any, **body: Any) -> Any:
+    """A copy of a response with another body, which is not compressed."""
+    outdated = ("content-encoding", "content-length")
+    twin = _library_of(response).Response(
+        response.status_code,
+        headers=[pair for pair in response.headers.multi_items() if pair[0] not in outdated],
+        request=response.request,
+        extensions=response.extensions,
+        **body,
+    )
+    # httpx sets it only on a response of its own.
+    if "content" in body or not hasattr(response.stream, "elapsed"):
+        twin.elapsed = timedelta()
+    return twin
 
 
 @cache
@@ -160,16 +170,20 @@ class _Tee:
     def __iter__(self) -> Iterator[bytes]:
         with reporting_to(self._exchange):
             for piece in self._source.iter_bytes():
-                self._exchange.add(piece)
-                yield piece
+                yield self._passed(piece)
         self._exchange.finish()
+        yield self._passed(b"")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         with reporting_to(self._exchange):
             async for piece in self._source.aiter_bytes():
-                self._exchange.add(piece)
-                yield piece
+                yield self._passed(piece)
         self._exchange.finish()
+        yield self._passed(b"")
+
+    def _passed(self, piece: bytes) -> bytes:
+        self._exchange.add(piece)
+        return self._exchange.rewrite(piece) if self._exchange.rewrite else piece
 
     def close(self) -> None:
         self._exchange.finish(AbandonedError())

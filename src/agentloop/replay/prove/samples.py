@@ -7,7 +7,6 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Literal, NamedTuple
 
-from agentloop.agent.clients import connect
 from agentloop.agent.defaults import DEADLINE, MAX_STEPS
 from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import carry_out
@@ -75,7 +74,7 @@ class Sampler:
         """Ask before the threads start, so that a missing key is one error."""
         model = fork.agent.model
         if model not in self._clients:
-            self._clients[model] = connect(model, self.base_url, fork.api)
+            self._clients[model] = fork.connect(self.base_url)
         return self._clients[model]
 
     def close(self) -> None:
@@ -96,7 +95,7 @@ class Sampler:
         client = self.client_for(fork)._replace(close=lambda: None)
         recorder = Recorder(path, arm.name, limits, secrets=client.secrets, listener=heard.add)
         # The guard's warning would be a change of its own, and in the control too.
-        carry_out(client, fork.agent, fork.resume(recorder, warns=False))
+        carry_out(client, fork.agent, fork.resume(recorder, client, warns=False))
         (verdict,) = recorder.verdicts()
         return self._judged(arm.point.sticking(fork.agent.finish_tool), verdict, recorder, heard)
 
@@ -106,12 +105,12 @@ class Sampler:
         recorder = Recorder(path, arm.name, limits, listener=heard.add)
         with closing(path.with_suffix(".log").open("xb")) as output:
             background = Background(self.cancelled, output)
-            status, verdict = fork.carry_out(job._replace(background=background), recorder)
+            (status, gap), verdict = fork.carry_out(job._replace(background=background), recorder)
         has_left_early = verdict is None and not status
         verdict = fork.verdict_before_the_turn(recorder) if has_left_early else verdict
-        if verdict is None or fork.doubt:
+        if verdict is None or fork.doubt or gap:
             never = f"The program exited with status {status}, and never asked for that turn."
-            return heard.sample("failed", recorder, fork.doubt or never)
+            return heard.sample("failed", recorder, fork.doubt or gap or never)
         sample = self._judged(arm.point.sticking(), verdict, recorder, heard, has_left_early)
         return sample._replace(differs=fork.differs or has_left_early)
 

@@ -21,7 +21,13 @@ from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json
 from agentloop.trace.turns import Turn, forces_call
 
-_MAKERS = {"claude": "anthropic", "gemini": "gemini", r"\bgpt-(?!oss)|\bo\d\b": "openai-chat"}
+_MAKERS = {
+    "claude": "anthropic",
+    "gemini": "gemini",
+    # These refuse function tools on Chat Completions.
+    r"\bgpt-(5\.([6-9]|\d\d)|[6-9]|.*-(codex|pro)\b)": "openai-responses",
+    r"\bgpt-(?!oss)|\bo\d\b": "openai-chat",
+}
 
 
 class Rebuilt(NamedTuple):
@@ -33,7 +39,9 @@ class Rebuilt(NamedTuple):
 def rebuild(run: RunIndex, logged_model: str | None, api: Api | None, model: str | None) -> Rebuilt:
     """`api` and `model` are the user's choices, if any."""
     api = api or _likely_api(run.start, model or logged_model)
-    builder = _Builder(run, api, model or logged_model or defaults.MODELS[api.name])
+    builder = _Builder(
+        run, api, model or _without_router(logged_model) or defaults.MODELS[api.name]
+    )
     rebuilt = RunIndex(builder.start)
     for event in builder.events():
         rebuilt.add(replace(event, run=run.start.run, line=None))
@@ -43,6 +51,12 @@ def rebuild(run: RunIndex, logged_model: str | None, api: Api | None, model: str
     elif builder.model != logged_model:
         assumed.append(f"{builder.model} is asked in place of the log's {logged_model}.")
     return Rebuilt(rebuilt, [*assumed, *builder.assumed])
+
+
+def _without_router(model: str | None) -> str | None:
+    """A provider's own name for a model that LiteLLM or a router calls `openai/gpt-5`."""
+    own = re.sub(r"^(?:(?!ft:)[\w-]+[/:])+", "", model or "")
+    return own if any(re.match(api.provider.models, own) for api in APIS) else model
 
 
 def _likely_api(start: RunStart, model: str | None) -> Api:
@@ -70,6 +84,7 @@ class _Builder:
             name=run.start.name,
             origin=run.start.origin,
             api=api.name,
+            host=run.start.host,
             finish_tool=finish_tool if finish_tool in self._inferred else None,
         )
 

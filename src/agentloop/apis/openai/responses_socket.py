@@ -1,0 +1,123 @@
+"""The frames of the Responses API on a WebSocket, as the HTTP messages that they stand for.
+
+A client sends only its new items, and names the reply that they follow. Requests are recorded with
+their whole history, so a trace is the same whichever way the client connected.
+"""
+
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from agentloop.apis.base import Folded, Response, server_sent_event, server_sent_events
+from agentloop.apis.openai import responses_stream
+from agentloop.apis.openai.responses import OPENAI_RESPONSES
+from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
+from agentloop.trace.jsontext import Json, dumps, object_in
+
+_PREVIOUS = "previous_response_id"
+_OF_THE_FRAME = ("type", "stream_id")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
+
+
+class _History(NamedTuple):
+    previous: str | None
+    """A reply from before this connection, whose history comes first."""
+    items: list[Any]
+    is_on_server: bool
+
+
+class HeldHistories:
+    """What the client expects the server to hold, for the latest replies on one connection."""
+
+    _MOST = 64
+
+    def __init__(self) -> None:
+        self._by_reply: dict[str, _History] = {}
+
+    def in_full(self, frame: Json) -> Json:
+        """The body of the HTTP request that asks the same."""
+        body = {key: frame[key] for key in frame if key not in _OF_THE_FRAME} | {"stream": True}
+        if (held := self._by_reply.get(text_at(frame, _PREVIOUS))) is None:
+            return body
+        del body[_PREVIOUS]
+        return (
+            body | {"input": held.items + _items_in(frame)} | present(**{_PREVIOUS: held.previous})
+        )
+
+    def is_on_server(self, frame: Json) -> bool:
+        """Whether the frame can be sent as it is. If we gave or changed its history, it cannot."""
+        held = self._by_reply.get(text_at(frame, _PREVIOUS))
+        return held is None or held.is_on_server
+
+    def remember(self, body: Json, stream: bytes, *, on_server: bool) -> None:
+        reply = responses_stream.fold(stream).reply
+        if name := text_at(reply, "id"):
+            items = _items_in(body) + list_at(reply, "output")
+            self._by_reply[name] = _History(body.get(_PREVIOUS), items, on_server)
+        if len(self._by_reply) > self._MOST:
+            del self._by_reply[next(iter(self._by_reply))]
+
+
+def is_request(frame: Json) -> bool:
+    return frame.get("type") == "response.create"
+
+
+def is_warm_up(frame: Json) -> bool:
+    """Whether it only has the server prepare, and generate nothing."""
+    return frame.get("generate") is False or bool(value_at(frame, "prompt_cache_options.prewarm"))
+
+
+def begins_reply(event: Json) -> bool:
+    return event.get("type") == "response.created"
+
+
+def ends_reply(event: Json) -> bool:
+    return event.get("type") in _LAST_EVENTS
+
+
+def lane_of(frame: Json) -> str:
+    """The requests in one lane are answered in order."""
+    return text_at(frame, "stream_id")
+
+
+def frame_for(frame: Json, body: Json, edited: Json | None) -> Json:
+    """The frame to send in place of the client's, with the whole history.
+
+    `edited` is in the trace's spelling, and takes the place of `body`.
+    """
+    if edited:
+        messages = list(map(OPENAI_RESPONSES.self_contained, edited["messages"]))
+        _, body = OPENAI_RESPONSES.encode_request("", {**edited, "messages": messages})
+    own = {key: frame[key] for key in (*_OF_THE_FRAME, "stream") if key in frame}
+    return own | {key: body[key] for key in body if key != "stream"}
+
+
+def as_http(event: Json, *, is_first: bool) -> tuple[int, bytes]:
+    """The status and the piece of the body that HTTP would have brought for this event."""
+    status = event.get("status")
+    if is_first and event.get("type") == "error" and type(status) is int:
+        return status, dumps({"error": event.get("error")})
+    return 200, server_sent_event({key: event[key] for key in event if key != "stream_id"})
+
+
+def events_of(response: Response, frame: Json) -> list[Json]:
+    """The frames that give an HTTP response of ours, in answer to this frame."""
+    if response.status == 200:
+        events = [object_in(data) for _, data in server_sent_events(response.body)]
+    else:
+        error = object_at(object_in(response.body), "error")
+        events = [{"type": "error", "status": response.status, "error": error}]
+    return [event | present(stream_id=frame.get("stream_id")) for event in events if event]
+
+
+def warm_up_response(body: Json) -> Response:
+    """An empty reply, for when no server is there to give one."""
+    reply = {"id": f"resp_{uuid4().hex}", "object": "response", "model": body.get("model")}
+    reply |= {"status": "completed", "output": []}
+    return Response(200, {}, responses_stream.unfold(Folded(reply, True)))
+
+
+def _items_in(body: Json) -> list[Any]:
+    given = body.get("input")
+    return (
+        [{"role": "user", "content": given}] if isinstance(given, str) else list_at(body, "input")
+    )

@@ -1,0 +1,59 @@
+"""The model hosts: those whose connections the proxy opens."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+
+from yarl import URL
+
+from agentloop.apis.base import Api
+from agentloop.errors import AgentloopError
+from agentloop.trace.text import one_line
+
+
+class ModelHost(NamedTuple):
+    name: str
+    """In lower case. `*` stands for any text."""
+    port: int | None
+    """None for any."""
+    api: Api
+    """The one in whose spelling the proxy words its own errors there."""
+    may_be_plain: bool = False
+    """Whether clients may speak HTTP to it without TLS."""
+    overrides_no_proxy: bool = False
+    """Whether it is to be seen even if the user's NO_PROXY lists it."""
+
+    @staticmethod
+    def named(text: str, api: Api) -> "ModelHost":
+        """From `HOST[:PORT]`, as the user or a trace gives it."""
+        try:
+            url = URL(f"//{text}")
+            name, port = url.raw_host, url.explicit_port
+        except ValueError:
+            name = port = None
+        if not name or set(text) & set("/@?# "):
+            shown = one_line(text.rpartition("@")[2].partition("?")[0])
+            raise AgentloopError(
+                f"a host is HOST or HOST:PORT, such as llm.example.com, not {shown}"
+            )
+        return ModelHost(name, port, api, port not in (None, 443), overrides_no_proxy=True)
+
+    @staticmethod
+    def of(url: URL, api: Api) -> "ModelHost":
+        return ModelHost(url.raw_host or "", url.port, api, may_be_plain=url.scheme == "http")
+
+
+def model_host_at(url: URL, hosts: Iterable[ModelHost]) -> ModelHost | None:
+    name = (url.raw_host or "").rstrip(".")
+    found = (each for each in hosts if each.port in (None, url.port))
+    return next((each for each in found if fnmatchcase(name, each.name)), None)
+
+
+def no_proxy_covers(entry: str, host: str) -> bool:
+    """Whether an entry of NO_PROXY sends this host, or some host of this pattern, directly."""
+    try:
+        return ip_address(host) in ip_network(entry, strict=False)
+    except ValueError:
+        domain = entry.lower().lstrip("*.").partition(":")[0]
+        return entry == "*" or f".{host}".endswith(f".{domain}") or fnmatchcase(domain, host)

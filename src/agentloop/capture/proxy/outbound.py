@@ -1,0 +1,165 @@
+"""The proxy's own connections to servers, made through the user's proxy where there is one."""
+
+import asyncio
+import os
+import ssl
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import cached_property
+from ipaddress import ip_address
+from urllib.request import getproxies
+
+import aiohttp
+from yarl import URL
+
+from agentloop.capture.proxy.hosts import no_proxy_covers
+from agentloop.capture.proxy.routes import web_url
+from agentloop.capture.proxy.trust import verifying_context
+from agentloop.errors import AgentloopError
+
+LONGEST_HEADER = 2**20
+"""Some tokens are longer than aiohttp allows by default."""
+NETWORK_ERRORS = (aiohttp.ClientError, OSError, ValueError)
+TUNNEL_BUFFER = 2**20
+
+Headers = list[tuple[str, str]]
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+_HOP_BY_HOP = (
+    *("connection", "expect", "host", "keep-alive", "proxy-authorization", "proxy-connection"),
+    *("te", "trailer", "transfer-encoding", "upgrade"),
+)
+
+
+class Outbound:
+    """Belongs to one event loop. Each `url` may hold a `user:password@` to log in with."""
+
+    def __init__(self) -> None:
+        self._proxies = getproxies()
+        self._direct = no_proxy_entries(os.environ)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def send(
+        self, method: str, url: URL, headers: Headers, body: bytes | aiohttp.StreamReader
+    ) -> aiohttp.ClientResponse:
+        """Pass a request on with no header of our own. The body comes back as it was sent."""
+        if isinstance(body, bytes):
+            headers = without(headers, "content-length")
+        return await self._connected().request(
+            method,
+            url.with_user(None),
+            headers=_with_login(headers, url),
+            data=body or None,
+            allow_redirects=False,
+            proxy=(proxy := self._proxy_for(url)),
+            ssl=self._verification(url, proxy),
+        )
+
+    async def open_websocket(self, url: URL, headers: Headers) -> aiohttp.ClientWebSocketResponse:
+        offered = (value for name, value in headers if name.lower() == "sec-websocket-protocol")
+        return await self._connected().ws_connect(
+            url.with_user(None),
+            headers=_with_login(without(headers, "sec-websocket-"), url),
+            protocols=" ".join(offered).replace(",", " ").split(),
+            max_msg_size=0,
+            proxy=(proxy := self._proxy_for(url)),
+            ssl=self._verification(url, proxy),
+        )
+
+    async def open_tunnel(self, url: URL) -> tuple[bytes | None, Streams]:
+        """A connection to the URL's host, and the answer of the user's proxy if that was asked."""
+        if (proxy := self._proxy_for(url)) is None:
+            return None, await asyncio.open_connection(url.raw_host, url.port, limit=TUNNEL_BUFFER)
+        reader, writer = await asyncio.open_connection(
+            proxy.raw_host,
+            proxy.port,
+            limit=TUNNEL_BUFFER,
+            ssl=self._context if proxy.scheme == "https" else None,
+        )
+        target = f"{url.host_subcomponent}:{url.port}"
+        login = f"Proxy-Authorization: {basic_login(proxy)}\r\n" if proxy.user else ""
+        writer.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n".encode())
+        try:
+            return await reader.readuntil(b"\r\n\r\n"), (reader, writer)
+        except BaseException:
+            writer.close()
+            raise
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    @cached_property
+    def _context(self) -> ssl.SSLContext:
+        return verifying_context(os.environ)
+
+    def _verification(self, *urls: URL | None) -> ssl.SSLContext | bool:
+        """Loading the roots takes a while, so it waits until they are needed."""
+        return self._context if any(url and url.scheme == "https" for url in urls) else True
+
+    def _proxy_for(self, url: URL) -> URL | None:
+        host = url.raw_host or ""
+        if _is_loopback(host) or any(no_proxy_covers(each, host) for each in self._direct):
+            return None
+        return users_proxy(url.scheme, self._proxies)
+
+    def _connected(self) -> aiohttp.ClientSession:
+        # Not `trust_env`, which would also add credentials from ~/.netrc.
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(),  # the client's own time-out is the one that counts
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+            auto_decompress=False,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
+        )
+        return self._session
+
+
+def users_proxy(scheme: str, proxies: Mapping[str, str] | None = None) -> URL | None:
+    """The proxy that the user has set for URLs of this scheme. Raises if we cannot use it."""
+    proxies = getproxies() if proxies is None else proxies
+    kind = scheme if scheme in proxies else "all"
+    if not (text := proxies.get(kind)):
+        return None
+    if url := web_url(text if "://" in text else f"http://{text}"):
+        return url
+    raise AgentloopError(
+        f"{kind.upper()}_PROXY is not an HTTP proxy, and we can send requests on only to one of "
+        f"those. Set {scheme.upper()}_PROXY to an HTTP proxy, or use agentloop.record in Python."
+    )
+
+
+def no_proxy_entries(environment: Mapping[str, str]) -> list[str]:
+    listed = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    return listed.replace(",", " ").split()
+
+
+def basic_login(url: URL) -> str:
+    """The value of a header that logs in with the URL's `user:password@`."""
+    pair = f"{url.user or ''}:{url.password or ''}"
+    return f"Basic {b64encode(pair.encode()).decode()}"
+
+
+def end_to_end(headers: Mapping[str, str]) -> Headers:
+    """The headers that are about the message, and not about one connection."""
+    return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP]
+
+
+def without(headers: Headers, *prefixes: str) -> Headers:
+    return [(name, value) for name, value in headers if not name.lower().startswith(prefixes)]
+
+
+def _with_login(headers: Headers, url: URL) -> Headers:
+    """A `user:password@` takes the place of the client's authorization, as in the SDKs."""
+    if not (url.user or url.password):
+        return headers
+    return [("Authorization", basic_login(url)), *without(headers, "authorization")]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,159 @@
+"""Which base-URL variables lead to the proxy, and which hosts it opens.
+
+A variable is redirected only where we know its destination: the caller has set it, or has named
+its API. So a request goes to the same server with the proxy as without it.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from yarl import URL
+
+from agentloop.apis.base import Api
+from agentloop.apis.providers import Provider
+from agentloop.apis.registry import APIS, DEFAULT_API, RECORDED_APIS, providers_of
+from agentloop.capture.proxy.dotenv_files import dotenv_settings
+from agentloop.capture.proxy.hosts import ModelHost
+from agentloop.diagnosis.settings import load_settings
+from agentloop.errors import AgentloopError
+
+
+class Route(NamedTuple):
+    """Where some requests go, once they have reached the proxy."""
+
+    api: Api
+    """The one in whose spelling the proxy words its own errors."""
+    server: URL | None
+    """A base URL, with any login in it. None where a replay stands in for the server."""
+    is_ours: bool = False
+    """Whether we chose the base URL, so that a client may expect another form of it."""
+
+
+class RoutingOptions(NamedTuple):
+    """What the user has said of a program's model servers."""
+
+    apis: Sequence[Api] = ()
+    """If any are named, the others are left alone."""
+    base_url: str | None = None
+    hosts: Sequence[str] = ()
+    intercept: bool = True
+
+
+class Routing(NamedTuple):
+    apis: Sequence[Api]
+    """Those to record."""
+    variables: dict[str, Route]
+    hosts: list[ModelHost]
+    """Without any, we are not the program's proxy."""
+    dotenv: Mapping[str, list[str]] = {}
+    """What the `.env` files near the program set."""
+    warnings: Sequence[str] = ()
+
+
+def plan_routing(
+    command: Sequence[str], options: RoutingOptions, implied: Api = DEFAULT_API
+) -> Routing:
+    """With no API named, all are recorded, and a base URL is that of the `implied` one."""
+    apis, dotenv, warnings = options.apis or RECORDED_APIS, dotenv_settings(command), []
+    owner = _base_url_owner(options.apis, implied) if options.base_url else None
+    variables: dict[str, Route] = {}
+    for provider, api in providers_of(apis).items():
+        own = {
+            each.name: Route(api, url)
+            for each in provider.variables
+            if each.recorded and (url := web_url(os.environ.get(each.name)))
+        }
+        usual = provider.variables[0].name
+        if provider is owner:
+            own = {**_defaults(provider, api, options.base_url), **own}
+            own[usual] = Route(api, _required_url(options.base_url), is_ours=True)
+        elif options.apis and not own and (name := _other_server_in(provider, dotenv)):
+            warnings.append(
+                f"--api leaves {usual} unset, since the program may take its server from {name}. "
+                "If its client ignores proxies, name that server with --base-url."
+            )
+        elif options.apis and not own:
+            own = _defaults(provider, api)
+        variables |= own
+    if options.hosts and not options.intercept:
+        raise AgentloopError("--host names a host to intercept, and --no-intercept turns that off.")
+    hosts = list(_hosts(apis, options.hosts, dotenv)) if options.intercept else []
+    return Routing(apis, variables, hosts, dotenv, warnings)
+
+
+def web_url(text: str | None) -> URL | None:
+    """None unless it is an HTTP or HTTPS URL, since no client can be using anything else."""
+    try:
+        url = URL((text or "").strip())
+        return url if url.scheme in ("http", "https") and url.host else None
+    except ValueError:
+        return None
+
+
+def provider_variables_in(environment: Mapping[str, str]) -> list[str]:
+    """The variables with a server or a key that are set. A program may pick its client by them."""
+    known = (
+        name
+        for provider in providers_of(RECORDED_APIS)
+        for name in (
+            *(variable.name for variable in provider.variables),
+            *provider.key_variables,
+            *provider.other_keys,
+        )
+    )
+    return [name for name in known if environment.get(name)]
+
+
+def _base_url_owner(named: Sequence[Api], implied: Api) -> Provider:
+    if len(providers_of(named)) == 1:
+        return named[0].provider
+    for api in (implied, DEFAULT_API):
+        if api in (named or APIS):
+            return api.provider
+    raise AgentloopError(
+        "--base-url is the server of one provider, and --api names several. "
+        "Set each one's own variable instead, such as OPENAI_BASE_URL."
+    )
+
+
+def _required_url(text: str | None) -> URL:
+    if (url := web_url(text)) is None:
+        raise AgentloopError("the base URL must be http:// or https://, and then a host.")
+    return url
+
+
+def _defaults(provider: Provider, api: Api, base_url: str | None = None) -> dict[str, Route]:
+    """Routes for the variables that stand for the provider's own server, or for `base_url`."""
+    usual = provider.variables[0].default or ""
+    server = (base_url or usual).rstrip("/")
+    return {
+        each.name: Route(api, _required_url(each.default.replace(usual, server)), is_ours=True)
+        for each in provider.variables
+        if each.default
+    }
+
+
+def _other_server_in(provider: Provider, dotenv: Mapping[str, list[str]]) -> str | None:
+    """A setting that names another server, and that a variable of ours would override."""
+    signs = (*(each.name for each in provider.variables), *provider.cloud_switches)
+    settings = [*os.environ.items(), *((name, values[0]) for name, values in dotenv.items())]
+    for name, value in settings:
+        if name.startswith(signs) and value.lower() not in ("", "0", "false"):
+            return name if name in os.environ else f"{name} in a .env file"
+    return None
+
+
+def _hosts(
+    apis: Sequence[Api], named: Sequence[str], dotenv: Mapping[str, list[str]]
+) -> Iterator[ModelHost]:
+    yield from (ModelHost.named(text, apis[0]) for text in (*named, *load_settings().hosts))
+    for provider, api in providers_of(apis).items():
+        yield from (ModelHost(name, 443, api) for name in provider.hosts)
+        for variable in provider.variables:
+            if url := web_url(os.environ.get(variable.name)):
+                # A redirected variable brings its requests here without HTTP_PROXY.
+                host = ModelHost.of(url, api)
+                yield host._replace(may_be_plain=False) if variable.recorded else host
+            urls = filter(None, map(web_url, dotenv.get(variable.name, ())))
+            yield from (ModelHost.of(url, api) for url in urls)

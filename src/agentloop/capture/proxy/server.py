@@ -1,0 +1,282 @@
+"""The proxy's HTTP server: it finds where each request goes, and records it on the way."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from hmac import compare_digest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from agentloop.apis.base import Api
+from agentloop.apis.openai.responses import OPENAI_RESPONSES
+from agentloop.apis.providers import host_of
+from agentloop.apis.registry import DEFAULT_API, api_asked
+from agentloop.capture.destination import log_warning
+from agentloop.capture.exchange import AbandonedError, LiveExchange
+from agentloop.capture.hooks import Send, Stop
+from agentloop.capture.patience import Patience
+from agentloop.capture.proxy.compression import accepting_only_readable, decoder
+from agentloop.capture.proxy.environment import proxy_variables
+from agentloop.capture.proxy.forwarding import Outgoing, relay, serve, unreachable, without_urls
+from agentloop.capture.proxy.hosts import model_host_at
+from agentloop.capture.proxy.listener import CHALLENGE, Listener
+from agentloop.capture.proxy.outbound import NETWORK_ERRORS, Outbound, end_to_end, without
+from agentloop.capture.proxy.routes import Route, Routing, web_url
+from agentloop.capture.proxy.trust import trust_variables
+from agentloop.capture.proxy.unseen import Unseen, makes_model_generate
+from agentloop.capture.proxy.websocket import asks_for_websocket, relay_websocket
+from agentloop.capture.wiretap import REDIRECTS, Wiretap
+from agentloop.stitch.runs import Envelope
+from agentloop.trace.events import End
+from agentloop.trace.jsontext import Json, dumps
+from agentloop.trace.reader import MAX_LINE_BYTES
+
+_NO_SERVER = URL("http://replay.invalid")
+
+
+class Incoming(NamedTuple):
+    """A client's request, and where it was going."""
+
+    request: web.BaseRequest
+    route: Route
+    target: str
+    """Its path and query on the real server."""
+    prefix: str = ""
+    """What stood before the target, if a redirected variable brought the request."""
+
+    @property
+    def method(self) -> str:
+        return "WebSocket" if asks_for_websocket(self.request) else self.request.method
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
+    def url(self) -> URL:
+        server = self.route.server or _NO_SERVER
+        return URL(f"{server.scheme}://{server.raw_authority}{self.target}", encoded=True)
+
+    @property
+    def host(self) -> str | None:
+        return host_of(str(self.route.server or ""))
+
+    @property
+    def label(self) -> str:
+        """Without the query, which may hold a key."""
+        return f"{self.method} {self.host or ''}{self.path}"
+
+    @property
+    def api(self) -> Api | None:
+        """The API whose model it asks for a reply, if we can read that."""
+        if self.method != "WebSocket":
+            return api_asked(self.method, self.path)
+        return api_asked("POST", self.path, [OPENAI_RESPONSES])
+
+
+class Proxy:
+    is_offline = False
+    """Whether the hooks answer every request that is recorded, so that no server is needed."""
+
+    def __init__(
+        self, wiretap: Wiretap, routing: Routing, warn: Callable[[str], None] = log_warning
+    ) -> None:
+        self.wiretap, self.routing = wiretap, routing
+        self.unseen, self.patience = Unseen(warn), Patience(wiretap)
+        self.halt: End | None = None
+        """Why the program is being ended. From then on no request for a reply is passed on."""
+        self._outbound = Outbound()
+        self._listener = Listener(
+            self._handle, routing.hosts, self._outbound, self.unseen, offline=self.is_offline
+        )
+        secret = self._listener.secret
+        wiretap.recorder.masker.learn(secret)  # a tool may print its environment
+        self._prefixes = {name: f"/{secret}-{n}" for n, name in enumerate(routing.variables)}
+
+    @asynccontextmanager
+    async def serving(self, environment: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
+        """Listen, and give the variables that lead a program with this environment here."""
+        with TemporaryDirectory(prefix="agentloop-") as folder:
+            Path(folder).chmod(0o755)  # it holds only certificates, and a tool may change its user
+            try:
+                async with self._listener.listening() as url:
+                    variables = proxy_variables(self.routing, str(url), environment)
+                    for name, route in self.routing.variables.items():
+                        path = route.server.raw_path_qs if route.server else "/"
+                        given = environment.get(name, "").strip()
+                        path = "" if path == "/" and not given.endswith("/") else path
+                        variables[name] = f"{url.origin()}{self._prefixes[name]}{path}"
+                    if self.routing.hosts:
+                        root = self._listener.authority.pem
+                        variables |= trust_variables(root, environment, Path(folder))
+                    yield variables
+            finally:
+                await self._outbound.close()
+
+    def begin(self, incoming: Incoming, body: Any) -> LiveExchange | None:
+        """Put a request to the hooks. None if it is not recorded."""
+        api = incoming.api
+        if self.halt and api and api in self.wiretap.apis:
+            return LiveExchange(api, {}, Stop(self.halt))
+        headers: Mapping[str, str] = incoming.request.headers
+        if incoming.method == "WebSocket":  # its beta header is about the socket, not the request
+            headers = {key: headers[key] for key in headers if not key.lower().endswith("-beta")}
+        method = "POST" if api else incoming.method
+        exchange = self.wiretap.begin(
+            method, incoming.target, body, Envelope(incoming.host, headers)
+        )
+        if exchange and isinstance(exchange.decision, Stop) and exchange.decision.whole_program:
+            self.halt = exchange.decision.end
+        return exchange
+
+    async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
+        """Deal with a request to a model host that is not recorded."""
+        body, api = outgoing.body, incoming.api
+        decoded = decoder(incoming.request.headers)(body) if isinstance(body, bytes) else None
+        if api and api not in self.wiretap.apis:  # the user has left it out
+            self.unseen.passed(incoming.label)
+        elif api or makes_model_generate(incoming.method, incoming.path, decoded):
+            self.unseen.generated(incoming.label)
+        else:
+            self.unseen.passed(incoming.label)
+        return await self._forward(incoming, outgoing, LiveExchange(incoming.route.api, {}))
+
+    async def _handle(self, opened: Route | None, request: web.BaseRequest) -> web.StreamResponse:
+        if request.headers.get("expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        target = request.rel_url.raw_path_qs
+        if opened and opened.server:
+            self.unseen.requested(opened.server)
+            return await self._to_model_host(Incoming(request, opened, target))
+        if incoming := self._redirected(request, target):
+            return await self._to_model_host(incoming)
+        if (url := web_url(request.raw_path)) is None:
+            advice = "agentloop: use the whole of the base URL in the variable, with its path."
+            return web.Response(status=403, text=advice)
+        # A client of an HTTP proxy names the whole URL.
+        if not self._listener.admits(request.headers.get("proxy-authorization", "")):
+            return web.Response(status=407, headers=CHALLENGE)
+        host = model_host_at(url, self.routing.hosts)
+        incoming = Incoming(request, Route(host.api if host else DEFAULT_API, url.origin()), target)
+        if host:
+            return await self._to_model_host(incoming)
+        outgoing = await _as_it_came(incoming, is_read=False)
+        return await self._forward(incoming, outgoing, LiveExchange(DEFAULT_API, {}))
+
+    def _redirected(self, request: web.BaseRequest, target: str) -> Incoming | None:
+        """The request, if its path begins as the URL in one of the variables does."""
+        first = "/" + request.rel_url.raw_path.removeprefix("/").partition("/")[0]
+        for name, prefix in self._prefixes.items():
+            if compare_digest(first.encode(errors="replace"), prefix.encode()):
+                route, rest = self.routing.variables[name], target.removeprefix(prefix)
+                incoming = Incoming(request, route, "/" + rest.removeprefix("/"), prefix)
+                # The AI SDK expects a base URL to end in the version, and Anthropic's SDK does not.
+                api = incoming.api
+                if route.is_ours and api and api.path.endswith(incoming.path):
+                    version = api.path.removesuffix(incoming.path)
+                    return incoming._replace(target=version + incoming.target)
+                return incoming
+        return None
+
+    async def _to_model_host(self, incoming: Incoming) -> web.StreamResponse:
+        request, is_recorded = incoming.request, incoming.api in self.wiretap.apis
+        outgoing = await _as_it_came(incoming, is_read=is_recorded or _is_small_json(request))
+        if incoming.method == "WebSocket":
+            if is_recorded:
+                return await self._websocket(incoming, outgoing, _SocketExchanges(self, incoming))
+            return await self.pass_unrecorded(incoming, outgoing)
+        body = decoder(request.headers)(outgoing.body) if type(outgoing.body) is bytes else None
+        if (exchange := self.begin(incoming, body)) is None:
+            return await self.pass_unrecorded(incoming, outgoing)
+        try:
+            if not isinstance(exchange.decision, Send):
+                return serve(request, exchange.served())
+            outgoing = _as_decided(incoming, outgoing, exchange.api, exchange.decision.edited)
+            return await self._forward(incoming, outgoing, exchange)
+        finally:
+            exchange.finish(AbandonedError())  # if the client hung up, which cancels this task
+            self.patience.note(exchange)
+
+    async def _forward(
+        self, incoming: Incoming, outgoing: Outgoing, exchange: LiveExchange
+    ) -> web.StreamResponse:
+        if incoming.method == "WebSocket":
+            return await self._websocket(incoming, outgoing, None)
+        try:
+            source = await self._outbound.send(incoming.method, *outgoing)
+        except NETWORK_ERRORS as error:
+            exchange.finish(without_urls(error))
+            return self._unreachable(incoming, error)
+        async with source:
+            location = self._location(incoming, source, is_recorded=exchange.run is not None)
+            return await relay(source, incoming.request, exchange, location)
+
+    async def _websocket(
+        self, incoming: Incoming, outgoing: Outgoing, exchanges: "_SocketExchanges | None"
+    ) -> web.StreamResponse:
+        server = None
+        if not (exchanges and self.is_offline):
+            try:
+                server = await self._outbound.open_websocket(outgoing.url, outgoing.headers)
+            except NETWORK_ERRORS as error:
+                return self._unreachable(incoming, error)
+        return await relay_websocket(incoming.request, server, exchanges)
+
+    def _unreachable(self, incoming: Incoming, error: Exception) -> web.StreamResponse:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            self.unseen.untrusted_server(incoming.url)
+        api = incoming.api or incoming.route.api
+        return serve(incoming.request, unreachable(api, without_urls(error)))
+
+    def _location(
+        self, incoming: Incoming, source: aiohttp.ClientResponse, *, is_recorded: bool
+    ) -> str | None:
+        """Where to send the client, so that a redirect within its server leads back through us."""
+        if source.status not in REDIRECTS or "location" not in source.headers:
+            return None
+        url = web_url(urljoin(str(source.url), source.headers["location"]))
+        if url and url.origin() == source.url.origin():
+            return incoming.prefix + url.raw_path_qs if incoming.prefix else None
+        if is_recorded and not (url and model_host_at(url, self.routing.hosts)):
+            self.unseen.redirected(incoming.url)
+        return None
+
+
+class _SocketExchanges(NamedTuple):
+    proxy: Proxy
+    incoming: Incoming
+
+    def begin(self, body: Json) -> LiveExchange | None:
+        return self.proxy.begin(self.incoming, body)
+
+    def settle(self, exchange: LiveExchange) -> None:
+        self.proxy.patience.note(exchange)
+
+    def unreadable(self, what: str) -> None:
+        self.proxy.unseen.generated(f"{what} on {self.incoming.label}")
+
+
+def _is_small_json(request: web.BaseRequest) -> bool:
+    return "json" in request.content_type and 0 < (request.content_length or 0) < MAX_LINE_BYTES
+
+
+async def _as_it_came(incoming: Incoming, *, is_read: bool) -> Outgoing:
+    """A body that is not read may be a large upload, so it is passed on as it comes."""
+    request = incoming.request
+    body = request.content if request.body_exists and not is_read else await request.read()
+    return Outgoing(incoming.url, end_to_end(request.headers), body)
+
+
+def _as_decided(incoming: Incoming, outgoing: Outgoing, api: Api, edited: Json | None) -> Outgoing:
+    headers = accepting_only_readable(outgoing.headers)
+    if edited is None:
+        return outgoing._replace(headers=headers)
+    target, body = api.encode_request(incoming.target, edited)
+    url = incoming._replace(target=target).url
+    return Outgoing(url, without(headers, "content-encoding"), dumps(body))

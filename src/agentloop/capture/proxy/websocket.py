@@ -1,0 +1,169 @@
+"""Passing a WebSocket through the proxy. The turns on one of the Responses API are recorded."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import aiohttp
+from aiohttp import web
+
+from agentloop.apis.openai import responses_socket as frames
+from agentloop.apis.openai.responses_socket import HeldHistories
+from agentloop.capture.exchange import AbandonedError, LiveExchange
+from agentloop.capture.hooks import Send
+from agentloop.capture.proxy.outbound import end_to_end, without
+from agentloop.trace.jsontext import Json, dumps, object_in
+
+ServerSocket = aiohttp.ClientWebSocketResponse
+_Socket = web.WebSocketResponse | ServerSocket
+_NEVER_SENT = (1005, 1006)
+"""The codes that only stand for a close with no code, and for a broken connection."""
+
+
+class Exchanges(Protocol):
+    """How a socket's turns reach the recording."""
+
+    def begin(self, body: Json) -> LiveExchange | None: ...
+
+    def settle(self, exchange: LiveExchange) -> None: ...
+
+    def unreadable(self, what: str) -> None: ...
+
+
+def asks_for_websocket(request: web.BaseRequest) -> bool:
+    return request.headers.get("upgrade", "").lower() == "websocket"
+
+
+async def relay_websocket(
+    request: web.BaseRequest, server: ServerSocket | None, exchanges: Exchanges | None
+) -> web.WebSocketResponse:
+    """Without `exchanges` nothing is recorded. Without a `server`, the hooks must answer."""
+    protocols = [server.protocol] if server and server.protocol else []
+    client = web.WebSocketResponse(protocols=protocols, max_msg_size=0, compress=False)
+    if server:  # clients read their settings and limits from these
+        handshake = end_to_end(server._response.headers)
+        client.headers.extend(without(handshake, "sec-websocket-", "content-"))
+    turns = _Turns(client, server, exchanges) if exchanges else None
+    try:
+        await client.prepare(request)
+        passing = [_pass_on(client, server, turns.from_client if turns else None)]
+        if server:
+            passing.append(_pass_on(server, client, turns.from_server if turns else None))
+        await asyncio.gather(*passing)
+    finally:
+        if turns:
+            turns.abandon()
+        if server:
+            await server.close()
+    return client
+
+
+async def _pass_on(
+    source: _Socket, sink: _Socket | None, take: Callable[[str], Awaitable[None]] | None
+) -> None:
+    """`take` is given each frame, and sends it on itself."""
+    with suppress(ConnectionError):
+        while (message := await source.receive()).type in (
+            aiohttp.WSMsgType.TEXT,
+            aiohttp.WSMsgType.BINARY,
+        ):
+            data = message.data
+            if take:
+                await take(data if isinstance(data, str) else data.decode(errors="replace"))
+            elif sink is not None:
+                await (sink.send_str(data) if isinstance(data, str) else sink.send_bytes(data))
+        code = source.close_code
+        reason = message.extra if message.type is aiohttp.WSMsgType.CLOSE else None
+        if sink is not None:
+            sendable = code if code and code not in _NEVER_SENT else 1001
+            await sink.close(code=sendable, message=(reason or "").encode())
+
+
+@dataclass
+class _Turn:
+    """A request that the server has yet to finish."""
+
+    body: Json
+    """With its whole history."""
+    exchange: LiveExchange | None
+    """None for a warm-up, which generates nothing."""
+    is_as_asked: bool
+    """Whether the server was sent the history that the client has."""
+    events: list[bytes] = field(default_factory=list)
+
+
+class _Turns:
+    """Treats each request on the socket as the HTTP request that it stands for."""
+
+    def __init__(
+        self, client: web.WebSocketResponse, server: ServerSocket | None, exchanges: Exchanges
+    ) -> None:
+        self._client, self._server, self._exchanges = client, server, exchanges
+        self._held = HeldHistories()
+        self._lanes: dict[str, deque[_Turn]] = defaultdict(deque)
+
+    async def from_client(self, text: str) -> None:
+        frame = object_in(text) or {}
+        if not frames.is_request(frame):
+            await self._send(text)
+            return
+        body, exchange = self._held.in_full(frame), None
+        if not frames.is_warm_up(frame) and (exchange := self._exchanges.begin(body)) is None:
+            self._exchanges.unreadable("a request")
+        decision = exchange.decision if exchange else Send()
+        if self._server is None or not isinstance(decision, Send):
+            await self._answer(frame, body, exchange)
+            return
+        if decision.edited or not self._held.is_on_server(frame):
+            text = dumps(frames.frame_for(frame, body, decision.edited)).decode()
+        turn = _Turn(body, exchange, is_as_asked=not decision.edited)
+        self._lanes[frames.lane_of(frame)].append(turn)
+        await self._send(text)
+
+    async def from_server(self, text: str) -> None:
+        event = object_in(text) or {}
+        if lane := self._lanes.get(frames.lane_of(event)):
+            self._record(lane, event)
+        elif frames.begins_reply(event):  # as after `response.steer`
+            self._exchanges.unreadable("a reply that no request asked for")
+        await self._client.send_str(text)
+
+    def abandon(self) -> None:
+        for turn in (turn for lane in self._lanes.values() for turn in lane):
+            if turn.exchange:
+                turn.exchange.finish(AbandonedError())
+                self._exchanges.settle(turn.exchange)
+
+    def _record(self, lane: deque[_Turn], event: Json) -> None:
+        turn = lane[0]
+        status, piece = frames.as_http(event, is_first=not turn.events)
+        if turn.exchange:
+            if not turn.events:
+                turn.exchange.start(status, {})
+            turn.exchange.add(piece)
+        turn.events.append(piece)
+        if frames.ends_reply(event):
+            lane.popleft()
+            self._held.remember(turn.body, b"".join(turn.events), on_server=turn.is_as_asked)
+            if turn.exchange:
+                turn.exchange.finish()
+                self._exchanges.settle(turn.exchange)
+
+    async def _answer(self, frame: Json, body: Json, exchange: LiveExchange | None) -> None:
+        response = exchange.served() if exchange else frames.warm_up_response(body)
+        if exchange:
+            self._exchanges.settle(exchange)
+        if response:
+            self._held.remember(body, response.body, on_server=False)
+        events = frames.events_of(response, frame) if response else []
+        for event in events:
+            await self._client.send_str(dumps(event).decode())
+        if not events or not frames.ends_reply(events[-1]):  # the recorded connection broke here
+            await self._client.close(code=1011)
+
+    async def _send(self, text: str) -> None:
+        if self._server is not None:
+            await self._server.send_str(text)
