@@ -1,11 +1,14 @@
 """What the recording proxy adds to a request, and whether it keeps concurrent streams apart.
 
-The upstream, `agentloop record` and the client are three processes, as they are in use.
+The upstream, `agentloop record` and the client are three processes, as they are in use. A request
+is timed on a kept connection: through a redirected variable, and intercepted, where both it and the
+direct request that it is compared with use TLS. The download is from a host that is only tunnelled.
 """
 
 import asyncio
 import json
 import os
+import ssl
 import statistics
 import sys
 import tempfile
@@ -14,6 +17,7 @@ from collections import deque
 from pathlib import Path
 
 import aiohttp
+import trustme
 from aiohttp import web
 from clients import CLIENTS
 
@@ -25,6 +29,7 @@ MODEL = "claude-haiku-4-5"
 REQUEST_BYTES = 100_000
 REQUESTS = 300
 STREAMS, TURNS = 50, 5
+DOWNLOAD_MB = 1000
 
 
 def reply_to(name, turn):
@@ -50,6 +55,14 @@ async def upstream(request):
     return response
 
 
+async def download(request):
+    response, megabyte = web.StreamResponse(), os.urandom(10**6)
+    await response.prepare(request)
+    for _ in range(DOWNLOAD_MB):
+        await response.write(megabyte)
+    return response
+
+
 async def ask(session, url, name, turn, messages):
     body = json.dumps({"model": MODEL, "messages": messages, "stream": True}).encode()
     query = {"name": name, "turn": turn}
@@ -62,16 +75,20 @@ def exchange(name, turn, size):
     return [said, {"role": "user", "content": f"Result {turn}. ".ljust(size, "x")}]
 
 
-async def added_latency(session, direct, name):
-    """One long run whose window slides, so that every request is new and of the same size."""
+async def added_latency(session, name, how, direct, proxied):
+    """One long run whose window slides, so that every request is new and of the same size.
+
+    `direct` and `proxied` are each a base URL and the proxy to reach it by.
+    """
     client = CLIENTS[name]
-    proxied, history, sizes = os.environ[client.variable], [client.opening], deque()
+    history, sizes = [client.opening], deque()
     seconds = {direct: [], proxied: []}
     for turn in range(REQUESTS + 50):
         body = json.dumps({**client.settings, client.history_key: history}).encode()
-        for url, taken in seconds.items():
+        for (url, proxy), taken in seconds.items():
             began, query = time.perf_counter(), {"api": name, "turn": turn}
-            async with session.post(url + client.path, params=query, data=body) as response:
+            asking = session.post(url + client.path, params=query, data=body, proxy=proxy)
+            async with asking as response:
                 await response.read()
             taken.append((time.perf_counter() - began) * 1000)
         _, news = client.turn(turn, f"Result {turn}. ".ljust(2000, "x"))
@@ -80,7 +97,15 @@ async def added_latency(session, direct, name):
         while len(json.dumps(history)) > REQUEST_BYTES + 2000:
             del history[1 : 1 + sizes.popleft()]
     alone, through = (statistics.median(taken[50:]) for taken in seconds.values())
-    print(f"100 KB, {name:<17} direct {alone:.2f} ms, added by the proxy {through - alone:.2f} ms")
+    print(f"100 KB, {name:<17} {how:<12} direct {alone:.2f} ms, added {through - alone:.2f} ms")
+
+
+async def download_speed(session, url, proxy):
+    began, size = time.perf_counter(), 0
+    async with session.get(f"{url}/download", proxy=proxy) as response:
+        async for piece in response.content.iter_any():
+            size += len(piece)
+    return size / 1e6 / (time.perf_counter() - began)
 
 
 async def converse(session, url, name):
@@ -92,11 +117,16 @@ async def converse(session, url, name):
     return intact
 
 
-async def client(direct):
-    proxied = os.environ["ANTHROPIC_BASE_URL"]
+async def client(direct, secure):
+    proxied, proxy = os.environ["ANTHROPIC_BASE_URL"], os.environ["HTTPS_PROXY"]
     async with aiohttp.ClientSession() as session:
-        for name in CLIENTS:
-            await added_latency(session, direct, name)
+        for name, each in CLIENTS.items():
+            redirected = os.environ[each.variable], None
+            await added_latency(session, name, "redirected", (direct, None), redirected)
+            await added_latency(session, name, "intercepted", (secure, None), (secure, proxy))
+        other = secure.replace("localhost", "127.0.0.1")
+        alone, through = [await download_speed(session, other, each) for each in (None, proxy)]
+        print(f"download over TLS, direct {alone:.0f} MB/s, tunnelled {through:.0f} MB/s")
         agents = (converse(session, proxied, f"agent{number}") for number in range(STREAMS))
         intact = sum(await asyncio.gather(*agents))
     print(f"{STREAMS} streams at once, delivered intact {intact} of {STREAMS * TURNS}")
@@ -106,18 +136,30 @@ async def main(trace):
     app = web.Application(client_max_size=10 * REQUEST_BYTES)
     app["everyone"] = asyncio.Barrier(STREAMS)
     app.router.add_post("/{path:.*}", upstream)
+    app.router.add_get("/download", download)
     runner = web.AppRunner(app)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    record = [sys.executable, "-m", "agentloop", "record", "-o", trace]
+    authority, context, roots = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        f"{trace}.pem",
+    )
+    authority.issue_cert("localhost", "127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(roots)
+    for tls in (None, context):
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    (_, plain_port), (_, secure_port) = runner.addresses
+    url, host = f"http://127.0.0.1:{plain_port}", f"localhost:{secure_port}"
+    record = [sys.executable, "-m", "agentloop", "record", "-o", trace, "--host", host]
     environment = os.environ | {client.variable: url for client in CLIENTS.values()}
+    environment["SSL_CERT_FILE"] = roots
     job = await asyncio.create_subprocess_exec(
         *record,
         "--",
         sys.executable,
         __file__,
         url,
+        f"https://{host}",
         env=environment,
         stderr=asyncio.subprocess.PIPE,
     )
@@ -128,7 +170,7 @@ async def main(trace):
 
     recorded = [
         [message.content for message in run.messages if message.producer == "model"]
-        for run in agentloop.load(trace)[len(CLIENTS) :]
+        for run in agentloop.load(trace)[-STREAMS:]
     ]
     whole = sum(
         [reply_to(f"agent{number}", turn).content for turn in range(TURNS)] in recorded
@@ -139,7 +181,7 @@ async def main(trace):
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        asyncio.run(client(sys.argv[1]))
+        asyncio.run(client(*sys.argv[1:]))
     else:
         with tempfile.TemporaryDirectory() as folder:
             asyncio.run(main(Path(folder, "trace.jsonl")))

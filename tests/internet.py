@@ -97,7 +97,8 @@ class Internet:
         host = head.split()[1].decode().rpartition(":")[0]
         self.hosts.append(host)
         if self._login and b64encode(self._login.encode()) not in head:
-            writer.write(b"HTTP/1.1 407 Who are you\r\nContent-Length: 0\r\n\r\n")
+            writer.write(b"HTTP/1.1 407 Who are you\r\nProxy-Authenticate: Basic\r\n")
+            writer.write(b"Content-Length: 0\r\nConnection: close\r\n\r\n")
             return
         if host not in self.servers:
             writer.write(b"HTTP/1.1 403 No such host\r\nContent-Length: 0\r\n\r\n")

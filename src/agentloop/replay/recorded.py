@@ -101,7 +101,7 @@ def _request_for(run: RunIndex, turn: int) -> int | None:
 def sent_with(run: RunIndex, turn: int) -> tuple[str | None, Json]:
     """The beta header and the cache markers of a turn's request, or of the latest before it."""
     last = _request_for(run, turn) or len(run)
-    header, markers = "", {}
+    header, markers = "", Json()
     for request in (run[place] for place in run.request_places if place <= last):
         assert isinstance(request, Request)
         header = header if request.betas is None else request.betas

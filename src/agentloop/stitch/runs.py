@@ -214,7 +214,9 @@ class Stitcher:
     def _offering(self, reply: Sent, sent: list[Sent]) -> list[StitchedRun]:
         """The runs that have just given this reply, though what came before it has changed."""
         shared = {run: _shared(run, sent) for run in islice(self._showing(reply.mark), _FEW)}
-        telling = reply.mark[0] == "call" or len(prose_in(reply.content)) >= _DISTINCTIVE
+        telling = (
+            reply.mark[0] in ("call", "summary") or len(prose_in(reply.content)) >= _DISTINCTIVE
+        )
         runs = [run for run in shared if shared[run] or telling]
         return sorted(runs, key=shared.__getitem__, reverse=True)
 

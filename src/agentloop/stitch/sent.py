@@ -17,7 +17,7 @@ from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json, dumps
 
 Mark = tuple[str, str | int]
-"""What a message is recognised by after a rewrite: its first call or result id, or its prose."""
+"""What a message is recognised by after a rewrite: its first id or summary, or its prose."""
 
 
 class Sent:
@@ -51,6 +51,7 @@ class Sent:
             for block in content
             if is_call(block) or is_result(block)
         ]
+        ids += [("summary", str(b["encrypted_content"])) for b in content if _is_sealed_summary(b)]
         prose = "".join(prose_in(content).split())
         return [*ids, (self.role, hash(prose) if prose else self.digest)]
 
@@ -59,6 +60,10 @@ class Sent:
         """What its calls ask for, since some clients give them ids of their own."""
         calls = [[call.get("name"), call.get("input")] for call in filter(is_call, self.content)]
         return ("calls", hash(dumps(calls, sort_keys=True))) if calls else None
+
+
+def _is_sealed_summary(block: Json) -> bool:
+    return block.get("type") == "compaction" and bool(block.get("encrypted_content"))
 
 
 class Digested(NamedTuple):

@@ -20,6 +20,7 @@ _PATH = re.compile(r"/model/(?P<model>[^?]+)/converse(?P<stream>-stream)?/?(?=\?
 class Converse(Api):
     name = "converse"
     provider = BEDROCK_PROVIDER
+    path = ""
     is_read_only = True
 
     def asks_for_reply(self, path: str) -> bool:

@@ -1,5 +1,7 @@
 """The roots that a program trusts: adding ours to them, and checking servers against them."""
 
+import configparser
+import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,10 +24,11 @@ def trust_variables(root: bytes, environment: Mapping[str, str], folder: Path) -
     given = {name: value for name, value in environment.items() if value}
     sources = {name: [given[name]] for name in (*_ALWAYS_SET, *_EXTENDED_IF_SET) if name in given}
     sources.setdefault("NODE_EXTRA_CA_CERTS", [])
-    sources.setdefault("REQUESTS_CA_BUNDLE", [given.get("CURL_CA_BUNDLE", certifi.where())])
-    # httpx reads the folder only while the file is not set, and otherwise uses certifi.
-    system = ssl.get_default_verify_paths().openssl_cafile
-    sources.setdefault("SSL_CERT_FILE", [system, given.get("SSL_CERT_DIR", certifi.where())])
+    # Clients differ in which of the two they use, and so do builds of one client.
+    usual = [ssl.get_default_verify_paths().openssl_cafile, certifi.where()]
+    sources.setdefault("SSL_CERT_FILE", [*usual, *_set_in(given, "SSL_CERT_DIR")])
+    for_requests = _set_in(given, "CURL_CA_BUNDLE") or [*usual, *_pip_roots(given)]
+    sources.setdefault("REQUESTS_CA_BUNDLE", for_requests)
     variables = {}
     for name, paths in sources.items():
         bundle = folder / f"{name.lower()}.pem"
@@ -52,9 +55,26 @@ def verifying_context(environment: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
+def _set_in(environment: Mapping[str, str], name: str) -> list[str]:
+    return [environment[name]] if name in environment else []
+
+
+def _pip_roots(environment: Mapping[str, str]) -> list[str]:
+    """Those in pip's settings, which pip ignores once REQUESTS_CA_BUNDLE is set."""
+    home = Path(environment.get("HOME", "/"))
+    folders = ["/etc", "/etc/xdg/pip", home / ".pip", *_set_in(environment, "VIRTUAL_ENV")]
+    folders.append(Path(environment.get("XDG_CONFIG_HOME", home / ".config"), "pip"))
+    files = [Path(folder, "pip.conf") for folder in folders]
+    settings = configparser.RawConfigParser()
+    with suppress(configparser.Error, UnicodeError):
+        settings.read([*files, *_set_in(environment, "PIP_CONFIG_FILE")])
+    named = (section["cert"] for section in settings.values() if "cert" in section)
+    return [*named, *_set_in(environment, "PIP_CERT")]
+
+
 def _roots_at(location: str) -> bytes:
     """The certificates in a file, or in the files of a folder that OpenSSL would look at."""
-    path = Path(location)
+    path = Path(os.path.expanduser(location))  # noqa: PTH111 - it never raises
     files = sorted(path.glob("????????.[0-9]")) if path.is_dir() else [path]
     roots = []
     for file in files:
