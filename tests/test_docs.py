@@ -31,7 +31,10 @@ def clone(tmp_path):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("README.md", "record 0, diagnose 1, inspect 0, fork 0, replay 0, diagnose 1, export 0"),
+        (
+            "README.md",
+            "record 0, record 0, diagnose 1, inspect 0, fork 0, replay 0, diagnose 1, export 0",
+        ),
         ("docs/prove.md", "fork 0, diff 1"),
         ("docs/loop.md", "record 0, record 0"),
     ],
@@ -40,7 +43,8 @@ def test_a_pages_commands_run(clone, cli, page, expected):
     statuses = []
     with Loopback() as api:
         for line in re.findall(r"agentloop [a-z]+ [^`\n]*", commands_in(page)):
-            words = [sys.executable if word == "python" else word for word in shlex.split(line)]
+            words = shlex.split(line.replace("-- claude", "-- python my_agent.py"))
+            words = [sys.executable if word == "python" else word for word in words]
             statuses.append(f"{words[1]} {cli(*words[1:], env=api.env).returncode}")
     assert ", ".join(statuses) == expected
 

@@ -174,3 +174,21 @@ print(*set(sys.modules) - before)
         "agentloop",
         "agentloop.pytest_plugin",
     }
+
+
+def test_generation_that_the_guard_cannot_read_fails_the_test(pytester):
+    pytester.makepyfile("""
+from google import genai
+from providers import Provider
+
+def test_interacts(agentloop_recorder, caplog):
+    with Provider() as api:
+        client = genai.Client(api_key="dummy", http_options={"base_url": api.url})
+        agentloop_recorder.record(client).interactions.create(model="m", input="Hi.")
+    assert "cannot read POST" in caplog.text
+""")
+    pytester.makeini(f"[pytest]\npythonpath = {Path(__file__).parent}")
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(failed=1)
+    assert "did not see 1 request to a model" in result.stdout.str()
+    assert "AssertionError" not in result.stdout.str()

@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-latest # has Chrome, Firefox and their drivers, for the HTML report's tests
     env:
       REQUIRE_BROWSERS: "1"
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -27,3 +27,5 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make lint
       - run: make test
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # for the network namespace
+      - run: make test-agents

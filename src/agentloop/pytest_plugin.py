@@ -114,6 +114,7 @@ class AgentRecorder:
             recorded.close(interrupt)
             verdicts += recorded.recorder.verdicts()
         faults = [self._close_replay(*each, has_raised) for each in replays]
+        faults += (f"agentloop: {each.unguarded}" for each in clients if each.unguarded)
         return [*_diagnoses([each for each in verdicts if each.runaway]), *filter(None, faults)]
 
     def _close_replay(self, log: LoadedLog, replayed: ReplayedClient, has_raised: bool) -> str:

@@ -22,8 +22,8 @@ from agentloop.capture import program as supervision
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job, record_program
 from agentloop.capture.proxy.routes import RoutingOptions
-from agentloop.capture.proxy.unseen import makes_model_generate
 from agentloop.capture.recorder import Recorder
+from agentloop.capture.unread import makes_model_generate
 
 TESTS = Path(__file__).parents[1]
 TRACE = Path("trace.jsonl")
@@ -314,7 +314,7 @@ def test_generation_that_we_cannot_read_is_named_at_once_and_fails_a_limit(cli, 
         ("POST /v1internal:streamGenerateContent", {}, True),
         ("POST /model/anthropic.claude/invoke-with-response-stream", {}, True),
         ("POST /v2/next-years-api", {"model": "m"}, True),
-        ("WebSocket /ws/google.ai.GenerativeService.BidiGenerateContent", {}, True),
+        ("WEBSOCKET /ws/google.ai.GenerativeService.BidiGenerateContent", {}, True),
         ("POST /v1/embeddings", {"model": "m"}, False),
         ("POST /v1/messages/count_tokens", {"model": "m"}, False),
         ("POST /v1/responses/input_tokens", {"model": "m"}, False),

@@ -59,10 +59,10 @@ def test_a_websocket_passes_both_ways_and_is_named_as_unguarded():
             assert await socket.receive_bytes() == b"\0\1"
             last = await socket.receive()
             assert (last.data, last.extra) == (4001, "Enough.")
-            return list(proxy.unseen.generating)
+            return list(proxy.wiretap.unread.counts)
 
     (label,) = asyncio.run(run())
-    assert re.fullmatch(r"WebSocket 127.0.0.1:\d+/v1/realtime", label)
+    assert re.fullmatch(r"WEBSOCKET 127.0.0.1:\d+/v1/realtime", label)
 
 
 def test_an_upload_is_passed_on_as_it_comes():

@@ -182,8 +182,8 @@ def test_a_request_that_cannot_be_recorded_goes_ahead(caplog):
     assert diagnose(TRACE)[-1].outcome == "finished"
 
 
-def test_anything_but_a_client_is_refused():
-    with pytest.raises(AgentloopError, match="not str"):
+def test_anything_but_a_client_is_refused_with_a_way_that_works():
+    with pytest.raises(AgentloopError, match=r"not str\. .*`agentloop record -- python"):
         record("client")
 
 

@@ -25,6 +25,11 @@ class Limits:
         for name in ("max_steps", "deadline", "max_cost"):
             require_positive(name, getattr(self, name))
 
+    @property
+    def need_requests(self) -> bool:
+        """Whether some hold only for the requests that we see. A deadline holds regardless."""
+        return bool(self.guard or self.max_steps or self.max_cost)
+
     def guards_by(self, mode: GuardMode) -> bool:
         return self.guard and self.guard_mode == mode
 

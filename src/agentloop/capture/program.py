@@ -19,7 +19,6 @@ from agentloop.apis.registry import DEFAULT_API
 from agentloop.capture.destination import log_warning
 from agentloop.capture.family import MARK, ProcessFamily
 from agentloop.capture.hooks import Hook
-from agentloop.capture.limits import Limits
 from agentloop.capture.proxy.environment import require_usable_proxy
 from agentloop.capture.proxy.routes import (
     Routing,
@@ -28,12 +27,11 @@ from agentloop.capture.proxy.routes import (
     provider_variables_in,
 )
 from agentloop.capture.proxy.server import Proxy
-from agentloop.capture.proxy.unseen import listed
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import FOR_ANOTHER_RUN, End, Parent, RunStart
-from agentloop.trace.text import count, one_line, printable
+from agentloop.trace.text import one_line, printable
 
 QUIET_SECONDS = 30.0
 """A guarded program that has made no request by then may be bypassing us."""
@@ -96,7 +94,7 @@ def record_program(
     options["redirected"] = list(job.routing.variables)
     start = RunStart(origin="proxy", options=options, parent=parent)
     warn = partial(_warn, background=job.background)
-    proxy = Proxy(Wiretap(recorder, start, hooks, job.routing.apis), job.routing, warn)
+    proxy = Proxy(Wiretap(recorder, start, hooks, job.routing.apis, warn), job.routing)
     try:
         for warning in job.routing.warnings:
             warn(warning)
@@ -106,29 +104,17 @@ def record_program(
         if not recorder.runs:  # an empty trace would stand in the way of the next try
             recorder.path.unlink(missing_ok=True)
     if not recorder.runs:
-        unguarded = ", so nothing was guarded" * _needs_requests(recorder.limits)
+        unguarded = ", so nothing was guarded" * recorder.limits.need_requests
         warn(f"nothing was recorded{unguarded}. {proxy.unseen.why_nothing(job.routing.apis)}")
     # A verdict says why a run went on, and not what broke it off.
     ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
     for detail, _ in reasons.most_common(_FEW):
         warn(one_line(str(detail), 300))
-    return Recording(status, _gap_in(proxy))
-
-
-def _gap_in(proxy: Proxy) -> str | None:
-    recorder, unseen = proxy.wiretap.recorder, proxy.unseen.generating
-    if unseen and (_needs_requests(recorder.limits) or recorder.limits.deadline):
-        requests = count(unseen.total(), "request")
-        return f"the guard and the limits did not see {requests} to a model: {listed(unseen)}."
+    gap = proxy.wiretap.unread.failure_under(recorder.limits)
     if recorder.destination.incomplete:
-        return f"the trace {recorder.path} could not be written whole."
-    return None
-
-
-def _needs_requests(limits: Limits) -> bool:
-    """Whether some of them hold only for requests that we see. A deadline holds regardless."""
-    return bool(limits.guard or limits.max_steps or limits.max_cost)
+        gap = gap or f"the trace {recorder.path} could not be written whole."
+    return Recording(status, gap)
 
 
 def run_behind(
@@ -154,7 +140,7 @@ class _Supervisor:
                 command, {**environment, **variables, MARK: mark}, self._background
             )
             family = ProcessFamily(program.pid, mark)
-            if _needs_requests(self._recorder.limits):
+            if self._recorder.limits.need_requests:
                 asyncio.get_running_loop().call_later(QUIET_SECONDS, self._tell_if_quiet)
             if current_thread() is main_thread():
                 self._pass_signals_to(program, family)

@@ -20,6 +20,7 @@ from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.guard import GUARDS
 from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve
 from agentloop.capture.recorder import Recorder
+from agentloop.capture.unread import UnreadRequests, makes_model_generate
 from agentloop.capture.withheld_thinking import WithheldThinking
 from agentloop.stitch.messages import UNLOGGED, StitchedRun
 from agentloop.stitch.runs import Envelope, Placement, Stitcher
@@ -54,8 +55,10 @@ class Wiretap:
         start: RunStart,
         hooks: Sequence[Hook] = (),
         apis: Sequence[Api] = RECORDED_APIS,
+        warn: Callable[[str], None] = log_warning,
     ) -> None:
-        self.recorder, self.apis = recorder, apis
+        self.recorder, self.apis, self.warn = recorder, apis, warn
+        self.unread = UnreadRequests(warn)
         self._hooks = (*hooks, *GUARDS)
         self._stitcher = Stitcher(start)
         self._deferred: dict[str | None, Callable[[], LiveExchange]] = {}
@@ -75,8 +78,13 @@ class Wiretap:
 
         `body` is the bytes to be sent, or a JSON value.
         """
-        if (api := api_asked(method, target, self.apis)) is None:
-            return self._fetch(target) if method.upper() == "GET" else None
+        method, path = method.upper(), target.partition("?")[0]
+        label = f"{method} {envelope.host or ''}{path}"
+        if (api := api_asked(method, path, self.apis)) is None:
+            # One on an API that we can read was left out by the user.
+            if not api_asked(method, path) and makes_model_generate(method, path, body):
+                self.unread.add(label)
+            return self._fetch(path) if method == "GET" else None
         if self._process != os.getpid():
             warnings.warn(_FORKED, stacklevel=1)
             return None
@@ -88,6 +96,8 @@ class Wiretap:
                 for key in _keys_in(api, target, envelope.headers):
                     self.recorder.masker.learn(key)
                 exchange = self._begin(api, request, envelope)
+        if exchange is None and self._listening:
+            self.unread.add(label)
         with self._harmless():
             self.recorder.announce()
         return exchange
@@ -145,8 +155,8 @@ class Wiretap:
         self._under_way[placement.run] = exchange
         return exchange
 
-    def _fetch(self, target: str) -> LiveExchange | None:
-        names = (api.fetches(target.partition("?")[0]) for api in self.apis)
+    def _fetch(self, path: str) -> LiveExchange | None:
+        names = (api.fetches(path) for api in self.apis)
         with self.recorder.lock:
             resume = next(filter(None, (self._deferred.pop(name, None) for name in names)), None)
         return resume() if resume else None

@@ -13,6 +13,7 @@ from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Decision, PendingRequest, Serve
 from agentloop.capture.limits import Limits
 from agentloop.capture.sdk.wrapper import RecordedClient
+from agentloop.capture.unread import UnreadRequests
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
@@ -81,6 +82,7 @@ class _OfflineWiretap(Wiretap):
     def __init__(self, unrecorded: Callable[[str, str], LiveExchange], *arguments: Any) -> None:
         super().__init__(*arguments)
         self._unrecorded = unrecorded
+        self.unread = UnreadRequests(lambda _: None)  # they are refused, and named as that
 
     def begin(self, method: str, target: str, body: Any, envelope: Envelope) -> LiveExchange:
         return super().begin(method, target, body, envelope) or self._unrecorded(method, target)

@@ -15,6 +15,7 @@ from agentloop.capture.proxy.forwarding import Outgoing, serve
 from agentloop.capture.proxy.routes import Routing, RoutingOptions
 from agentloop.capture.proxy.server import Incoming, Proxy
 from agentloop.capture.recorder import Recorder
+from agentloop.capture.unread import UnreadRequests
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
@@ -61,6 +62,7 @@ class _ReplayProxy(Proxy):
 
     def __init__(self, playback: Playback, recorder: Recorder, routing: Routing) -> None:
         wiretap = Wiretap(recorder, RunStart(), [self._before_request], routing.apis)
+        wiretap.unread = UnreadRequests(lambda _: None)  # they are refused, and named as that
         super().__init__(wiretap, routing)
         self.others = OtherEndpoints(playback.tapes, routing.apis)
         self._playback = playback

@@ -117,7 +117,7 @@ class Listener:
         elif (host := model_host_at(url, self._hosts)) is None:
             await self._tunnel(client, url)
         elif "grpc" in _header(head, "user-agent").lower() and not self._offline:
-            self._unseen.generated(f"gRPC to {url.raw_host}")  # it needs HTTP/2, which we lack
+            self._unseen.unread.add(f"gRPC to {url.raw_host}")  # it needs HTTP/2, which we lack
             await self._tunnel(client, url)
         else:
             await _answer(client, _ESTABLISHED, {})

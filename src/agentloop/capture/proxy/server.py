@@ -1,6 +1,6 @@
 """The proxy's HTTP server: it finds where each request goes, and records it on the way."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from hmac import compare_digest
 from pathlib import Path
@@ -16,7 +16,6 @@ from agentloop.apis.base import Api
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.providers import host_of
 from agentloop.apis.registry import DEFAULT_API, api_asked
-from agentloop.capture.destination import log_warning
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.patience import Patience
@@ -28,8 +27,9 @@ from agentloop.capture.proxy.listener import CHALLENGE, Listener
 from agentloop.capture.proxy.outbound import NETWORK_ERRORS, Outbound, end_to_end, without
 from agentloop.capture.proxy.routes import Route, Routing, web_url
 from agentloop.capture.proxy.trust import trust_variables
-from agentloop.capture.proxy.unseen import Unseen, makes_model_generate
+from agentloop.capture.proxy.unseen import Unseen
 from agentloop.capture.proxy.websocket import asks_for_websocket, relay_websocket
+from agentloop.capture.unread import WEBSOCKET
 from agentloop.capture.wiretap import REDIRECTS, Wiretap
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.events import End
@@ -51,7 +51,7 @@ class Incoming(NamedTuple):
 
     @property
     def method(self) -> str:
-        return "WebSocket" if asks_for_websocket(self.request) else self.request.method
+        return WEBSOCKET if asks_for_websocket(self.request) else self.request.method
 
     @property
     def path(self) -> str:
@@ -74,7 +74,7 @@ class Incoming(NamedTuple):
     @property
     def api(self) -> Api | None:
         """The API whose model it asks for a reply, if we can read that."""
-        if self.method != "WebSocket":
+        if self.method != WEBSOCKET:
             return api_asked(self.method, self.path)
         return api_asked("POST", self.path, [OPENAI_RESPONSES])
 
@@ -83,11 +83,9 @@ class Proxy:
     is_offline = False
     """Whether the hooks answer every request that is recorded, so that no server is needed."""
 
-    def __init__(
-        self, wiretap: Wiretap, routing: Routing, warn: Callable[[str], None] = log_warning
-    ) -> None:
+    def __init__(self, wiretap: Wiretap, routing: Routing) -> None:
         self.wiretap, self.routing = wiretap, routing
-        self.unseen, self.patience = Unseen(warn), Patience(wiretap)
+        self.unseen, self.patience = Unseen(wiretap.warn, wiretap.unread), Patience(wiretap)
         self.halt: End | None = None
         """Why the program is being ended. From then on no request for a reply is passed on."""
         self._outbound = Outbound()
@@ -124,7 +122,7 @@ class Proxy:
         if self.halt and api and api in self.wiretap.apis:
             return LiveExchange(api, {}, Stop(self.halt))
         headers: Mapping[str, str] = incoming.request.headers
-        if incoming.method == "WebSocket":  # its beta header is about the socket, not the request
+        if incoming.method == WEBSOCKET:  # its beta header is about the socket, not the request
             headers = {key: headers[key] for key in headers if not key.lower().endswith("-beta")}
         method = "POST" if api else incoming.method
         exchange = self.wiretap.begin(
@@ -136,14 +134,7 @@ class Proxy:
 
     async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
         """Deal with a request to a model host that is not recorded."""
-        body, api = outgoing.body, incoming.api
-        decoded = decoder(incoming.request.headers)(body) if isinstance(body, bytes) else None
-        if api and api not in self.wiretap.apis:  # the user has left it out
-            self.unseen.passed(incoming.label)
-        elif api or makes_model_generate(incoming.method, incoming.path, decoded):
-            self.unseen.generated(incoming.label)
-        else:
-            self.unseen.passed(incoming.label)
+        self.unseen.passed(incoming.label)
         return await self._forward(incoming, outgoing, LiveExchange(incoming.route.api, {}))
 
     async def _handle(self, opened: Route | None, request: web.BaseRequest) -> web.StreamResponse:
@@ -187,10 +178,8 @@ class Proxy:
     async def _to_model_host(self, incoming: Incoming) -> web.StreamResponse:
         request, is_recorded = incoming.request, incoming.api in self.wiretap.apis
         outgoing = await _as_it_came(incoming, is_read=is_recorded or _is_small_json(request))
-        if incoming.method == "WebSocket":
-            if is_recorded:
-                return await self._websocket(incoming, outgoing, _SocketExchanges(self, incoming))
-            return await self.pass_unrecorded(incoming, outgoing)
+        if incoming.method == WEBSOCKET and is_recorded:
+            return await self._websocket(incoming, outgoing, _SocketExchanges(self, incoming))
         body = decoder(request.headers)(outgoing.body) if type(outgoing.body) is bytes else None
         if (exchange := self.begin(incoming, body)) is None:
             return await self.pass_unrecorded(incoming, outgoing)
@@ -206,7 +195,7 @@ class Proxy:
     async def _forward(
         self, incoming: Incoming, outgoing: Outgoing, exchange: LiveExchange
     ) -> web.StreamResponse:
-        if incoming.method == "WebSocket":
+        if incoming.method == WEBSOCKET:
             return await self._websocket(incoming, outgoing, None)
         try:
             source = await self._outbound.send(incoming.method, *outgoing)
@@ -258,8 +247,10 @@ class _SocketExchanges(NamedTuple):
     def settle(self, exchange: LiveExchange) -> None:
         self.proxy.patience.note(exchange)
 
-    def unreadable(self, what: str) -> None:
-        self.proxy.unseen.generated(f"{what} on {self.incoming.label}")
+    def unasked_reply(self) -> None:
+        self.proxy.wiretap.unread.add(
+            f"a reply that no request asked for, on {self.incoming.label}"
+        )
 
 
 def _is_small_json(request: web.BaseRequest) -> bool:

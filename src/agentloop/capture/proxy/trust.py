@@ -62,7 +62,12 @@ def _set_in(environment: Mapping[str, str], name: str) -> list[str]:
 def _pip_roots(environment: Mapping[str, str]) -> list[str]:
     """Those in pip's settings, which pip ignores once REQUESTS_CA_BUNDLE is set."""
     home = Path(environment.get("HOME", "/"))
-    folders = ["/etc", "/etc/xdg/pip", home / ".pip", *_set_in(environment, "VIRTUAL_ENV")]
+    folders: list[str | Path] = [
+        "/etc",
+        "/etc/xdg/pip",
+        home / ".pip",
+        *_set_in(environment, "VIRTUAL_ENV"),
+    ]
     folders.append(Path(environment.get("XDG_CONFIG_HOME", home / ".config"), "pip"))
     files = [Path(folder, "pip.conf") for folder in folders]
     settings = configparser.RawConfigParser()

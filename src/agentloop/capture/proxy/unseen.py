@@ -1,6 +1,5 @@
 """What a program did that the proxy could not record, and what to tell the user about it."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -8,49 +7,26 @@ from yarl import URL
 
 from agentloop.apis.base import Api
 from agentloop.apis.providers import host_of
-from agentloop.trace.jsontext import object_in
-from agentloop.trace.text import count, one_line
-
-_FEW = 3
-_GENERATES = re.compile(
-    r"(?i)/(interactions|completions?|complete|chat|responses|runs|batches|realtime|videos"
-    r"|images/\w+|audio/\w+|submit_tool_outputs|invoke[\w-]*|sessions/[^/]+/events)/?$"
-    r"|[:./]\w*(generate|predict)\w*$"
-).search
-_ONLY_READS = re.compile(
-    r"(?i)embed|rerank|moderations|(count|compute|input)[_-]?tokens|tokenize|cachedContents"
-).search
-
-
-def makes_model_generate(method: str, path: str, body: bytes | None) -> bool:
-    """Whether a request that we cannot read does so. One that names a model is taken to."""
-    if method not in ("POST", "WebSocket") or _ONLY_READS(path):
-        return False
-    return bool(_GENERATES(path)) or "model" in (object_in(body or b"") or ())
+from agentloop.capture.unread import UnreadRequests, listed
+from agentloop.trace.text import count
 
 
 class Unseen:
     """Says each thing once, as soon as it is known."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self.generating: Counter[str] = Counter()
-        """The requests that made a model generate unrecorded, by method, host and path."""
+    def __init__(self, warn: Callable[[str], None], unread: UnreadRequests) -> None:
+        self.unread = unread
         self._warn, self._said = warn, set[str]()
         self._others: Counter[str] = Counter()
-        self._tunnelled: Counter[str | None] = Counter()
+        self._tunnelled: Counter[str] = Counter()
         self._has_requests: dict[str | None, bool] = {}
         """By opened host, whether any client went on to send a request."""
-
-    def generated(self, label: str) -> None:
-        self.generating[label] += 1
-        if len(self.generating) <= 10 * _FEW:  # some paths hold an id
-            self._say(f"cannot read {one_line(label, 120)}, so it is neither recorded nor guarded.")
 
     def passed(self, label: str) -> None:
         self._others[label] += 1
 
     def tunnelled(self, url: URL) -> None:
-        self._tunnelled[host_of(str(url))] += 1
+        self._tunnelled[str(host_of(str(url)))] += 1
 
     def opened(self, url: URL) -> None:
         self._has_requests.setdefault(url.raw_host, False)
@@ -80,7 +56,7 @@ class Unseen:
         self._say(f"{url.raw_host} redirected a request elsewhere, so its reply may not be seen.")
 
     def still_waiting(self, seconds: float) -> None:
-        if not self.generating:
+        if not self.unread.counts:
             self._say(
                 f"no request for a model's reply has been seen in {seconds:g} seconds, so nothing "
                 "is guarded yet. Some clients ignore proxies, such as Node 20 and aiohttp: --api "
@@ -92,7 +68,7 @@ class Unseen:
         if silent := [host for host, has_any in self._has_requests.items() if not has_any]:
             self._say(_distrust(silent[0]))
             return f"A client connected to {silent[0]}, and sent no request."
-        if passed := self.generating + self._others:
+        if passed := self._others:
             names = ", ".join(api.name for api in apis)
             return (
                 f"The program made {count(passed.total(), 'request')} ({listed(passed)}), but only "
@@ -113,11 +89,6 @@ class Unseen:
         if text not in self._said:
             self._said.add(text)
             self._warn(text)
-
-
-def listed(labels: Counter[str] | Counter[str | None]) -> str:
-    """The most frequent few."""
-    return ", ".join(one_line(str(label), 80) for label, _ in labels.most_common(_FEW))
 
 
 def _distrust(host: str | None) -> str:

@@ -30,7 +30,7 @@ class Exchanges(Protocol):
 
     def settle(self, exchange: LiveExchange) -> None: ...
 
-    def unreadable(self, what: str) -> None: ...
+    def unasked_reply(self) -> None: ...
 
 
 def asks_for_websocket(request: web.BaseRequest) -> bool:
@@ -110,9 +110,8 @@ class _Turns:
         if not frames.is_request(frame):
             await self._send(text)
             return
-        body, exchange = self._held.in_full(frame), None
-        if not frames.is_warm_up(frame) and (exchange := self._exchanges.begin(body)) is None:
-            self._exchanges.unreadable("a request")
+        body = self._held.in_full(frame)
+        exchange = None if frames.is_warm_up(frame) else self._exchanges.begin(body)
         decision = exchange.decision if exchange else Send()
         if self._server is None or not isinstance(decision, Send):
             await self._answer(frame, body, exchange)
@@ -128,7 +127,7 @@ class _Turns:
         if lane := self._lanes.get(frames.lane_of(event)):
             self._record(lane, event)
         elif frames.begins_reply(event):  # as after `response.steer`
-            self._exchanges.unreadable("a reply that no request asked for")
+            self._exchanges.unasked_reply()
         await self._client.send_str(text)
 
     def abandon(self) -> None:

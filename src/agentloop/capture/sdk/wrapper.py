@@ -84,6 +84,11 @@ class RecordedClient:
         self._close_with_client()
         atexit.register(self._close_at_exit)
 
+    @property
+    def unguarded(self) -> str | None:
+        """What the guard and the limits could not see, if anything."""
+        return self._wiretap.unread.failure_under(self.recorder.limits)
+
     def close(self, error: BaseException | None = None) -> None:
         """End the runs. `error` is the exception that the agent is leaving by, if any."""
         atexit.unregister(self._close_at_exit)
