@@ -38,7 +38,13 @@ class Parrot(Api):
 
     name, path = "parrot", "/polly:squawk"
     provider = Provider(
-        (Variable("PARROT_URL"),), (), "polly", ("PARROT_KEY",), (), ("perch", ""), "x"
+        (Variable("PARROT_URL"),),
+        ("parrot.test",),
+        "polly",
+        ("PARROT_KEY",),
+        (),
+        ("perch", ""),
+        "x",
     )
 
     def asks_for_reply(self, path):

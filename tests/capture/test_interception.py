@@ -13,7 +13,7 @@ from urllib.error import HTTPError
 import psutil
 import pytest
 import trustme
-from internet import PROVIDER_HOSTS, Internet
+from internet import PROVIDER_HOSTS, TRUST_VARIABLES, Internet
 from providers import Provider, calls
 from recorded import lines_in, started, wait_until
 
@@ -119,6 +119,42 @@ def test_a_local_server_in_a_dotenv_file_is_recorded(cli):
         Path(".env").write_text(f"OPENAI_BASE_URL={internet.gateway.url}/v1")
         done = cli(*RECORD, *app("openai-chat", ".env"), env=internet.env | KEYS)
     assert (done.returncode, done.stdout, len(lines_in(TRACE, "run"))) == (0, "Hello.\n", 1)
+
+
+@pytest.mark.parametrize("entry", ["localhost,127.0.0.1", "http://127.0.0.1"])
+def test_no_proxy_in_a_dotenv_file_is_named_and_does_not_open_a_replay(cli, entry):
+    with online("Hello.") as internet:
+        url, env, command = internet.gateway.url, internet.env | KEYS, app("openai-chat", ".env")
+        Path(".env").write_text(f"OPENAI_BASE_URL={url}/v1\nNO_PROXY={entry}")
+        host = url.removeprefix("http://")
+        assert f"add --host {host}." in cli(*RECORD, *command, env=env).stderr
+        assert cli(*RECORD, "--host", host, *command, env=env).returncode == 0
+        assert cli("replay", TRACE, *command, env=env).returncode == 0
+    assert len(internet.gateway.seen) == 2
+
+
+def test_roots_in_a_dotenv_file_are_kept(cli):
+    with online("Hello.") as internet:
+        Path(".env").write_text(
+            f"ANTHROPIC_BASE_URL=https://{GATEWAY}\nSSL_CERT_FILE={internet.roots}"
+        )
+        env = {name: value for name, value in internet.env.items() if name not in TRUST_VARIABLES}
+        assert cli(*RECORD, *app("anthropic", ".env"), env=env | KEYS).returncode == 0
+
+
+def test_a_client_that_ignores_the_base_url_is_not_redirected_but_named(cli):
+    with online() as internet:
+        flags = ["--api", "openai-chat", "--base-url", f"https://{GATEWAY}/v1"]
+        done = cli(*RECORD, *flags, *program("chat()"), env=internet.env)
+    assert (internet.hosts, hosts_in(TRACE)) == (["api.openai.com"], ["api.openai.com"])
+    assert "a client ignores OPENAI_BASE_URL" in done.stderr
+
+
+def test_an_api_that_was_left_out_is_named_and_fails_a_guard(cli):
+    code = "chat(); post(os.environ['OPENAI_BASE_URL'] + '/responses', model='m', input='Hi.')"
+    with online() as internet:
+        done = cli(*RECORD, "--guard", "--api", "openai-chat", *program(code), env=internet.env)
+    assert (done.returncode, "--api does not name openai-responses" in done.stderr) == (2, True)
 
 
 def test_an_unknown_gateway_is_tunnelled_and_named_and_a_setting_opens_it(cli):
@@ -323,6 +359,7 @@ def test_generation_that_we_cannot_read_is_named_at_once_and_fails_a_limit(cli, 
         ("POST /model/amazon.titan-embed-text-v2:0/invoke", {}, False),
         ("POST /v1/traces/ingest", {"data": [{"model": "m"}]}, False),
         ("POST /v1/files", {}, False),
+        ("POST /api/show", {"model": "m"}, False),
         ("GET /v1/batches", {}, False),
     ],
 )

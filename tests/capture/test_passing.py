@@ -27,9 +27,9 @@ HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 
 
 @asynccontextmanager
-async def proxy_to(url, path="", *, is_ours=False):
+async def proxy_to(url, path="", *, adds_version=False):
     recorder = Recorder(TRACE, "", Limits(guard=True), Settings())
-    route = Route(api_named("openai-chat"), URL(str(url).rstrip("/") + path), is_ours)
+    route = Route(api_named("openai-chat"), URL(str(url).rstrip("/") + path), adds_version)
     proxy = Proxy(Wiretap(recorder, RunStart()), Routing(APIS, {"URL": route}, []))
     headers = {"authorization": "Bearer dummy"}
     async with proxy.serving({}) as urls, aiohttp.ClientSession(headers=headers) as client:
@@ -65,6 +65,44 @@ def test_a_websocket_passes_both_ways_and_is_named_as_unguarded():
     assert re.fullmatch(r"WEBSOCKET 127.0.0.1:\d+/v1/realtime", label)
 
 
+@pytest.mark.parametrize("status", [307, 429])
+def test_a_refused_websocket_gets_the_servers_own_answer(status, dead_end):
+    async def refuse(_request):
+        return web.Response(status=status, headers={"location": dead_end}, text="Not here.")
+
+    async def run():
+        headers = {"upgrade": "websocket", "connection": "upgrade"}
+        async with (
+            RawTestServer(refuse, host="127.0.0.1") as server,
+            proxy_to(server.make_url("")) as (client, url, _),
+            client.get(f"{url}/responses", headers=headers, allow_redirects=False) as response,
+        ):
+            return response.status, response.headers["location"], await response.text()
+
+    assert asyncio.run(run()) == (status, dead_end, "Not here.")
+
+
+def test_a_websocket_that_breaks_does_so_for_the_client_too():
+    async def break_off(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.receive()
+        request.transport.abort()
+        return socket
+
+    async def run():
+        async with (
+            RawTestServer(break_off, host="127.0.0.1") as server,
+            proxy_to(server.make_url("")) as (client, url, _),
+            client.ws_connect(f"{url}/responses") as socket,
+        ):
+            await socket.send_json({"type": "response.create", "model": "m", "input": "Hi."})
+            await socket.receive()
+            return socket.close_code
+
+    assert (asyncio.run(run()), len(lines_in(TRACE, "failure"))) == (1006, 1)
+
+
 def test_an_upload_is_passed_on_as_it_comes():
     async def run():
         first_arrived = asyncio.Event()
@@ -89,10 +127,10 @@ def test_an_upload_is_passed_on_as_it_comes():
 
 
 @pytest.mark.parametrize(
-    ("base", "is_ours", "path"),
+    ("base", "adds_version", "path"),
     [("", True, "/v1/messages"), ("/v1", True, "/v1/messages"), ("", False, "/messages")],
 )
-def test_the_version_is_added_only_to_a_base_url_that_we_chose(base, is_ours, path):
+def test_the_version_is_added_only_to_a_base_url_that_we_chose(base, adds_version, path):
     seen = []
 
     async def answer(request):
@@ -102,7 +140,7 @@ def test_the_version_is_added_only_to_a_base_url_that_we_chose(base, is_ours, pa
     async def run():
         async with (
             RawTestServer(answer, host="127.0.0.1") as server,
-            proxy_to(server.make_url(""), base, is_ours=is_ours) as (client, url, _),
+            proxy_to(server.make_url(""), base, adds_version=adds_version) as (client, url, _),
         ):
             return (await client.post(f"{url}/messages", json=HELLO)).status
 

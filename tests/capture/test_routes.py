@@ -66,6 +66,13 @@ def test_only_the_variables_that_the_caller_set_are_redirected(plan):
     }
 
 
+def test_the_providers_own_url_gets_the_version_that_the_ai_sdk_would_have_added(monkeypatch):
+    for url, adds_version in [("https://api.anthropic.com", True), ("https://own.test", False)]:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        route = Job.plan([], RoutingOptions()).routing.variables["ANTHROPIC_BASE_URL"]
+        assert route.adds_version == adds_version
+
+
 def test_a_named_api_has_its_variables_lead_to_its_provider(plan):
     assert plan("anthropic", "openai-chat", "gemini") == (
         {

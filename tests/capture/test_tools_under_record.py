@@ -111,3 +111,9 @@ def test_directly_and_with_roots_in_its_own_settings(
 def test_over_plain_http(both_ways, serve, tool, flags):
     script = TOOLS[tool].format(url=f"http://127.0.0.1:{serve().server_port}")
     assert both_ways(script, os.environ, *flags) == (True, OUTPUT[tool])
+
+
+def test_a_server_that_is_down_is_a_failure_when_relayed(cli, dead_end):
+    flags = ["--no-require-run", "--host", "localhost:11434"]
+    done = cli("record", *flags, "--", "curl", "-s", dead_end.replace("127.0.0.1", "localhost"))
+    assert (done.returncode != 0, done.stdout) == (True, "")

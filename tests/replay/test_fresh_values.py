@@ -11,7 +11,7 @@ from providers import Provider
 
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.fresh_values import FreshValues
-from agentloop.trace.blocks import said, text_block
+from agentloop.trace.blocks import result_block, said, text_block
 from agentloop.trace.events import RunStart
 from agentloop.trace.index import RunIndex
 
@@ -82,10 +82,25 @@ def test_what_cannot_be_the_same_twice_is_ignored(recorded, replayed):
         (str(uuid5(NAMESPACE_DNS, "a")), str(uuid5(NAMESPACE_DNS, "b"))),
         ("commit 3a1a5d2c0ffee", "commit e83f551c0ffee"),
         ("request {uuid} failed", "request failed"),
+        ("due 2027-03-01T23:59:59Z", "due 2031-12-31T23:59:59Z"),
+        ("took 2 tablets", "took 20 tablets"),
+        ("set the timeout to 500 ms", "set the timeout to 5 ms"),
+        ("runtime_version: 3.11, duration_hours: 1.5", "runtime_version: 3.9, duration_hours: 1.5"),
+        ("elapsed_days: 3", "elapsed_days: 90"),
+        (
+            "made {uuid}, deleted {uuid}",
+            "made {uuid}, deleted 6d2192a7-2fdf-45db-ab2c-bd3877d28918",
+        ),
     ],
 )
 def test_any_other_change_is_a_difference(recorded, replayed):
     assert not is_same(recorded, replayed)
+
+
+def test_a_bare_duration_is_a_measurement_only_in_a_result():
+    comparison = Comparison(fresh=FreshValues())
+    assert comparison.is_same(result_block("a", "ok (12 ms)"), result_block("a", "ok (7 ms)"))
+    assert not comparison.is_same(text_block("wait 12 ms"), text_block("wait 7 ms"))
 
 
 def test_a_date_cannot_have_moved_on_within_one_day():

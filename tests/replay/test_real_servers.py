@@ -62,11 +62,53 @@ def test_it_goes_where_the_user_says(run, internet):
 
 
 @pytest.mark.usefixtures("private")
-def test_a_program_that_turns_to_the_provider_after_all_is_stopped(run, internet):
+@pytest.mark.parametrize("flags", [[], ["--base-url", f"https://{GATEWAY}"]])
+def test_a_program_that_turns_to_the_provider_after_all_is_stopped(run, internet, flags):
     Path(".env").write_text(f"ANTHROPIC_BASE_URL=https://{GATEWAY}")
-    done = run("fork", TRACE, "--turn", 3, *APP, "default")
+    done = run("fork", TRACE, "--turn", 3, *flags, *APP, "https://api.anthropic.com")
     assert (done.returncode, internet.hosts) == (2, [])
     assert f"recorded against {GATEWAY}" in done.stderr
+
+
+def test_a_run_on_one_providers_compatible_server_is_not_sent_to_another(run, internet):
+    google = "generativelanguage.googleapis.com"
+    run("record", "-o", TRACE, "--guard", *APP[:-1], "openai-chat", f"https://{google}/v1")
+    done = run("prove", TRACE)
+    assert (done.returncode, internet.hosts, f"against {google}" in done.stderr) == (2, [], True)
+
+
+MOVING = """
+import anthropic, sys
+history = [{"role": "user", "content": "Find the policy."}]
+for host in sys.argv[1:]:
+    reply = anthropic.Anthropic(base_url="https://" + host).messages.create(
+        model="claude-haiku-4-5", max_tokens=9, messages=history)
+    result = {"type": "tool_result", "tool_use_id": reply.content[0].id, "content": "[]"}
+    history += [{"role": "assistant", "content": reply.content}]
+    history += [{"role": "user", "content": [result]}]
+"""
+
+
+def test_every_server_of_a_run_counts(run, internet):
+    command = ["--", sys.executable, "-c", MOVING, "api.anthropic.com", GATEWAY]
+    run("record", "-o", TRACE, "--host", GATEWAY, *command)
+    assert GATEWAY in run("fork", TRACE, "--turn", 1).stderr
+    assert internet.hosts == []
+    assert (run("replay", TRACE, *command).returncode, internet.hosts) == (0, [])
+
+
+def test_a_replay_of_one_run_is_offline_for_the_others_too(run, internet):
+    script = f'$0 -c "$1" {GATEWAY} 2>/dev/null; $0 -c "$1" api.anthropic.com 2>/dev/null'
+    command = ["--", "sh", "-c", script, sys.executable, MOVING]
+    run("record", "-o", TRACE, "--host", GATEWAY, *command)
+    assert (run("replay", TRACE, "--run", 1, *command).returncode, internet.hosts) == (1, [])
+
+
+def test_a_fork_names_the_apis_that_its_recording_did(run, internet):
+    script = 'test -n "$ANTHROPIC_BASE_URL" && exec "$@"'
+    command = ["--", "sh", "-c", script, "sh", *APP[1:], "default"]
+    run("record", "-o", TRACE, "--guard", "--api", "anthropic", *command)
+    assert "still runs away" in run("fork", TRACE, *command).stderr
 
 
 def test_the_loop_and_the_wrapper_record_their_server(internet):
@@ -95,7 +137,9 @@ def chat_log(model):
     return "log.json"
 
 
-@pytest.mark.parametrize("model", ["Qwen/Qwen3-32B", "openai/gpt-oss-120b", "our-claude-tune"])
+@pytest.mark.parametrize(
+    "model", ["Qwen/Qwen3-32B", "openai/gpt-oss-120b", "our-claude-tune", "azure/gpt-4o"]
+)
 def test_a_log_of_another_makers_model_is_refused(run, internet, model):
     done = run("prove", chat_log(model))
     assert (done.returncode, internet.hosts, model in done.stderr) == (2, [], True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 from asyncio.subprocess import DEVNULL, STDOUT, Process
 from collections import Counter
@@ -69,12 +70,9 @@ class Job(NamedTuple):
         return Job(command, options, routing)
 
     def servers_of(self, api: Api) -> str:
-        """Where that API's requests may go."""
-        routes = (
-            each for each in self.routing.variables.values() if each.api.provider is api.provider
-        )
-        servers = dict.fromkeys(str(route.server.origin()) for route in routes if route.server)
-        return " or ".join(servers) or "the program's own server"
+        """Where that API's requests should go, as far as we know."""
+        route = self.routing.variables.get(api.provider.variables[0].name)
+        return str(route.server.origin()) if route and route.server else "the program's own server"
 
 
 class Recording(NamedTuple):
@@ -92,6 +90,7 @@ def record_program(
     options = {"command": job.command, **asdict(recorder.limits)}
     options["environment"] = provider_variables_in(os.environ)
     options["redirected"] = list(job.routing.variables)
+    options["apis"] = [api.name for api in job.options.apis]
     start = RunStart(origin="proxy", options=options, parent=parent)
     warn = partial(_warn, background=job.background)
     proxy = Proxy(Wiretap(recorder, start, hooks, job.routing.apis, warn), job.routing)
@@ -105,7 +104,7 @@ def record_program(
             recorder.path.unlink(missing_ok=True)
     if not recorder.runs:
         unguarded = ", so nothing was guarded" * recorder.limits.need_requests
-        warn(f"nothing was recorded{unguarded}. {proxy.unseen.why_nothing(job.routing.apis)}")
+        warn(f"nothing was recorded{unguarded}. {proxy.unseen.why_nothing()}")
     # A verdict says why a run went on, and not what broke it off.
     ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
@@ -140,6 +139,7 @@ class _Supervisor:
                 command, {**environment, **variables, MARK: mark}, self._background
             )
             family = ProcessFamily(program.pid, mark)
+            _allow_more_files()
             if self._recorder.limits.need_requests:
                 asyncio.get_running_loop().call_later(QUIET_SECONDS, self._tell_if_quiet)
             if current_thread() is main_thread():
@@ -257,6 +257,13 @@ async def _start(
         )
     except OSError as error:
         raise AgentloopError(f"cannot run {command[0]}: {error.strerror}.") from None
+
+
+def _allow_more_files() -> None:
+    """We hold two sockets for each of the program's. It has started, so it keeps its own limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 def _in_foreground() -> bool:

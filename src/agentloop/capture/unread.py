@@ -22,6 +22,7 @@ _GENERATES = re.compile(
 ).search
 _ONLY_READS = re.compile(
     r"(?i)embed|rerank|moderations|(count|compute|input)[_-]?tokens|tokenize|cachedContents"
+    r"|/(api/(show|pull|push|create)|assistants|fine_tuning/jobs|client_secrets)$"
 ).search
 
 
@@ -42,13 +43,11 @@ class UnreadRequests:
         """By method, host and path."""
         self._warn = warn
 
-    def add(self, label: str) -> None:
+    def add(self, label: str, why: str = "cannot read") -> None:
         """Count one, and name it at once if it is the first of its kind."""
         self.counts[label] += 1
         if self.counts[label] == 1 and len(self.counts) <= _MOST_NAMED:
-            self._warn(
-                f"cannot read {one_line(label, 120)}, so it is neither recorded nor guarded."
-            )
+            self._warn(f"{why} {one_line(label, 120)}, so it is neither recorded nor guarded.")
 
     def failure_under(self, limits: Limits) -> str | None:
         """Why a job with these limits must not pass, if there were any such requests."""

@@ -81,8 +81,9 @@ class Wiretap:
         method, path = method.upper(), target.partition("?")[0]
         label = f"{method} {envelope.host or ''}{path}"
         if (api := api_asked(method, path, self.apis)) is None:
-            # One on an API that we can read was left out by the user.
-            if not api_asked(method, path) and makes_model_generate(method, path, body):
+            if left_out := api_asked(method, path):
+                self.unread.add(label, f"--api does not name {left_out.name}, which is the API of")
+            elif makes_model_generate(method, path, body):
                 self.unread.add(label)
             return self._fetch(path) if method == "GET" else None
         if self._process != os.getpid():

@@ -174,14 +174,18 @@ def routing(
 
 
 def forked_job(command: list[str], chosen: "RoutingOptions", point: "ForkPoint") -> "Job":
-    """If the run's own API were left alone, no limit would hold."""
+    """With no API named, those of the recording are, since its client may need that."""
+    from agentloop.apis.registry import APIS
     from agentloop.capture.program import Job
     from agentloop.replay.server_check import require_server_for_program
+    from agentloop.trace.fields import list_at
 
-    job = Job.plan(command, chosen, implied=point.api)
-    if point.api not in job.routing.apis:
+    recorded = list_at(point.run.start.options, "apis")
+    named = chosen.apis or [api for api in APIS if api.name in recorded]
+    job = Job.plan(command, chosen._replace(apis=named), implied=point.api)
+    if point.api not in job.routing.apis:  # and so no limit would hold
         raise AgentloopError(f"the run is on {point.api.name}, which --api leaves out.")
-    require_server_for_program(point.run.start, point.api, point.model, job)
+    require_server_for_program(point, job)
     return job
 
 

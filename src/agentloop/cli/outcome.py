@@ -66,7 +66,7 @@ def run_program(job: "Job", limits: Limits, output: Path | None, *, require_run:
     recording = record_program(job, recorder)
     conclude_program(recorder)
     if require_run and not recorder.runs and not recording.gap:
-        gap = "nothing was recorded. If the program may make no request, add --no-require-run."
+        gap = "a recorded run is required. If it may make no request, add --no-require-run."
         recording = recording._replace(gap=None if recording.status else gap)
     leave_as_program(recording)
 

@@ -55,7 +55,7 @@ def replay(
 
         options.refuse_for_program(tools=tools)
         playback, status, refused, caveats = replay_program(
-            runs, command, comparison, options.routing(api, None, host, no_intercept)
+            runs, command, comparison, options.routing(api, None, host, no_intercept), log.runs
         )
         if refused:
             warn(refusals_text(refused))

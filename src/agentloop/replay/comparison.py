@@ -7,7 +7,14 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from agentloop.errors import AgentloopError
-from agentloop.replay.fresh_values import SESSION_FIELD, SESSION_FIELDS, FreshValues, Ignored
+from agentloop.replay.fresh_values import (
+    SESSION_FIELD,
+    UUID,
+    FreshValues,
+    Ignored,
+    is_session_field,
+)
+from agentloop.trace.blocks import is_result
 from agentloop.trace.jsontext import dumps, show
 from agentloop.trace.secrets import PLACEHOLDER, mask_keys
 from agentloop.trace.text import one_line, shared_ends
@@ -41,6 +48,23 @@ class Divergence(NamedTuple):
     """For a replay: the run that it left, and how, as a sentence."""
 
 
+class _Place(NamedTuple):
+    """Where a comparison has got to."""
+
+    field: str
+    partners: dict[str, str]
+    """For each fresh UUID so far, the one that stands for it on the other side."""
+    in_result: bool = False
+
+    def pairs_up(self, uuids: Ignored) -> bool:
+        """Whether each of the two has stood only for the other."""
+        _, old, new = uuids
+        return (self.partners.setdefault(old, new), self.partners.setdefault(new, old)) == (
+            new,
+            old,
+        )
+
+
 class Comparison:
     """Compares a recorded value, on the left, with another. Null is the same as absent."""
 
@@ -56,39 +80,49 @@ class Comparison:
             raise AgentloopError(f"--mask {reason}.") from None
 
     def differences(self, left: Any, right: Any, field: str = "") -> Iterator[Difference]:
-        return (each for each in self._compare(left, right, field) if isinstance(each, Difference))
+        return (
+            each
+            for each in self._compare(left, right, _Place(field, {}))
+            if isinstance(each, Difference)
+        )
 
     def is_same(self, left: Any, right: Any) -> bool:
         ignored = []
-        for each in self._compare(left, right, ""):
+        for each in self._compare(left, right, _Place("", {})):
             if isinstance(each, Difference):
                 return False
             ignored.append(each)
         self.ignored.update(ignored)
         return True
 
-    def _compare(self, left: Any, right: Any, field: str) -> Iterator[Difference | Ignored]:
+    def _compare(self, left: Any, right: Any, at: _Place) -> Iterator[Difference | Ignored]:
         if dumps(left) == dumps(right):
             return
-        if self._aligned and (key := field.rpartition(".")[2]) in SESSION_FIELDS:
-            yield Ignored(SESSION_FIELD, key)
+        if self._aligned and is_session_field(at.field):
+            yield Ignored(SESSION_FIELD, at.field.rpartition(".")[2])
         elif isinstance(left, dict) and isinstance(right, dict):
+            at = at._replace(in_result=at.in_result or is_result(left))
             for key in left | right:
-                name = f"{field}.{one_line(key)}" if field else one_line(key)
-                yield from self._compare(left.get(key), right.get(key), name)
+                name = f"{at.field}.{one_line(key)}" if at.field else one_line(key)
+                yield from self._compare(left.get(key), right.get(key), at._replace(field=name))
         elif isinstance(left, list) and isinstance(right, list):
             for position, (one, other) in enumerate(zip_longest(left, right)):
-                yield from self._compare(one, other, f"{field}[{position}]")
+                yield from self._compare(one, other, at._replace(field=f"{at.field}[{position}]"))
         elif not _same_number(left, right):
-            one, other = self._masked(left), self._masked(right)
-            if self._aligned and one != other:
-                other, ignored = self._aligned(one, other)
+            yield from self._compare_texts(left, right, at)
+
+    def _compare_texts(self, left: Any, right: Any, at: _Place) -> Iterator[Difference | Ignored]:
+        one, other = self._masked(left), self._masked(right)
+        if self._aligned and one != other:
+            aligned, ignored = self._aligned(one, other, at.in_result)
+            if all(at.pairs_up(each) for each in ignored if each.noun == UUID):
+                other = aligned
                 yield from ignored
-            # As JSON, so that white space shows, and `1` is not taken for `"1"`.
-            one = show(one) if isinstance(left, str) else one
-            other = show(other) if isinstance(right, str) else other
-            if not _matches(one, other):
-                yield Difference(field, *_cut(one, other))
+        # As JSON, so that white space shows, and `1` is not taken for `"1"`.
+        one = show(one) if isinstance(left, str) else one
+        other = show(other) if isinstance(right, str) else other
+        if not _matches(one, other):
+            yield Difference(at.field, *_cut(one, other))
 
     def _masked(self, value: Any) -> str:
         if value is None:

@@ -90,7 +90,7 @@ class LoopFork:
         """A client that sends the beta header and the cache markers that the recorded turn had."""
         model, point = self.agent.model, self._point
         if not is_scripted(model):
-            require_server_for_loop(point.run.start, self.api, model, base_url)
+            require_server_for_loop(point, self.api, model, base_url)
         betas, markers = sent_with(point.run, point.turn) if self.api is point.api else (None, {})
         client = connect(model, base_url, self.api, betas)
         return client._replace(send=lambda request: client.send(with_markers(request, markers)))

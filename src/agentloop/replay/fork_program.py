@@ -21,7 +21,7 @@ from agentloop.replay.edits import (
 )
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.matching import LENIENT, MatchedRun, Matcher
-from agentloop.replay.server_check import is_server_named, refusal_of_detour
+from agentloop.replay.server_check import refusal_of_detour
 from agentloop.replay.tape import RecordedExchange
 from agentloop.trace.blocks import as_sent
 from agentloop.trace.events import End, Message
@@ -73,9 +73,7 @@ class ProgramFork:
 
         Where several runs may be the forked one, it is the verdict on the one that did worst.
         """
-        hooks: list[Hook] = [self._before_request, self._note]
-        if not is_server_named(self._point.api, job):
-            hooks.insert(1, self._refuse_detour)
+        hooks: list[Hook] = [self._before_request, partial(self._refuse_detour, job), self._note]
         recording = record_program(job, recorder, self._point.parent, hooks)
         if self._detour:
             raise AgentloopError(f"the program turned to another server. {self._detour}")
@@ -118,14 +116,12 @@ class ProgramFork:
         self._matches[pending.run_of(request)] = match
         return Send(request)
 
-    def _refuse_detour(self, pending: PendingRequest) -> Decision:
+    def _refuse_detour(self, job: Job, pending: PendingRequest) -> Decision:
         """The program was given the run's replies, and must not take them to a provider."""
-        is_forked = any(
-            each.asked is pending.body or each.edited is pending.body
-            for each in self._suspects.values()
-        )
-        refusal = refusal_of_detour(self._point.run.start, pending.api, pending.host)
-        if not (is_forked and refusal):
+        bodies = (body for each in self._suspects.values() for body in (each.asked, each.edited))
+        is_forked = any(body is pending.body for body in bodies)
+        refusal = is_forked and refusal_of_detour(self._point, job, pending.api, pending.host)
+        if not refusal:
             return Send()
         self._detour = refusal
         return Stop(End(outcome="failed", detail="It was not sent."), whole_program=True)

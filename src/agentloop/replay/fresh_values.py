@@ -15,14 +15,15 @@ import msgspec
 
 from agentloop.trace.index import RunIndex
 
-SESSION_FIELDS = ("client_metadata", "internal_chat_message_metadata_passthrough")
-"""Codex describes its installation, thread and turn in these."""
 SESSION_FIELD = "session field"
+UUID = "UUID"
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?:{'|'.join(map(str.title, _MONTHS))})[a-z]*"
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _SECONDS = r":\d\d(?:[.,]\d+)?"
+_NUMBER = r"\d+(?:\.\d+)?(?:e-\d+)?"
+_SPAN = rf"(?:\d+\.\d+(?:e-\d+)? ?(?:s|secs?|seconds?)|{_NUMBER} ?(?:[mµun]s|milliseconds))"
 _PATTERNS = {
     # Codex's id for a piece of output, Gemini CLI's processes, Claude Code's and opencode's ids.
     "session": r'Chunk ID: \w+|Process Group PGID: \d+|Background PIDs: [\d, ]+|"device_id":"\w*"'
@@ -34,17 +35,20 @@ _PATTERNS = {
     rf"|(?:{_MONTH} +\d\d?|\d\d? {_MONTH})(?!:)(?:,? \d{{4}})?)",
     "clock": rf"\d\d?:\d\d(?:{_SECONDS})?(?: [AP]M)?",
     "epoch": r"[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?",
-    "duration": r"\d+\.\d+(?:e-\d+)? ?(?:m?s|secs?|seconds?)|\d+ ?(?:ms|[µun]s|milliseconds)"
-    r"|(?i:took|elapsed\w*|(?:duration|latency|time)_?ms)\W{1,4}\d+(?:\.\d+)?(?:e-\d+)?s?"
-    r"|(?i:duration|latency|(?:wall|run)[ _]?time)\w*\W{1,4}\d+\.\d+(?:e-\d+)?s?",
+    # A duration is known by a word for measuring. Without one, it may be a setting.
+    "duration": rf"(?i:took|in|elapsed|duration|latency|(?:wall|run)[ _]?time)\W{{1,4}}{_SPAN}"
+    rf"|(?i:(?:took|elapsed|duration|latency|time)(?:_?time)?_?(?:ms|s|secs?|seconds))\W{{1,4}}{_NUMBER}"
+    r"|(?i:took|elapsed|duration|latency)(?:_time)?\W{1,4}\d+\.\d+(?:e-\d+)?",
+    "span": _SPAN,
 }
 _VALUE = re.compile(
     "(?:(?<![0-9A-Za-z])|(?<=\\dT))(?:{})(?:(?![0-9A-Za-z])|(?<=\\dT))".format(
         "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items())
     )
 )
-_ON_THE_MINUTE = re.compile(r".{16}:00(?![.,]0*[1-9])").match
-_NOUNS = {"session": SESSION_FIELD, "uuid": "UUID", "duration": "duration"}
+_IS_PLANNED = re.compile(r".{16}:00(?![.,]0*[1-9])|.{11}23:59:59").match
+"""A time on the full minute, or at the end of a day, was not read from a clock."""
+_NOUNS = {"session": SESSION_FIELD, "uuid": UUID, "duration": "duration", "span": "duration"}
 _DAY = 24 * 3600
 _WIDEST_ZONE = 14 * 3600
 
@@ -55,16 +59,27 @@ class Ignored(NamedTuple):
     replayed: str = ""
 
 
+def is_session_field(field: str) -> bool:
+    """Whether it is one of those in which Codex describes its installation, thread and turn."""
+    return field == "client_metadata" or field.endswith(
+        ".internal_chat_message_metadata_passthrough"
+    )
+
+
 class FreshValues:
     def __init__(self, runs: Sequence[RunIndex] = ()) -> None:
         self._runs, self._began = runs, time.time()
 
-    def aligned(self, recorded: str, text: str) -> tuple[str, list[Ignored]]:
-        """The text with its fresh values replaced by the recorded ones, and which those were."""
+    def aligned(self, recorded: str, text: str, is_result: bool) -> tuple[str, list[Ignored]]:
+        """The text with its fresh values replaced by the recorded ones, and which those were.
+
+        Only in a tool's result is a bare `12 ms` taken for a measurement.
+        """
         pieces, ignored, end = [], [], 0
         for old, new in zip(_VALUE.finditer(recorded), _VALUE.finditer(text), strict=False):
             kind = str(new.lastgroup)
-            if old[0] != new[0] and old.lastgroup == kind and self._is_fresh(kind, old[0], new[0]):
+            is_alike = old[0] != new[0] and old.lastgroup == kind and (is_result or kind != "span")
+            if is_alike and self._is_fresh(kind, old[0], new[0]):
                 pieces += [text[end : new.start()], old[0]]
                 ignored.append(Ignored(_NOUNS.get(kind, "timestamp"), old[0], new[0]))
                 end = new.end()
@@ -74,10 +89,9 @@ class FreshValues:
         match kind:
             case "uuid":
                 return new not in self._recorded_values
-            case "timestamp":  # a time on the full minute was planned, and not read from a clock
-                is_round = all(map(_ON_THE_MINUTE, (old, new)))
+            case "timestamp":
                 is_new = self._is_today(new[:10]) or new not in self._recorded_values
-                return is_new and not is_round
+                return is_new and not all(map(_IS_PLANNED, (old, new)))
             case "date":
                 return self._is_today(new) and self._was_today(old, new)
             case "clock":  # with a fraction of a second, it may also be a duration

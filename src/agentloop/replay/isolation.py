@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentloop.apis.base import Api
 from agentloop.apis.providers import Provider, Variable
-from agentloop.apis.registry import APIS, providers_of
+from agentloop.apis.registry import APIS, api_named, providers_of
 from agentloop.capture.proxy.hosts import ModelHost
 from agentloop.capture.proxy.routes import Route, Routing, RoutingOptions, plan_routing, web_url
 from agentloop.errors import AgentloopError
+from agentloop.replay.recorded import hosts_of
 from agentloop.replay.tape import Tape
 from agentloop.trace.fields import list_at
+from agentloop.trace.index import RunIndex
 
 
 class Isolation(NamedTuple):
@@ -21,7 +24,9 @@ class Isolation(NamedTuple):
     """How a request may go live all the same."""
 
 
-def isolate(tapes: list[Tape], options: RoutingOptions, command: Sequence[str]) -> Isolation:
+def isolate(
+    tapes: list[Tape], log: Sequence[RunIndex], options: RoutingOptions, command: Sequence[str]
+) -> Isolation:
     """Every model host is opened. The variables lead to us too, for clients that use no proxy."""
     routing = plan_routing(command, options)
     left_alone = [api for api in APIS if api not in routing.apis]
@@ -38,13 +43,13 @@ def isolate(tapes: list[Tape], options: RoutingOptions, command: Sequence[str]) 
         for variable in () if is_shared else provider.variables:
             if _may_redirect(variable, provider, played, known, intercepts=options.intercept):
                 url = web_url(os.environ.get(variable.name) or variable.default)
-                variables.setdefault(variable.name, Route(api, url, is_ours=True))
+                variables.setdefault(variable.name, Route(api, url, adds_version=True))
         wanted = known | {provider.key_variables[0]} if played else known
         for key in (*provider.key_variables, *provider.other_keys):
             if key in wanted and not (is_shared and os.environ.get(key)):
                 keys[key] = provider.dummy_key
-    hosts = [*_recorded_hosts(tapes), *routing.hosts] if options.intercept else []
-    hosts = [host._replace(overrides_no_proxy=True) for host in hosts]
+    hosts = [*routing.hosts, *_recorded_hosts(log, routing.apis)] if options.intercept else []
+    hosts = [host._replace(is_named=True) for host in hosts]
     caveats = []
     if left_alone:
         names = ", ".join(api.name for api in left_alone)
@@ -83,9 +88,9 @@ def _recorded_names(tapes: list[Tape], option: str) -> set[str]:
     return {str(name) for tape in tapes for name in list_at(tape.run.start.options, option)}
 
 
-def _recorded_hosts(tapes: list[Tape]) -> Iterator[ModelHost]:
-    for host, api in {tape.run.start.host: tape.api for tape in tapes}.items():
+def _recorded_hosts(log: Sequence[RunIndex], apis: Sequence[Api]) -> Iterator[ModelHost]:
+    """Also those of the runs that are not replayed, since the program may still make them."""
+    for host in {host for run in log if api_named(run.start.api) in apis for host in hosts_of(run)}:
         with suppress(AgentloopError):  # redaction may have spoiled it
-            if host:
-                named = ModelHost.named(host, api)
-                yield named._replace(port=named.port or 443)
+            named = ModelHost.named(host, apis[0])
+            yield named._replace(port=named.port or 443)

@@ -98,6 +98,14 @@ def _request_for(run: RunIndex, turn: int) -> int | None:
     return run.request_places[position] if position < len(run.request_places) else None
 
 
+def hosts_of(run: RunIndex) -> list[str]:
+    """The servers that a run was recorded against."""
+    later = (
+        event.host for event in map(run.__getitem__, run.request_places) if type(event) is Request
+    )
+    return list(dict.fromkeys(filter(None, (run.start.host, *later))))
+
+
 def sent_with(run: RunIndex, turn: int) -> tuple[str | None, Json]:
     """The beta header and the cache markers of a turn's request, or of the latest before it."""
     last = _request_for(run, turn) or len(run)

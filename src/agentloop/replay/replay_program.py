@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from aiohttp import web
@@ -26,6 +27,11 @@ from agentloop.replay.tape import tapes_of
 from agentloop.trace.events import RunStart
 from agentloop.trace.index import RunIndex
 
+_NOTHING_CAME = (
+    "no request for a reply reached the replay. If the program's client ignores proxies, as Node "
+    "20 does, it tried the real server: add --api to lead it here."
+)
+
 
 class Replayed(NamedTuple):
     playback: Playback
@@ -38,12 +44,17 @@ class Replayed(NamedTuple):
 
 
 def replay_program(
-    runs: list[RunIndex], command: list[str], comparison: Comparison, options: RoutingOptions
+    runs: list[RunIndex],
+    command: list[str],
+    comparison: Comparison,
+    options: RoutingOptions,
+    log: Sequence[RunIndex] = (),
 ) -> Replayed:
+    """`log` has all the runs, if only some are to be replayed."""
     apis = options.apis or RECORDED_APIS
     if not (tapes := [tape for tape in tapes_of(runs) if tape.api in apis]):
         raise AgentloopError("--api leaves out every run that there is to replay.")
-    playback, isolation = Playback(tapes, comparison), isolate(tapes, options, command)
+    playback, isolation = Playback(tapes, comparison), isolate(tapes, log or runs, options, command)
     require_usable_proxy(isolation.routing._replace(variables={}), os.environ)
     with scratch_recorder() as recorder:
         proxy = _ReplayProxy(playback, recorder, isolation.routing)
@@ -52,7 +63,8 @@ def replay_program(
     playback.finish(f"the program ended (status {status})")
     if not signalled and (playback.divergence or playback.overrun or proxy.halt):
         status = int(playback.divergence is not None)
-    return Replayed(playback, status, list(proxy.others.refused), isolation.caveats)
+    caveats = isolation.caveats + [_NOTHING_CAME] * (not proxy.was_asked)
+    return Replayed(playback, status, list(proxy.others.refused), caveats)
 
 
 class _ReplayProxy(Proxy):
@@ -65,6 +77,7 @@ class _ReplayProxy(Proxy):
         wiretap.unread = UnreadRequests(lambda _: None)  # they are refused, and named as that
         super().__init__(wiretap, routing)
         self.others = OtherEndpoints(playback.tapes, routing.apis)
+        self.was_asked = False
         self._playback = playback
         self._cut_short = any(tape.run.was_cut_short for tape in playback.tapes)
         self._countdown: asyncio.TimerHandle | None = None
@@ -78,7 +91,7 @@ class _ReplayProxy(Proxy):
         return serve(incoming.request, answer)
 
     def _before_request(self, request: PendingRequest) -> Decision:
-        playback = self._playback
+        playback, self.was_asked = self._playback, True
         played = playback.played
         decision = playback.before_request(request)
         answered = playback.played > played

@@ -4,52 +4,59 @@ import os
 import re
 
 from agentloop.apis.base import Api
+from agentloop.apis.providers import host_of
 from agentloop.apis.registry import APIS
 from agentloop.capture.program import Job
 from agentloop.errors import AgentloopError
-from agentloop.trace.events import RunStart
+from agentloop.replay.fork import ForkPoint
+from agentloop.replay.recorded import hosts_of
 from agentloop.trace.text import one_line
 
 _PROVIDERS_HOSTS = {api.provider.hosts[0] for api in APIS}
+_PUBLIC_PREFIX = re.compile(r"^(?:(?:openrouter|openai|anthropic|gemini|google[\w-]*)[/:])+")
+"""Any other prefix of a model's name, such as `azure/`, stands for a server of the user's."""
 
 
-def require_server_for_loop(start: RunStart, api: Api, model: str, base_url: str | None) -> None:
-    """For the built-in loop, which would ask the provider of `api` for this model."""
+def require_server_for_loop(point: ForkPoint, api: Api, model: str, base_url: str | None) -> None:
+    """For the built-in loop, which would otherwise ask the provider of `api` for this model."""
     if base_url or os.environ.get(api.provider.variables[0].name):
         return
-    if reason := _why_not_the_provider(start, api, model):
+    if reason := _why_not_the_provider(point, api, model):
         raise AgentloopError(_refusal(reason, api))
 
 
-def require_server_for_program(start: RunStart, api: Api, model: str, job: Job) -> None:
-    """A program may also have the server in a `.env` file, or in its code and named by --host."""
-    in_files = any(each.name in job.routing.dotenv for each in api.provider.variables)
-    has_named_hosts = any(host.overrides_no_proxy for host in job.routing.hosts)
-    if is_server_named(api, job) or in_files or has_named_hosts:
+def require_server_for_program(point: ForkPoint, job: Job) -> None:
+    """A program finds its own server, so any sign of another will do until it connects."""
+    routing, names = job.routing, [each.name for each in point.api.provider.variables]
+    is_in_a_variable = any(os.environ.get(name) or name in routing.dotenv for name in names)
+    if job.options.base_url or is_in_a_variable or any(host.is_named for host in routing.hosts):
         return
-    if reason := _why_not_the_provider(start, api, model):
+    if reason := _why_not_the_provider(point, point.api, point.model):
         in_code = " If the program has that server in its code, add --host."
-        raise AgentloopError(_refusal(reason, api) + in_code)
+        raise AgentloopError(_refusal(reason, point.api) + in_code)
 
 
-def is_server_named(api: Api, job: Job) -> bool:
-    """Whether the user has said where the API's requests go, by a variable or by --base-url."""
-    names = (each.name for each in api.provider.variables)
-    return bool(job.options.base_url) or any(map(os.environ.get, names))
+def refusal_of_detour(point: ForkPoint, job: Job, api: Api, host: str | None) -> str | None:
+    """Why a program that has been given the run's history must not send it to this host."""
+    chosen = [job.options.base_url, *(os.environ.get(each.name) for each in api.provider.variables)]
+    if host not in _PROVIDERS_HOSTS or host in map(host_of, filter(None, chosen)):
+        return None
+    recorded = hosts_of(point.run)
+    other = next((each for each in recorded if each != host), None)
+    return other and _refusal(f"The run was recorded against {one_line(other)}", api)
 
 
-def refusal_of_detour(start: RunStart, api: Api, host: str | None) -> str | None:
-    """Why a program's request to `host` must not be sent, if the run was on a server of its own."""
-    if host in _PROVIDERS_HOSTS and start.host and start.host not in _PROVIDERS_HOSTS:
-        return _refusal(f"The run was recorded against {one_line(start.host)}", api)
-    return None
-
-
-def _why_not_the_provider(start: RunStart, api: Api, model: str) -> str | None:
-    if start.host is None and not re.match(api.provider.models, model):
-        return f"the log names no server, and {one_line(model)} is not a model of this provider"
-    if start.host is not None and start.host not in _PROVIDERS_HOSTS:
-        return f"the run was recorded against {one_line(start.host)}"
+def _why_not_the_provider(point: ForkPoint, api: Api, model: str) -> str | None:
+    recorded = hosts_of(point.run)
+    # By naming another provider's API, the user has chosen to move a run between providers.
+    is_moved = api.provider is not point.api.provider
+    allowed = _PROVIDERS_HOSTS if is_moved else {api.provider.hosts[0]}
+    if other := next((host for host in recorded if host not in allowed), None):
+        return f"the run was recorded against {one_line(other)}"
+    logged = point.verdict.model or ""
+    name = logged if logged.endswith(model) else model  # with any prefix that was dropped
+    if not recorded and not re.match(api.provider.models, _PUBLIC_PREFIX.sub("", name)):
+        return f"the log names no server, and {one_line(name)} is not a model of this provider"
     return None
 
 

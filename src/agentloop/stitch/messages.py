@@ -93,6 +93,8 @@ class StitchedRun:
     def __init__(self, number: int, api: Api, depth: int) -> None:
         self.number, self.api, self.depth = number, api, depth
         self.turns = 0
+        self.host: str | None = None
+        """That of its first request."""
         self.betas = ""
         """The latest request's header for beta features."""
         self.has_moved_on = False

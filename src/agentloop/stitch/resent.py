@@ -151,6 +151,7 @@ def _bookmark_in(
     if len(starts) <= _UNSETTLED.stop:
         return None
     first = 0 if SYSTEM_WIRE in request else 1
+    # The settings may be in one item, or in two: the tools, and then the system prompt.
     for opening, items in product((short[: starts[1]], short[: starts[2]]), _UNSETTLED):
         start = starts[-items]
         trial = decode(opening + short[start:]) or {"messages": []}

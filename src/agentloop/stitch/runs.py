@@ -106,13 +106,14 @@ class Stitcher:
             parent = caller and Parent(run=caller.number, turn=caller.turns - 1)
             parent = self._start.parent or parent
             # A trace names only APIs that we speak, so that any run can be forked.
-            name, host = None if api.is_read_only else api.name, envelope.host
-            start = [replace(self._start, api=name, host=host, depth=run.depth, parent=parent)]
+            name, run.host = None if api.is_read_only else api.name, envelope.host
+            start = [replace(self._start, api=name, host=run.host, depth=run.depth, parent=parent)]
         for sign in self._signs.pop(run, ()):
             del self._waiting[sign][run]
             if not self._waiting[sign]:
                 del self._waiting[sign]
         news, request = run.ask(body, messages)
+        request.host = envelope.host if envelope.host != run.host else None
         request.cache_markers = markers_in(body) or None
         if (betas := envelope.header(api.provider.beta_header) or "") != run.betas:
             request.betas = run.betas = betas

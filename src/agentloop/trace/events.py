@@ -156,6 +156,8 @@ class Request(_Event, tag="request", kw_only=True):
     """The settings that the server held likewise."""
     api: str | None = None
     """Only where it is not the run's, as before a fork that went on with another API."""
+    host: str | None = None
+    """Only where it is not the run's."""
     betas: str | None = None
     """The header for beta features, such as `anthropic-beta`, if it differs from the last one."""
     cache_markers: Json | None = None

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 
+from yarl import URL
+
 from agentloop.capture.proxy.hosts import no_proxy_covers
-from agentloop.capture.proxy.outbound import no_proxy_entries, users_proxy
+from agentloop.capture.proxy.outbound import Outbound, users_proxy
 from agentloop.capture.proxy.routes import Routing
 from agentloop.errors import AgentloopError
 
 
 def require_usable_proxy(routing: Routing, environment: Mapping[str, str]) -> None:
     """Refuse to start if our proxy would cut the user's own out of the path."""
-    schemes = {route.server.scheme for route in routing.variables.values() if route.server}
-    for scheme in schemes.union(_proxied_schemes(routing)):
-        users_proxy(scheme)
+    for route in routing.variables.values():
+        if route.server:
+            Outbound(routing.no_proxy).proxy_for(route.server)
     for scheme in _proxied_schemes(routing):
+        users_proxy(scheme)
         names = {f"{scheme}_proxy", "all_proxy"}
         in_files = sorted(name for name in routing.dotenv if name.lower() in names)
         if in_files and not any(name.lower() in names for name in environment):
@@ -23,21 +26,19 @@ def require_usable_proxy(routing: Routing, environment: Mapping[str, str]) -> No
             )
 
 
-def proxy_variables(routing: Routing, url: str, environment: Mapping[str, str]) -> dict[str, str]:
+def proxy_variables(routing: Routing, url: URL, environment: Mapping[str, str]) -> dict[str, str]:
     """What to set, given the proxy's `url`."""
-    schemes, entries = _proxied_schemes(routing), no_proxy_entries(environment)
-    variables = {f"{scheme}_proxy": url for scheme in schemes}
-    wanted = [host.name for host in routing.hosts if host.overrides_no_proxy]
-    direct = [each for each in entries if not any(no_proxy_covers(each, name) for name in wanted)]
+    schemes = _proxied_schemes(routing)
+    variables = {f"{scheme}_proxy": str(url) for scheme in schemes}
+    named = [host.name for host in routing.hosts if host.is_named]
+    direct = [
+        entry for entry in routing.no_proxy if not any(no_proxy_covers(entry, n) for n in named)
+    ]
     # Redirected variables lead to loopback, which the user's own proxy cannot reach.
-    if (
-        routing.variables
-        and "http" not in schemes
-        and "*" not in direct
-        and _has_http_proxy(environment)
-    ):
+    has_http_proxy = any(name.lower() in ("http_proxy", "all_proxy") for name in environment)
+    if routing.variables and has_http_proxy and "http" not in schemes and "*" not in direct:
         direct.append("127.0.0.1")
-    if direct != entries:
+    if direct != list(routing.no_proxy):
         variables["no_proxy"] = ",".join(direct)
     variables |= {name.upper(): value for name, value in variables.items()}
     if schemes:
@@ -45,11 +46,14 @@ def proxy_variables(routing: Routing, url: str, environment: Mapping[str, str]) 
     return variables
 
 
+def base_url_through(proxy: URL, prefix: str, server: URL | None, given: str) -> str:
+    """The value for a redirected variable. Clients go by its path, so that ends as before."""
+    path = server.raw_path_qs if server else "/"
+    is_bare = path == "/" and not given.strip().endswith("/")
+    return f"{proxy.origin()}{prefix}{'' if is_bare else path}"
+
+
 def _proxied_schemes(routing: Routing) -> list[str]:
     """Plain HTTP passes through us only if some model host may use it."""
     has_plain = any(host.may_be_plain for host in routing.hosts)
     return ["https", *["http"] * has_plain] if routing.hosts else []
-
-
-def _has_http_proxy(environment: Mapping[str, str]) -> bool:
-    return any(name.lower() in ("http_proxy", "all_proxy") for name in environment)

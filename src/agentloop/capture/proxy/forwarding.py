@@ -64,9 +64,6 @@ async def relay(
 
 def unreachable(api: Api, error: Exception) -> Response | None:
     """Our answer when the server, or the user's proxy, gave none."""
-    if isinstance(error, aiohttp.WSServerHandshakeError):
-        failure = api.error(error.status, "api_error", "The server refused the WebSocket.")
-        return api.write_reply(failure, {})
     failure = api.error(502, "api_error", f"agentloop: no response from the server: {error}")
     # Without our header against it, this one may be retried.
     return api.write_reply(replace(failure, headers=None), {})
@@ -76,6 +73,8 @@ def without_urls(error: Exception) -> Exception:
     """The error to record and report. aiohttp's own may quote the login of the user's proxy."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return ConnectionError(f"your own proxy answered {error.status} {error.message}")
+    if isinstance(error, aiohttp.ClientResponseError):
+        return ConnectionError(error.message)
     return error
 
 

@@ -21,8 +21,10 @@ class ModelHost(NamedTuple):
     """The one in whose spelling the proxy words its own errors there."""
     may_be_plain: bool = False
     """Whether clients may speak HTTP to it without TLS."""
-    overrides_no_proxy: bool = False
-    """Whether it is to be seen even if the user's NO_PROXY lists it."""
+    is_named: bool = False
+    """Whether the user or a replay asks for it, so that it is seen even if NO_PROXY lists it."""
+    is_in_file: bool = False
+    """Whether a `.env` file names it."""
 
     @staticmethod
     def named(text: str, api: Api) -> "ModelHost":
@@ -37,7 +39,7 @@ class ModelHost(NamedTuple):
             raise AgentloopError(
                 f"a host is HOST or HOST:PORT, such as llm.example.com, not {shown}"
             )
-        return ModelHost(name, port, api, port not in (None, 443), overrides_no_proxy=True)
+        return ModelHost(name, port, api, port not in (None, 443), is_named=True)
 
     @staticmethod
     def of(url: URL, api: Api) -> "ModelHost":
@@ -52,6 +54,7 @@ def model_host_at(url: URL, hosts: Iterable[ModelHost]) -> ModelHost | None:
 
 def no_proxy_covers(entry: str, host: str) -> bool:
     """Whether an entry of NO_PROXY sends this host, or some host of this pattern, directly."""
+    entry = entry.rpartition("://")[2]
     try:
         return ip_address(host) in ip_network(entry, strict=False)
     except ValueError:

@@ -97,7 +97,7 @@ class Listener:
                 self._start(self._admit(client))
 
     async def _admit(self, client: socket.socket) -> None:
-        """Whatever goes on with the connection takes a duplicate of the socket."""
+        """The socket is closed afterwards, unless something has taken it over."""
         with client, suppress(OSError, EOFError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             opening = await _peek(client)
@@ -164,7 +164,11 @@ class Listener:
                 max_line_size=LONGEST_HEADER,
                 max_field_size=LONGEST_HEADER,
             )
-        await loop.connect_accepted_socket(self._servers[route], client.dup(), ssl=context)
+        await loop.connect_accepted_socket(self._servers[route], _taken_over(client), ssl=context)
+
+
+def _taken_over(client: socket.socket) -> socket.socket:
+    return socket.socket(fileno=client.detach())
 
 
 async def _peek(client: socket.socket) -> bytes:
@@ -203,7 +207,7 @@ async def _answer(client: socket.socket, status: str, headers: dict[str, str]) -
 
 async def _splice(client: socket.socket, server: Streams) -> None:
     """Copy bytes both ways, until both sides have finished or one breaks."""
-    reader, writer = await asyncio.open_connection(sock=client.dup(), limit=TUNNEL_BUFFER)
+    reader, writer = await asyncio.open_connection(sock=_taken_over(client), limit=TUNNEL_BUFFER)
     with closing(writer), suppress(ExceptionGroup):
         async with asyncio.TaskGroup() as group:
             group.create_task(_copy(reader, server[1]))

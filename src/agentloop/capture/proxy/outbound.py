@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from ipaddress import ip_address
 from urllib.request import getproxies
@@ -12,6 +12,7 @@ from urllib.request import getproxies
 import aiohttp
 from yarl import URL
 
+from agentloop.apis.base import Response
 from agentloop.capture.proxy.hosts import no_proxy_covers
 from agentloop.capture.proxy.routes import web_url
 from agentloop.capture.proxy.trust import verifying_context
@@ -31,12 +32,20 @@ _HOP_BY_HOP = (
 )
 
 
+class RefusedHandshakeError(Exception):
+    """The server answered a request for a WebSocket with this response, such as a redirect."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
 class Outbound:
     """Belongs to one event loop. Each `url` may hold a `user:password@` to log in with."""
 
-    def __init__(self) -> None:
-        self._proxies = getproxies()
-        self._direct = no_proxy_entries(os.environ)
+    def __init__(
+        self, no_proxy: Sequence[str], dotenv: Mapping[str, list[str]] | None = None
+    ) -> None:
+        self._proxies, self._direct, self._dotenv = getproxies(), no_proxy, dotenv or {}
         self._session: aiohttp.ClientSession | None = None
 
     async def send(
@@ -51,7 +60,7 @@ class Outbound:
             headers=_with_login(headers, url),
             data=body or None,
             allow_redirects=False,
-            proxy=(proxy := self._proxy_for(url)),
+            proxy=(proxy := self.proxy_for(url)),
             ssl=self._verification(url, proxy),
         )
 
@@ -62,13 +71,13 @@ class Outbound:
             headers=_with_login(without(headers, "sec-websocket-"), url),
             protocols=" ".join(offered).replace(",", " ").split(),
             max_msg_size=0,
-            proxy=(proxy := self._proxy_for(url)),
+            proxy=(proxy := self.proxy_for(url)),
             ssl=self._verification(url, proxy),
         )
 
     async def open_tunnel(self, url: URL) -> tuple[bytes | None, Streams]:
         """A connection to the URL's host, and the answer of the user's proxy if that was asked."""
-        if (proxy := self._proxy_for(url)) is None:
+        if (proxy := self.proxy_for(url)) is None:
             return None, await asyncio.open_connection(url.raw_host, url.port, limit=TUNNEL_BUFFER)
         reader, writer = await asyncio.open_connection(
             proxy.raw_host,
@@ -91,13 +100,14 @@ class Outbound:
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
-        return verifying_context(os.environ)
+        return verifying_context(os.environ, self._dotenv)
 
     def _verification(self, *urls: URL | None) -> ssl.SSLContext | bool:
         """Loading the roots takes a while, so it waits until they are needed."""
         return self._context if any(url and url.scheme == "https" for url in urls) else True
 
-    def _proxy_for(self, url: URL) -> URL | None:
+    def proxy_for(self, url: URL) -> URL | None:
+        """Raises if the user has set one that we cannot use."""
         host = url.raw_host or ""
         if _is_loopback(host) or any(no_proxy_covers(each, host) for each in self._direct):
             return None
@@ -111,6 +121,7 @@ class Outbound:
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
             auto_decompress=False,
+            middlewares=[_raise_refused_handshake],
             max_line_size=LONGEST_HEADER,
             max_field_size=LONGEST_HEADER,
         )
@@ -131,11 +142,6 @@ def users_proxy(scheme: str, proxies: Mapping[str, str] | None = None) -> URL | 
     )
 
 
-def no_proxy_entries(environment: Mapping[str, str]) -> list[str]:
-    listed = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
-    return listed.replace(",", " ").split()
-
-
 def basic_login(url: URL) -> str:
     """The value of a header that logs in with the URL's `user:password@`."""
     pair = f"{url.user or ''}:{url.password or ''}"
@@ -149,6 +155,18 @@ def end_to_end(headers: Mapping[str, str]) -> Headers:
 
 def without(headers: Headers, *prefixes: str) -> Headers:
     return [(name, value) for name, value in headers if not name.lower().startswith(prefixes)]
+
+
+async def _raise_refused_handshake(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would drop the body of a refusal, and follow a redirect with the client's key."""
+    response = await send(request)
+    if "sec-websocket-key" in request.headers and response.status != 101:
+        async with response:
+            headers = dict(without(end_to_end(response.headers), "content-length"))
+            raise RefusedHandshakeError(Response(response.status, headers, await response.read()))
+    return response
 
 
 def _with_login(headers: Headers, url: URL) -> Headers:

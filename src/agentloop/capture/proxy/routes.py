@@ -14,9 +14,10 @@ from agentloop.apis.base import Api
 from agentloop.apis.providers import Provider
 from agentloop.apis.registry import APIS, DEFAULT_API, RECORDED_APIS, providers_of
 from agentloop.capture.proxy.dotenv_files import dotenv_settings
-from agentloop.capture.proxy.hosts import ModelHost
+from agentloop.capture.proxy.hosts import ModelHost, no_proxy_covers
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
+from agentloop.trace.text import one_line
 
 
 class Route(NamedTuple):
@@ -26,8 +27,11 @@ class Route(NamedTuple):
     """The one in whose spelling the proxy words its own errors."""
     server: URL | None
     """A base URL, with any login in it. None where a replay stands in for the server."""
-    is_ours: bool = False
-    """Whether we chose the base URL, so that a client may expect another form of it."""
+    adds_version: bool = False
+    """Whether to add `/v1` to a path that lacks it.
+
+    The AI SDK adds that itself only to the provider's own URL, which it no longer sees.
+    """
 
 
 class RoutingOptions(NamedTuple):
@@ -48,6 +52,8 @@ class Routing(NamedTuple):
     """Without any, we are not the program's proxy."""
     dotenv: Mapping[str, list[str]] = {}
     """What the `.env` files near the program set."""
+    no_proxy: Sequence[str] = ()
+    """The entries of the user's NO_PROXY."""
     warnings: Sequence[str] = ()
 
 
@@ -55,31 +61,28 @@ def plan_routing(
     command: Sequence[str], options: RoutingOptions, implied: Api = DEFAULT_API
 ) -> Routing:
     """With no API named, all are recorded, and a base URL is that of the `implied` one."""
+    if options.hosts and not options.intercept:
+        raise AgentloopError("--host names a host to intercept, and --no-intercept turns that off.")
     apis, dotenv, warnings = options.apis or RECORDED_APIS, dotenv_settings(command), []
     owner = _base_url_owner(options.apis, implied) if options.base_url else None
     variables: dict[str, Route] = {}
     for provider, api in providers_of(apis).items():
-        own = {
-            each.name: Route(api, url)
-            for each in provider.variables
-            if each.recorded and (url := web_url(os.environ.get(each.name)))
-        }
-        usual = provider.variables[0].name
+        exported, usual = _exported(provider, api), provider.variables[0].name
         if provider is owner:
-            own = {**_defaults(provider, api, options.base_url), **own}
-            own[usual] = Route(api, _required_url(options.base_url), is_ours=True)
-        elif options.apis and not own and (name := _other_server_in(provider, dotenv)):
+            given = Route(api, _required_url(options.base_url), adds_version=True)
+            variables |= {**_defaults(provider, api, options.base_url), **exported, usual: given}
+        elif exported or not options.apis:
+            variables |= exported
+        elif name := _other_server_in(provider, dotenv):
             warnings.append(
                 f"--api leaves {usual} unset, since the program may take its server from {name}. "
                 "If its client ignores proxies, name that server with --base-url."
             )
-        elif options.apis and not own:
-            own = _defaults(provider, api)
-        variables |= own
-    if options.hosts and not options.intercept:
-        raise AgentloopError("--host names a host to intercept, and --no-intercept turns that off.")
+        else:
+            variables |= _defaults(provider, api)
     hosts = list(_hosts(apis, options.hosts, dotenv)) if options.intercept else []
-    return Routing(apis, variables, hosts, dotenv, warnings)
+    no_proxy = _no_proxy_entries(dotenv)
+    return Routing(apis, variables, hosts, dotenv, no_proxy, warnings + _bypassed(hosts, no_proxy))
 
 
 def web_url(text: str | None) -> URL | None:
@@ -123,12 +126,21 @@ def _required_url(text: str | None) -> URL:
     return url
 
 
+def _exported(provider: Provider, api: Api) -> dict[str, Route]:
+    """Routes for the variables that the caller has set."""
+    return {
+        each.name: Route(api, url, adds_version=url.host == provider.hosts[0])
+        for each in provider.variables
+        if each.recorded and (url := web_url(os.environ.get(each.name)))
+    }
+
+
 def _defaults(provider: Provider, api: Api, base_url: str | None = None) -> dict[str, Route]:
     """Routes for the variables that stand for the provider's own server, or for `base_url`."""
     usual = provider.variables[0].default or ""
     server = (base_url or usual).rstrip("/")
     return {
-        each.name: Route(api, _required_url(each.default.replace(usual, server)), is_ours=True)
+        each.name: Route(api, _required_url(each.default.replace(usual, server)), adds_version=True)
         for each in provider.variables
         if each.default
     }
@@ -144,6 +156,25 @@ def _other_server_in(provider: Provider, dotenv: Mapping[str, list[str]]) -> str
     return None
 
 
+def _no_proxy_entries(dotenv: Mapping[str, list[str]]) -> list[str]:
+    names = ("no_proxy", "NO_PROXY")
+    in_files = [value for name in names for value in dotenv.get(name, ())]
+    listed = next(filter(None, map(os.environ.get, names)), ",".join(in_files))
+    return listed.replace(",", " ").split()
+
+
+def _bypassed(hosts: list[ModelHost], no_proxy: list[str]) -> list[str]:
+    """Warnings of the servers in `.env` files that NO_PROXY keeps from us."""
+    named = {host.name for host in hosts if host.is_named}
+    return [
+        f"NO_PROXY keeps requests to {one_line(host.name)} from being recorded or guarded. "
+        f"To see them, add --host {one_line(host.name)}:{host.port}."
+        for host in dict.fromkeys(hosts)
+        if host.is_in_file and host.name not in named
+        if any(no_proxy_covers(entry, host.name) for entry in no_proxy)
+    ]
+
+
 def _hosts(
     apis: Sequence[Api], named: Sequence[str], dotenv: Mapping[str, list[str]]
 ) -> Iterator[ModelHost]:
@@ -156,4 +187,4 @@ def _hosts(
                 host = ModelHost.of(url, api)
                 yield host._replace(may_be_plain=False) if variable.recorded else host
             urls = filter(None, map(web_url, dotenv.get(variable.name, ())))
-            yield from (ModelHost.of(url, api) for url in urls)
+            yield from (ModelHost.of(url, api)._replace(is_in_file=True) for url in urls)

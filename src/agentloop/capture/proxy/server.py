@@ -20,11 +20,17 @@ from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.patience import Patience
 from agentloop.capture.proxy.compression import accepting_only_readable, decoder
-from agentloop.capture.proxy.environment import proxy_variables
+from agentloop.capture.proxy.environment import base_url_through, proxy_variables
 from agentloop.capture.proxy.forwarding import Outgoing, relay, serve, unreachable, without_urls
 from agentloop.capture.proxy.hosts import model_host_at
 from agentloop.capture.proxy.listener import CHALLENGE, Listener
-from agentloop.capture.proxy.outbound import NETWORK_ERRORS, Outbound, end_to_end, without
+from agentloop.capture.proxy.outbound import (
+    NETWORK_ERRORS,
+    Outbound,
+    RefusedHandshakeError,
+    end_to_end,
+    without,
+)
 from agentloop.capture.proxy.routes import Route, Routing, web_url
 from agentloop.capture.proxy.trust import trust_variables
 from agentloop.capture.proxy.unseen import Unseen
@@ -85,10 +91,13 @@ class Proxy:
 
     def __init__(self, wiretap: Wiretap, routing: Routing) -> None:
         self.wiretap, self.routing = wiretap, routing
-        self.unseen, self.patience = Unseen(wiretap.warn, wiretap.unread), Patience(wiretap)
+        self.unseen, self.patience = (
+            Unseen(routing, wiretap.warn, wiretap.unread),
+            Patience(wiretap),
+        )
         self.halt: End | None = None
         """Why the program is being ended. From then on no request for a reply is passed on."""
-        self._outbound = Outbound()
+        self._outbound = Outbound(routing.no_proxy, routing.dotenv)
         self._listener = Listener(
             self._handle, routing.hosts, self._outbound, self.unseen, offline=self.is_offline
         )
@@ -103,15 +112,15 @@ class Proxy:
             Path(folder).chmod(0o755)  # it holds only certificates, and a tool may change its user
             try:
                 async with self._listener.listening() as url:
-                    variables = proxy_variables(self.routing, str(url), environment)
+                    variables = proxy_variables(self.routing, url, environment)
                     for name, route in self.routing.variables.items():
-                        path = route.server.raw_path_qs if route.server else "/"
-                        given = environment.get(name, "").strip()
-                        path = "" if path == "/" and not given.endswith("/") else path
-                        variables[name] = f"{url.origin()}{self._prefixes[name]}{path}"
+                        prefix, given = self._prefixes[name], environment.get(name, "")
+                        variables[name] = base_url_through(url, prefix, route.server, given)
                     if self.routing.hosts:
                         root = self._listener.authority.pem
-                        variables |= trust_variables(root, environment, Path(folder))
+                        variables |= trust_variables(
+                            root, environment, self.routing.dotenv, Path(folder)
+                        )
                     yield variables
             finally:
                 await self._outbound.close()
@@ -144,9 +153,12 @@ class Proxy:
         target = request.rel_url.raw_path_qs
         if opened and opened.server:
             self.unseen.requested(opened.server)
-            return await self._to_model_host(Incoming(request, opened, target))
-        if incoming := self._redirected(request, target):
+            incoming = Incoming(request, opened, target)
+            if incoming.api:
+                self.unseen.check_base_url(incoming.api, opened.server)
             return await self._to_model_host(incoming)
+        if redirected := self._redirected(request, target):
+            return await self._to_model_host(redirected)
         if (url := web_url(request.raw_path)) is None:
             advice = "agentloop: use the whole of the base URL in the variable, with its path."
             return web.Response(status=403, text=advice)
@@ -157,8 +169,20 @@ class Proxy:
         incoming = Incoming(request, Route(host.api if host else DEFAULT_API, url.origin()), target)
         if host:
             return await self._to_model_host(incoming)
-        outgoing = await _as_it_came(incoming, is_read=False)
-        return await self._forward(incoming, outgoing, LiveExchange(DEFAULT_API, {}))
+        return await self._to_other_host(incoming)
+
+    async def _to_other_host(self, incoming: Incoming) -> web.StreamResponse:
+        """Relay a tool's plain HTTP. An error page of ours would pass for its server's answer."""
+        url, headers, body = await _as_it_came(incoming, is_read=False)
+        headers += [("Host", host) for host in incoming.request.headers.getall("host", ())]
+        if incoming.method == WEBSOCKET:
+            return await self._websocket(incoming, Outgoing(url, headers, body), None)
+        try:
+            source = await self._outbound.send(incoming.method, url, headers, body)
+        except NETWORK_ERRORS:
+            return serve(incoming.request, None)
+        async with source:
+            return await relay(source, incoming.request, LiveExchange(DEFAULT_API, {}), None)
 
     def _redirected(self, request: web.BaseRequest, target: str) -> Incoming | None:
         """The request, if its path begins as the URL in one of the variables does."""
@@ -167,9 +191,8 @@ class Proxy:
             if compare_digest(first.encode(errors="replace"), prefix.encode()):
                 route, rest = self.routing.variables[name], target.removeprefix(prefix)
                 incoming = Incoming(request, route, "/" + rest.removeprefix("/"), prefix)
-                # The AI SDK expects a base URL to end in the version, and Anthropic's SDK does not.
                 api = incoming.api
-                if route.is_ours and api and api.path.endswith(incoming.path):
+                if route.adds_version and api and api.path.endswith(incoming.path):
                     version = api.path.removesuffix(incoming.path)
                     return incoming._replace(target=version + incoming.target)
                 return incoming
@@ -177,7 +200,7 @@ class Proxy:
 
     async def _to_model_host(self, incoming: Incoming) -> web.StreamResponse:
         request, is_recorded = incoming.request, incoming.api in self.wiretap.apis
-        outgoing = await _as_it_came(incoming, is_read=is_recorded or _is_small_json(request))
+        outgoing = await _as_it_came(incoming, is_read=is_recorded or _is_json(request))
         if incoming.method == WEBSOCKET and is_recorded:
             return await self._websocket(incoming, outgoing, _SocketExchanges(self, incoming))
         body = decoder(request.headers)(outgoing.body) if type(outgoing.body) is bytes else None
@@ -213,6 +236,8 @@ class Proxy:
         if not (exchanges and self.is_offline):
             try:
                 server = await self._outbound.open_websocket(outgoing.url, outgoing.headers)
+            except RefusedHandshakeError as refusal:
+                return serve(incoming.request, refusal.response)
             except NETWORK_ERRORS as error:
                 return self._unreachable(incoming, error)
         return await relay_websocket(incoming.request, server, exchanges)
@@ -253,7 +278,8 @@ class _SocketExchanges(NamedTuple):
         )
 
 
-def _is_small_json(request: web.BaseRequest) -> bool:
+def _is_json(request: web.BaseRequest) -> bool:
+    """Whether its body is JSON of a size that we can hold."""
     return "json" in request.content_type and 0 < (request.content_length or 0) < MAX_LINE_BYTES
 
 

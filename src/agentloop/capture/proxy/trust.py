@@ -11,24 +11,28 @@ import certifi
 
 from agentloop.errors import AgentloopError
 
-_EXTENDED_IF_SET = (
+_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    # Setting one of these unasked would override the roots in its program's own settings.
     *("CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "CODEX_CA_CERTIFICATE"),
     *("GIT_SSL_CAINFO", "PIP_CERT", "DENO_CERT"),
 )
-"""Setting one of these unasked would override the roots in its program's own configuration."""
-_ALWAYS_SET = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
-def trust_variables(root: bytes, environment: Mapping[str, str], folder: Path) -> dict[str, str]:
+def trust_variables(
+    root: bytes, environment: Mapping[str, str], dotenv: Mapping[str, list[str]], folder: Path
+) -> dict[str, str]:
     """Write a bundle for each variable, with the roots that its clients had and one more."""
     given = {name: value for name, value in environment.items() if value}
-    sources = {name: [given[name]] for name in (*_ALWAYS_SET, *_EXTENDED_IF_SET) if name in given}
-    sources.setdefault("NODE_EXTRA_CA_CERTS", [])
-    # Clients differ in which of the two they use, and so do builds of one client.
+    # Without a variable, some clients trust the system's roots and some certifi's.
     usual = [ssl.get_default_verify_paths().openssl_cafile, certifi.where()]
-    sources.setdefault("SSL_CERT_FILE", [*usual, *_set_in(given, "SSL_CERT_DIR")])
-    for_requests = _set_in(given, "CURL_CA_BUNDLE") or [*usual, *_pip_roots(given)]
-    sources.setdefault("REQUESTS_CA_BUNDLE", for_requests)
+    defaults = {
+        "SSL_CERT_FILE": [*usual, *_set_in(given, "SSL_CERT_DIR")],
+        "REQUESTS_CA_BUNDLE": _set_in(given, "CURL_CA_BUNDLE") or [*usual, *_pip_roots(given)],
+        "NODE_EXTRA_CA_CERTS": [],
+    }
+    sources = {name: [*paths, *dotenv.get(name, ())] for name, paths in defaults.items()}
+    sources |= {name: [given[name]] for name in _VARIABLES if name in given}
     variables = {}
     for name, paths in sources.items():
         bundle = folder / f"{name.lower()}.pem"
@@ -43,11 +47,14 @@ def trust_variables(root: bytes, environment: Mapping[str, str], folder: Path) -
     return variables
 
 
-def verifying_context(environment: Mapping[str, str]) -> ssl.SSLContext:
+def verifying_context(
+    environment: Mapping[str, str], dotenv: Mapping[str, list[str]]
+) -> ssl.SSLContext:
     """Accepts the servers that some client of the program would accept without us."""
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Node and curl accept older company roots
-    paths = {environment.get(name) for name in (*_ALWAYS_SET, *_EXTENDED_IF_SET)}
+    paths = {environment.get(name) for name in _VARIABLES}
+    paths.update(path for name in _VARIABLES for path in dotenv.get(name, ()))
     paths.add(environment.get("SSL_CERT_FILE") or certifi.where())
     for path in map(Path, filter(None, paths)):
         with suppress(OSError):  # then no client can be using it either

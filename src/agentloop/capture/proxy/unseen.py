@@ -1,12 +1,13 @@
 """What a program did that the proxy could not record, and what to tell the user about it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from yarl import URL
 
 from agentloop.apis.base import Api
 from agentloop.apis.providers import host_of
+from agentloop.capture.proxy.routes import Routing
 from agentloop.capture.unread import UnreadRequests, listed
 from agentloop.trace.text import count
 
@@ -14,8 +15,10 @@ from agentloop.trace.text import count
 class Unseen:
     """Says each thing once, as soon as it is known."""
 
-    def __init__(self, warn: Callable[[str], None], unread: UnreadRequests) -> None:
-        self.unread = unread
+    def __init__(
+        self, routing: Routing, warn: Callable[[str], None], unread: UnreadRequests
+    ) -> None:
+        self.unread, self._routing = unread, routing
         self._warn, self._said = warn, set[str]()
         self._others: Counter[str] = Counter()
         self._tunnelled: Counter[str] = Counter()
@@ -55,6 +58,16 @@ class Unseen:
     def redirected(self, url: URL) -> None:
         self._say(f"{url.raw_host} redirected a request elsewhere, so its reply may not be seen.")
 
+    def check_base_url(self, api: Api, server: URL) -> None:
+        """Say so if a request goes to the provider, though its variable leads elsewhere."""
+        variable = api.provider.variables[0].name
+        chosen = route.server if (route := self._routing.variables.get(variable)) else None
+        if chosen and server.host == api.provider.hosts[0] != chosen.host:
+            self._say(
+                f"a client ignores {variable}, and sends its requests to {server.host}, not to "
+                f"{chosen.host}. Name the server in the program's own settings."
+            )
+
     def still_waiting(self, seconds: float) -> None:
         if not self.unread.counts:
             self._say(
@@ -63,21 +76,23 @@ class Unseen:
                 f"reaches those. {self._about_tunnels()}".strip()
             )
 
-    def why_nothing(self, apis: Sequence[Api]) -> str:
+    def why_nothing(self) -> str:
         """Why no run may have been recorded, and what to try."""
         if silent := [host for host, has_any in self._has_requests.items() if not has_any]:
             self._say(_distrust(silent[0]))
             return f"A client connected to {silent[0]}, and sent no request."
-        if passed := self._others:
-            names = ", ".join(api.name for api in apis)
-            return (
-                f"The program made {count(passed.total(), 'request')} ({listed(passed)}), but only "
-                f"requests for a model's reply are recorded, on these APIs: {names}."
-            )
+        if self.unread.counts:
+            return f"The program's requests to a model were {listed(self.unread.counts)}."
+        seen = "No request reached the proxy."
+        if self._others:
+            requests = f"{count(self._others.total(), 'request')} ({listed(self._others)})"
+            seen = f"The program made {requests}, but only those for a model's reply are recorded."
+        is_redirected = any(route.adds_version for route in self._routing.variables.values())
+        remedy = "have it read its base-URL variable" if is_redirected else "add --api"
         return (
-            "No request reached the proxy. If the program does call a model, its client may ignore "
-            "proxies (add --api), or its server may be unknown to us, use plain HTTP or be in "
-            f"NO_PROXY (add --host HOST:PORT). {self._about_tunnels()}".strip()
+            f"{seen} If the program does call a model, its client may ignore proxies ({remedy}), "
+            "or its server may be unknown to us, use plain HTTP or be in NO_PROXY (add --host "
+            f"HOST:PORT). {self._about_tunnels()}".strip()
         )
 
     def _about_tunnels(self) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -19,8 +19,8 @@ from agentloop.trace.jsontext import Json, dumps, object_in
 
 ServerSocket = aiohttp.ClientWebSocketResponse
 _Socket = web.WebSocketResponse | ServerSocket
-_NEVER_SENT = (1005, 1006)
-"""The codes that only stand for a close with no code, and for a broken connection."""
+_NO_CODE = (0, 1005)
+_BROKEN = 1006
 
 
 class Exchanges(Protocol):
@@ -52,13 +52,24 @@ async def relay_websocket(
         passing = [_pass_on(client, server, turns.from_client if turns else None)]
         if server:
             passing.append(_pass_on(server, client, turns.from_server if turns else None))
-        await asyncio.gather(*passing)
+        await _until_one_ends(passing)
     finally:
         if turns:
             turns.abandon()
         if server:
             await server.close()
+    if not client.closed and request.transport:  # the server's connection broke, so this one does
+        request.transport.close()
     return client
+
+
+async def _until_one_ends(jobs: list[Coroutine[None, None, None]]) -> None:
+    tasks = list(map(asyncio.create_task, jobs))
+    try:
+        await next(asyncio.as_completed(tasks))
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 async def _pass_on(
@@ -75,11 +86,10 @@ async def _pass_on(
                 await take(data if isinstance(data, str) else data.decode(errors="replace"))
             elif sink is not None:
                 await (sink.send_str(data) if isinstance(data, str) else sink.send_bytes(data))
-        code = source.close_code
-        reason = message.extra if message.type is aiohttp.WSMsgType.CLOSE else None
-        if sink is not None:
-            sendable = code if code and code not in _NEVER_SENT else 1001
-            await sink.close(code=sendable, message=(reason or "").encode())
+        if sink is not None and source.close_code != _BROKEN:
+            code = source.close_code if source.close_code not in _NO_CODE else None
+            reason = message.extra if message.type is aiohttp.WSMsgType.CLOSE else None
+            await sink.close(code=code or 1000, message=(reason or "").encode())
 
 
 @dataclass
