@@ -75,10 +75,11 @@ def exchange(name, turn, size):
     return [said, {"role": "user", "content": f"Result {turn}. ".ljust(size, "x")}]
 
 
-async def added_latency(session, name, how, direct, proxied):
-    """One long run whose window slides, so that every request is new and of the same size.
+async def added_latency(session, name, direct, proxied, slack):
+    """The median milliseconds in one long run, whose history is trimmed to stay near the size.
 
-    `direct` and `proxied` are each a base URL and the proxy to reach it by.
+    It grows by `slack` bytes between trims. With none it slides, and no request begins as the last
+    did, which is the worst case. `direct` and `proxied` are each a base URL and a proxy for it.
     """
     client = CLIENTS[name]
     history, sizes = [client.opening], deque()
@@ -94,10 +95,11 @@ async def added_latency(session, name, how, direct, proxied):
         _, news = client.turn(turn, f"Result {turn}. ".ljust(2000, "x"))
         history += news
         sizes.append(len(news))
-        while len(json.dumps(history)) > REQUEST_BYTES + 2000:
-            del history[1 : 1 + sizes.popleft()]
+        if len(json.dumps(history)) > REQUEST_BYTES + 2000 + slack / 2:
+            while len(json.dumps(history)) > REQUEST_BYTES + 2000 - slack / 2:
+                del history[1 : 1 + sizes.popleft()]
     alone, through = (statistics.median(taken[50:]) for taken in seconds.values())
-    print(f"100 KB, {name:<17} {how:<12} direct {alone:.2f} ms, added {through - alone:.2f} ms")
+    return through - alone
 
 
 async def download_speed(session, url, proxy):
@@ -120,10 +122,14 @@ async def converse(session, url, name):
 async def client(direct, secure):
     proxied, proxy = os.environ["ANTHROPIC_BASE_URL"], os.environ["HTTPS_PROXY"]
     async with aiohttp.ClientSession() as session:
+        print(f"{'ms added to 100 KB':<31}growing  sliding")
         for name, each in CLIENTS.items():
-            redirected = os.environ[each.variable], None
-            await added_latency(session, name, "redirected", (direct, None), redirected)
-            await added_latency(session, name, "intercepted", (secure, None), (secure, proxy))
+            for how, ways in {
+                "redirected": ((direct, None), (os.environ[each.variable], None)),
+                "intercepted": ((secure, None), (secure, proxy)),
+            }.items():
+                added = [await added_latency(session, name, *ways, slack) for slack in (20_000, 0)]
+                print(f"{name:<17} {how:<12} {added[0]:7.2f}  {added[1]:7.2f}")
         other = secure.replace("localhost", "127.0.0.1")
         alone, through = [await download_speed(session, other, each) for each in (None, proxy)]
         print(f"download over TLS, direct {alone:.0f} MB/s, tunnelled {through:.0f} MB/s")
