@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,--map-root-user)
 
 .PHONY: demo test test-agents lint
 
@@ -11,7 +12,7 @@ test: .venv/installed
 
 # Linux only. The agents see no variable of yours, and no network but loopback.
 test-agents: .venv/installed .venv/agents/installed
-	env -i PATH="$$PATH" LANG=C.UTF-8 unshare --user --map-root-user --net sh -c \
+	env -i PATH="$$PATH" LANG=C.UTF-8 unshare $(AS_ROOT) --net sh -c \
 	    'ip link set lo up && $(BIN)/pytest -n 2 --dist worksteal tests/coding_agents'
 
 lint: .venv/installed

@@ -72,7 +72,7 @@ AGENTS = {
         "exec --skip-git-repo-check --sandbox danger-full-access",
         "CODEX_API_KEY",
         "api.openai.com",
-        ("exec_command", {"cmd": READ}),
+        ("exec", f'text(await tools.exec_command({{cmd: "{READ}"}}));'),
     ),
     "gemini": Agent(
         ".bin/gemini",
@@ -167,7 +167,7 @@ def test_it_is_recorded_and_replays_offline(run, agent):
 
 @each_agent
 def test_the_guard_stops_it(run, agent):
-    flags = ["--guard", "--max-steps", 9]
+    flags = ["--guard", "--max-steps", 9]  # Claude Code adds a reminder, which delays the guard
     done = run(agent, model(agent), "record", "-o", TRACE, *flags, *agent.command)
     verdict = main_run(TRACE)
     assert (done.returncode, verdict.runaway, verdict.outcome) == (1, True, "stopped")

@@ -80,6 +80,8 @@ class Store:
         check_pairs(history)
         reply = None if is_warm_up else model.reply(view(body, history))
         output = output_of(reply, model.reasoning) if reply else []
+        custom = [tool["name"] for tool in tools_in(body, history) if tool["type"] == "custom"]
+        output = [as_custom(item) if item.get("name") in custom else item for item in output]
         response = response_of(body, output, *model.usage(history, reply))
         if connection is not None:
             connection[response["id"]] = history + output
@@ -271,11 +273,21 @@ def count_turns(history):
     return turns
 
 
+def tools_in(body, history):
+    listed = [tool for holder in (body, *history) for tool in holder.get("tools") or []]
+    return [one for tool in listed for one in tool.get("tools", [tool])]
+
+
+def as_custom(call):
+    """The call of a tool that takes free text."""
+    rest = {key: call[key] for key in call if key != "arguments"}
+    return {**rest, "type": "custom_tool_call", "input": call["arguments"]}
+
+
 def view(body, history):
     said = [checks.text_of(item["content"]) for item in history if item.get("role") == "user"]
     results = [checks.text_of(item["output"]) for item in history if "output" in item]
-    listed = [tool for holder in (body, *history) for tool in holder.get("tools") or []]
-    tools = [one.get("name", one["type"]) for tool in listed for one in tool.get("tools", [tool])]
+    tools = [tool.get("name", tool["type"]) for tool in tools_in(body, history)]
     return View(count_turns(history), said, results, tools, *checks.choice_of(body))
 
 
@@ -351,6 +363,9 @@ def item_events(item, index):
         opening = {"status": "in_progress", "content": []}
         names = "content_part", "output_text"
         inner = part_events(item["content"][0], *names, {**place, "content_index": 0}, logprobs=[])
+    elif item["type"] == "custom_tool_call":
+        opening = {"status": "in_progress", "input": ""}
+        inner = [("custom_tool_call_input.delta", {**place, "delta": item["input"]})]
     else:
         opening = {"status": "in_progress", "arguments": ""}
         name, arguments = "function_call_arguments", item["arguments"]

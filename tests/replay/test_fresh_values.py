@@ -56,6 +56,10 @@ def test_the_present_time_is_ignored_in_any_usual_spelling(spelling):
             "Chunk ID: a45356\nWall time: 0.0000 seconds",
             "Chunk ID: 06910b\nWall time: 0.0001 seconds",
         ),
+        (
+            '{{"chunk_id":"793fb5","wall_time_seconds":0.000038}}',
+            '{{"chunk_id":"8e4fd7","wall_time_seconds":7.7e-6}}',
+        ),
         ("Process Group PGID: 30", "Process Group PGID: 4133"),
     ],
 )
@@ -70,6 +74,7 @@ def test_what_cannot_be_the_same_twice_is_ignored(recorded, replayed):
         ("order 1042 took 0.5s", "order 1043 took 0.6s"),
         ("order 1042000001", "order 1042000002"),
         ("3 passed in 0.53s", "2 passed in 0.53s"),
+        ('{{"chunk_id":"793fb5","score":1}}', '{{"chunk_id":"8e4fd7","score":1}}'),
         ("$12.50", "$13.50"),
         ("time out after 30s", "time out after 60s"),
         ('"duration": 120', '"duration": 95'),

@@ -27,7 +27,8 @@ _SPAN = rf"(?:\d+\.\d+(?:e-\d+)? ?(?:s|secs?|seconds?)|{_NUMBER} ?(?:[mµun]s|mi
 _PATTERNS = {
     # Codex's id for a piece of output, Gemini CLI's processes, Claude Code's and opencode's ids.
     "session": r'Chunk ID: \w+|Process Group PGID: \d+|Background PIDs: [\d, ]+|"device_id":"\w*"'
-    r'|"account_uuid":"[\w-]*"|ses_[0-9A-Za-z]{26}',
+    r'|"account_uuid":"[\w-]*"|ses_[0-9A-Za-z]{26}'
+    r'|"chunk_id":"\w+"(?=,"wall_time_seconds")',
     # Only the versions that are random or timed. The others are digests.
     "uuid": r"(?i:[\da-f]{8}-?[\da-f]{4}-?[1467][\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12})",
     "timestamp": rf"\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d{_SECONDS}(?:Z|[+-]\d\d:?\d\d)?",
