@@ -232,6 +232,14 @@ def test_a_replay_redirects_the_variables_of_other_clients(cli, in_file):
 
 
 @pytest.mark.usefixtures("recorded")
+def test_a_replay_also_opens_an_exported_server_that_the_program_has_in_its_code(cli):
+    with Loopback("Live.") as api:
+        code = f"os.environ['OWN'] = {api.url!r}; claude('OWN')"
+        done = cli("replay", TRACE, *program(code), env=api.env)
+    assert (done.returncode, api.requests) == (0, [])
+
+
+@pytest.mark.usefixtures("recorded")
 def test_a_replay_blanks_the_keys_that_are_set_and_adds_only_those_of_the_trace(cli):
     keys = dict.fromkeys(["OPENAI_API_KEY", "AZURE_API_KEY", "GOOGLE_API_KEY"], "the-users-own")
     code = "claude(); print(json.dumps({k: v for k, v in os.environ.items() if 'API_KEY' in k}))"

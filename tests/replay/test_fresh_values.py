@@ -108,6 +108,16 @@ def test_a_bare_duration_is_a_measurement_only_in_a_result():
     assert not comparison.is_same(text_block("wait 12 ms"), text_block("wait 7 ms"))
 
 
+@pytest.fixture
+def in_utc():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.usefixtures("in_utc")
 def test_a_date_cannot_have_moved_on_within_one_day():
     tomorrow = datetime.now().astimezone() + timedelta(days=1)
     assert not is_same(f"due {tomorrow:%F}", "due {now:%F}", age=timedelta())

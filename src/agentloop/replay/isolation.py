@@ -48,8 +48,10 @@ def isolate(
         for key in (*provider.key_variables, *provider.other_keys):
             if key in wanted and not (is_shared and os.environ.get(key)):
                 keys[key] = provider.dummy_key
-    hosts = [*routing.hosts, *_recorded_hosts(log, routing.apis)] if options.intercept else []
-    hosts = [host._replace(is_named=True) for host in hosts]
+    # The program may also have a redirected variable's URL in its code.
+    exported = (ModelHost.of(each.server, each.api) for each in variables.values() if each.server)
+    hosts = [*routing.hosts, *exported, *_recorded_hosts(log, routing.apis)]
+    hosts = [host._replace(is_named=True) for host in hosts if options.intercept]
     caveats = []
     if left_alone:
         names = ", ".join(api.name for api in left_alone)
@@ -72,13 +74,11 @@ def _may_redirect(
     if variable.name in os.environ:
         return True
     redirected = _recorded_names(played, "redirected")
-    was_intercepted = any("redirected" in (tape.run.start.options or {}) for tape in played)
-    if (
-        intercepts
-        and was_intercepted
-        and not any(each.name in redirected for each in provider.variables)
-    ):
+    had_variables = any(each.name in redirected for each in provider.variables)
+    could_intercept = any("redirected" in (tape.run.start.options or {}) for tape in played)
+    if intercepts and could_intercept and not had_variables:
         return False
+    # A client that other variables sent to a cloud would obey the provider's own variable instead.
     recorded = _recorded_names(played, "environment")
     was_on_a_cloud = any(name.startswith(provider.cloud_switches) for name in recorded)
     return not (variable.default and was_on_a_cloud and variable.name not in recorded | redirected)

@@ -12,9 +12,10 @@ from agentloop.capture.hooks import Decision, PendingRequest
 from agentloop.capture.patience import GRACE, IN_DOUBT
 from agentloop.capture.program import run_behind
 from agentloop.capture.proxy.environment import require_usable_proxy
-from agentloop.capture.proxy.forwarding import Outgoing, serve
+from agentloop.capture.proxy.forwarding import serve
+from agentloop.capture.proxy.incoming import Incoming, Outgoing
 from agentloop.capture.proxy.routes import Routing, RoutingOptions
-from agentloop.capture.proxy.server import Incoming, Proxy
+from agentloop.capture.proxy.server import Proxy
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.unread import UnreadRequests
 from agentloop.capture.wiretap import Wiretap

@@ -1,25 +1,15 @@
 """Passing one request to its server, and the response back as it comes."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
 from msgspec.structs import replace
-from yarl import URL
 
 from agentloop.apis.base import Api, Response
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.proxy.compression import decoder
-from agentloop.capture.proxy.outbound import NETWORK_ERRORS, Headers, end_to_end, without
-
-
-class Outgoing(NamedTuple):
-    """What is sent for a request."""
-
-    url: URL
-    headers: Headers
-    body: bytes | aiohttp.StreamReader
+from agentloop.capture.proxy.outbound import NETWORK_ERRORS, end_to_end, without
 
 
 async def relay(

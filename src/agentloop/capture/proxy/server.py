@@ -10,79 +10,31 @@ from urllib.parse import urljoin
 
 import aiohttp
 from aiohttp import web
-from yarl import URL
 
-from agentloop.apis.base import Api
-from agentloop.apis.openai.responses import OPENAI_RESPONSES
-from agentloop.apis.providers import host_of
-from agentloop.apis.registry import DEFAULT_API, api_asked
+from agentloop.apis.registry import DEFAULT_API
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.patience import Patience
-from agentloop.capture.proxy.compression import accepting_only_readable, decoder
+from agentloop.capture.proxy.compression import decoder
 from agentloop.capture.proxy.environment import base_url_through, proxy_variables
-from agentloop.capture.proxy.forwarding import Outgoing, relay, serve, unreachable, without_urls
+from agentloop.capture.proxy.forwarding import relay, serve, unreachable, without_urls
 from agentloop.capture.proxy.hosts import model_host_at
+from agentloop.capture.proxy.incoming import Incoming, Outgoing
 from agentloop.capture.proxy.listener import CHALLENGE, Listener
 from agentloop.capture.proxy.outbound import (
     NETWORK_ERRORS,
     Outbound,
     RefusedHandshakeError,
-    end_to_end,
-    without,
 )
 from agentloop.capture.proxy.routes import Route, Routing, web_url
 from agentloop.capture.proxy.trust import trust_variables
 from agentloop.capture.proxy.unseen import Unseen
-from agentloop.capture.proxy.websocket import asks_for_websocket, relay_websocket
+from agentloop.capture.proxy.websocket import relay_websocket
 from agentloop.capture.unread import WEBSOCKET
 from agentloop.capture.wiretap import REDIRECTS, Wiretap
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.events import End
-from agentloop.trace.jsontext import Json, dumps
-from agentloop.trace.reader import MAX_LINE_BYTES
-
-_NO_SERVER = URL("http://replay.invalid")
-
-
-class Incoming(NamedTuple):
-    """A client's request, and where it was going."""
-
-    request: web.BaseRequest
-    route: Route
-    target: str
-    """Its path and query on the real server."""
-    prefix: str = ""
-    """What stood before the target, if a redirected variable brought the request."""
-
-    @property
-    def method(self) -> str:
-        return WEBSOCKET if asks_for_websocket(self.request) else self.request.method
-
-    @property
-    def path(self) -> str:
-        return self.target.partition("?")[0]
-
-    @property
-    def url(self) -> URL:
-        server = self.route.server or _NO_SERVER
-        return URL(f"{server.scheme}://{server.raw_authority}{self.target}", encoded=True)
-
-    @property
-    def host(self) -> str | None:
-        return host_of(str(self.route.server or ""))
-
-    @property
-    def label(self) -> str:
-        """Without the query, which may hold a key."""
-        return f"{self.method} {self.host or ''}{self.path}"
-
-    @property
-    def api(self) -> Api | None:
-        """The API whose model it asks for a reply, if we can read that."""
-        if self.method != WEBSOCKET:
-            return api_asked(self.method, self.path)
-        return api_asked("POST", self.path, [OPENAI_RESPONSES])
+from agentloop.trace.jsontext import Json
 
 
 class Proxy:
@@ -91,10 +43,8 @@ class Proxy:
 
     def __init__(self, wiretap: Wiretap, routing: Routing) -> None:
         self.wiretap, self.routing = wiretap, routing
-        self.unseen, self.patience = (
-            Unseen(routing, wiretap.warn, wiretap.unread),
-            Patience(wiretap),
-        )
+        self.unseen = Unseen(routing, wiretap.warn, wiretap.unread)
+        self.patience = Patience(wiretap)
         self.halt: End | None = None
         """Why the program is being ended. From then on no request for a reply is passed on."""
         self._outbound = Outbound(routing.no_proxy, routing.dotenv)
@@ -173,7 +123,7 @@ class Proxy:
 
     async def _to_other_host(self, incoming: Incoming) -> web.StreamResponse:
         """Relay a tool's plain HTTP. An error page of ours would pass for its server's answer."""
-        url, headers, body = await _as_it_came(incoming, is_read=False)
+        url, headers, body = await incoming.as_it_came(is_read=False)
         headers += [("Host", host) for host in incoming.request.headers.getall("host", ())]
         if incoming.method == WEBSOCKET:
             return await self._websocket(incoming, Outgoing(url, headers, body), None)
@@ -191,16 +141,12 @@ class Proxy:
             if compare_digest(first.encode(errors="replace"), prefix.encode()):
                 route, rest = self.routing.variables[name], target.removeprefix(prefix)
                 incoming = Incoming(request, route, "/" + rest.removeprefix("/"), prefix)
-                api = incoming.api
-                if route.adds_version and api and api.path.endswith(incoming.path):
-                    version = api.path.removesuffix(incoming.path)
-                    return incoming._replace(target=version + incoming.target)
-                return incoming
+                return incoming.with_version() if route.adds_version else incoming
         return None
 
     async def _to_model_host(self, incoming: Incoming) -> web.StreamResponse:
         request, is_recorded = incoming.request, incoming.api in self.wiretap.apis
-        outgoing = await _as_it_came(incoming, is_read=is_recorded or _is_json(request))
+        outgoing = await incoming.as_it_came(is_read=is_recorded or incoming.has_json)
         if incoming.method == WEBSOCKET and is_recorded:
             return await self._websocket(incoming, outgoing, _SocketExchanges(self, incoming))
         body = decoder(request.headers)(outgoing.body) if type(outgoing.body) is bytes else None
@@ -209,7 +155,7 @@ class Proxy:
         try:
             if not isinstance(exchange.decision, Send):
                 return serve(request, exchange.served())
-            outgoing = _as_decided(incoming, outgoing, exchange.api, exchange.decision.edited)
+            outgoing = incoming.as_recorded(outgoing, exchange.api, exchange.decision.edited)
             return await self._forward(incoming, outgoing, exchange)
         finally:
             exchange.finish(AbandonedError())  # if the client hung up, which cancels this task
@@ -276,24 +222,3 @@ class _SocketExchanges(NamedTuple):
         self.proxy.wiretap.unread.add(
             f"a reply that no request asked for, on {self.incoming.label}"
         )
-
-
-def _is_json(request: web.BaseRequest) -> bool:
-    """Whether its body is JSON of a size that we can hold."""
-    return "json" in request.content_type and 0 < (request.content_length or 0) < MAX_LINE_BYTES
-
-
-async def _as_it_came(incoming: Incoming, *, is_read: bool) -> Outgoing:
-    """A body that is not read may be a large upload, so it is passed on as it comes."""
-    request = incoming.request
-    body = request.content if request.body_exists and not is_read else await request.read()
-    return Outgoing(incoming.url, end_to_end(request.headers), body)
-
-
-def _as_decided(incoming: Incoming, outgoing: Outgoing, api: Api, edited: Json | None) -> Outgoing:
-    headers = accepting_only_readable(outgoing.headers)
-    if edited is None:
-        return outgoing._replace(headers=headers)
-    target, body = api.encode_request(incoming.target, edited)
-    url = incoming._replace(target=target).url
-    return Outgoing(url, without(headers, "content-encoding"), dumps(body))

@@ -33,10 +33,6 @@ class Exchanges(Protocol):
     def unasked_reply(self) -> None: ...
 
 
-def asks_for_websocket(request: web.BaseRequest) -> bool:
-    return request.headers.get("upgrade", "").lower() == "websocket"
-
-
 async def relay_websocket(
     request: web.BaseRequest, server: ServerSocket | None, exchanges: Exchanges | None
 ) -> web.WebSocketResponse:
