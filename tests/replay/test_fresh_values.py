@@ -102,6 +102,12 @@ def test_any_other_change_is_a_difference(recorded, replayed):
     assert not is_same(recorded, replayed)
 
 
+def test_a_recording_may_hold_half_of_an_emoji():
+    run = RunIndex(RunStart())
+    run.add(said("user", [text_block("Cut off at \ud83d")]))
+    assert Comparison(fresh=FreshValues([run])).is_same(str(uuid4()), str(uuid4()))
+
+
 def test_a_bare_duration_is_a_measurement_only_in_a_result():
     comparison = Comparison(fresh=FreshValues())
     assert comparison.is_same(result_block("a", "ok (12 ms)"), result_block("a", "ok (7 ms)"))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from agentloop.trace.index import RunIndex
+from agentloop.trace.jsontext import dumps
 
 SESSION_FIELD = "session field"
 UUID = "UUID"
@@ -128,7 +129,7 @@ class FreshValues:
     @cached_property
     def _recorded_values(self) -> set[str]:
         lasting = re.compile(f"{_PATTERNS['uuid']}|{_PATTERNS['timestamp']}")
-        texts = (msgspec.json.encode(event).decode() for run in self._runs for event in run)
+        texts = (dumps(msgspec.to_builtins(event)).decode() for run in self._runs for event in run)
         return {value for text in texts for value in lasting.findall(text)}
 
 
