@@ -13,8 +13,6 @@ from agentloop.errors import AgentloopError
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json, loads
 
-_IN_PROCESS = "in-process.invalid"
-
 
 def over_network(base_url: str | None, headers: dict[str, str]) -> ModelClient:
     try:
@@ -28,7 +26,8 @@ def over_network(base_url: str | None, headers: dict[str, str]) -> ModelClient:
             "no credentials for the Messages API. Set ANTHROPIC_API_KEY (to anything, for a "
             "local server), or try the loop without a key: --model scripted"
         )
-    return through(client)
+    url = client.base_url
+    return through(client)._replace(server=f"{url.scheme}://{url.netloc.decode()}")
 
 
 def in_process(model: Model) -> anthropic.Anthropic:
@@ -43,7 +42,7 @@ def in_process(model: Model) -> anthropic.Anthropic:
 
     return anthropic.Anthropic(
         api_key="unused",  # given one, the SDK looks for no other
-        base_url=f"http://{_IN_PROCESS}",
+        base_url="http://in-process.invalid",
         http_client=httpx2.Client(transport=httpx2.MockTransport(handle)),
         max_retries=0,
     )
@@ -51,9 +50,7 @@ def in_process(model: Model) -> anthropic.Anthropic:
 
 def through(client: anthropic.Anthropic) -> ModelClient:
     secrets = (client.api_key, client.auth_token)
-    made, url = ModelClient(ANTHROPIC, partial(_send, client)), client.base_url
-    server = made.server if url.host == _IN_PROCESS else f"{url.scheme}://{url.netloc.decode()}"
-    return made._replace(server=server, secrets=secrets, close=client.close)
+    return ModelClient(ANTHROPIC, partial(_send, client), secrets=secrets, close=client.close)
 
 
 def _send(client: anthropic.Anthropic, request: Json) -> Message | Failure:

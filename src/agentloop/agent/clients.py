@@ -38,9 +38,10 @@ def is_scripted(model: str) -> bool:
 
 
 def _scripted(model: str) -> Model | None:
-    if model.startswith("scripted:"):
-        return Script.load(Path(model.removeprefix("scripted:")))
-    return shop.reply if model == "scripted" else None
+    if not is_scripted(model):
+        return None
+    _, has_file, file = model.partition(":")
+    return Script.load(Path(file)) if has_file else shop.reply
 
 
 def _ask_in_process(api: Api, model: Model, request: Json) -> Message | Failure:

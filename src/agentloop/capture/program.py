@@ -69,7 +69,7 @@ class Job(NamedTuple):
         require_usable_proxy(routing, os.environ)
         return Job(command, options, routing)
 
-    def servers_of(self, api: Api) -> str:
+    def server_of(self, api: Api) -> str:
         """Where that API's requests should go, as far as we know."""
         route = self.routing.variables.get(api.provider.variables[0].name)
         return str(route.server.origin()) if route and route.server else "the program's own server"
@@ -104,7 +104,7 @@ def record_program(
             recorder.path.unlink(missing_ok=True)
     if not recorder.runs:
         unguarded = ", so nothing was guarded" * recorder.limits.need_requests
-        warn(f"nothing was recorded{unguarded}. {proxy.unseen.why_nothing()}")
+        warn(f"nothing was recorded{unguarded}. {proxy.warnings.why_nothing()}")
     # A verdict says why a run went on, and not what broke it off.
     ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
@@ -139,7 +139,7 @@ class _Supervisor:
                 command, {**environment, **variables, MARK: mark}, self._background
             )
             family = ProcessFamily(program.pid, mark)
-            _allow_more_files()
+            _allow_more_files()  # only now, so that the program keeps its own limit
             if self._recorder.limits.need_requests:
                 asyncio.get_running_loop().call_later(QUIET_SECONDS, self._tell_if_quiet)
             if current_thread() is main_thread():
@@ -181,10 +181,10 @@ class _Supervisor:
 
     def _tell_if_quiet(self) -> None:
         if not self._recorder.runs:
-            self._proxy.unseen.still_waiting(QUIET_SECONDS)
+            self._proxy.warnings.still_waiting(QUIET_SECONDS)
 
     def _name_survivors(self, family: ProcessFamily) -> None:
-        """They are left running, and with our port closed they cannot reach a model unguarded."""
+        """Warn of processes that still run. With our port closed, they can reach no model."""
         if names := family.survivors():
             self._warn(
                 f"the program has exited and left processes running: {one_line(', '.join(names))}. "
@@ -260,7 +260,7 @@ async def _start(
 
 
 def _allow_more_files() -> None:
-    """We hold two sockets for each of the program's. It has started, so it keeps its own limit."""
+    """Raise our limit on open files, since we hold two sockets for each of the program's."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))

@@ -26,6 +26,11 @@ _ONLY_READS = re.compile(
 ).search
 
 
+def request_label(method: str, host: str | None, path: str) -> str:
+    """How messages name a request. It has no query, since that may hold a key."""
+    return f"{method} {host or ''}{path}"
+
+
 def makes_model_generate(method: str, path: str, body: Any) -> bool:
     """Whether a request on an API that we lack does so. One that names a model is taken to.
 
@@ -38,6 +43,8 @@ def makes_model_generate(method: str, path: str, body: Any) -> bool:
 
 
 class UnreadRequests:
+    """Counts such requests, and warns of each kind once."""
+
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.counts: Counter[str] = Counter()
         """By method, host and path."""

@@ -20,7 +20,7 @@ from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.guard import GUARDS
 from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.unread import UnreadRequests, makes_model_generate
+from agentloop.capture.unread import UnreadRequests, makes_model_generate, request_label
 from agentloop.capture.withheld_thinking import WithheldThinking
 from agentloop.stitch.messages import UNLOGGED, StitchedRun
 from agentloop.stitch.runs import Envelope, Placement, Stitcher
@@ -79,7 +79,7 @@ class Wiretap:
         `body` is the bytes to be sent, or a JSON value.
         """
         method, path = method.upper(), target.partition("?")[0]
-        label = f"{method} {envelope.host or ''}{path}"
+        label = request_label(method, envelope.host, path)
         if (api := api_asked(method, path, self.apis)) is None:
             if left_out := api_asked(method, path):
                 self.unread.add(label, f"--api does not name {left_out.name}, which is the API of")

@@ -12,7 +12,7 @@ from agentloop.trace.jsontext import Json, dumps
 
 
 class WithheldThinking:
-    """Knows a block by the history that it was signed with, so it goes back only into that."""
+    """Stores thinking by the history that it was signed with, so it goes back only into that."""
 
     def __init__(self) -> None:
         self._blocks: dict[tuple[bytes, str], list[tuple[int, Json]]] = {}

@@ -81,7 +81,7 @@ def fork(
         options.refuse_for_program(tools=tools, **changes)
         job = options.forked_job(command, options.routing(api, base_url, host, no_intercept), point)
         recorder = Recorder(output, point.name, limits)
-        outcome.announce_fork(point, job.servers_of(point.api))
+        outcome.announce_fork(point, job.server_of(point.api))
         program = ProgramFork(point, warn)
         recording, verdict = program.carry_out(job, recorder)
         outcome.conclude_program(recorder)

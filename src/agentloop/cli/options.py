@@ -174,7 +174,7 @@ def routing(
 
 
 def forked_job(command: list[str], chosen: "RoutingOptions", point: "ForkPoint") -> "Job":
-    """With no API named, those of the recording are, since its client may need that."""
+    """Plan a program's fork. By default it names the APIs that its recording named."""
     from agentloop.apis.registry import APIS
     from agentloop.capture.program import Job
     from agentloop.replay.server_check import require_server_for_program

@@ -65,9 +65,9 @@ def run_program(job: "Job", limits: Limits, output: Path | None, *, require_run:
     recorder = Recorder(output, " ".join(words[:2]), limits)
     recording = record_program(job, recorder)
     conclude_program(recorder)
-    if require_run and not recorder.runs and not recording.gap:
+    if require_run and not (recorder.runs or recording.gap or recording.status):
         gap = "a recorded run is required. If it may make no request, add --no-require-run."
-        recording = recording._replace(gap=None if recording.status else gap)
+        recording = recording._replace(gap=gap)
     leave_as_program(recording)
 
 

@@ -59,10 +59,8 @@ class _Place(NamedTuple):
     def pairs_up(self, uuids: Ignored) -> bool:
         """Whether each of the two has stood only for the other."""
         _, old, new = uuids
-        return (self.partners.setdefault(old, new), self.partners.setdefault(new, old)) == (
-            new,
-            old,
-        )
+        partner_of = self.partners.setdefault
+        return partner_of(old, new) == new and partner_of(new, old) == old
 
 
 class Comparison:
@@ -87,6 +85,7 @@ class Comparison:
         )
 
     def is_same(self, left: Any, right: Any) -> bool:
+        """Whether they have no difference. If so, their fresh values are added to `ignored`."""
         ignored = []
         for each in self._compare(left, right, _Place("", {})):
             if isinstance(each, Difference):

@@ -21,7 +21,8 @@ from agentloop.replay.edits import (
 )
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.matching import LENIENT, MatchedRun, Matcher
-from agentloop.replay.server_check import refusal_of_detour
+from agentloop.replay.recorded import hosts_of
+from agentloop.replay.server_check import refusal_to_send
 from agentloop.replay.tape import RecordedExchange
 from agentloop.trace.blocks import as_sent
 from agentloop.trace.events import End, Message
@@ -61,8 +62,9 @@ class ProgramFork:
         self._matches: dict[int, MatchedRun] = {}
         """By the number of the run in the new trace."""
         self._suspects: dict[MatchedRun, _Suspect] = {}
+        self._hosts = hosts_of(point.run)
         self._warned = False
-        self._detour: str | None = None
+        self._refusal: str | None = None
         self._stale: set[str] = set()
         self._threads: dict[str | None, Json] = {}
         """By name, the histories that a server would now hold."""
@@ -73,10 +75,14 @@ class ProgramFork:
 
         Where several runs may be the forked one, it is the verdict on the one that did worst.
         """
-        hooks: list[Hook] = [self._before_request, partial(self._refuse_detour, job), self._note]
+        hooks: list[Hook] = [
+            self._before_request,
+            partial(self._refuse_other_server, job),
+            self._note,
+        ]
         recording = record_program(job, recorder, self._point.parent, hooks)
-        if self._detour:
-            raise AgentloopError(f"the program turned to another server. {self._detour}")
+        if self._refusal:
+            raise AgentloopError(f"the program turned to another server. {self._refusal}")
         verdicts = recorder.verdicts()
         judged = {
             match: verdicts[each.first.placement.run]
@@ -116,14 +122,14 @@ class ProgramFork:
         self._matches[pending.run_of(request)] = match
         return Send(request)
 
-    def _refuse_detour(self, job: Job, pending: PendingRequest) -> Decision:
-        """The program was given the run's replies, and must not take them to a provider."""
+    def _refuse_other_server(self, job: Job, pending: PendingRequest) -> Decision:
+        """Stop the program if it takes the forked run to a provider that the run was not on."""
         bodies = (body for each in self._suspects.values() for body in (each.asked, each.edited))
         is_forked = any(body is pending.body for body in bodies)
-        refusal = is_forked and refusal_of_detour(self._point, job, pending.api, pending.host)
+        refusal = is_forked and refusal_to_send(self._hosts, job, pending.api, pending.host)
         if not refusal:
             return Send()
-        self._detour = refusal
+        self._refusal = refusal
         return Stop(End(outcome="failed", detail="It was not sent."), whole_program=True)
 
     def _note(self, pending: PendingRequest) -> Decision:

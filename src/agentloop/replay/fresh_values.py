@@ -69,6 +69,8 @@ def is_session_field(field: str) -> bool:
 
 
 class FreshValues:
+    """Finds such values, given the recorded runs. Make it before the replay starts."""
+
     def __init__(self, runs: Sequence[RunIndex] = ()) -> None:
         self._runs, self._began = runs, time.time()
 

@@ -51,7 +51,7 @@ def replay_program(
     options: RoutingOptions,
     log: Sequence[RunIndex] = (),
 ) -> Replayed:
-    """`log` has all the runs, if only some are to be replayed."""
+    """Run the program against these runs. `log` has all of them, if these are only some."""
     apis = options.apis or RECORDED_APIS
     if not (tapes := [tape for tape in tapes_of(runs) if tape.api in apis]):
         raise AgentloopError("--api leaves out every run that there is to replay.")

@@ -18,7 +18,7 @@ _PUBLIC_PREFIX = re.compile(r"^(?:(?:openrouter|openai|anthropic|gemini|google[\
 
 
 def require_server_for_loop(point: ForkPoint, api: Api, model: str, base_url: str | None) -> None:
-    """For the built-in loop, which would otherwise ask the provider of `api` for this model."""
+    """Raise if the built-in loop would take another server's run to the provider of `api`."""
     if base_url or os.environ.get(api.provider.variables[0].name):
         return
     if reason := _why_not_the_provider(point, api, model):
@@ -26,7 +26,10 @@ def require_server_for_loop(point: ForkPoint, api: Api, model: str, base_url: st
 
 
 def require_server_for_program(point: ForkPoint, job: Job) -> None:
-    """A program finds its own server, so any sign of another will do until it connects."""
+    """Raise if nothing points a program away from the provider, for another server's run.
+
+    A program finds its own server, so `refusal_to_send` checks again when it connects.
+    """
     routing, names = job.routing, [each.name for each in point.api.provider.variables]
     is_in_a_variable = any(os.environ.get(name) or name in routing.dotenv for name in names)
     if job.options.base_url or is_in_a_variable or any(host.is_named for host in routing.hosts):
@@ -36,12 +39,11 @@ def require_server_for_program(point: ForkPoint, job: Job) -> None:
         raise AgentloopError(_refusal(reason, point.api) + in_code)
 
 
-def refusal_of_detour(point: ForkPoint, job: Job, api: Api, host: str | None) -> str | None:
-    """Why a program that has been given the run's history must not send it to this host."""
+def refusal_to_send(recorded: list[str], job: Job, api: Api, host: str | None) -> str | None:
+    """Why a program must not send a run from the `recorded` hosts to this one, if it must not."""
     chosen = [job.options.base_url, *(os.environ.get(each.name) for each in api.provider.variables)]
     if host not in _PROVIDERS_HOSTS or host in map(host_of, filter(None, chosen)):
         return None
-    recorded = hosts_of(point.run)
     other = next((each for each in recorded if each != host), None)
     return other and _refusal(f"The run was recorded against {one_line(other)}", api)
 

@@ -34,7 +34,7 @@ def with_markers(request: Json, markers: Json) -> Json:
     marked = {**request, "messages": list(request["messages"])}
     for name, content in _lists_in(request):
         blocks = list(as_blocks(content or None))
-        for number in range(-len(blocks), len(blocks)):
+        for number in range(-len(blocks), 0):
             if (marker := markers.get(f"{name}.{number}")) and not is_thinking(blocks[number]):
                 blocks[number] = {**blocks[number], _KEY: marker}
                 if name in request:

@@ -15,7 +15,6 @@ from agentloop.trace.jsontext import Json, dumps, object_in
 
 _PREVIOUS = "previous_response_id"
 _OF_THE_FRAME = ("type", "stream_id")
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
 
 
 class _History(NamedTuple):
@@ -71,7 +70,7 @@ def begins_reply(event: Json) -> bool:
 
 
 def ends_reply(event: Json) -> bool:
-    return event.get("type") in _LAST_EVENTS
+    return event.get("type") in responses_stream.LAST_EVENTS
 
 
 def lane_of(frame: Json) -> str:

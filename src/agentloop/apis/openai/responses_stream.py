@@ -8,6 +8,7 @@ from agentloop.trace.jsontext import Json, object_in
 
 _ENDINGS = ("response.completed", "response.incomplete")
 _FAILURES = ("response.failed", "error")
+LAST_EVENTS = (*_ENDINGS, *_FAILURES)
 _CALL_TEXTS = {
     "function_call": ("arguments", "function_call_arguments"),
     "custom_tool_call": ("input", "custom_tool_call_input"),

@@ -1,22 +1,24 @@
 """The variables that make a program send its connections through the proxy."""
 
 from collections.abc import Mapping
+from urllib.request import getproxies
 
 from yarl import URL
 
 from agentloop.capture.proxy.hosts import no_proxy_covers
-from agentloop.capture.proxy.outbound import Outbound, users_proxy
+from agentloop.capture.proxy.outbound import proxy_for, users_proxy
 from agentloop.capture.proxy.routes import Routing
 from agentloop.errors import AgentloopError
 
 
 def require_usable_proxy(routing: Routing, environment: Mapping[str, str]) -> None:
     """Refuse to start if our proxy would cut the user's own out of the path."""
+    proxies = getproxies()
     for route in routing.variables.values():
         if route.server:
-            Outbound(routing.no_proxy).proxy_for(route.server)
+            proxy_for(route.server, routing.no_proxy, proxies)
     for scheme in _proxied_schemes(routing):
-        users_proxy(scheme)
+        users_proxy(scheme, proxies)
         names = {f"{scheme}_proxy", "all_proxy"}
         in_files = sorted(name for name in routing.dotenv if name.lower() in names)
         if in_files and not any(name.lower() in names for name in environment):
@@ -54,6 +56,6 @@ def base_url_through(proxy: URL, prefix: str, server: URL | None, given: str) ->
 
 
 def _proxied_schemes(routing: Routing) -> list[str]:
-    """Plain HTTP passes through us only if some model host may use it."""
+    """The schemes that we are the proxy for. HTTP is one only if some model host may use it."""
     has_plain = any(host.may_be_plain for host in routing.hosts)
     return ["https", *["http"] * has_plain] if routing.hosts else []

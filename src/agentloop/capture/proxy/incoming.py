@@ -13,7 +13,7 @@ from agentloop.apis.registry import api_asked
 from agentloop.capture.proxy.compression import accepting_only_readable
 from agentloop.capture.proxy.outbound import Headers, end_to_end, without
 from agentloop.capture.proxy.routes import Route
-from agentloop.capture.unread import WEBSOCKET
+from agentloop.capture.unread import WEBSOCKET, request_label
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.reader import MAX_LINE_BYTES
 
@@ -56,8 +56,7 @@ class Incoming(NamedTuple):
 
     @property
     def label(self) -> str:
-        """Without the query, which may hold a key."""
-        return f"{self.method} {self.host or ''}{self.path}"
+        return request_label(self.method, self.host, self.path)
 
     @property
     def api(self) -> Api | None:

@@ -23,7 +23,7 @@ from agentloop.capture.proxy.outbound import (
     basic_login,
 )
 from agentloop.capture.proxy.routes import Route, web_url
-from agentloop.capture.proxy.unseen import Unseen
+from agentloop.capture.proxy.warnings import ProxyWarnings
 from agentloop.trace.reader import MAX_LINE_BYTES
 
 Handler = Callable[[Route | None, web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -39,14 +39,14 @@ _LAST = {"Content-Length": "0", "Connection": "close"}
 
 
 class Listener:
-    """Works on bare sockets, since it has to look at a connection before it hands that on."""
+    """Accepts connections. It uses bare sockets, so that it can look before it hands one on."""
 
     def __init__(
         self,
         handler: Handler,
         hosts: Sequence[ModelHost],
         outbound: Outbound,
-        unseen: Unseen,
+        warnings: ProxyWarnings,
         *,
         offline: bool,
     ) -> None:
@@ -54,7 +54,7 @@ class Listener:
         self.secret = token_hex(16)
         """Every client must give it, since any account on the machine can reach the port."""
         self._handler, self._hosts, self._offline = handler, hosts, offline
-        self._outbound, self._unseen = outbound, unseen
+        self._outbound, self._warnings = outbound, warnings
         self._login = basic_login(URL.build(user="agentloop", password=self.secret, host="proxy"))
         self._servers: dict[Route | None, web.Server] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -97,14 +97,14 @@ class Listener:
                 self._start(self._admit(client))
 
     async def _admit(self, client: socket.socket) -> None:
-        """The socket is closed afterwards, unless something has taken it over."""
+        """Hand a connection on by its first bytes, and close it if nothing takes it over."""
         with client, suppress(OSError, EOFError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             opening = await _peek(client)
             if opening.startswith(b"CON"):
                 await self._connect(client, await _read_head(client))
             elif opening.startswith(_TLS_HANDSHAKE):
-                self._unseen.insists_on_tls()
+                self._warnings.insists_on_tls()
             else:
                 await self._serve(client, None)
 
@@ -117,14 +117,14 @@ class Listener:
         elif (host := model_host_at(url, self._hosts)) is None:
             await self._tunnel(client, url)
         elif "grpc" in _header(head, "user-agent").lower() and not self._offline:
-            self._unseen.unread.add(f"gRPC to {url.raw_host}")  # it needs HTTP/2, which we lack
+            self._warnings.unread.add(f"gRPC to {url.raw_host}")  # it needs HTTP/2, which we lack
             await self._tunnel(client, url)
         else:
             await _answer(client, _ESTABLISHED, {})
             await self._open(client, url, host)
 
     async def _tunnel(self, client: socket.socket, url: URL) -> None:
-        self._unseen.tunnelled(url)
+        self._warnings.tunnelled(url)
         try:
             answer, server = await self._outbound.open_tunnel(url)
         except (OSError, EOFError, ValueError):
@@ -143,12 +143,12 @@ class Listener:
             plain = URL.build(scheme="http", host=url.raw_host or "", port=url.port)
             await self._serve(client, Route(host.api, plain))
             return
-        self._unseen.opened(url)
+        self._warnings.opened(url)
         context = self.authority.context_for(url.raw_host or "")
         try:
             await self._serve(client, Route(host.api, url.origin()), context)
         except OSError as error:
-            self._unseen.handshake_failed(url, is_refusal=isinstance(error, ssl.SSLError))
+            self._warnings.handshake_failed(url, is_refusal=isinstance(error, ssl.SSLError))
 
     async def _serve(
         self, client: socket.socket, route: Route | None, context: ssl.SSLContext | None = None

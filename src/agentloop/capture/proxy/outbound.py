@@ -5,7 +5,7 @@ import os
 import ssl
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from ipaddress import ip_address
 from urllib.request import getproxies
 
@@ -40,12 +40,14 @@ class RefusedHandshakeError(Exception):
 
 
 class Outbound:
-    """Belongs to one event loop. Each `url` may hold a `user:password@` to log in with."""
+    """Sends requests and opens connections, on one event loop.
 
-    def __init__(
-        self, no_proxy: Sequence[str], dotenv: Mapping[str, list[str]] | None = None
-    ) -> None:
-        self._proxies, self._direct, self._dotenv = getproxies(), no_proxy, dotenv or {}
+    Each `url` may hold a `user:password@` to log in with.
+    """
+
+    def __init__(self, no_proxy: Sequence[str], dotenv: Mapping[str, list[str]]) -> None:
+        self._proxy_for = partial(proxy_for, no_proxy=no_proxy, proxies=getproxies())
+        self._dotenv = dotenv
         self._session: aiohttp.ClientSession | None = None
 
     async def send(
@@ -60,7 +62,7 @@ class Outbound:
             headers=_with_login(headers, url),
             data=body or None,
             allow_redirects=False,
-            proxy=(proxy := self.proxy_for(url)),
+            proxy=(proxy := self._proxy_for(url)),
             ssl=self._verification(url, proxy),
         )
 
@@ -71,13 +73,13 @@ class Outbound:
             headers=_with_login(without(headers, "sec-websocket-"), url),
             protocols=" ".join(offered).replace(",", " ").split(),
             max_msg_size=0,
-            proxy=(proxy := self.proxy_for(url)),
+            proxy=(proxy := self._proxy_for(url)),
             ssl=self._verification(url, proxy),
         )
 
     async def open_tunnel(self, url: URL) -> tuple[bytes | None, Streams]:
         """A connection to the URL's host, and the answer of the user's proxy if that was asked."""
-        if (proxy := self.proxy_for(url)) is None:
+        if (proxy := self._proxy_for(url)) is None:
             return None, await asyncio.open_connection(url.raw_host, url.port, limit=TUNNEL_BUFFER)
         reader, writer = await asyncio.open_connection(
             proxy.raw_host,
@@ -103,15 +105,8 @@ class Outbound:
         return verifying_context(os.environ, self._dotenv)
 
     def _verification(self, *urls: URL | None) -> ssl.SSLContext | bool:
-        """Loading the roots takes a while, so it waits until they are needed."""
+        """The `ssl` option for these URLs. The roots are slow to load, so only HTTPS loads them."""
         return self._context if any(url and url.scheme == "https" for url in urls) else True
-
-    def proxy_for(self, url: URL) -> URL | None:
-        """Raises if the user has set one that we cannot use."""
-        host = url.raw_host or ""
-        if _is_loopback(host) or any(no_proxy_covers(each, host) for each in self._direct):
-            return None
-        return users_proxy(url.scheme, self._proxies)
 
     def _connected(self) -> aiohttp.ClientSession:
         # Not `trust_env`, which would also add credentials from ~/.netrc.
@@ -128,9 +123,16 @@ class Outbound:
         return self._session
 
 
-def users_proxy(scheme: str, proxies: Mapping[str, str] | None = None) -> URL | None:
+def proxy_for(url: URL, no_proxy: Sequence[str], proxies: Mapping[str, str]) -> URL | None:
+    """The user's proxy for this URL, or None if it is reached directly."""
+    host = url.raw_host or ""
+    if _is_loopback(host) or any(no_proxy_covers(each, host) for each in no_proxy):
+        return None
+    return users_proxy(url.scheme, proxies)
+
+
+def users_proxy(scheme: str, proxies: Mapping[str, str]) -> URL | None:
     """The proxy that the user has set for URLs of this scheme. Raises if we cannot use it."""
-    proxies = getproxies() if proxies is None else proxies
     kind = scheme if scheme in proxies else "all"
     if not (text := proxies.get(kind)):
         return None
@@ -160,7 +162,10 @@ def without(headers: Headers, *prefixes: str) -> Headers:
 async def _raise_refused_handshake(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp would drop the body of a refusal, and follow a redirect with the client's key."""
+    """Raise if the server refuses a WebSocket.
+
+    aiohttp itself would drop the body of the refusal, and follow a redirect with the client's key.
+    """
     response = await send(request)
     if "sec-websocket-key" in request.headers and response.status != 101:
         async with response:

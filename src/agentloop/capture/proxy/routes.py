@@ -60,7 +60,10 @@ class Routing(NamedTuple):
 def plan_routing(
     command: Sequence[str], options: RoutingOptions, implied: Api = DEFAULT_API
 ) -> Routing:
-    """With no API named, all are recorded, and a base URL is that of the `implied` one."""
+    """Decide which variables to redirect and which hosts to open.
+
+    With no API named, all are recorded, and a base URL is that of the `implied` one.
+    """
     if options.hosts and not options.intercept:
         raise AgentloopError("--host names a host to intercept, and --no-intercept turns that off.")
     apis, dotenv, warnings = options.apis or RECORDED_APIS, dotenv_settings(command), []
@@ -82,7 +85,9 @@ def plan_routing(
             variables |= _defaults(provider, api)
     hosts = list(_hosts(apis, options.hosts, dotenv)) if options.intercept else []
     no_proxy = _no_proxy_entries(dotenv)
-    return Routing(apis, variables, hosts, dotenv, no_proxy, warnings + _bypassed(hosts, no_proxy))
+    return Routing(
+        apis, variables, hosts, dotenv, no_proxy, warnings + _no_proxy_warnings(hosts, no_proxy)
+    )
 
 
 def web_url(text: str | None) -> URL | None:
@@ -163,7 +168,7 @@ def _no_proxy_entries(dotenv: Mapping[str, list[str]]) -> list[str]:
     return listed.replace(",", " ").split()
 
 
-def _bypassed(hosts: list[ModelHost], no_proxy: list[str]) -> list[str]:
+def _no_proxy_warnings(hosts: list[ModelHost], no_proxy: list[str]) -> list[str]:
     """Warnings of the servers in `.env` files that NO_PROXY keeps from us."""
     named = {host.name for host in hosts if host.is_named}
     return [

@@ -28,7 +28,7 @@ from agentloop.capture.proxy.outbound import (
 )
 from agentloop.capture.proxy.routes import Route, Routing, web_url
 from agentloop.capture.proxy.trust import trust_variables
-from agentloop.capture.proxy.unseen import Unseen
+from agentloop.capture.proxy.warnings import ProxyWarnings
 from agentloop.capture.proxy.websocket import relay_websocket
 from agentloop.capture.unread import WEBSOCKET
 from agentloop.capture.wiretap import REDIRECTS, Wiretap
@@ -43,13 +43,13 @@ class Proxy:
 
     def __init__(self, wiretap: Wiretap, routing: Routing) -> None:
         self.wiretap, self.routing = wiretap, routing
-        self.unseen = Unseen(routing, wiretap.warn, wiretap.unread)
+        self.warnings = ProxyWarnings(routing, wiretap.warn, wiretap.unread)
         self.patience = Patience(wiretap)
         self.halt: End | None = None
         """Why the program is being ended. From then on no request for a reply is passed on."""
         self._outbound = Outbound(routing.no_proxy, routing.dotenv)
         self._listener = Listener(
-            self._handle, routing.hosts, self._outbound, self.unseen, offline=self.is_offline
+            self._handle, routing.hosts, self._outbound, self.warnings, offline=self.is_offline
         )
         secret = self._listener.secret
         wiretap.recorder.masker.learn(secret)  # a tool may print its environment
@@ -93,7 +93,7 @@ class Proxy:
 
     async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
         """Deal with a request to a model host that is not recorded."""
-        self.unseen.passed(incoming.label)
+        self.warnings.passed(incoming.label)
         return await self._forward(incoming, outgoing, LiveExchange(incoming.route.api, {}))
 
     async def _handle(self, opened: Route | None, request: web.BaseRequest) -> web.StreamResponse:
@@ -102,10 +102,10 @@ class Proxy:
             request.writer.output_size = 0
         target = request.rel_url.raw_path_qs
         if opened and opened.server:
-            self.unseen.requested(opened.server)
+            self.warnings.requested(opened.server)
             incoming = Incoming(request, opened, target)
             if incoming.api:
-                self.unseen.check_base_url(incoming.api, opened.server)
+                self.warnings.check_base_url(incoming.api, opened.server)
             return await self._to_model_host(incoming)
         if redirected := self._redirected(request, target):
             return await self._to_model_host(redirected)
@@ -190,7 +190,7 @@ class Proxy:
 
     def _unreachable(self, incoming: Incoming, error: Exception) -> web.StreamResponse:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            self.unseen.untrusted_server(incoming.url)
+            self.warnings.untrusted_server(incoming.url)
         api = incoming.api or incoming.route.api
         return serve(incoming.request, unreachable(api, without_urls(error)))
 
@@ -204,7 +204,7 @@ class Proxy:
         if url and url.origin() == source.url.origin():
             return incoming.prefix + url.raw_path_qs if incoming.prefix else None
         if is_recorded and not (url and model_host_at(url, self.routing.hosts)):
-            self.unseen.redirected(incoming.url)
+            self.warnings.redirected(incoming.url)
         return None
 
 

@@ -36,7 +36,10 @@ class Exchanges(Protocol):
 async def relay_websocket(
     request: web.BaseRequest, server: ServerSocket | None, exchanges: Exchanges | None
 ) -> web.WebSocketResponse:
-    """Without `exchanges` nothing is recorded. Without a `server`, the hooks must answer."""
+    """Accept the client's WebSocket, and pass frames both ways until one side ends.
+
+    Without `exchanges` nothing is recorded. Without a `server`, the hooks must answer.
+    """
     protocols = [server.protocol] if server and server.protocol else []
     client = web.WebSocketResponse(protocols=protocols, max_msg_size=0, compress=False)
     if server:  # clients read their settings and limits from these
@@ -71,7 +74,7 @@ async def _until_one_ends(jobs: list[Coroutine[None, None, None]]) -> None:
 async def _pass_on(
     source: _Socket, sink: _Socket | None, take: Callable[[str], Awaitable[None]] | None
 ) -> None:
-    """`take` is given each frame, and sends it on itself."""
+    """Send each frame to the sink, or give it to `take`, which sends it on itself."""
     with suppress(ConnectionError):
         while (message := await source.receive()).type in (
             aiohttp.WSMsgType.TEXT,

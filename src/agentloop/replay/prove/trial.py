@@ -58,9 +58,7 @@ class Trial:
     @property
     def server(self) -> str:
         job = self._sampler.job
-        return (
-            job.servers_of(self._fork.api) if job else self._sampler.client_for(self._fork).server
-        )
+        return job.server_of(self._fork.api) if job else self._sampler.client_for(self._fork).server
 
     def settle_arms(self) -> None:
         """With no other change, code that no longer does as recorded is the change to test."""

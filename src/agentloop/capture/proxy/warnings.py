@@ -1,4 +1,4 @@
-"""What a program did that the proxy could not record, and what to tell the user about it."""
+"""Warnings of what the proxy cannot record, with what the user can do about each."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from agentloop.capture.unread import UnreadRequests, listed
 from agentloop.trace.text import count
 
 
-class Unseen:
-    """Says each thing once, as soon as it is known."""
+class ProxyWarnings:
+    """Notes what the program connects to, and gives each warning once, as soon as it applies."""
 
     def __init__(
         self, routing: Routing, warn: Callable[[str], None], unread: UnreadRequests
