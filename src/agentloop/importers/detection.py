@@ -31,7 +31,11 @@ from agentloop.trace.reader import TORN, Problem, Report
 _SAMPLE = 200
 """How many values are looked at to tell the format."""
 _FEWEST_VALUES, _SAMPLE_BYTES = 30, 2**19
-"""Fewer are looked at where they are large, since each format searches through each of them."""
+"""Fewer are looked at where they are large."""
+_ALWAYS_KEPT = 3
+"""How many of a list's first items are looked at even if they are alike."""
+_KINDS = {"role", "type", "kind", "from", "source"}
+"""The keys whose values say what an object is."""
 _TELLING_BYTES = 16 * 2**20
 """JSON that shows no sign of a log by here is read no further."""
 _MAX_RECORDS = 2_000_000
@@ -48,7 +52,7 @@ def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
         return found
     text = as_utf8(file)
     is_output = has_log_prefixes(text.peek())
-    file = strip_log_prefixes(text)
+    file = strip_log_prefixes(text, has_prefixes=is_output)
     head = file.peek()
     if OPENS_AS_JSON.match(head):
         return _json(with_head_of(_TELLING_BYTES, file), name, report)
@@ -73,8 +77,37 @@ def _not_json(file: io.BufferedReader, report: Report) -> Identified | None:
 
 def _recognise(values: list[Any]) -> Format | None:
     sizes = accumulate(len(dumps(value)) for value in values[_FEWEST_VALUES:])
-    looked_at = values[: _FEWEST_VALUES + sum(size < _SAMPLE_BYTES for size in sizes)]
+    looked_at = _thin(values[: _FEWEST_VALUES + sum(size < _SAMPLE_BYTES for size in sizes)])
     return next((format for format in FORMATS if any(map(format.detect, looked_at))), None)
+
+
+def _thin(value: Any, depth: int = 6) -> Any:
+    """Copy a value without the list items that are like earlier ones.
+
+    A log has many messages of a few kinds, and every format searches through what is left.
+    """
+    if type(value) is dict and depth:
+        return value | {key: _thin(value[key], depth - 1) for key in islice(value, _SAMPLE)}
+    if type(value) is list and depth:
+        kinds: dict[object, Any] = {}
+        for item in value[_ALWAYS_KEPT:_SAMPLE]:
+            kinds.setdefault(_outline(item), item)
+        return [_thin(item, depth - 1) for item in (*value[:_ALWAYS_KEPT], *kinds.values())]
+    return value
+
+
+def _outline(value: Any, depth: int = 5) -> object:
+    """Return what two values share if they differ only in their ids, numbers and prose."""
+    if type(value) is str:
+        return value if value.startswith("[") else bool(value)  # a list may be saved as JSON text
+    if type(value) is dict and depth:
+        return tuple([
+            (key, part if key in _KINDS and type(part) is str else _outline(part, depth - 1))
+            for key, part in islice(value.items(), _SAMPLE)
+        ])
+    if type(value) is list and depth:
+        return frozenset([_outline(item, depth - 1) for item in value[:_SAMPLE]])
+    return type(value)
 
 
 def _json(file: io.BufferedReader, name: str, report: Report) -> Identified:

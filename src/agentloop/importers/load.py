@@ -1,12 +1,12 @@
 """Opening a source as a log: one stream of events, whatever its format."""
 
+import gc
 import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -143,12 +143,9 @@ def _well_typed(events: Iterator[Event], title: str) -> Iterator[Event]:
         for event in events:
             fields = msgspec.structs.asdict(event)
             msgspec.convert(fields, type(event))
-            level: list[Any] = [fields]
+            level = [part for part in fields.values() if type(part) in (dict, list)]
             for _ in range(MAX_DEPTH):
-                parts = (
-                    part for one in level for part in (one.values() if type(one) is dict else one)
-                )
-                if not (level := [part for part in parts if type(part) in (dict, list)]):
+                if not (level := gc.get_referents(*level)):  # the items of each list and object
                     break
             else:
                 raise RecursionError

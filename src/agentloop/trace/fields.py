@@ -16,6 +16,7 @@ MILLISECONDS_FROM = 1e11
 """The year 1973 in milliseconds, and 5138 in seconds."""
 END_OF_DATES = 2.5e11
 """In seconds, well before the year 9999 at which `datetime` ends."""
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 def _at(value: Any, path: str) -> Any:
@@ -39,7 +40,10 @@ def value_at(value: Any, *paths: str) -> Any:
 
 
 def has(value: Any, *paths: str) -> bool:
-    return all(_at(value, path) is not None for path in paths)
+    for path in paths:  # noqa: SIM110 - a generator takes twice as long
+        if _at(value, path) is None:
+            return False
+    return True
 
 
 def text_at(value: Any, *paths: str) -> str:
@@ -93,12 +97,12 @@ def as_time(value: Any) -> float | None:
 
 def present(**fields: Any) -> Json:
     """Those that say something."""
-    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
+    return {key: value for key, value in fields.items() if value not in _EMPTY}
 
 
 def others(value: Json, used: Container[str]) -> Json | None:
     """The fields that say something and that no event has a place for."""
-    return present(**{key: value[key] for key in value if key not in used}) or None
+    return {key: value[key] for key in value if key not in used and value[key] not in _EMPTY} or None
 
 
 def _is_number(value: object) -> bool:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 # JSON allows no escape character, so colours can be taken out without touching a value.
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _PREFIX = re.compile(
-    rb"""(?mx) ^ (?: [\w.-]+ \ + \| \  (?= \s* [\[\]{}"] | \d{4}- )  # Docker Compose's service
-        | (?: [^\t\n{]+ \t [^\t\n]+ \t (?:\xef\xbb\xbf)? )?  # `gh run view`'s job and step
+    rb"""(?mx) ^ (?: [\w.-]++ \ + \| \  (?= \s* [\[\]{}"] | \d{4}- )  # Docker Compose's service
+        | (?: [^\t\n{]++ \t [^\t\n]+ \t (?:\xef\xbb\xbf)? )?  # `gh run view`'s job and step
           \[? (?: \d{4}-\d\d-\d\d[T ] | [A-Z][a-z]{2}\ \d\d\  )? \d\d:\d\d:\d\d (?:[.,]\d+)?
           (?: Z | [+-]\d\d:?\d\d )? \]? :?
           (?: \ \d\d[OE][ +] | [ \t] | (?=\r?$) )  # GitLab's stream
@@ -63,13 +63,14 @@ def as_utf8(file: io.BufferedReader) -> io.BufferedReader:
 
 def has_log_prefixes(head: bytes) -> bool:
     """Whether most lines start with a timestamp or the like, as only a program's output does."""
-    return 2 * len(_PREFIX.findall(_COLOUR.sub(b"", head))) > head.rstrip().count(b"\n")
+    lines = _COLOUR.sub(b"", head).split(b"\n")
+    return 2 * len(list(filter(_PREFIX.match, lines))) > head.rstrip().count(b"\n")
 
 
-def strip_log_prefixes(file: io.BufferedReader) -> io.BufferedReader:
+def strip_log_prefixes(file: io.BufferedReader, *, has_prefixes: bool) -> io.BufferedReader:
     """Return the file without its lines' prefixes and colours. A clean one is left alone."""
     head = file.peek()
-    if b"\0" in head or not (_COLOUR.search(head) or has_log_prefixes(head)):
+    if b"\0" in head or not (has_prefixes or _COLOUR.search(head)):
         return file
     return from_chunks(map(strip_log_prefix, lines_of(file)))
 
