@@ -99,12 +99,14 @@ def _thin(value: Any, depth: int = 6) -> Any:
 def _outline(value: Any, depth: int = 5) -> object:
     """Return what two values share if they differ only in their ids, numbers and prose."""
     if type(value) is str:
-        return value if value.startswith("[") else bool(value)  # a list may be saved as JSON text
+        return value[:1] == "[" and value  # a list may be saved as JSON text
     if type(value) is dict and depth:
-        return tuple([
-            (key, part if key in _KINDS and type(part) is str else _outline(part, depth - 1))
-            for key, part in islice(value.items(), _SAMPLE)
-        ])
+        return tuple(
+            [
+                (key, part if key in _KINDS and type(part) is str else _outline(part, depth - 1))
+                for key, part in islice(value.items(), _SAMPLE)
+            ]
+        )
     if type(value) is list and depth:
         return frozenset([_outline(item, depth - 1) for item in value[:_SAMPLE]])
     return type(value)

@@ -143,7 +143,7 @@ def _well_typed(events: Iterator[Event], title: str) -> Iterator[Event]:
         for event in events:
             fields = msgspec.structs.asdict(event)
             msgspec.convert(fields, type(event))
-            level = [part for part in fields.values() if type(part) in (dict, list)]
+            level = [part for part in fields.values() if part and type(part) in (dict, list)]
             for _ in range(MAX_DEPTH):
                 if not (level := gc.get_referents(*level)):  # the items of each list and object
                     break

@@ -30,7 +30,7 @@ from agentloop.trace.blocks import (
 )
 from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import (
-    has,
+    as_time,
     list_at,
     object_at,
     others,
@@ -59,13 +59,14 @@ _BLOCK_FIELDS = {
     "redacted_thinking": "data",
 }
 """By a block's type, a field that it cannot be without."""
-_ERROR_FIELDS = ("is_error", "isError", "tool_result_is_error", "error")
 _RETURN_CODES = ("returncode", "exit_code", "exec_exit_code")
+_ERROR_FIELDS = ("is_error", "isError", "tool_result_is_error", "error", *_RETURN_CODES)
 _REASONING = ("reasoning_content", "reasoning", "provider_specific_fields.reasoning")
 _OF_ANY_MESSAGE = {"role", "content", "timestamp"}
 _OF_A_RESULT = {*_OF_ANY_MESSAGE, "tool_call_id", "is_error"}
-_OF_A_REPLY = {*_OF_ANY_MESSAGE, *_REASONING, "tool_calls", "function_call"}
+_OF_A_REPLY = {*_OF_ANY_MESSAGE, *_REASONING, "function_call"}
 _OF_A_REPLY |= {"id", "model", "usage", "stop_reason", "finish_reason"}
+_OF_A_REPLY_WITH_CALLS = {*_OF_A_REPLY, "tool_calls"}
 
 
 def chat_event(item: Any) -> Message | Note:
@@ -85,8 +86,8 @@ def chat_message(item: Any) -> Message | None:
     """Convert a message as far as it is understood. An unknown role stays in `logged`."""
     role = role_of(item)
     if role == "assistant":
-        message = _reply(item)
-        used = _OF_A_REPLY if _calls(item) else _OF_A_REPLY - {"tool_calls"}
+        calls = _calls(item)
+        message, used = _reply(item, calls), _OF_A_REPLY_WITH_CALLS if calls else _OF_A_REPLY
     elif role == "tool" or text_at(item, "tool_call_id"):
         is_environment = text_at(item, "role").lower() in _ENVIRONMENT
         message, used = _result(item), _OF_A_RESULT - {"role"} if is_environment else _OF_A_RESULT
@@ -97,19 +98,19 @@ def chat_message(item: Any) -> Message | None:
     else:
         return None
     message.logged = others(item, used)
-    message.time = time_at(item, "timestamp")
+    message.time = as_time(item.get("timestamp"))
     return message
 
 
 def _check_for_unread_calls(message: Message) -> None:
-    calls = list(filter(is_call, message.content)) if message.producer == "model" else []
-    for block in message.content if message.producer == "model" else ():
-        if PRINTED_OBJECT.match(text_at(block, "text", "input")):
-            raise _printed_object()
-    if any("name" not in call for call in calls):
-        raise ShapeError("a call has no `name`", advice=RESPELL)
-    if calls:
-        return
+    if message.producer == "model":
+        for block in message.content:
+            if PRINTED_OBJECT.match(text_at(block, "text", "input")):
+                raise _printed_object()
+        if calls := list(filter(is_call, message.content)):
+            if any("name" not in call for call in calls):
+                raise ShapeError("a call has no `name`", advice=RESPELL)
+            return
     words = [key for key, value in (message.logged or {}).items() if value and value is not True]
     for block in message.content:
         words += [text_at(block, "type")] if "type" in block else block
@@ -123,8 +124,8 @@ def _printed_object() -> ShapeError:
 
 def says_error(value: Any) -> bool:
     """Whether a result's fields mark it as a failure. Its text is left to the diagnosis."""
-    is_flagged = any(value_at(value, key) for key in (*_ERROR_FIELDS, *_RETURN_CODES))
-    return is_flagged or text_at(value, "status") == "error"
+    fields = value if type(value) is dict else {}
+    return any(map(fields.get, _ERROR_FIELDS)) or fields.get("status") == "error"
 
 
 def result_message(call_id: str, content: Any, *, is_error: bool = False) -> Message:
@@ -150,7 +151,9 @@ def text_blocks(content: Any) -> list[Json]:
 
 
 def blocks(content: Any) -> list[Json]:
-    return [] if content == "" else [_block(part) for part in as_blocks(content)]
+    if type(content) is str:
+        return [text_block(content)] if content else []
+    return [_block(part) for part in as_blocks(content)]
 
 
 def _block(part: Json) -> Json:
@@ -164,10 +167,9 @@ def _block(part: Json) -> Json:
     return part
 
 
-def _reply(item: Json) -> Message:
+def _reply(item: Json, calls: list[Any]) -> Message:
     content = [*thinking(text_at(item, *_REASONING)), *blocks(content_of(item))]
-    legacy = object_at(item, "function_call")
-    for call in _calls(item) or ([legacy] if legacy else []):
+    for call in calls or filter(None, [object_at(item, "function_call")]):
         name = text_at(call, "function.name", "custom.name", "name", "function")
         arguments = value_at(call, "function.arguments", "arguments", "args", "input", "custom")
         if type(call) is str:  # kept, for whoever has to see why it has no name
@@ -187,7 +189,7 @@ def _calls(item: Json) -> list[Any]:
     if type(calls) is not list:
         return [calls] if calls and type(calls) is dict else []
     return [
-        {**call, "function": from_json_text(call["function"])} if has(call, "function") else call
+        call | {"function": from_json_text(call["function"])} if text_at(call, "function") else call
         for call in map(from_json_text, calls)
     ]
 
@@ -270,7 +272,8 @@ def settings(request: Json) -> Json:
 
 def role_of(value: Any) -> str | None:
     """`system`, `user`, `assistant` or `tool`, or None if it has no role that we know."""
-    return _ROLES.get(text_at(value, "role").strip().lower())
+    role = value.get("role") if type(value) is dict else None
+    return _ROLES.get(role.strip().lower()) if type(role) is str else None
 
 
 def is_chat_message(value: Any) -> bool:

@@ -16,6 +16,7 @@ MILLISECONDS_FROM = 1e11
 """The year 1973 in milliseconds, and 5138 in seconds."""
 END_OF_DATES = 2.5e11
 """In seconds, well before the year 9999 at which `datetime` ends."""
+_TEXTS = (str, int)
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
@@ -24,7 +25,8 @@ def _at(value: Any, path: str) -> Any:
         return value.get(path)
     for key in path.split("."):
         if isinstance(value, dict):
-            value = value.get(key)
+            if (value := value.get(key)) is None:
+                break
         elif key == "0" and isinstance(value, list) and value:
             value = value[0]
         else:
@@ -49,7 +51,7 @@ def has(value: Any, *paths: str) -> bool:
 def text_at(value: Any, *paths: str) -> str:
     """Empty where there is none. An integer counts, since ids are often numbers."""
     for path in paths:
-        if type(found := _at(value, path)) in (str, int) and found != "":
+        if (found := _at(value, path)) is not None and type(found) in _TEXTS and found != "":
             return str(found)
     return ""
 
@@ -102,7 +104,9 @@ def present(**fields: Any) -> Json:
 
 def others(value: Json, used: Container[str]) -> Json | None:
     """The fields that say something and that no event has a place for."""
-    return {key: value[key] for key in value if key not in used and value[key] not in _EMPTY} or None
+    return {
+        key: value[key] for key in value if key not in used and value[key] not in _EMPTY
+    } or None
 
 
 def _is_number(value: object) -> bool:

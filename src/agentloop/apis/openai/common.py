@@ -58,6 +58,8 @@ def stop_reason(word: str, content: list[Json]) -> str | None:
 
 def usage(logged: Json) -> Json | None:
     """OpenAI's input count includes what was cached. Anthropic's and Inspect's leave it out."""
+    if not logged:
+        return None
     included = number_at(logged, *_CACHE_READS)
     read = included or number_at(logged, "cache_read_input_tokens", "input_tokens_cache_read")
     written = number_at(logged, *_CACHE_WRITES)
@@ -74,7 +76,7 @@ def usage(logged: Json) -> Json | None:
     )
     if not any(counts.values()):
         return None
-    billed = present(**{key: logged.get(key) for key in _BILLED})
+    billed = present(**{key: logged[key] for key in _BILLED if key in logged})
     return {name: int(count) for name, count in counts.items()} | billed
 
 

@@ -118,10 +118,9 @@ def _is_call(value: Json) -> bool:
         return len(value) > 1
     if any(map(LIKE_A_CALL.fullmatch, _words(value, _WHO))) and any(map(value.get, _SAID)):
         return True
-    has_id = _words(value, _CALL_ID) or _ID_OF_A_CALL.match(text_at(value, "id"))
-    if has_id and any(map(value.get, _ARGUMENTS)):
-        return True
-    if any(type(value.get(key)) is str for key in _TOOL) and any(map(value.get, _ARGUMENTS)):
+    if any(map(value.get, _ARGUMENTS)) and (
+        _words(value, (*_CALL_ID, *_TOOL)) or _ID_OF_A_CALL.match(text_at(value, "id"))
+    ):
         return True
     if value.get("say") == "api_req_started" or value.keys() >= {"action", "observation"}:
         return True

@@ -14,6 +14,7 @@ from agentloop.trace.reader import lines_of
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+_SAMPLE_LINES = 50
 # JSON allows no escape character, so colours can be taken out without touching a value.
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _PREFIX = re.compile(
@@ -63,8 +64,9 @@ def as_utf8(file: io.BufferedReader) -> io.BufferedReader:
 
 def has_log_prefixes(head: bytes) -> bool:
     """Whether most lines start with a timestamp or the like, as only a program's output does."""
-    lines = _COLOUR.sub(b"", head).split(b"\n")
-    return 2 * len(list(filter(_PREFIX.match, lines))) > head.rstrip().count(b"\n")
+    lines = _COLOUR.sub(b"", head.rstrip()).split(b"\n")
+    sample = lines[:: len(lines) // _SAMPLE_LINES | 1]  # an odd step, for lines that alternate
+    return 2 * len(list(filter(_PREFIX.match, sample))) >= len(sample)
 
 
 def strip_log_prefixes(file: io.BufferedReader, *, has_prefixes: bool) -> io.BufferedReader:

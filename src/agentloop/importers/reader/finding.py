@@ -19,6 +19,9 @@ _REQUESTS = (
 )
 _RESPONSES = ("response.body", "response", "output.outputBodyJson")
 _REPLIES = ("choices.0.message", "output.message", "candidates.0.content")
+_MAIN_KEYS = {*_USUAL_KEYS, "completion", "input", "object"} | {p.split(".")[0] for p in _REQUESTS}
+"""An object with none of these keys has no main list."""
+_CONTAINERS = (list, dict)
 _DEEPEST_WRAPPING = 5
 _GLANCE = 100
 """Detection looks at so many parts of a long list or object, so that other JSON costs little."""
@@ -121,13 +124,14 @@ class _Finder:
         """Return the lists in a value, but none inside a message: a result may quote a chat."""
         if self._is_list(value):
             return [FoundList(self._record.inside(islice(value, self._glance)))]
-        if type(value) not in (list, dict) or not (value and depth):
+        if type(value) not in _CONTAINERS or not (value and depth):
             return []
         if is_chat_message(value[0] if type(value) is list else value):
             return []
         parts = islice(value if type(value) is list else value.values(), self._glance)
-        inner = [found for part in parts for found in self.lists_in(part, depth - 1)]
-        if type(value) is list:
+        nested = [part for part in parts if type(part) in _CONTAINERS]
+        inner = [found for part in nested for found in self.lists_in(part, depth - 1)]
+        if type(value) is list or (not inner and _MAIN_KEYS.isdisjoint(value)):
             return inner
         if main := self._main_list(value):
             # Other lists are prompts, examples and partial copies, unless one could hide a loop.

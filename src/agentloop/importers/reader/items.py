@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, Generic, NamedTuple
 
+from msgspec import Struct
+
 from agentloop.importers.files.records import Record
 from agentloop.importers.messages import from_json_text
 from agentloop.importers.reader.shapes import AnyShape, ShapeError, parse
@@ -55,7 +57,7 @@ class Spelling(Generic[AnyShape]):
         return [each for each in self.convert(parse(value, self.shape)) if type(each) is Message]
 
 
-class _Converted(NamedTuple, Generic[AnyShape]):
+class _Converted(Struct, Generic[AnyShape]):
     parsed: AnyShape | None
     events: Sequence[Event]
     error: ShapeError | None = None

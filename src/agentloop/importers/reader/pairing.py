@@ -76,16 +76,15 @@ class _Pairing:
         self._calls = 0
 
     def add(self, event: Event) -> None:
-        if is_reply(event):
-            self.turns.append(_Turn(event))
         if type(event) is Message:
+            if event.producer == "model":
+                self.turns.append(_Turn(event))
             self._give_ids(event)
-            for result in [block for block in event.content if is_result(block)]:
+            for result in list(filter(is_result, event.content)):
                 self._place(result, event)
-            if not event.content and event.producer == "tool":
+            if event.producer == "model" or (event.producer == "tool" and not event.content):
                 return
-        if not is_reply(event):
-            self.turns[-1].events.append(event)
+        self.turns[-1].events.append(event)
 
     def _give_ids(self, message: Message) -> None:
         if not (calls := list(filter(is_call, message.content))):

@@ -88,9 +88,10 @@ class RunBuilder:
         if isinstance(event, Message):
             self.is_reply_open = event.producer == "model"
             if self.is_reply_open:
-                if "model" not in self.settings:
+                if event.reply and "model" not in self.settings:
                     self.configure(model=text_at(event.reply, "model"))
-                self.reply, self.end, self.unanswered = event, None, Counter()
+                self.reply, self.end = event, None
+                self.unanswered.clear()
                 self.turns += 1
             self._track_calls(event.content)
         self.events.append(event)
@@ -180,4 +181,4 @@ class RunBuilder:
             elif is_result(block) and (key := text_at(block, "tool_use_id")) in self.unanswered:
                 self.unanswered[key] -= 1
                 if not self.unanswered[key]:
-                    del self.unanswered[key]
+                    self.unanswered.pop(key)

@@ -63,18 +63,16 @@ def parse(value: Any, shape: type[AnyShape], line: int | None = None) -> AnyShap
     shape = _shape_for_kind(value, shape)
     plan = _plan(shape)
     fields = {key: found for key in plan.keys if (found := value.get(key)) is not None}
-    inner = [
-        (name, key, _parse_field(fields[key], inner_shape, key, line))
-        for name, key, inner_shape in plan.nested
-        if key in fields
-    ]
+    inner = {}
+    for name, key, inner_shape in plan.nested:
+        if key in fields:
+            fields[key] = inner[name] = _parse_field(value[key], inner_shape, key, line)
     try:
-        fields.update((key, each) for _, key, each in inner)
         parsed = msgspec.convert(fields, shape, from_attributes=True)
     except ValueError as error:  # also for text with a lone surrogate where no text belongs
         reason, _, path = str(error).partition(" - at `$.")
         raise ShapeError(reason[:1].lower() + one_line(reason[1:], 120), path[:-1]) from None
-    for name, _, each in inner:  # `convert` has turned each kind back into its base
+    for name, each in inner.items():  # `convert` has turned each kind back into its base
         setattr(parsed, name, each)
     parsed.raw, parsed.line = value, line
     return parsed
