@@ -3,10 +3,10 @@
 from copy import deepcopy
 
 import pytest
-from foreign_logs import ASK, LOGS, Read, answering, as_lines, calling
+from foreign_logs import ASK, LOGS, Read, answering, as_lines, calling, claude_line, codex_line
 
 import agentloop
-from agentloop.trace.blocks import call_block, result_block, said
+from agentloop.trace.blocks import call_block, result_block, said, text_block
 from agentloop.trace.events import End, RunStart
 from agentloop.trace.turns import TurnBuilder
 
@@ -109,14 +109,68 @@ def test_an_error_inside_an_mcp_envelope_is_an_error(text, is_error):
         ("budget_exhausted", "capped"),
         ("blocking_limit", "capped"),
         ("hook_stopped", "interrupted"),
+        ("stop_hook_prevented", "interrupted"),
+        ("background_requested", "interrupted"),
         ("aborted_streaming", "interrupted"),
+        ("a_reason_of_a_later_release", "failed"),
         ("prompt_too_long", "failed"),
         ("malformed_tool_use_exhausted", "failed"),
     ],
 )
 def test_claude_codes_terminal_reason_is_the_outcome(reason, outcome):
     result = {"type": "result", "subtype": "success", "terminal_reason": reason}
-    assert ending([*LOGS["claude-code-stream"], result])[0][0] == outcome
+    kept = "success" if reason == "completed" else reason
+    assert ending([*LOGS["claude-code-stream"], result]) == [(outcome, kept)]
+
+
+INTERRUPTION = "[Request interrupted by user]"
+BY_THE_USER = [("interrupted", "interrupted by user")]
+
+
+@pytest.mark.parametrize("format", ["claude-code", "claude-code-stream"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        INTERRUPTION,
+        [text_block("[Request interrupted by user for tool use]")],
+        [result_block("c1", "[Request interrupted by user for tool use]", is_error=True)],
+    ],
+)
+def test_claude_code_is_interrupted_unless_the_model_replies_again(format, content):
+    log = [*LOGS[format], claude_line("user", content)]
+    assert ending(log) == BY_THE_USER
+    assert ending([*log, claude_line("user", "Go on."), claude_line("assistant", "Yes.")]) == []
+
+
+@pytest.mark.parametrize("subtype", ["success", "error_during_execution"])
+def test_claude_codes_result_line_does_not_hide_an_interruption(subtype):
+    log = [*LOGS["claude-code-stream"], claude_line("user", INTERRUPTION)]
+    assert ending([*log, {"type": "result", "subtype": subtype}]) == BY_THE_USER
+
+
+def test_a_result_that_quotes_claude_codes_marker_is_no_interruption():
+    quote = claude_line("user", [result_block("c1", f"{INTERRUPTION} is in 3 files")])
+    assert ending([*LOGS["claude-code"][:-1], quote]) == []
+
+
+@pytest.mark.parametrize(
+    "marker",
+    [
+        codex_line("event_msg", type="turn_aborted", reason="interrupted"),
+        codex_line("response_item", role="user", content="<turn_aborted>Stop.</turn_aborted>"),
+    ],
+)
+def test_codex_is_interrupted_unless_the_model_replies_again(marker):
+    log = [*LOGS["codex"], marker]
+    assert ending(log) == [("interrupted", "turn_aborted")]
+    assert ending([*log, codex_line("response_item", role="assistant", content="Yes.")]) == []
+
+
+def test_cline_is_interrupted_unless_the_model_replies_again():
+    task = ASK | {"content": [text_block("List the files."), text_block("<environment_details>")]}
+    log = [task, {"role": "assistant", "content": "I will\n\n[Response interrupted by user]"}]
+    assert ending(log) == BY_THE_USER
+    assert ending([*log, ASK, {"role": "assistant", "content": "Yes."}]) == []
 
 
 @pytest.mark.parametrize("format", ["swe-agent", "mini-swe-agent", "openai-chat"])

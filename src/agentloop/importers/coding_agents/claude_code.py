@@ -21,8 +21,11 @@ _MAIN = ""
 _OUTCOMES: dict[str, Outcome] = {
     **dict.fromkeys(["blocking_limit", "rapid_refill_breaker"], "capped"),
     **dict.fromkeys(["stop_hook_prevented", "hook_stopped", "tool_deferred"], "interrupted"),
+    "background_requested": "interrupted",
 }
 """The words for an ending that do not say so plainly, as `max_turns` and `aborted_tools` do."""
+_INTERRUPTIONS = ("[Request interrupted by user]", "[Request interrupted by user for tool use]")
+_BY_THE_USER = "interrupted by user"
 
 
 class _Entry(Shape, rename="camel"):
@@ -159,6 +162,9 @@ def _add_message(run: RunBuilder, entry: _Spoken) -> None:
     else:
         run.configure(model=model)
     run.add(message)
+    last = message.content[-1] if message.content else {}
+    if entry.type == "user" and text_at(last, "text", "content") in _INTERRUPTIONS:
+        run.close("interrupted", _BY_THE_USER)
 
 
 def _continues(run: RunBuilder, reply: Message, part: Message) -> bool:
@@ -182,8 +188,9 @@ def _add_failure(run: RunBuilder, entry: Json, message: str) -> None:
 
 def _close(run: RunBuilder, result: _Result) -> None:
     """The subtype is `success` for many endings that are none, and `terminal_reason` tells them."""
-    is_told = result.terminal_reason not in ("", "completed")
-    word = result.terminal_reason if is_told else result.subtype or "success"
+    if (word := result.terminal_reason) in ("", "completed"):
+        was_interrupted = run.end and run.end.reason == _BY_THE_USER
+        word = _BY_THE_USER if was_interrupted else result.subtype or "success"
     outcome = _OUTCOMES.get(word) or outcome_of(word)
     outcome = "failed" if result.is_error and outcome == "finished" else outcome
     reason = result.subtype if word in result.subtype else word

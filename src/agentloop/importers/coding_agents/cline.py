@@ -9,13 +9,14 @@ from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
-from agentloop.trace.blocks import as_blocks
+from agentloop.trace.blocks import as_blocks, prose_in
 from agentloop.trace.events import Event
 from agentloop.trace.fields import list_at, text_at
 from agentloop.trace.jsontext import Json
 
 _DETAILS = "<environment_details>"
 """Opens the clock, the cost and the open tabs, which Cline adds to every message that it sends."""
+_INTERRUPTION = "[Response interrupted by user]"
 
 
 class _Message(Shape):
@@ -35,6 +36,8 @@ def _convert(logged: _Message) -> list[Event]:
 def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
     run = build_run(conversation)
     run.start.finish_tool = "attempt_completion"
+    if run.reply and prose_in(run.reply.content).rstrip().endswith(_INTERRUPTION):
+        run.close("interrupted", "interrupted by user")
     yield run
 
 

@@ -90,8 +90,10 @@ class _Session(RunBuilder):
         elif message.producer == "tool":
             if says_error(value_at(object_in(text_at(item, "output")), "metadata")):
                 message.content[0]["is_error"] = True
-        elif prose_in(message.content).startswith(_FROM_THE_HARNESS):
+        elif (text := prose_in(message.content)).startswith(_FROM_THE_HARNESS):
             message.producer = "loop"
+            if text.startswith("<turn_aborted>") and not self.end:
+                self.close("interrupted", "turn_aborted")
 
     def add_status(self, payload: Json) -> None:
         kind = text_at(payload, "type")
