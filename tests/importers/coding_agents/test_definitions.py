@@ -16,7 +16,12 @@ def test_codex_counts_cache_writes_within_its_input(key):
 def test_inspect_has_no_text_in_redacted_reasoning():
     hidden = {"type": "reasoning", "reasoning": "gAAAA", "redacted": True}
     parts = [hidden, hidden | {"summary": "In short"}, {"type": "reasoning", "reasoning": "Hm"}]
-    sample = {"epoch": 1, "events": [], "messages": [{"role": "assistant", "content": parts}]}
+    sample = {
+        "id": 1,
+        "epoch": 1,
+        "events": [],
+        "messages": [{"role": "assistant", "content": parts}],
+    }
     assert [block.get("thinking") for block in Read(sample).messages[0].content] == [
         None,
         "In short",

@@ -85,16 +85,17 @@ def test_a_sub_agent_names_its_parent():
     task = reply(step(tool("task", metadata={"sessionId": "child"})))
     log = Read([export(id="child", parentID="s"), export(reply(step(tool())), task)])
     assert [(start.parent, start.depth) for start in log.all(RunStart)] == [
-        (Parent(run=1, turn=1), 1),
         (None, 0),
+        (Parent(run=0, turn=1), 1),
     ]
 
 
 def test_calls_in_another_shape_are_refused():
-    with pytest.raises(AgentloopError, match="has no `part`"):
-        Read([{"type": "tool_use", "sessionID": "s", "data": {"tool": "bash"}}])
-    with pytest.raises(AgentloopError, match="unknown type 'tool-invocation'"):
-        Read(export(reply([{"type": "tool-invocation"}])))
+    printed = [{"type": "tool_use", "sessionID": "s", "data": {"tool": "bash"}}]
+    for log in (printed, export(reply([{"type": "tool-invocation", "toolInvocation": {}}]))):
+        Read(log)
+        with pytest.raises(AgentloopError, match="not all of its turns were read"):
+            agentloop.diagnose("log")
 
 
 def test_exports_with_one_id_do_not_hide_each_other():

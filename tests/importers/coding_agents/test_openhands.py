@@ -161,5 +161,6 @@ def test_one_event_is_not_passed_as_a_run():
 
 
 def test_an_action_from_an_unknown_source_is_refused():
-    with pytest.raises(AgentloopError, match="'assistant' is no source"):
-        Read([ASK, action("run", "assistant", command="ls")])
+    Read([ASK, action("run", "assistant", command="ls")])
+    with pytest.raises(AgentloopError, match="'assistant', at `source`"):
+        agentloop.diagnose("log")

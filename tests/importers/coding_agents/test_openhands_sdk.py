@@ -97,8 +97,9 @@ def test_a_call_over_acp_counts_once():
 
 
 def test_an_unknown_event_with_a_call_is_refused():
-    with pytest.raises(AgentloopError, match="unknown kind 'NextEvent'"):
-        Read([ASK, call("c", "r") | {"kind": "NextEvent"}])
+    Read([ASK, call("c", "r") | {"kind": "NextEvent"}])
+    with pytest.raises(AgentloopError, match="unknown `kind` 'NextEvent'"):
+        agentloop.diagnose("log")
 
 
 def test_replies_of_which_only_the_complaint_is_kept_are_turns():
