@@ -12,7 +12,7 @@ from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
-from agentloop.importers.responses_items import is_responses_item, item_event
+from agentloop.importers.responses_items import is_responses_item
 from agentloop.trace.fields import has, list_at, number_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -66,7 +66,7 @@ def _is_anthropic(value: Any) -> bool:
     )
 
 
-_ITEMS = Spelling(_is_item, Shape, lambda item: [item_event(item.raw)], identity=lambda item: "")
+_ITEMS = Spelling(_is_item, Shape, convert=None)
 
 RESPONSES = list_format("openai-responses", "OpenAI Responses items", _ITEMS, _read, _is_responses)
 """OpenAI's Responses items: a list, one a line, or `input` with `output`."""

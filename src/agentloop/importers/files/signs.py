@@ -127,11 +127,11 @@ def _is_call(value: Json) -> bool:
     if {"callID", "tool"} <= value.keys() or has(value, "function.name", "function.arguments"):
         return True
     # Under such a key a count or a flag is a statistic, and no call.
-    calls = (value[key] for key in value if type(key) is str and LIKE_A_CALL.fullmatch(key))
     return any(
-        (type(call) is list and call and type(call[0]) is dict)
+        LIKE_A_CALL.fullmatch(str(key))
+        for key, call in value.items()
+        if (type(call) is list and call and type(call[0]) is dict)
         or (type(call) is dict and "name" in call)
-        for call in calls
     )
 
 

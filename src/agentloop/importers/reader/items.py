@@ -41,10 +41,13 @@ class Spelling(Generic[AnyShape]):
         self,
         is_own: Callable[[Json], object],
         shape: type[AnyShape],
-        convert: Callable[[AnyShape], Sequence[Event]],
+        convert: Callable[[AnyShape], Sequence[Event]] | None,
         identity: Callable[[AnyShape], str] = lambda item: text_at(item.raw, "id"),
     ) -> None:
-        """`is_own` must tell an item from a plain chat message, since any list may hold those."""
+        """`is_own` must tell an item from a plain chat message, since any list may hold those.
+
+        Without `convert`, items are not parsed, and are read as plain chat messages are.
+        """
         self._is_own, self.shape, self.convert, self.identity = is_own, shape, convert, identity
         self.summaries: dict[int, Summary] = {}
         """By a hash of the item. A log of requests holds each item many times."""
@@ -54,6 +57,7 @@ class Spelling(Generic[AnyShape]):
 
     def messages(self, value: Json) -> list[Message]:
         """Convert one item on its own. Raises `ShapeError`."""
+        assert self.convert
         return [each for each in self.convert(parse(value, self.shape)) if type(each) is Message]
 
 
@@ -112,11 +116,11 @@ class Item(Generic[AnyShape]):
         if self._converted is None:
             spelling, value = self._spelling, self.value
             try:
-                parsed = (
-                    parse(value, spelling.shape, self.line) if spelling.is_item(value) else None
-                )
-                events = spelling.convert(parsed) if parsed else [item_event(value)]
-                self._converted = _Converted(parsed, events)
+                if spelling.convert and spelling.is_item(value):
+                    parsed = parse(value, spelling.shape, self.line)
+                    self._converted = _Converted(parsed, spelling.convert(parsed))
+                else:
+                    self._converted = _Converted(None, [item_event(value)])
             except ShapeError as error:
                 self._converted = _Converted(None, [], error)
         return self._converted
