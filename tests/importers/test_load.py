@@ -293,3 +293,25 @@ def test_damaged_bytes_are_read_or_refused_by_name(format, way, data):
     except AgentloopError as error:
         outcome = str(error).partition(": ")[0]
     assert outcome in [*LOGS, "agentloop", "log"]
+
+
+@pytest.mark.parametrize(
+    ("format", "call"),
+    [
+        ("anthropic-chat", {"type": "tool_use", "id": "c", "name": "ls", "input": {}}),
+        ("ai-sdk", {"type": "tool-call", "toolCallId": "c", "toolName": "ls", "input": {}}),
+    ],
+)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda plain, telling: plain * 40 + telling,
+        lambda plain, telling: [{"messages": each} for each in [plain] * 20 + [telling]],
+        lambda plain, telling: [{"messages": json.dumps(e)} for e in [plain] * 20 + [telling]],
+        lambda plain, telling: [{"a": {"b": {"c": {"d": e}}}} for e in [plain] * 20 + [telling]],
+    ],
+)
+def test_one_message_among_many_that_are_alike_tells_the_format(format, call, wrap):
+    ask, text = {"role": "user", "content": "Go."}, {"type": "text", "text": "Yes."}
+    plain, telling = ([ask, {"role": "assistant", "content": [part]}] for part in (text, call))
+    assert Read(wrap(plain, telling)).format == format

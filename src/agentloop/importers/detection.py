@@ -17,6 +17,7 @@ from agentloop.importers.files.signs import (
     turns_in_text,
 )
 from agentloop.importers.files.text import as_utf8, has_log_prefixes, strip_log_prefixes
+from agentloop.importers.messages import from_json_text
 from agentloop.importers.reader.format import Format
 from agentloop.importers.registry import FORMATS, SPAN_FORMATS
 from agentloop.importers.unknown_files import (
@@ -32,8 +33,8 @@ _SAMPLE = 200
 """How many values are looked at to tell the format."""
 _FEWEST_VALUES, _SAMPLE_BYTES = 30, 2**19
 """Fewer are looked at where they are large."""
-_ALWAYS_KEPT = 3
-"""How many of a list's first items are looked at even if they are alike."""
+_SHORT_LIST = 5
+"""So few items, such as the parts of a message, are all looked at even if they are alike."""
 _KINDS = {"role", "type", "kind", "from", "source"}
 """The keys whose values say what an object is."""
 _TELLING_BYTES = 16 * 2**20
@@ -90,26 +91,28 @@ def _thin(value: Any, depth: int = 6) -> Any:
         return value | {key: _thin(value[key], depth - 1) for key in islice(value, _SAMPLE)}
     if type(value) is list and depth:
         kinds: dict[object, Any] = {}
-        for item in value[_ALWAYS_KEPT:_SAMPLE]:
-            kinds.setdefault(_outline(item), item)
-        return [_thin(item, depth - 1) for item in (*value[:_ALWAYS_KEPT], *kinds.values())]
+        for place, item in enumerate(value[:_SAMPLE]):
+            kinds.setdefault(_outline(item) if len(value) > _SHORT_LIST else place, item)
+        return [_thin(item, depth - 1) for item in kinds.values()]
     return value
 
 
-def _outline(value: Any, depth: int = 5) -> object:
+def _outline(value: Any, depth: int = 9) -> object:
     """Return what two values share if they differ only in their ids, numbers and prose."""
-    if type(value) is str:
-        return value[:1] == "[" and value  # a list may be saved as JSON text
-    if type(value) is dict and depth:
-        return tuple(
-            [
-                (key, part if key in _KINDS and type(part) is str else _outline(part, depth - 1))
-                for key, part in islice(value.items(), _SAMPLE)
-            ]
-        )
     if type(value) is list and depth:
         return frozenset([_outline(item, depth - 1) for item in value[:_SAMPLE]])
-    return type(value)
+    if type(value) is not dict or not depth:
+        return type(value)
+    fields: list[object] = []
+    depth = min(depth, 4) if "role" in value else depth  # a message's parts, but not their data
+    for key, part in value.items():
+        if type(part) is not str:
+            fields.append((key, _outline(part, depth - 1) if part else part is None))
+        elif part.startswith(("[{", "[\n", "[ ")):  # a list that was saved as JSON text
+            fields.append((key, _outline(from_json_text(part), depth - 1)))
+        else:
+            fields.append((key, part) if key in _KINDS else key)
+    return tuple(fields)
 
 
 def _json(file: io.BufferedReader, name: str, report: Report) -> Identified:
