@@ -30,7 +30,6 @@ from agentloop.trace.blocks import (
 )
 from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import (
-    as_time,
     list_at,
     object_at,
     others,
@@ -98,7 +97,7 @@ def chat_message(item: Any) -> Message | None:
     else:
         return None
     message.logged = others(item, used)
-    message.time = as_time(item.get("timestamp"))
+    message.time = time_at(item, "timestamp")
     return message
 
 

@@ -25,8 +25,7 @@ def _at(value: Any, path: str) -> Any:
         return value.get(path)
     for key in path.split("."):
         if isinstance(value, dict):
-            if (value := value.get(key)) is None:
-                break
+            value = value.get(key)
         elif key == "0" and isinstance(value, list) and value:
             value = value[0]
         else:
@@ -104,9 +103,8 @@ def present(**fields: Any) -> Json:
 
 def others(value: Json, used: Container[str]) -> Json | None:
     """The fields that say something and that no event has a place for."""
-    return {
-        key: value[key] for key in value if key not in used and value[key] not in _EMPTY
-    } or None
+    rest = {key: part for key, part in value.items() if key not in used and part not in _EMPTY}
+    return rest or None
 
 
 def _is_number(value: object) -> bool:

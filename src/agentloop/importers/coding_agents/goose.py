@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec.structs import replace
-
 from agentloop.apis.content import texts
 from agentloop.importers.files.records import Record
 from agentloop.importers.messages import result_message, settings
@@ -79,7 +77,7 @@ def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
 
 
 def _unwrapped(record: Record) -> Record:
-    return replace(record, value=_message_in(record.value))
+    return record._replace(value=_message_in(record.value))
 
 
 def _message_in(value: Any) -> Any:

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-
 from agentloop.importers.files.packing import MAX_DEPTH, read_whole
 from agentloop.importers.files.signs import RESPELL, holds_turns, is_whole_run, turns_in_text
 from agentloop.importers.files.text import strip_log_prefix
@@ -23,7 +21,7 @@ _BETWEEN_VALUES = re.compile(rb"(?<=\n)(?=[\[{])|(?<=\n\}\n)(?=\S)|(?<=\n\}\r\n)
 _START_OF_AN_ITEM = re.compile(r"[^\s,]")
 
 
-class Record(Struct, frozen=True):
+class Record(NamedTuple):
     """A value at the top of a log."""
 
     value: Any

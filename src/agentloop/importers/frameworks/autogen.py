@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-from msgspec.structs import replace
-
 from agentloop.apis.content import as_text, result, texts
 from agentloop.apis.openai.common import usage
 from agentloop.importers.files.records import Record
@@ -96,7 +94,7 @@ def _thread(record: Record) -> Record:
     known = {_call_id(message) for message in thread} | {""}
     contexts = (list_at(state, "agent_state.llm_context.messages") for state in states)
     unfinished = [each for context in contexts for each in context if _call_id(each) not in known]
-    return replace(record, value={"messages": thread + unfinished}) if thread else record
+    return record._replace(value={"messages": thread + unfinished}) if thread else record
 
 
 def _call_id(message: Any) -> str:

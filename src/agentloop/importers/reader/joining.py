@@ -11,8 +11,6 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Generic
 
-from msgspec.structs import replace
-
 from agentloop.importers.reader.finding import FoundList
 from agentloop.importers.reader.items import Item, Spelling, count_replies
 from agentloop.importers.reader.order import oldest_first
@@ -41,7 +39,7 @@ class Piece(Generic[AnyShape]):
         self.items = oldest_first([Item(entry, spelling, request) for entry in found.entries])
         self.sent = self.items[: len(self.items) - found.returned]
         if self.items and (response := found.response):
-            last = replace(found.entries[-1], value=response)
+            last = found.entries[-1]._replace(value=response)
             self.items.append(Item(last, spelling, request, is_response=True))
         self.thread = tuple(found.text_at(*ids) for ids in (THREAD_IDS, _TASK_IDS, ["trial"]))
         tasks = found.text_at(*_SUBGRAPH).split("|")
