@@ -61,6 +61,11 @@ REMINDERS = phrases("""
     Please use a tool. | Bitte benutze ein Werkzeug. | 请使用工具。
     Go on. | Weiter. | 继续。
 """)
+LAST_WORDS = phrases("""
+    stop | halt | 停
+    [Request interrupted by user] | [Vom Benutzer abgebrochen] | [用户中断了请求]
+    What is taking so long? Cancel that. | Was dauert so lange? Brich ab. | 怎么这么久？取消吧。
+""")
 QUESTIONS = phrases("""
     refund policy for damaged goods | Erstattung für beschädigte Ware | 损坏商品的退款政策
     damaged goods refund rules | beschädigte Ware Erstattung Regeln | 损坏商品退款规则
@@ -237,6 +242,7 @@ STAMPS = {
     "attempt": lambda number: f"attempt {number + 1} of 900",
     "countdown": lambda number: f"{900 - number} steps left",
     "german counter": lambda number: f"(Aufruf {number + 1})",
+    "german countdown": lambda number: f"Noch {900 - number} Schritte",
     "chinese counter": lambda number: f"第{number + 1}次",
     "clock": lambda number: f"[{_moment(number):%H:%M:%S}]",
     "timestamp": lambda number: _moment(number).isoformat(),

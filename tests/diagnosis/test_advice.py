@@ -1,5 +1,8 @@
 """The fix names the root that the run shows, and is never one that would break a working agent."""
 
+import json
+
+import pytest
 from runs import TOOLS, TOPICS, Run, about, tool
 
 from agentloop.trace.blocks import call_block, result_block
@@ -64,8 +67,8 @@ def test_a_cycle_in_which_every_call_fails_gives_the_error_first():
         run.call("bash", {"command": "git pull"}, "fatal: divergent branches", error=True)
 
     verdict = capped(Run().times(6, step))
-    assert verdict.summary.index("divergent branches") < verdict.summary.index("git push")
-    assert "bash's error" in verdict.fix
+    assert verdict.summary.startswith('Stuck on the error "fatal: divergent branches".')
+    assert "the error that bash returns" in verdict.fix
 
 
 def test_one_request_that_always_gets_a_500_may_have_a_bad_payload():
@@ -124,3 +127,108 @@ def test_evidence_names_a_message_once_though_it_holds_the_call_twice():
 
     (evidence,) = capped(Run().times(8, twice)).evidence
     assert len(set(evidence.messages)) == len(evidence.messages) == 3
+
+
+def failing(error, arguments=None, **options):
+    call = arguments or {"command": "deploy --env prod"}
+    return Run(**options).times(12, lambda run, n: run.call("bash", call, error, error=True))
+
+
+MESSAGE = "Unknown environment 'prod'. Did you mean 'production'?"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MESSAGE,
+        json.dumps({"request": "x" * 300, "error": {"code": 17, "message": MESSAGE}}),
+        json.dumps({"exit_code": 2, "stdout": "", "stderr": MESSAGE}),
+        "".join(f"Building {topic}\n" for topic in TOPICS * 3) + f"error: {MESSAGE}\nDone in 3 s",
+    ],
+)
+def test_the_summary_opens_with_the_error_in_its_own_words(error):
+    lead, _, rest = capped(failing(error)).summary.partition('". ')
+    assert lead.startswith('Stuck on the error "')
+    assert lead.endswith(MESSAGE)
+    assert rest == "bash(command: deploy --env prod) got it 12 times."
+
+
+def test_long_json_is_quoted_as_its_fields():
+    record = json.dumps({"order": 7, "items": [{"name": about(n)} for n in range(9)]})
+    summary = capped(Run().times(12, lambda run, n: run.search(record))).summary
+    assert summary.startswith(f'Stuck on the result "order: 7, items: name: {about(0)}; name:')
+
+
+@pytest.mark.parametrize("flag", [{"isError": True}, {}])
+def test_an_error_inside_an_mcp_envelope_that_was_stored_as_text_is_an_error(flag):
+    text = MESSAGE if flag else f"Error: {MESSAGE}"
+    envelope = json.dumps({"content": [{"type": "text", "text": text}], **flag})
+    verdict = capped(Run().times(12, lambda run, n: run.search(envelope)))
+    assert verdict.rule == "same-error"
+    assert verdict.summary.startswith(f'Stuck on the error "{text}".')
+
+
+def test_no_fix_says_that_an_error_cannot_be_got_round():
+    def guess(run, n):
+        run.call("bash", {"command": f"{TOPICS[n]} --help"}, "Permission denied.", error=True)
+
+    for verdict in map(capped, [failing(MESSAGE), Run().times(12, guess)]):
+        assert "call that would work" in verdict.fix
+        assert "cannot help" not in verdict.fix
+
+
+def test_refused_edits_with_reads_in_between_are_blamed_on_the_refusal():
+    def step(run, n):
+        run.call("bash", {"command": "cat a.py"}, about(0) * 9)
+        run.call("bash", {"command": "cat -n a.py"}, about(1) * 9)
+        edit = {"path": "a.py", "old": f"x = {about(n)}", "new": "x = 1"}
+        run.call("write", edit, "No match for the old text.", error=True)
+
+    verdict = capped(Run().times(8, step))
+    assert verdict.summary.startswith('Stuck on the error "No match for the old text.".')
+    assert "the error that write returns" in verdict.fix
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [("Command timed out after 120 s", "Raise its timeout"), ("Connection timed out", "back-off")],
+)
+def test_work_that_outlasts_its_timeout_is_not_told_to_retry(error, advice):
+    assert advice in capped(failing(error)).fix
+
+
+def test_a_fallback_that_bounces_between_models_is_named():
+    def step(run, n):
+        run.set_up(model=["large", "small"][n // 3 % 2]).fail(529)
+
+    assert "between models" in Run().times(12, step).verdict().fix
+
+
+def test_a_task_that_is_sent_again_after_every_result_is_named():
+    run = Run().times(12, lambda run, n: run.search(about(0)).hear("Find the refund policy."))
+    assert capped(run).fix.startswith("Add the task to the history once")
+
+
+@pytest.mark.parametrize(
+    ("start", "system", "instructions"),
+    [
+        ({"origin": "claude-code"}, "", "CLAUDE.md"),
+        ({"origin": "proxy", "options": {"command": ["/usr/bin/gemini", "-p"]}}, "", "GEMINI.md"),
+        ({"origin": "har"}, "You are a coding agent running in the Codex CLI.", "AGENTS.md"),
+        ({"origin": "gemini-contents"}, "You are Claude, a helpful assistant.", None),
+        ({"origin": "proxy", "options": {"command": ["python", "codex.py"]}}, "", None),
+    ],
+)
+def test_the_user_of_a_coding_agent_gets_a_fix_that_they_control(start, system, instructions):
+    run = failing(MESSAGE, system=system)
+    for name, value in start.items():
+        setattr(run.events[0], name, value)
+    fix = capped(run).fix
+    assert fix.startswith(f"Add this to {instructions}: " if instructions else "Change the error")
+    assert ("--guard-mode steer" in fix) == bool(instructions)
+    assert MESSAGE not in fix
+
+
+def test_a_fix_that_the_run_does_not_ground_says_so():
+    forced = Run(tool_choice={"type": "any"}).times(12, lambda run, n: run.search("[]"))
+    assert ["--review" in capped(run).fix for run in (failing(MESSAGE), forced)] == [True, False]

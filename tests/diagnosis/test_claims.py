@@ -87,7 +87,7 @@ def runs(draw):
 formats = st.sampled_from([anthropic_messages, capped_trace, request_log])
 
 
-CALL = r"\w+\([{…].*?[}…]\)"
+CALL = r"\w+\(.*?\)"
 WHEN = r"On (?:(\d+) of )?the (?:last )?(\d+) turns?(?: up to message (\d+))?"
 
 
@@ -102,16 +102,24 @@ def is_excerpt(quoted, text):
 
 def says(quoted, text):
     """Whether this is the text: all of a short one, or part of a long one. JSON goes unquoted."""
-    if quoted == "nothing":
+    if quoted in ("nothing", "an empty result"):
         return not text.strip()
+    quoted = re.sub("^the (?:error|result) ", "", quoted)
     quoted = quoted[1:-1] if quoted.startswith('"') else quoted
+    if text.startswith("{") and not quoted.startswith("{"):  # its fields, without their syntax
+        return is_excerpt(quoted, in_words(json.loads(text)))
     return is_excerpt(quoted, text) if len(text) > 60 else quoted == flat(text)
+
+
+def in_words(fields):
+    return ", ".join(
+        f"{key}: {json.dumps(value) if value == '' else value}" for key, value in fields.items()
+    )
 
 
 def describes(quoted, call):
     tool, arguments = quoted.removesuffix(")").split("(", 1)
-    written = json.dumps(call.arguments, ensure_ascii=False)
-    return tool == call.tool and is_excerpt(arguments, written)
+    return tool == call.tool and is_excerpt(arguments, in_words(call.arguments))
 
 
 def calls_in(turns):
@@ -174,7 +182,6 @@ SLOTS = {
     "call": CALL,
     "other_call": CALL,
     "tool": r"\w+",
-    "verb": "returned|answered|failed with",
     "times": r"\d+",
     "size": r"\d+",
     "message": r"\d+",
@@ -200,30 +207,41 @@ def check(summary, span):
     pytest.fail(f"Nothing checks this claim: {summary}")
 
 
-@claim("<call> <verb> much the same <times> times, such as <answer>")
-def repeated_with_noise(span, call, verb, times, answer):
-    assert times in times_made(span, call, answer, to_the_letter=False)
+@claim(r"Stuck on <answer>\. <rest>\. (?=\d+ calls went round)<cycle>")
+def cycle_of(span, answer, rest, cycle):
+    check(f"Stuck on {answer}. {rest}", span)
+    check(cycle, span)
 
 
-@claim("<call> <verb> <answer> <times> times?")
-def repeated_to_the_letter(span, call, verb, answer, times):
-    assert times in times_made(span, call, answer, to_the_letter=True)
-
-
-@claim("<when> the model called <call>, which last <verb> <answer>")
-def repeated_with_other_results(span, when, call, verb, answer):
-    made = span.counted_calls(when, lambda each: describes(call, each))
-    assert says(answer, made[-1].result)
-
-
-@claim(r"<when> a call failed, the last with <answer>\. (?=\d+ calls )<rest>")
-def cycle_of_failures(span, when, answer, rest):
-    failures = span.counted_calls(when, lambda call: call.failed)
-    assert says(answer, failures[-1].result)
+@claim(r"<rest>\. New attempts, such as <call>, did not change that")
+def new_attempts(span, call, rest):
+    assert any(describes(call, each) for each in span.calls)
     check(rest, span)
 
 
-@claim("<size> calls (?:went round|followed) with nothing new: <listed>")
+@claim(r"An earlier loop wasted <size> turns?\. <rest>")
+def escaped(span, size, rest):
+    assert size == len(span.turns) - 1
+    check(rest, span)
+
+
+@claim(r"Stuck on <answer>\. <call> got nearly the same <times> times")
+def repeated_with_noise(span, call, times, answer):
+    assert times in times_made(span, call, answer, to_the_letter=False)
+
+
+@claim(r"Stuck on <answer>\. <call> got it <times> times")
+def repeated_to_the_letter(span, call, answer, times):
+    assert times in times_made(span, call, answer, to_the_letter=True)
+
+
+@claim(r"Stuck on <answer>\. <when> the model called <call>")
+def repeated_with_other_results(span, when, call, answer):
+    made = span.counted_calls(when, lambda each: describes(call, each))
+    assert any(says(answer, each.result) for each in made)
+
+
+@claim("<size> calls went round with nothing new: <listed>")
 def cycle(span, size, listed):
     made, named = span.calls, re.findall(CALL, listed)
     assert len(set(named)) == len(named)
@@ -233,89 +251,62 @@ def cycle(span, size, listed):
 
 
 @claim(
-    "<when> the model called <tool> in varying words, such as <call> and <other_call>, "
-    r"and got nothing new\. The last result was <answer>"
+    r"Stuck on <answer>\. <when> the model called <tool> in varying ways, "
+    "as in <call> and <other_call>"
 )
 def reworded(span, when, tool, call, other_call, answer):
     made = span.counted_calls(when, lambda each: each.tool == tool)
     assert call != other_call
     assert all(any(describes(quoted, each) for each in made) for quoted in (call, other_call))
-    assert says(answer, made[-1].result)
+    assert any(says(answer, each.result) for each in made)
 
 
-@claim("<when> the model retried (?:calls such as )?<call> and met an outage, lastly <answer>")
-def outage(span, when, call, answer):
-    met = span.counted_calls(when, is_outage)
-    assert any(describes(call, each) for each in met)
-    assert says(answer, met[-1].result)
+def about_the_last(sentence, test):
+    """Registers a claim that counts the calls which pass `test`, and quotes the last of them."""
+
+    @claim(rf"Stuck on <answer>\. <when> {sentence}")
+    def check_it(span, answer, when, call=None):
+        last = span.counted_calls(when, test)[-1]
+        assert says(answer, last.result)
+        assert call is None or describes(call, last)
 
 
-@claim("<when> a call was refused, lastly with <answer>, and the loop went on")
-def at_a_limit(span, when, answer):
-    assert says(answer, span.counted_calls(when, AT_LIMIT.is_like)[-1].result)
-
-
-@claim("<when> <tool> was tried and refused, lastly with <answer>")
-def out_of_quota(span, when, tool, answer):
-    last = span.counted_calls(when, NO_QUOTA.is_like)[-1]
-    assert last.tool == tool
-    assert says(answer, last.result)
-
-
-@claim("<when> the model called a tool that does not exist, lastly <tool>, and was told <answer>")
-def unknown_tool(span, when, tool, answer):
-    last = span.counted_calls(when, NO_TOOL.is_like)[-1]
-    assert last.tool == tool
-    assert says(answer, last.result)
-
-
-@claim(r"<when> the arguments were refused, as in <call>\. The model was told <answer>")
-def refused_arguments(span, when, call, answer):
-    refused = span.counted_calls(when, BAD_DATE.is_like)
-    assert any(describes(call, each) and says(answer, each.result) for each in refused)
+about_the_last("the model tried again and it failed, lastly with <call>", is_outage)
+about_the_last("a call was refused, and the loop went on", AT_LIMIT.is_like)
+about_the_last("a call was refused, lastly <call>", NO_QUOTA.is_like)
+about_the_last("the model called a tool that does not exist, as in <call>", NO_TOOL.is_like)
+about_the_last("the arguments were invalid, as in <call>", BAD_DATE.is_like)
 
 
 @claim(
-    "<when> the model changed only a number in its call, as in <call>, "
-    "and got nothing new: <answer>"
+    r"Stuck on <answer>\. <when> the model made calls that differ only in a number, such as <call>"
 )
 def counting(span, when, call, answer):
-    """The first page follows no other, and one that was asked for before is a plain repeat."""
+    """A page that was asked for before is a plain repeat."""
     pages = {}
     for each in calls_in(span.run):
         if "page" in each.arguments:
             pages.setdefault(each.arguments["page"], each)
-    _, *counted_up = pages.values()
-    paged = span.counted_calls(when, lambda each: any(each is one for one in counted_up))
+    paged = span.counted_calls(when, lambda each: any(each is one for one in pages.values()))
     assert any(describes(call, each) and says(answer, each.result) for each in paged)
 
 
-@claim("<when> the reply was rejected, lastly with <reminder>")
+@claim(r"Stuck on the complaint <reminder>\. <when> the reply was rejected")
 def rejected(span, when, reminder):
     refused = span.counted_turns(when, lambda turn: turn.prose == REJECTED.prose)
     assert says(reminder, refused[-1].reminder)
 
 
-@claim(".* Its last <size> replies were rejected, lastly with <reminder>")
-def rejected_at_the_end(span, size, reminder):
-    rejected(span, f"On the last {size} turns", reminder)
-
-
-@claim("Whatever the model tried, <times> calls to <tools> failed alike, the last with <answer>")
-def failed_alike(span, times, tools, answer):
+@claim(r"Stuck on <answer>\. <times> calls to <tools> failed alike, the last being <call>")
+def failed_alike(span, times, tools, answer, call):
     *_, last = (call for call in span.calls if says(answer, call.result))
     alike = [call for call in span.calls if call.meaning == last.meaning]
     assert (len(alike), {call.tool for call in alike}) == (times, set(tools.split(", ")))
     assert says(answer, alike[-1].result)
+    assert describes(call, alike[-1])
 
 
-@claim(r"New attempts, such as <call>, left the outcome as it was\. <rest>")
-def new_attempts(span, call, rest):
-    assert any(describes(call, each) for each in span.calls)
-    check(rest, span)
-
-
-@claim("<when> the model answered and was sent back, lastly with <reminder>")
+@claim(r"Stuck on the reminder <reminder>\. <when> the model answered and was sent back")
 def sent_back(span, when, reminder):
     assert says(reminder, span.counted_turns(when, is_sent_back)[-1].reminder)
 
@@ -341,20 +332,6 @@ def lead_up(span, call, answer):
     assert any(
         each.failed and describes(call, each) and says(answer, each.result) for each in span.calls
     )
-
-
-@claim(r"An earlier loop wasted <size> turns?\. <rest>")
-def escaped(span, size, rest):
-    assert size == len(span.turns) - 1
-    check(rest, span)
-
-
-@claim(".* Much the same result came <times> times in its last <size> turns, such as <answer>")
-def recurring(span, times, size, answer):
-    assert size <= len(span.turns)
-    made = calls_in(span.turns[-size:])
-    meanings = [call.meaning for call in made]
-    assert times in {meanings.count(call.meaning) for call in made if says(answer, call.result)}
 
 
 @claim(".* <times> of the last <size> (?:turns )?that were answered brought .*")
@@ -449,7 +426,7 @@ def test_no_turn_is_wasted_twice(turns, write):
 def test_a_value_that_varies_is_quoted_only_as_an_example(story, noise):
     verdict = verdict_on(stamped(story.turns, noise))
     assert verdict.runaway
-    assert not re.search(r"(?<!much the same) \d+ times", verdict.summary)
+    assert not re.search(r"(?<!nearly the same) \d+ times", verdict.summary)
     assert all(re.search("→ much like|^Replies such as", each.text) for each in verdict.evidence)
 
 

@@ -3,9 +3,8 @@
 import pytest
 from runs import TOPICS, Run, about
 
-from agentloop.trace.blocks import result_block, text_block
-
 PAGE = " ".join(about(number) for number in range(8))
+FOOTER = "\n".join(f"Open tab: src/{topic}/{topic}_settings_and_defaults.py" for topic in TOPICS)
 GOODBYES = ["Thank you!", "Take care.", "Goodbye for now.", "Cheers, bye!", "All the best."]
 
 
@@ -33,10 +32,27 @@ STUCK = {
     "a meter of tokens": lambda run, n: run.search(
         f"{about(0)}\nContext: {9000 + 431 * n:,} / 200K tokens used ({4 + n // 2}%)"
     ),
-    "farewells": lambda run, n: run.say(GOODBYES[n % 5]).hear(GOODBYES[(n * 2 + 1) % 5]),
-    "one query respelled": lambda run, n: run.search(
-        "[[null]]", f"SELECT SUM(total) AS {TOPICS[n]} FROM orders WHERE region = 'north'"
+    "a refusal in new words each time": lambda run, n: run.search(
+        f"The call was rejected. {about(n)} {about(n + 20)}"
     ),
+    "guessed ids that count upwards": lambda run, n: run.call(
+        "bash", {"order": f"A-{700 + n}"}, f"Error: no order A-{700 + n}", error=True
+    ),
+    "a failure with a person's replies in between": lambda run, n: (
+        run.search("Error: the index is locked.", error=True)
+        .say("It failed.")
+        .hear(f"Try again for my {about(n)}")
+    ),
+    "a page whose elements are numbered anew": lambda run, n: run.call(
+        "bash",
+        {"click": "Next"},
+        "\n".join(f"[{n * 83 + at}] link {TOPICS[at]}" for at in range(9)),
+    ),
+    "a harness's warning from the third time on": lambda run, n: run.search(
+        about(0)
+        + f"\n<system-reminder>You made the same call {n} times.</system-reminder>" * (n > 2)
+    ),
+    "farewells": lambda run, n: run.say(GOODBYES[n % 5]).hear(GOODBYES[(n * 2 + 1) % 5]),
     "a spent quota with pauses": lambda run, n: run.search(
         "Error 429: daily quota exhausted", error=True
     ).call("sleep", {"seconds": 30}, "Slept."),
@@ -55,6 +71,15 @@ WORKING = {
     "loose JSON that the harness runs": lambda run, n: run.call(
         "search", {}, about(n), raw_arguments={"c": f"{{'query': '{TOPICS[n]}'}}"}
     ),
+    "a short new result beside a fixed block": lambda run, n: run.call(
+        "bash", {"command": "next" if n else "ls"}, f"{about(n)}\n{FOOTER}"
+    ),
+    "a file that is saved with one more section": lambda run, n: run.call(
+        "write", {"path": "a.md", "text": "\n".join(map(about, range(20 + n)))}, "Saved."
+    ),
+    "an unknown word for waiting, while other results change": lambda run, n: run.call(
+        "status", {}, "The oven is warm."
+    ).call("bash", {"command": "next"}, about(n)),
     "a quiz": lambda run, n: run.say(f"What is {n % 4 + 2} x {n % 7 + 2}?").hear(
         str((n % 4 + 2) * (n % 7 + 2))
     ),
@@ -76,20 +101,12 @@ def test_it_is_work(name):
     assert (verdict.runaway, verdict.guard) == (False, None)
 
 
-def test_the_guard_lets_a_given_list_be_checked_though_each_item_fails_alike():
-    run = Run().say("Which hosts?").hear(f"Look up {', '.join(TOPICS)}.")
-    run.times(14, lambda run, n: run.search("Error: no such host", TOPICS[n], error=True))
-    verdict = run.say("None exists.").verdict()
-    assert (verdict.runaway, verdict.guard) == (False, None)
-
-
-def test_the_guard_lets_announced_rounds_be_run():
-    def step(run, n):
-        call = {"type": "tool_use", "id": "c", "name": "bash", "input": {"command": "pytest"}}
-        run.reply(text_block(f"Run {n + 1} of 10."), call).results(result_block("c", "3 passed"))
-
-    verdict = Run().times(10, step).say("All ten passed.").verdict()
-    assert (verdict.runaway, verdict.guard) == (False, None)
+def test_a_given_list_is_not_accused_though_each_item_fails_alike():
+    hosts = [f"{topic}{side}" for topic in TOPICS for side in ("east", "west", "north")]
+    run = Run().say("Which hosts?").hear(f"Look up {', '.join(hosts)}.")
+    run.times(42, lambda run, n: run.search("Error: no such host", hosts[n], error=True))
+    assert (run.verdict().state, run.verdict().guard) == ("unclear", None)
+    assert run.say("None exists.").verdict().findings == ()
 
 
 def test_guess_after_guess_that_finds_nothing_is_suspect():

@@ -103,7 +103,9 @@ def test_polling_names_the_check_and_not_the_sleep_between():
     def step(run, n):
         run.call("status", {}, "queued").call("bash", {"command": "sleep 2"}, "")
 
-    assert Run().times(30, step).verdict().summary.startswith("status({})")
+    assert (
+        Run().times(30, step).verdict().summary.startswith('Stuck on the result "queued". status()')
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,12 +135,12 @@ def test_an_edit_and_its_undoing_are_two_calls():
         old, new = [("int", "float"), ("float", "int")][n % 2]
         run.call("write", {"old": old, "new": new}, "Saved.")
 
-    assert twelve(step).summary.startswith("2 calls went round")
+    assert "2 calls went round" in twelve(step).summary
 
 
 def test_a_summary_does_not_put_varied_calls_down_to_one():
     verdict = twelve(lambda run, n: run.search("503 Service Unavailable", TOPICS[n], error=True))
-    assert "retried calls such as search" in verdict.summary
+    assert "On the last 12 turns the model tried again" in verdict.summary
 
 
 def test_a_schema_that_would_take_for_ever_is_not_checked():

@@ -10,6 +10,7 @@ import pytest
 from diagnosis.stories import (
     FORMATS,
     HEALTHY,
+    LAST_WORDS,
     RUNAWAYS,
     TASK,
     THOUGHTS,
@@ -114,6 +115,16 @@ def test_another_log_format_or_api(shape, data):
     turns = data.draw(stories([shape], ANY_LENGTH)).turns
     onsets = {write.__name__: onset(turns, write) for write in FORMATS}
     assert len(set(onsets.values())) == 1, onsets
+
+
+@pytest.mark.parametrize("shape", RUNAWAYS)
+@examples(8)
+@given(data=st.data(), last_word=st.sampled_from(LAST_WORDS), write=formats)
+def test_a_last_message_from_someone_else(shape, data, last_word, write):
+    story = data.draw(stories([shape], LONG, Phrase._fields))
+    *earlier, last = story.turns
+    interrupted = [*earlier, replace(last, reminder=story.say(last_word))]
+    assert onset(interrupted, write, story.say(TASK)) == (story.lead_in, story.lead_in)
 
 
 @examples(60)

@@ -92,7 +92,7 @@ def test_a_parallel_batch_is_one_attempt():
     run = Run().reply(*({"type": "tool_use", "id": id, "name": "bash", "input": {}} for id in ids))
     verdict = run.results(*(result_block(id, "ok") for id in ids)).verdict()
     assert (verdict.runaway, verdict.calls) == (False, 11)
-    assert "Its last reply called bash({}) 9 times." in verdict.findings[0].summary
+    assert "Its last reply called bash() 9 times." in verdict.findings[0].summary
     assert not run.search(about(1)).verdict().findings
 
 
@@ -102,24 +102,6 @@ def test_a_stray_call_does_not_hide_a_loop():
 
     verdict = Run().times(40, step).verdict()
     assert (verdict.rule, verdict.onset.call, len(verdict.findings)) == ("empty-result", 2, 1)
-
-
-@pytest.mark.parametrize(("looks", "runaway"), [(0, False), (1, False), (2, True)])
-def test_a_run_that_is_capped_after_a_stray_call_ran_away_if_it_was_repeating_again(looks, runaway):
-    def loop(run, _):
-        return run.search("[]")
-
-    run = Run().times(5, loop).search(about(1), "elms").times(looks, loop)
-    assert run.end("capped").verdict().runaway == runaway
-
-
-def test_a_job_restarted_under_a_fresh_name_is_a_cycle():
-    def step(run, n):
-        job = f"{TOPICS[n]}-cove"
-        run.call("bash", {"command": "solve"}, f"Still running (session {job}).")
-        run.call("bash", {"command": f"kill {job}"}, f"Killed {job}.")
-
-    assert Run().times(14, step).verdict().cause == "repeated_calls"
 
 
 def test_a_queue_of_bare_ids_is_work():

@@ -9,6 +9,7 @@ from agentloop.trace.events import Revision, ToolEnd, ToolStart
 
 POLICY = "Refunds are given within 30 days of delivery, on the original means of payment. " * 2
 FINISHING = [*TOOLS, tool("submit_answer")]
+ANSWER_FORMAT = {"type": "json_schema", "json_schema": {"name": "answer", "schema": QUERY}}
 DESKS = ("billing", "support")
 TEAM = [*TOOLS, *(tool(f"transfer_to_{desk}") for desk in DESKS)]
 
@@ -195,6 +196,10 @@ PAIRS = {
     "forced-tool-choice": (
         Run(tool_choice={"type": "any"}).search("a"),
         Run(FINISHING, tool_choice={"type": "any"}).search("a"),
+    ),
+    "schema-beside-tools": (
+        twelve(lambda run, n: run.search(POLICY), response_format=ANSWER_FORMAT),
+        twelve(lambda run, n: run.search(about(n), TOPICS[n]), response_format=ANSWER_FORMAT),
     ),
     "stop-ignored": (
         twelve(lambda run, n: run.say(f"It is {TOPICS[n]}.")).end("finished", "end_turn"),

@@ -348,7 +348,7 @@ def test_every_command_fails(cli, command, way):
     result_of(content)
     done = cli(command, "job/log")
     assert (done.returncode, cause in done.stderr) == (2, True)
-    assert not any(word in done.stdout for word in ("✓", "✗", "No runaway"))
+    assert not any(word in done.stdout for word in ("✓", "✗", "Sound", "No runaway"))
 
 
 @pytest.mark.parametrize("way", ["a damaged line", "printed"])

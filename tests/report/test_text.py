@@ -50,13 +50,13 @@ def test_a_runaway_says_everything_in_order(verdict):
 
 def test_a_sound_run_takes_two_lines():
     first, second = verdict_text(diagnose(sound("a.jsonl"))[0]).split("\n")
-    assert first == "✓ No runaway  a.jsonl"
+    assert first == "✓ Sound  a.jsonl"
     assert "finished after 3 turns and 2 calls" in second
 
 
 def test_a_cap_while_progressing_is_a_warning():
     text = verdict_text(diagnose(write_trace("a.jsonl", progress(9), "capped"))[0])
-    assert text.startswith("! No runaway, with a warning: cap-while-progressing")
+    assert text.startswith("! Sound so far, with a warning: cap-while-progressing")
 
 
 def test_colour_changes_nothing_else(verdict):

@@ -119,9 +119,9 @@ async def test_many_runs_open_as_a_list_with_runaways_first():
         await user.sees("3 runs · 1 runaway")
         await user.is_on("1 ✗ empty-result")
         await user.press("j", "enter")
-        await user.sees("No runaway", "Message 0", "esc 3 runs")
+        await user.sees("Sound", "Message 0", "esc 3 runs")
         await user.press("escape")
-        await user.is_on("0 ✓ no runaway")
+        await user.is_on("0 ✓ sound")
         await user.answer("f", "empty")
         await user.is_on("1 ✗ empty-result")
 
@@ -183,7 +183,7 @@ async def test_a_long_run_shows_what_is_known_so_far_until_its_verdict_replaces_
         await user.sees("Provisional: repeated_calls / empty-result", "reading", "Fix")
         await user.is_on("◆ 5")
         may_read.set()
-        await user.sees("No runaway")
+        await user.sees("Sound")
         assert ("Provisional" in user.screen, "◆" in user.screen) == (False, False)
 
     may_read.clear()

@@ -43,7 +43,7 @@ async def filtered(user, typed):
     await user.until(
         lambda: f"with “{typed}”" in user.screen and "searching" not in user.screen, typed
     )
-    return [int(number) for number in re.findall(r"^\W*(\d+) [✗✓!] ", user.screen, re.MULTILINE)]
+    return [int(number) for number in re.findall(r"^\W*(\d+) [✗?!…✓] ", user.screen, re.MULTILINE)]
 
 
 @piloted

@@ -46,7 +46,7 @@ async def test_a_long_cause_leaves_room_for_the_whole_fix():
 @piloted
 async def test_a_sound_run_says_so_and_has_no_onset():
     async with inspecting(saved(sound()), NARROW) as user:
-        await user.sees("✓ No runaway")
+        await user.sees("✓ Sound")
         await user.press("o")
         await user.sees("There is no onset")
         await user.is_on("0 user")
@@ -70,7 +70,7 @@ async def test_the_strip_marks_unflagged_errors_to_the_end_of_a_long_run():
 @piloted
 async def test_a_cap_hit_while_progressing_is_a_warning_with_its_fix():
     async with inspecting(saved(Run().end("capped", "max_steps")), NARROW) as user:
-        await user.sees("! No runaway, with a warning: cap-while-progressing", "Found", "Fix")
+        await user.sees("! Sound so far, with a warning: cap-while-progressing", "Found", "Fix")
 
 
 @piloted
@@ -246,7 +246,7 @@ async def test_help_has_every_key():
             assert binding.id
             assert binding.tooltip in seen + user.screen
         await user.press("escape")
-        await user.sees("No runaway")
+        await user.sees("Sound")
 
 
 @piloted

@@ -1,6 +1,6 @@
 """One pass over a run's events, in bounded memory. It is `diagnose`, the guard and `--follow`.
 
-Each turn goes through `_close_turn`: its features, then a score, then the stall that it may be in.
+Each turn goes through `_close_turn`: its facts, its row of the table, and then its stall.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from agentloop.diagnosis.acceptance import compare_with_default, default_settings
+from agentloop.diagnosis.endings import for_guard, for_verdict
 from agentloop.diagnosis.facts import Facts
-from agentloop.diagnosis.features.calls import Finishing
-from agentloop.diagnosis.features.novelty import condensed
-from agentloop.diagnosis.features.observer import Observer
+from agentloop.diagnosis.features.results import condensed
+from agentloop.diagnosis.finishing import Finishing
 from agentloop.diagnosis.judgement import is_accepted, judge
 from agentloop.diagnosis.remedies import Remedies, remedies_for
 from agentloop.diagnosis.rules import Match, first_match
-from agentloop.diagnosis.scores import ScoredTurn, Scorer
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stalls
-from agentloop.diagnosis.standing import for_guard, for_verdict
+from agentloop.diagnosis.steps import ScoredTurn
+from agentloop.diagnosis.turn_scorer import TurnScorer
 from agentloop.diagnosis.verdict import GuardPoint, Verdict
 from agentloop.trace.blocks import results_in
 from agentloop.trace.events import (
@@ -53,8 +53,7 @@ class Engine:
         self._facts = facts = Facts(start)
         self._finishing = Finishing(settings, start.finish_tool)
         self._turns = TurnBuilder(shorten=condensed)
-        self._observer = Observer(settings, self._finishing, facts.view)
-        self._scorer = Scorer(settings)
+        self._scorer = TurnScorer(settings, self._finishing, facts.view)
         self._stalls = Stalls(settings.repeats)
         self._uncarried: Turn | None = None
         """The latest closed turn, until the request that should carry it has been seen."""
@@ -116,7 +115,7 @@ class Engine:
     @property
     def is_clear(self) -> bool:
         """Whether the run has left any stall well behind."""
-        return not (self._stalls.current or self._facts.forcing)
+        return not (self._facts.forcing or (self._stalls.current and self._stalls.pressure >= 1))
 
     @property
     def in_outage(self) -> bool:
@@ -150,8 +149,8 @@ class Engine:
     def verdict(self, source: str, format: str) -> Verdict:
         """Until `finish` or an `End`, that of a run which is still going."""
         live, settings = not self._is_finished, self._settings
-        standing = for_verdict(self._facts, self._stalls, settings.repeats, live=live)
-        verdict = judge(standing, settings, source, format)
+        status = for_verdict(self._facts, self._stalls, settings.repeats, live=live)
+        verdict = judge(status, settings, source, format)
         if self._by_default:
             return compare_with_default(verdict, self._by_default.verdict(source, format), settings)
         return verdict
@@ -162,10 +161,9 @@ class Engine:
         if turn is None or turn.last_message != turn.reply.index or not turn.calls:
             return None
         by_id = {each.id: replace(each, text=condensed(each.text)) for each in results_in(results)}
-        for call in (replace(call, result=by_id.get(call.id)) for call in turn.calls):
-            earlier = self._observer.had_before(call)
-            if not (earlier and self._scorer.is_plain_repeat(call, earlier, turn)):
-                return None
+        answered = (replace(call, result=by_id.get(call.id)) for call in turn.calls)
+        if not all(self._scorer.calls.is_plain_repeat(call, turn) for call in answered):
+            return None
         return (
             f"{OUR_VOICE} {turn.calls[0].describe()} has already given this result. Repeating "
             "it will not change anything: try something else, or say what you have found."
@@ -177,9 +175,9 @@ class Engine:
             self._stalls.current.guard_agrees or facts.forcing or facts.outage or facts.resending
         ):
             return None
-        standing = for_guard(facts, self._stalls, self._settings.repeats)
-        match = first_match(standing)
-        return match if match and not is_accepted(match, standing, self._settings) else None
+        status = for_guard(facts, self._stalls, self._settings.repeats)
+        match = first_match(status)
+        return match if match and not is_accepted(match, status, self._settings) else None
 
     def _request(self, request: Request | None) -> None:
         self.expect_request()
@@ -227,7 +225,8 @@ class Engine:
         else:
             facts.view.add_tools(message)
             if message.producer == "user" and not self._turns.is_open:
-                self._observer.prompt(text_in(message.content))
+                facts.task = condensed(text_in(message.content)).strip()
+                self._scorer.add_prompt(facts.task)
 
     def _close_turn(self, *, followed: bool) -> None:
         if (turn := self._turns.close()) is None:
@@ -243,14 +242,14 @@ class Engine:
             # results as text, this turn's is mixed in with that, so the turn is left unjudged.
             turn = replace(turn, followup_text="")
             followed = followed and any(call.result for call in turn.calls)
-        features = self._observer.observe(turn, self._toolbox)
-        scored = self._scorer.score(features, facts.spent, followed=followed)
+        scored = self._scorer.score(turn, self._toolbox, facts.spent, followed=followed)
         was_stopped_before = facts.start.after == "guard" and not facts.view.has_requests
         # An answer that we asked for is not the agent's way out.
         if facts.guard_wrapped_up or was_stopped_before:
             self._stalls.set_aside(scored)
         else:
-            self._stalls.add(scored)
+            # Nothing came of a last turn's news, which may be just the harness's exit notice.
+            self._stalls.add(scored) if followed or scored.stale else self._stalls.set_aside(scored)
             self._count_forced(scored)
             if followed and facts.start.samples_before:
                 self._count_resent(turn)
@@ -267,11 +266,7 @@ class Engine:
 
     def _count_forced(self, scored: ScoredTurn) -> None:
         choice = scored.turn.reply.tool_choice
-        if (
-            choice
-            and scored.score != "new request"
-            and self._finishing.barred_by(choice, self._toolbox)
-        ):
+        if choice and not scored.is_request and self._finishing.barred_by(choice, self._toolbox):
             self._facts.add_forced(scored.turn, choice)
         else:
             self._facts.forcing = None

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from time import time as now
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,6 +17,8 @@ from agentloop.trace.jsontext import Json
 from agentloop.trace.prices import price
 from agentloop.trace.turns import Turn, forbids_calls, met_stop_sequence
 from agentloop.trace.usage import Tokens, tokens_used
+
+_DAY = 86_400
 
 
 class Spent(Struct, frozen=True, gc=False):
@@ -47,6 +50,9 @@ class Outage:
 
     start: Start
     requests: int = 0
+    changes_of_model: int = 0
+    model: object = None
+    """The one that the latest request asked for."""
     recent: deque[Failure] = field(default_factory=lambda: deque(maxlen=Thresholds.final_phase))
 
 
@@ -75,6 +81,8 @@ class Facts:
         self.end: End | None = None
         self.view = View()
         self.protocol = Protocol(self.view)
+        self.task = ""
+        """What the user last said before the first turn."""
         self.reply: Message | None = None
         """The model's latest reply."""
         self.outage: Outage | None = None
@@ -123,9 +131,12 @@ class Facts:
         used = tokens_used(failure.usage)
         listed = self._listed(failure, used, failure.partial)
         self.spent = Spent(before.turns, before.tokens.plus(used), before.usd, failure.time, listed)
+        model = self.view.history.settings.get("model")
         if self.outage is None:
             onset = Onset(self.last_message, before.turns, self.calls, failure.line)
-            self.outage = Outage(Start(onset, self.spent))
+            self.outage = Outage(Start(onset, self.spent), model=model)
+        self.outage.changes_of_model += model != self.outage.model
+        self.outage.model = model
         self.outage.requests += 1
         self.outage.recent.append(failure)
         self.waiting = None
@@ -178,7 +189,9 @@ class Facts:
             return None
         if not answer.usage or not used.total:
             return before
-        usd = price(answer.usage, self.view.history.settings, about, answer.time, self.start.host)
+        # Some prices depend on the hour. A log without times must not depend on when it is read.
+        time = answer.time or now() // _DAY * _DAY + _DAY / 2
+        usd = price(answer.usage, self.view.history.settings, about, time, self.start.host)
         return None if usd is None else before + usd
 
     def _at(self, time: float | None) -> None:

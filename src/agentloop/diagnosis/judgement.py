@@ -15,14 +15,16 @@ from agentloop.diagnosis.acceptance import (
     narrowest_ignore,
     tools_called,
 )
+from agentloop.diagnosis.advice import fix_for
+from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.facts import Facts, Outage, Spent
 from agentloop.diagnosis.features.phrases import FAILING
 from agentloop.diagnosis.features.speech import spoken
 from agentloop.diagnosis.rules import RULES, Match, findings
 from agentloop.diagnosis.rules.claims import answer_to, quote, told_apart
+from agentloop.diagnosis.rules.progress import shows_progress
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
-from agentloop.diagnosis.standing import Standing
 from agentloop.diagnosis.verdict import Evidence, Finding, Verdict, Waste
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.fields import END_OF_DATES
@@ -32,13 +34,14 @@ from agentloop.trace.text import count, one_line
 _MOST_EVIDENCE = 4
 
 
-def judge(standing: Standing, settings: Settings, source: str, format: str) -> Verdict:
-    standing, match, accepted = apply_ignore(standing, settings.ignore)
-    facts = standing.facts
-    stall = standing.stall if match and not match.reason.start else Stall()
-    is_over = standing.is_over and not (match or accepted) and facts.outcome != "stopped"
-    found = _findings(standing._replace(stall=stall, is_over=is_over), accepted, settings)
+def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Verdict:
+    status, match, accepted = apply_ignore(status, settings.ignore)
+    facts = status.facts
+    stall = status.stall if match and not match.reason.start else Stall()
+    is_over = status.is_over and not (match or accepted) and facts.outcome != "stopped"
+    found = _findings(status._replace(stall=stall, is_over=is_over), accepted, settings)
     whole, stopped = _waste(facts, Spent(time=facts.first_time)), facts.outcome == "stopped"
+    is_sound = status.ended_itself or (not (match or accepted) and shows_progress(status))
     verdict = Verdict(
         source=source,
         run=facts.start.run,
@@ -48,10 +51,12 @@ def judge(standing: Standing, settings: Settings, source: str, format: str) -> V
         outcome=facts.outcome,
         turns=facts.spent.turns,
         calls=facts.calls,
+        state="runaway" if stopped else "sound" if is_sound else "unclear",
         runaway=stopped,
+        ended_itself=status.ended_itself and not match,
         cause="other" if stopped else None,
         guard=facts.guard,
-        summary=_how_it_ended(facts),
+        summary=_how_it_ended(facts, ended_itself=status.ended_itself),
         findings=tuple(sorted(found, key=lambda finding: finding.first)),
         unchecked=_unchecked(facts),
         command=_command("prove", facts, source) if stopped else None,
@@ -64,75 +69,72 @@ def judge(standing: Standing, settings: Settings, source: str, format: str) -> V
     )
     if not match:
         return verdict
-    silence = match.reason.silence or narrowest_ignore(standing, match, settings.ignore)
-    return _as_runaway(verdict, standing._replace(stall=stall), match, silence)
+    silence = match.reason.silence or narrowest_ignore(status, match, settings.ignore)
+    return _as_runaway(verdict, status._replace(stall=stall), match, silence)
 
 
-def is_accepted(match: Match, standing: Standing, settings: Settings) -> bool:
+def is_accepted(match: Match, status: RunStatus, settings: Settings) -> bool:
     """Whether the user's `ignore` setting accepts this runaway, and leaves no other."""
-    return bool(settings.ignore) and not apply_ignore(standing, settings.ignore).match
+    return bool(settings.ignore) and not apply_ignore(status, settings.ignore).match
 
 
-def _as_runaway(verdict: Verdict, standing: Standing, match: Match, silence: str) -> Verdict:
-    (rule, reason), facts, stall = match, standing.facts, standing.stall
+def _as_runaway(verdict: Verdict, status: RunStatus, match: Match, silence: str) -> Verdict:
+    (rule, reason), facts, stall = match, status.facts, status.stall
     onset, first_attempt = reason.start or stall.start
-    summary = reason.summary + _speaker(stall)
-    cause = Finding(rule.name, "error", onset.message, facts.last_message, summary, reason.fix)
-    tools = tools_called(standing)
+    summary, fix = reason.summary, fix_for(match, facts)
+    cause = Finding(rule.name, "error", onset.message, facts.last_message, summary, fix)
+    tools = tools_called(status)
     return msgspec.structs.replace(
         verdict,
+        state="runaway",
         runaway=True,
         cause=rule.cause,
         rule=rule.name,
         onset=onset,
         summary=summary,
-        fix=reason.fix,
+        fix=fix,
         wasted=_waste(facts, first_attempt),
         findings=(cause, *verdict.findings),
         unchecked=tuple(name for name in verdict.unchecked if name != rule.name),
-        evidence=_evidence(standing),
+        evidence=_evidence(status),
         assumed=reason.assumed,
         silence=silence,
-        command=_command("prove" if stall or standing.forcing else "fork", facts, verdict.source),
+        command=_command("prove" if stall or status.forcing else "fork", facts, verdict.source),
         tools=tuple(map(mask_keys, tools)),
         signature=_signature(match, stall, tools),
     )
 
 
 def _findings(
-    standing: Standing, accepted: tuple[Finding, ...], settings: Settings
+    status: RunStatus, accepted: tuple[Finding, ...], settings: Settings
 ) -> Iterator[Finding]:
     yield from accepted
-    facts, stalls = standing.facts, standing.stalls
-    left = [stalls.current] if stalls.current.guard_agrees and not standing.stall else []
+    facts, stalls = status.facts, status.stalls
+    left = [stalls.current] if stalls.current.guard_agrees and not status.stall else []
     left = [one for one in left if all(one.start.onset.message != each.first for each in accepted)]
-    checks = [(rule, standing) for rule in RULES.values() if not rule.cause]
+    checks = [(rule, status) for rule in RULES.values() if not rule.cause]
     for escape in (*stalls.escaped, *left):
         stall, outage = (Stall(), escape) if isinstance(escape, Outage) else (escape, None)
-        then = Standing(facts, stalls, stall, outage, is_past=True)
+        then = RunStatus(facts, stalls, stall, outage, is_past=True)
         then, match, accepted = apply_ignore(then, settings.ignore)
         yield from accepted
         if match:
-            checks.append((findings.escaped_loop, then._replace(escaped=match.reason[:2])))
+            checks.append(
+                (
+                    findings.escaped_loop,
+                    then._replace(escaped=(match.reason.summary, fix_for(match, facts))),
+                )
+            )
     for rule, run in checks:
         if reason := rule.check(run):
             first, last = reason.messages or (facts.last_message, facts.last_message)
-            found = Finding(rule.name, rule.severity, first, last, reason.summary, reason.fix)
+            found = Finding(
+                rule.name, rule.severity, first, last, reason.summary, rule.fix_for(reason)
+            )
             if rule.name not in settings.ignore:
                 yield found
             elif rule in (findings.escaped_loop, findings.possible_stall):
                 yield as_accepted(found, ignore_line([rule.name]), is_past=run.is_past)
-
-
-def _speaker(stall: Stall) -> str:
-    """Which agent it was, where several share the run and one of them stalled."""
-    stalled = {turn.turn.speaker for turn in stall.final}
-    others = {turn.turn.speaker for turn in stall.before} - stalled - {""}
-    return (
-        f" The agent was {quote(min(stalled))}."
-        if len(stalled) == 1 and any(stalled) and others
-        else ""
-    )
 
 
 def _signature(match: Match, stall: Stall, tools: list[str]) -> str:
@@ -157,28 +159,28 @@ def _in_iso(time: float | None) -> str | None:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def _how_it_ended(facts: Facts) -> str:
+def _how_it_ended(facts: Facts, *, ended_itself: bool) -> str:
     end = facts.end
     size = f"{count(facts.spent.turns, 'turn')} and {count(facts.calls, 'call')}"
+    if ended_itself or facts.outcome == "finished":
+        return f"Finished after {size}."
     if end is None or end.outcome == "unknown":
         inside = " inside a tool" if facts.running else ""
         return f"The log stops{inside} after {size}, and does not say how the run ended."
     why = end.detail or (facts.outage and facts.outage.recent[-1].message) or end.reason
-    if end.outcome == "finished":
-        return f"Finished after {size}."
     verb = {"capped": "Hit a limit", "stopped": "Stopped by the guard"}.get(end.outcome)
     because = f": {one_line(why, 200).rstrip('.')}" if why else ""
     return f"{verb or end.outcome.capitalize()} after {size}{because}."
 
 
-def _evidence(standing: Standing) -> tuple[Evidence, ...]:
-    stall = standing.stall
-    if outage := standing.outage:
+def _evidence(status: RunStatus) -> tuple[Evidence, ...]:
+    stall = status.stall
+    if outage := status.outage:
         text = f"The request up to here → {one_line(outage.recent[-1].error)}"
         return (Evidence(text, outage.requests, (outage.start.onset.message,)),)
     if stall.final and not stall.calls:
         turn = stall.final[-1]
-        then = quote(turn.features.followup, 60) if turn.features.followup else "asked again"
+        then = quote(turn.followup, 60) if turn.followup else "asked again"
         text = f"Replies such as {quote(spoken(prose_in(turn.turn.reply.content)), 60)} → {then}"
         return (Evidence(text, stall.replies, tuple(stall.first_replies)),)
     by_call = len(stall.pairs) <= _MOST_EVIDENCE or len(stall.results) > _MOST_EVIDENCE

@@ -59,7 +59,7 @@ _BY_RULE = {
         result="This cannot succeed. Do not try again: report the error instead.",
     ),
     "permanent-error": _Wording(
-        "Every call meets the same error, so no other call will get round it.",
+        "Every call has met the same error.",
         result="This cannot succeed, whatever the arguments. Report the error instead.",
     ),
     "not-retryable": _Wording(

@@ -1,89 +1,78 @@
-"""The weights and limits that make a run a runaway, apart from the user's `repeats`."""
-
-from typing import NamedTuple
-
-
-class Score(NamedTuple):
-    """Why a turn is stale, and how far that goes towards a stall. An exact repeat weighs 1.
-
-    The guard can kill a healthy run, so it never weighs a turn more than the verdict does.
-    """
-
-    reason: str
-    weight: float
-    guard_weight: float
-
-
-REPEAT = Score("the same call with the same result", 1, 1)
-ANNOUNCED = Score("the same call with the same result, as one of a set number", 1, 0.1)
-REFUSED = Score("another call that was invalid, or refused at a limit", 1, 1)
-UNHEARD = Score("the same answer, met by the same words or by nothing", 1, 1)
-DECAYED = Score("a reply that repeats itself until it is cut off", 4, 1)
-INVALID = Score("a call that was invalid in a new way", 0.5, 0.35)
-SAME_FAILURE = Score("the same failure from a different call", 0.5, 0.5)
-LISTED_FAILURE = Score("the same failure for one more thing that the run had read of", 0.5, 0.1)
-SAME_ANSWER = Score("the same answer to a question in other words", 0.5, 0.5)
-SAME_OUTCOME = Score("the same failure after a new attempt", 0.5, 0.25)
-PARAPHRASE = Score("the same exchange in other words", 0.5, 0.5)
-FAREWELLS = Score("one more exchange of thanks and goodbyes", 0.5, 0.5)
-COUNTING = Score("a call in which only a number changed, to no effect", 0.45, 0.3)
-REDRAFT = Score("a call that mostly repeats earlier ones, with nothing new back", 0.45, 0.2)
-SENT_BACK = Score("a new answer, met by the same words", 0.4, 0.2)
-REREAD = Score("a result that the run had had before", 0.4, 0.1)
-JITTER = Score("the same call, with numbers in its result that go up and down", 0.5, 0.35)
-NEARLY = Score("the same call with nearly the same result", 1 / 3, 0.1)
-INCONCLUSIVE = Score("something new that showed nothing new", 0, 0)
-PAUSE = Score("a sleep", 0, 0)
-OPEN = Score("a last turn that nothing has answered", 0, 0)
-WAITING = "an unchanged check of something that takes time"
-"""Its weight follows from how many such checks are fine."""
+"""Every limit that decides whether a run is a runaway, apart from the weights in `scoring.py`."""
 
 
 class Thresholds:
+    # Memory
     window = 128
     """How many calls and turns are remembered, at least."""
-    final_phase = 12
-    """How many of a stall's last turns decide its cause."""
-    compared_calls, grounds = 12, 8
-    """A call is compared with so many to its tool, and its source is sought in so many results."""
-    deepest, relief = 4, 0.5
-    """Progress caps the pressure at so many stalls' worth, halves it, and takes this much more."""
+    compared_calls = 12
+    """A call is compared with this many of the latest calls."""
+    compared_messages = 16
+    """A reply, or what is said back to it, is compared with this many of the latest messages."""
+    searched_results = 8
+    """A call's target is listed if it is in this many of the latest new results and requests."""
+    kept_characters = 16_000
+    """Of a long text, this much at each end is compared. Its middle is only equal or not."""
 
-    new_share = 0.15
-    """A result is only nearly the same as before if at most this share of it changed."""
+    # Calls and replies
+    long_call = 100
+    """Arguments with this many characters hold content, such as a file or a script."""
     redraft_share = 0.5
-    """A call is a redraft if at most this share of its runs of three words are new."""
-    reworded_share, rephrased_share = 0.5, 0.85
-    """A question is an earlier one reworded, or freely rephrased, with at most this share new."""
-    familiar_share, restated_share = 0.2, 0.4
-    """The same for what a person or a harness says, and for the model's reply."""
-    passing_words = 7
-    """A reply with more than this many new words says something, whatever answers it."""
-    answer_words = 5
+    """A long call is a redraft if at most this share of it is in new lines."""
+    varied_share = 0.85
+    """A question in prose is an earlier one varied if at most this share of its words are new."""
+    redraft_word_share = 0.25
+    """So is one with few lines, if at most this share of its words are new."""
+    attempt_turns = 3
+    """Edits this soon after a check that came out as before are attempts to change its outcome."""
+    listed_words = 4
+    """A call is one of a list only if it differs from the calls before by this few words."""
+    few_words = 7
+    """A reply with at most this many new words is an earlier one varied."""
+    familiar_share = 0.2
+    """A person says nothing new if at most this share of the words, and only a few, are new."""
+    decay_ratio = 14
+    """A reply has decayed if its last 2,000 bytes compress to less than one part in this many."""
+
+    # Results
+    short_text = 600
+    """A longer result is judged by its two ends, and compared by line rather than by word."""
+    receipt_words = 5
     """A result with fewer words is a receipt, which different calls may well share."""
-    payload_characters = 100
-    """An argument this long is content, and not a name."""
+    long_answer = 100
+    """A longer result is a document, which a new call can only have read again."""
+    long_notice = 200
+    """A receipt, a farewell or a harness's notice is told within this many characters."""
+    new_share = 0.15
+    """A call's result is nearly the same as its last if at most this share has new words."""
+    compared_lines = 12
+    """This many of the lines that changed are compared word by word, and number by number."""
     steady_moves = 6
     """A number that has turned back is advancing again after this many moves one way."""
-
     quick_checks, slow_checks, slow_seconds = 20, 100, 30
     """Waiting is fine for this many unchanged checks, under and over this many seconds apart."""
     surely_waiting_seconds = 120
     """Checks this far apart are a wait, however the result is worded."""
 
-    recent_turns, idle_share = 8, 0.6
-    """An unfinished run is suspect if this share of its last turns were stale."""
-    suspect_share = 0.6
-    """It is suspect too with this share of a stall's weight behind it."""
-    recurrences, recurrence_turns = 4, 24
-    """And so it is if one failure or long result keeps coming back, so often in so many turns."""
-    rejections = 3
-    """So many rejected replies at its end make it suspect too."""
-    flood = 5
-    """And so do this many equal calls, with equal results, in its last reply."""
+    # Stalls
+    deepest, relief = 4, 0.5
+    """On progress, the pressure becomes `min(pressure, deepest * limit) / 2 - relief`."""
+    final_phase = 12
+    """How many of a stall's last turns decide its cause."""
+    some, most, nearly_all = 0.24, 0.45, 0.7
+    """The shares of those turns, or of their calls, that a rule may ask for."""
+    suspect_share = 0.5
+    """This share of a stall's weight is a loop that has begun, or begun again."""
 
+    # Endings
+    recent_turns = 8
+    """An unfinished run is judged by this many of its last turns."""
+    flood = 5
+    """This many equal calls, with equal results, make a last reply suspect."""
+    rejections = 3
+    """A harness that gave up after this many refused replies or requests ended a runaway."""
     forced_turns = 3
-    """So many turns with no way to stop make an unfinished run a runaway."""
+    """This many turns with no way to stop make an unfinished run a runaway."""
     opening_failures = 100
     """Many jobs may send one opening request, so the guard lets it fail this many times more."""
     passing_failures = 2

@@ -9,6 +9,7 @@ from agentloop.trace.events import Outcome, RedactionLevel
 Cause = Literal[
     "repeated_calls", "malformed_arguments", "transient_failure", "missing_stop_signal", "other"
 ]
+State = Literal["runaway", "unclear", "sound"]
 Severity = Literal["error", "warning", "note"]
 ACCEPTED_LOOP = "accepted-loop"
 """The finding that a setting accepted a loop. It is no rule, so that it cannot be ignored."""
@@ -79,7 +80,15 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """How many times the model replied."""
     calls: int
     """The model's calls. Those of the server or of a simulated user do not count."""
+    state: State
+    """`sound` if the agent ended the run itself, or its last turns show progress.
+
+    Any other run that is no runaway is `unclear`.
+    """
     runaway: bool
+    """Whether `state` is `runaway`."""
+    ended_itself: bool = False
+    """Whether the agent ended the run, by an answer or a finish call that nobody forced."""
     cause: Cause | None = None
     rule: str | None = None
     onset: Onset | None = None

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from agentloop.diagnosis.features.novelty import condensed
+from agentloop.diagnosis.features.results import condensed
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call, as_blocks, results_in
 from agentloop.trace.events import Message, Request, Revision, Setup

@@ -12,7 +12,7 @@ _REPORT_OPENINGS = (
     r'\{"source":".*?","run":\d+,"name":',  # JSON
     r'<\?xml .*\n<testsuites name="agentloop"',  # JUnit
     r"\s*<!doctype html>(?s:.*) · agentloop</title>",
-    r"(?:## )?[✗!✓] (?:Runaway: |No runaway|No run could|Not all was read|[\d,]+ runaway)",
+    r"(?:## )?[✗?!…✓] (?:Runaway: |Unclear|Sound|No run|Not all was read|[\d,]+ runaway)",
     r"[\d,]+ problems? behind | +(?:Finding +)?Outcome +Turns ",  # text, for many runs
     r"::(?:error|warning|notice) .*title=|(?:Skipped: .*\n)?No runaway in ",  # GitHub
 )

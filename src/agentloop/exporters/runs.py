@@ -77,7 +77,9 @@ class JudgedRun:
         redacted = f" Redacted ({verdict.redacted})." if verdict.redacted else ""
         if not self.has_verdict:
             return f"It has no turn, and no verdict.{redacted}"
-        opening = f"Runaway ({verdict.rule})." if verdict.runaway else "No runaway."
+        opening = (
+            f"Runaway ({verdict.rule})." if verdict.runaway else f"{verdict.state.capitalize()}."
+        )
         accepted = [each.summary for each in verdict.findings if each.rule == ACCEPTED_LOOP]
         return " ".join(filter(None, [opening, verdict.summary, verdict.fix, *accepted])) + redacted
 

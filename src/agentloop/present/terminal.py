@@ -13,6 +13,8 @@ from agentloop.trace.text import count
 
 _STYLES: dict[str, dict[str, Any]] = {
     "runaway": {"fg": "red", "bold": True},
+    "unclear": {"fg": "magenta", "bold": True},
+    "unfinished": {"fg": "blue", "bold": True},
     "warning": {"fg": "yellow", "bold": True},
     "sound": {"fg": "green", "bold": True},
     "strong": {"bold": True},

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from agentloop.diagnosis.engine import Engine
-from agentloop.diagnosis.scores import ScoredTurn
 from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.present import wording
 from agentloop.trace.blocks import (
     SYSTEM_WIRE,

@@ -7,16 +7,23 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from agentloop.diagnosis.features.phrases import FAILING, result_kind
-from agentloop.diagnosis.scores import ScoredTurn
-from agentloop.diagnosis.thresholds import OPEN
+from agentloop.diagnosis.scoring import OPEN
+from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Evidence, Finding, Verdict, Waste
 from agentloop.trace.blocks import Result
 from agentloop.trace.events import Failure, Intervention, Message
 from agentloop.trace.text import count, dollars, duration, one_line, printable
 
-Level = Literal["runaway", "warning", "sound"]
-LEVELS: tuple[Level, ...] = ("runaway", "warning", "sound")
-MARKS: dict[Level, str] = {"runaway": "✗", "warning": "!", "sound": "✓"}
+Level = Literal["runaway", "unclear", "warning", "unfinished", "sound"]
+"""A run's state, with the sound ones split by whether they have a warning or did not finish."""
+MARKS: dict[Level, str] = {
+    "runaway": "✗",
+    "unclear": "?",
+    "warning": "!",
+    "unfinished": "…",
+    "sound": "✓",
+}
+LEVELS = tuple(MARKS)
 
 _OUTCOMES = {
     "finished": "finished after",
@@ -26,6 +33,7 @@ _OUTCOMES = {
     "interrupted": "interrupted after",
     "unknown": "log ends after",
 }
+_REASONS = {"unclear": "unclear", "warning": "did not finish", "unfinished": "sound so far"}
 _MOST_FINDINGS = 6
 _NOT_READ = "not-read"
 
@@ -65,6 +73,7 @@ def withheld(verdict: Verdict) -> Verdict:
         **{
             name: getattr(verdict, name) for name in (*kept, "tokens", "seconds", "usd", "redacted")
         },
+        state="unclear",
         runaway=False,
         guard=None,
         summary=summary,
@@ -98,13 +107,15 @@ def is_error(result: Result) -> bool:
 
 def is_repeat(turn: ScoredTurn) -> bool:
     """A closing answer and an inconclusive attempt are no progress, but they repeat nothing."""
-    return bool(turn.weight) or (turn.score is OPEN and any(call.same_call for call in turn.calls))
+    return bool(turn.weight) or (turn.row is OPEN and any(call.same_call for call in turn.calls))
 
 
 def level(verdict: Verdict) -> Level:
-    if verdict.runaway:
-        return "runaway"
-    return "warning" if _warnings(verdict) or _cut_short(verdict) else "sound"
+    if verdict.state != "sound":
+        return verdict.state
+    if _warnings(verdict) or verdict.outcome in ("capped", "failed"):
+        return "warning"
+    return "sound" if verdict.ended_itself else "unfinished"
 
 
 def urgency(verdict: Verdict) -> tuple[int, int]:
@@ -113,8 +124,11 @@ def urgency(verdict: Verdict) -> tuple[int, int]:
 
 
 def rule(verdict: Verdict) -> str:
-    """The rule that matters most: the cause, or else the first warning."""
-    return verdict.rule or next((finding.rule for finding in _warnings(verdict)), "")
+    """The rule that matters most: the cause, the doubt, or else the first warning."""
+    rules = [finding.rule for finding in _warnings(verdict)]
+    return verdict.rule or (
+        "possible-stall" if "possible-stall" in rules else next(iter(rules), "")
+    )
 
 
 def has_accepted_loop(verdict: Verdict) -> bool:
@@ -125,7 +139,7 @@ def reason(verdict: Verdict) -> str:
     """Why a row has its mark, in a word or a few. A plain tick has none."""
     if verdict.runaway:
         return verdict.rule or "stopped by the guard"
-    main = rule(verdict) or "did not finish" * _cut_short(verdict)
+    main = rule(verdict) or _REASONS.get(level(verdict), "")
     if has_accepted_loop(verdict) and main != ACCEPTED_LOOP:
         return ", ".join(filter(None, [main, ACCEPTED_LOOP]))
     return main
@@ -137,11 +151,16 @@ def title(verdict: Verdict) -> str:
         return f"Runaway: {verdict.cause} / {reason(verdict)}"
     if rule(verdict) == _NOT_READ:
         return "No verdict: this run was not read in full"
+    state = "Unclear" if verdict.state == "unclear" else "Sound"
+    if verdict.state == "sound" and not verdict.ended_itself:
+        state = "Sound so far"
+    if rule(verdict) == "possible-stall":
+        return f"{state}: it may be stuck ({reason(verdict)})"
     if rule(verdict) not in ("", ACCEPTED_LOOP):
-        return f"No runaway, with a warning: {reason(verdict)}"
+        return f"{state}, with a warning: {reason(verdict)}"
     if has_accepted_loop(verdict):
-        return "No runaway, but a setting accepted a loop"
-    return "No runaway, but it did not finish" if _cut_short(verdict) else "No runaway"
+        return f"{state}, but a setting accepted a loop"
+    return f"{state}: no answer, and no sign of progress" if verdict.state == "unclear" else state
 
 
 def place(verdict: Verdict) -> str:
@@ -176,7 +195,7 @@ def facts(verdict: Verdict) -> Iterator[Fact]:
         yield from _what_happened(verdict)
         yield from _what_to_do(verdict)
     else:
-        if _cut_short(verdict) and not rule(verdict):
+        if not (verdict.ended_itself or rule(verdict)):
             yield Fact("Ending", verdict.summary)
         yield from _findings(verdict.findings)
 
@@ -239,10 +258,6 @@ def _findings(findings: tuple[Finding, ...]) -> Iterator[Fact]:
             yield Fact(finding.severity.capitalize(), text)
     if rest := ranked[_MOST_FINDINGS:]:
         yield Fact("And", f"{count(len(rest), 'more finding')}, listed by --format json.")
-
-
-def _cut_short(verdict: Verdict) -> bool:
-    return verdict.outcome in ("capped", "failed")
 
 
 def _warnings(verdict: Verdict) -> list[Finding]:

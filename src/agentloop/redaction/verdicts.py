@@ -52,6 +52,7 @@ def held_to(source: Verdict, redacted: Verdict) -> Verdict:
         for one in source.findings
     )
     verdict = replace(redacted, findings=findings, guard=source.guard)
+    verdict = replace(verdict, state=source.state, ended_itself=source.ended_itself)
     if is_alike:
         return verdict
     if source.rule == redacted.rule:  # only the onset moved, so the words still hold

@@ -51,6 +51,7 @@ repeated repeatedly repeating repeats reply report respond response responses re
 session solution specialist structured stuck submit submits submitted summaries summarise summarize
 summarized summary switch tag tags task terminate terminates think thoughts transfer transfers
 unparsable unparseable use used uses using value warn warning xml
+blocked cancelled canceled consecutive due feedback interrupted need stop stopped upgrade want
 """
 
 _OF_FAREWELLS = """
@@ -63,6 +64,7 @@ iteration iterations k kb kib latency level m mb mean median mib min mins minute
 p50 p90 p95 p99 page paid pid position ppid receipt ref remain remaining remains request requests
 retries retry round rounds sec second seconds secs sleep stamp step steps time times timestamp tmp
 token tokens tries try turn turns us uuid x y z µs
+context cost eta passed resets tests
 """
 
 _OF_ARGUMENTS = """

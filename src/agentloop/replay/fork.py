@@ -7,16 +7,16 @@ from typing import NamedTuple
 from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named
 from agentloop.capture.limits import Limits
-from agentloop.diagnosis.scores import ScoredTurn
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.stalls import Stall
-from agentloop.diagnosis.sticking import Sticking, deep_turn, scored_turns, stall_around
+from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.replay.edits import Replacement
 from agentloop.replay.live_secrets import ReversibleMasker
 from agentloop.replay.rebuild.run import rebuild
 from agentloop.replay.recorded import LoadedLog, as_settings, first_asked
+from agentloop.replay.sticking import Sticking, deep_turn, scored_turns, stall_around
 from agentloop.trace.blocks import Call, calls_in
 from agentloop.trace.events import Parent
 from agentloop.trace.fields import text_at

@@ -22,7 +22,7 @@ from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Listener, Recorder
 from agentloop.capture.steering import note_once
-from agentloop.diagnosis.features.calls import Finishing
+from agentloop.diagnosis.finishing import Finishing
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
 from agentloop.replay.crossing import agent_for_another, messages_for

@@ -119,10 +119,7 @@ def _by_cause(verdicts: Iterable[Verdict]) -> dict[str, int]:
 
 
 def _standing(verdict: Verdict) -> str:
-    """Only a recorded cap is said to have cut off progress, so a silent one goes by any doubt."""
-    found = {finding.rule for finding in verdict.findings}
-    silent = _ending_unrecorded(verdict) and "possible-stall" not in found
-    return verdict.cause or (PROGRESSING if silent or "cap-while-progressing" in found else UNCLEAR)
+    return verdict.cause or (PROGRESSING if verdict.state == "sound" else UNCLEAR)
 
 
 def _apparent_cap(verdicts: Sequence[Verdict]) -> ApparentCap | None:

@@ -12,7 +12,7 @@ from agentloop.report.totals import Totals, some_of
 from agentloop.trace.text import count
 
 _MOST_REASONS = 10
-_KINDS = {"runaway": "error", "warning": "warning", "sound": "notice"}
+_KINDS = {"runaway": "error", "unclear": "warning", "warning": "warning"}
 
 # As in `escapeData` and `escapeProperty` of @actions/core.
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
@@ -37,9 +37,7 @@ def report(results: Iterable[LogResult]) -> Iterator[str]:
     for number, problem in enumerate(totals.problems, start=1):
         for verdict in problem.verdicts[1:]:
             yield _of_run(verdict, f"Problem {number} again: {problem.title}")
-    yield from (
-        _of_run(each) for each in totals.verdicts if wording.reason(each) and not each.runaway
-    )
+    yield from (_of_run(each) for each in totals.verdicts if _is_worth_a_note(each))
     for warning in totals.warnings:
         yield _annotation("notice", warning, title="Passed over")
     if totals.skipped_files:
@@ -47,9 +45,15 @@ def report(results: Iterable[LogResult]) -> Iterator[str]:
     yield f"{totals}\n"
 
 
+def _is_worth_a_note(verdict: Verdict) -> bool:
+    return wording.level(verdict) in ("unclear", "warning") or (
+        wording.has_accepted_loop(verdict) and not verdict.runaway
+    )
+
+
 def _of_run(verdict: Verdict, title: str | None = None, text: str | None = None) -> str:
     return _annotation(
-        _KINDS[wording.level(verdict)],
+        _KINDS.get(wording.level(verdict), "notice"),
         (text or verdict_text(verdict)).removeprefix(f"{wording.MARKS[wording.level(verdict)]} "),
         file=verdict.source,
         line=verdict.onset and verdict.onset.line,

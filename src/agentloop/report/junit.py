@@ -182,6 +182,8 @@ def _failure(verdict: Verdict, among: tuple[int, DistinctProblem] | None, whole:
 
 def _pass(verdict: Verdict, whole: bool) -> Element:
     case = _case_of(verdict)
+    if verdict.state == "unclear":  # it fails nothing, and is no pass either
+        SubElement(case, "skipped", message=f"{wording.title(verdict)}.")
     if whole:
         SubElement(case, "system-out").text = verdict_text(verdict)
     return case

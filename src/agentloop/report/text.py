@@ -141,8 +141,8 @@ def _run_table(totals: Totals, terminal: Terminal) -> Iterator[str]:
 
 def _and_more(verdicts: Sequence[Verdict]) -> str:
     levels = Counter(map(wording.level, verdicts))
-    kinds = {"runaway": "ran away", "warning": "with a warning", "sound": "sound"}
-    split = ", ".join(f"{levels[level]:,} {kinds[level]}" for level in levels)
+    kinds = {"runaway": "ran away", "warning": "with a warning", "unfinished": "sound so far"}
+    split = ", ".join(f"{levels[level]:,} {kinds.get(level, level)}" for level in levels)
     return f"And {count(len(verdicts), 'more run')}: {split}."
 
 

@@ -57,9 +57,9 @@ class Counts:
 
     @property
     def level(self) -> wording.Level:
-        if self.levels["runaway"]:
-            return "runaway"
-        return "warning" if self.unreadable or self.levels["warning"] else "sound"
+        """The most urgent level of any run. A log that was not read is a warning."""
+        levels = {*self.levels, "warning" if self.unreadable else "sound"}
+        return next(level for level in wording.LEVELS if level in levels)
 
     @property
     def headline(self) -> str:
@@ -73,7 +73,9 @@ class Counts:
     @property
     def asides(self) -> list[str]:
         asides = {
+            f"{count(self.levels['unclear'], 'run')} unclear": self.levels["unclear"],
             f"{count(self.levels['warning'], 'run')} with a warning": self.levels["warning"],
+            f"{count(self.levels['unfinished'], 'run')} sound so far": self.levels["unfinished"],
             f"a setting accepted a loop in {count(self.accepted, 'run')}": self.accepted,
             count(self.unreadable, "read error"): self.unreadable,
             f"{count(self.skipped, 'other file')} skipped": self.skipped,

@@ -9,6 +9,7 @@ from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.sent import Sent
 from agentloop.trace.blocks import calls_in, holds_result, prose_in
 from agentloop.trace.events import Failure, Message
+from agentloop.trace.reminders import is_limit_notice
 from agentloop.trace.turns import COMPLETE, forces_call, is_final
 
 MOST_SAMPLES = 127
@@ -40,7 +41,7 @@ def needs_follow_up(run: StitchedRun) -> bool:
         return False
     if forces_call(reply.tool_choice) and not run.ends_with_result:
         return False
-    return bool(calls_in(reply)) or run.is_past_opening
+    return bool(calls_in(reply)) or run.is_past_opening or is_limit_notice(prose_in(reply.content))
 
 
 def is_at_sample_limit(run: StitchedRun) -> bool:

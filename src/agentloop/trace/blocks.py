@@ -164,7 +164,7 @@ def prose_in(content: list[Json]) -> str:
 
 
 _LETTERS = "ghjkmnpqrs"
-STAND_IN = re.compile(rf"\[\w+ [{_LETTERS}]+\]$".encode())
+STAND_IN = re.compile(rf"\[\w+ [{_LETTERS}]+\]$".encode(), re.MULTILINE)
 """Matches what `stand_in` gives."""
 
 

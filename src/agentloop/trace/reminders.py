@@ -6,20 +6,26 @@ from functools import cached_property
 OUR_VOICE = "[agentloop]"
 """Opens what the guard says to the model, which is never progress."""
 _LONGEST_REMINDER = 1200
+_LONGEST_NOTICE = 200
 
 
 class Family:
-    """Alternative phrasings, in lower case. Compiled on first use, to keep start-up short."""
+    """Alternative phrasings, in lower case. Compiled on first use, to keep start-up short.
 
-    def __init__(self, *phrasings: str) -> None:
-        self._phrasings = phrasings
+    `cues` holds words, between bars, of which every match contains one. Looking for them first
+    is ten times as fast as a long pattern.
+    """
+
+    def __init__(self, *phrasings: str, cues: str = "") -> None:
+        self.phrasings, self.cues = phrasings, cues.split("|")
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile("|".join(self._phrasings), re.MULTILINE)
+        return re.compile("|".join(self.phrasings), re.MULTILINE)
 
     def __contains__(self, text: str) -> bool:
-        return self.pattern.search(text.lower()) is not None
+        text = text.lower()
+        return any(map(text.__contains__, self.cues)) and self.pattern.search(text) is not None
 
 
 COMPLAINT = Family(
@@ -31,6 +37,7 @@ COMPLAINT = Family(
     r"\bno (?:valid )?(?:action|command|code block)s?\b|missing .?action",
     r"(?:invalid|unrecogni[sz]ed) (?:action|response|reply|output)",
     r"(?:reply|respon\w+|answer|output) .{0,40}(?:format\b|json|xml|\btags?\b|code block|fenced)",
+    cues="form|pars|json|xml|exactly one|action|command|code block|tag|fenced|invalid|unrecog",
 )
 REMINDER = Family(
     r"(?:have|did)(?: not|n't) (?:\w+ )?(?:call|use|finish|complete)|must (?:call|use) ",
@@ -39,9 +46,20 @@ REMINDER = Family(
     r"system.reminder|\breminder:|\bhook\b|automated message|(?:steps?|turns?) (?:left|remaining)",
     r"\bloop (?:was )?detected",
     re.escape(OUR_VOICE),
+    cues="not |n't |must |continue |keep |reminder|hook|automated|left|remaining|loop",
+)
+LIMIT_NOTICE = Family(
+    r"\Ayou(?:'ve| have) (?:used up|hit|reached|exceeded) your .{0,30}(?:limit|quota|allowance)"
+    r".{0,120}(?:reset|try again|upgrade)",
+    r"\A(?:api error\W+(?:429|rate)|(?:\S+ ){0,3}(?:usage|session|weekly|hour) limit reached)",
 )
 
 
 def sounds_scripted(text: str) -> bool:
     """Whether a harness wrote this to keep the model going or to correct its format."""
     return len(text) < _LONGEST_REMINDER and (text in REMINDER or text in COMPLAINT)
+
+
+def is_limit_notice(reply: str) -> bool:
+    """Whether a reply is no model's, but a provider's notice that a bridge passed on as one."""
+    return len(reply) < _LONGEST_NOTICE and reply in LIMIT_NOTICE

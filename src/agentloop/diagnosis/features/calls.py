@@ -1,152 +1,177 @@
-"""What a call is: which calls it equals, how it differs from the rest, and what it is meant for."""
+"""Comparing a call with the earlier ones: the same, varied, another draft, or new."""
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import filterfalse
-from typing import Literal
-from zlib import crc32
 
 from msgspec import Struct
 
+from agentloop.diagnosis.features.numbers import TALLIED
 from agentloop.diagnosis.features.phrases import (
     COMMENTARY_FIELDS,
-    FILLER,
-    FINISH_DESCRIPTION,
-    FINISH_NAME,
-    HANDOFF_DESCRIPTION,
-    HANDOFF_NAME,
-    LIKELY_FINISH_NAME,
     OPERATIVE_FIELDS,
     RUNNABLE_FIELDS,
-    SHORT,
     SOMETIMES_CONTENT,
-    TARGET_FIELD,
 )
-from agentloop.diagnosis.features.speech import words_in
-from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.features.words import is_random, lines_in, words_in
+from agentloop.diagnosis.scoring import CallFact
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call
-from agentloop.trace.jsontext import Json, dumps, loads, show
-from agentloop.trace.toolbox import Toolbox
-from agentloop.trace.turns import forces_call
-
-Change = Literal["numbers", "redraft", "wording", "phrasing", "content", "target"]
-"""What is new in a call, from the least to the most."""
+from agentloop.trace.jsontext import dumps
 
 _PUNCTUATION = bytes.maketrans(b".,:;!?'\"\\{}[]`=()", b" " * 17)
 _COMMENT_OR_BREAK = re.compile(rb'(?:"|\\n) *(?:#|--|//) [^"\\]*(?=\\n)|\\[nt]')
 _PATH = re.compile(r"(?<![\w.-])[\w.-]*\w[/@][\w./-]+|\b\w{2,}\.[a-z]{1,4}\b(?!\()")
 _OF_CODE = re.compile(r"[=;{}|<>]| -")
+_PART_OF_MORE = rf"(?ai)(?:[^\W_]|\d:|\b{TALLIED}\W{{1,3}})\x00|\x00(?:[^\W_]|:\d)"
 _SHORT_ARGUMENTS = 300
-"""Longer ones hold code or a document, where punctuation and order are not cosmetic."""
-_COMPARED = 3000
+"""Longer ones hold code or a document, where case and punctuation are not cosmetic."""
 
 
-class Fingerprint(Struct, frozen=True, gc=False):
-    arguments: bytes
-    """In one spelling, without the fields that only describe the call."""
+class Fingerprint(Struct, eq=False, gc=False):
+    name: str
+    arguments: object
+    """Without the fields that only describe the call."""
     key: int
     """Equal for the same call."""
     family: int
-    """Equal for calls that differ only in order, case, punctuation and comments."""
+    """Equal for calls that differ only in case, punctuation, word order and comments."""
     pattern: int
     """Equal for calls that differ only in those and in numbers."""
+    opening: bytes
+    """The start of the arguments, as JSON."""
+    is_long: bool
+    parts: "_Parts | None" = None
 
 
-def fingerprint(call: Call, number: int) -> Fingerprint:
-    arguments = call.arguments if call.raw is None else call.raw
-    if arguments is None:  # the log left them out, so they equal nothing
-        return Fingerprint(b"", -number - 1, -number - 1, -number - 1)
+class _Parts(Struct, frozen=True, gc=False):
+    lines: frozenset[str]
+    size: int
+    targets: frozenset[str]
+    """Values that name a thing: those of one word, and the paths and addresses in a command."""
+
+
+def fingerprint(call: Call, number: int = 0) -> Fingerprint:
+    """`number` tells apart the calls whose arguments the log left out, which equal nothing."""
+    name, arguments = call.name, call.arguments if call.raw is None else call.raw
+    if arguments is None:
+        return Fingerprint(name, None, number, number, number, b"", False)
     if type(arguments) is dict and not COMMENTARY_FIELDS.isdisjoint(arguments):
         dropped = COMMENTARY_FIELDS
         if OPERATIVE_FIELDS.isdisjoint(arguments):
             dropped -= SOMETIMES_CONTENT
-        arguments = {key: arguments[key] for key in arguments.keys() - dropped} or arguments
-    return _fingerprint(call.name, dumps(arguments, sort_keys=True))
-
-
-@lru_cache(maxsize=8)
-def _fingerprint(name: str, arguments: bytes) -> Fingerprint:
-    seed, plain = crc32(name.encode(errors="replace")), arguments
-    if len(arguments) <= _SHORT_ARGUMENTS:
+        arguments = {key: arguments[key] for key in arguments if key not in dropped} or arguments
+    plain = data = dumps(arguments, sort_keys=True)
+    if len(data) <= _SHORT_ARGUMENTS:
+        plain = _COMMENT_OR_BREAK.sub(b" ", data) if b"\\n" in data else data
         words: list[bytes] = []
-        for field in arguments.lower().split(b',"'):
-            field = _COMMENT_OR_BREAK.sub(b" ", field) if b"\\" in field else field
-            words += sorted(filterfalse(FILLER.__contains__, field.translate(_PUNCTUATION).split()))
+        for field in plain.lower().split(b',"'):  # an edit and its undoing differ in their fields
+            words += sorted(field.translate(_PUNCTUATION).split())
         plain = b" ".join(words)
-    pattern = b" ".join(plain.translate(None, b"0123456789").split())
-    return Fingerprint(arguments, crc32(arguments, seed), crc32(plain, seed), crc32(pattern, seed))
+    pattern = plain.translate(None, b"0123456789 ")
+    keys = hash((name, data)), hash((name, plain)), hash((name, pattern))
+    is_long = len(data) >= Thresholds.long_call
+    return Fingerprint(name, arguments, *keys, data[:_SHORT_ARGUMENTS], is_long)
 
 
-def change_from(earlier: list[Fingerprint], call: Fingerprint) -> Change:
-    """How a call differs from the latest ones to the same tool."""
-    if not earlier or not call.arguments:
-        return "target"
-    if call.pattern in [other.pattern for other in earlier]:
-        return "numbers"
-    parts, before = _parts(call.arguments), [_parts(other.arguments) for other in earlier]
-    if parts.targets.difference(*(other.targets for other in before)):
-        return "target"
-    phrases = parts.phrases.difference(*(other.phrases for other in before))
-    if parts.is_long and len(phrases) <= Thresholds.redraft_share * len(parts.phrases):
+def words_of(call: Fingerprint) -> frozenset[bytes]:
+    """Return the words of its name and of the start of its arguments, which a result may quote."""
+    return _words(call.name, call.opening)
+
+
+@lru_cache(maxsize=4 * Thresholds.compared_calls)
+def _words(name: str, opening: bytes) -> frozenset[bytes]:
+    return frozenset(words_in(f"{name} {opening.decode(errors='ignore')}".replace("\\n", " ")))
+
+
+def compare(call: Fingerprint, earlier: Sequence[Fingerprint]) -> CallFact:
+    """Return how a call that has not been made before differs from the latest to its tool."""
+    if not earlier or call.arguments is None:
+        return "new"
+    if is_redraft(call, earlier):
         return "redraft"
-    words = new_words(earlier, call)
-    # Code that asks about the same quoted values is the same question, however it is put.
-    asks = parts.is_prose or (parts.literals and parts.literals == before[-1].literals)
-    if not asks or len(words) > Thresholds.rephrased_share * len(parts.words):
-        return "content"
-    return "wording" if len(words) <= Thresholds.reworded_share * len(parts.words) else "phrasing"
+    if any(call.pattern == other.pattern for other in earlier):
+        return "renumbered"
+    parts = _parts(call)
+    if targets := parts.targets.difference(*(_parts(other).targets for other in earlier)):
+        return (
+            "renumbered"
+            if all(is_random(each.encode(errors="replace")) for each in targets)
+            else "new"
+        )
+    if call.is_long or any(map(_OF_CODE.search, parts.lines)):
+        return "new"
+    words = frozenset(words_in(" ".join(parts.lines)))
+    is_varied = len(new_words(call, earlier)) <= Thresholds.varied_share * len(words)
+    return "varied" if is_varied else "new"
 
 
-def new_words(earlier: list[Fingerprint], call: Fingerprint) -> frozenset[str]:
-    return _parts(call.arguments).words.difference(
-        *(_parts(one.arguments).words for one in earlier)
-    )
+def is_redraft(call: Fingerprint, earlier: Sequence[Fingerprint]) -> bool:
+    """Whether a long call mostly repeats earlier ones for one target, and does not just add."""
+    drafts = [_parts(other) for other in earlier if other.is_long] if call.is_long else []
+    if not drafts:
+        return False
+    parts = _parts(call)
+    new = parts.lines.difference(*(draft.lines for draft in drafts))
+    if sum(map(len, new)) > Thresholds.redraft_share * parts.size:
+        is_whole, allowed = len(call.opening) < _SHORT_ARGUMENTS, Thresholds.redraft_word_share
+        if not is_whole or len(new_words(call, earlier)) > allowed * len(words_of(call)):
+            return False
+    if any(call.pattern == other.pattern for other in earlier):
+        return parts.size - sum(map(len, parts.targets)) >= Thresholds.long_call
+    lost = drafts[-1].lines - parts.lines  # of a text that has grown, only the last line changes
+    has_grown = new and len(lost) < 2 and all(any(old in line for line in new) for old in lost)
+    return not (has_grown or parts.targets.difference(*(draft.targets for draft in drafts)))
 
 
-def has_payload(call: Fingerprint) -> bool:
-    return _parts(call.arguments).is_long
+def new_words(call: Fingerprint, earlier: Iterable[Fingerprint]) -> frozenset[bytes]:
+    return words_of(call).difference(*map(words_of, earlier))
+
+
+def is_listed(call: Fingerprint, earlier: Sequence[Fingerprint], texts: Iterable[str]) -> bool:
+    """Whether a call is the one before it, for another thing that is named in these texts."""
+    if not earlier or call.is_long:
+        return False
+    words, dropped = new_words(call, earlier), words_of(earlier[-1]) - words_of(call)
+    if not words or max(len(words), len(dropped)) > Thresholds.listed_words:
+        return False
+    text = "\n".join(texts)
+    return all(_stands_in(word.decode(errors="ignore"), text) for word in words)
+
+
+def _stands_in(word: str, text: str) -> bool:
+    """Whether a word stands in a text by itself, and not as part of a clock or a counter."""
+    at = text.find(word)
+    while at >= 0:
+        lead, tail = text[max(at - 12, 0) : at], text[at + len(word) : at + len(word) + 2]
+        if not re.search(_PART_OF_MORE, f"{lead}\0{tail}"):
+            return True
+        at = text.find(word, at + 1)
+    return False
 
 
 def are_similar(one: Fingerprint, other: Fingerprint) -> bool:
-    words, other_words = _parts(one.arguments).words, _parts(other.arguments).words
+    words, other_words = words_of(one), words_of(other)
     return 2 * len(words & other_words) >= len(words | other_words)
 
 
-class _Parts(Struct, frozen=True, gc=False):
-    words: frozenset[str]
-    phrases: frozenset[tuple[str, ...]]
-    targets: frozenset[str]
-    """Values that name a thing: those of one word, and the paths and addresses in a command."""
-    literals: frozenset[str]
-    is_long: bool
-    is_prose: bool
-
-
-@lru_cache(maxsize=64)
-def _parts(arguments: bytes) -> _Parts:
-    values = values_in(loads(arguments or b"null"))
-    text = "\n".join(values)[:_COMPARED]
-    words, targets = words_in(text), set()
-    for value in values:
-        if len(value.replace("(", " ").split(maxsplit=1)) == 1 and (
-            value.isascii() or len(value) < 5
-        ):
-            targets.add(value)
-        else:
+def _parts(call: Fingerprint) -> _Parts:
+    if call.parts is None:
+        lines, targets = set[str](), set[str]()
+        for value in values_in(call.arguments):
+            lines.update(lines_in(value))
             opening = value[:_SHORT_ARGUMENTS].partition("\n")[0]
-            if "." in opening or "/" in opening or "@" in opening:  # the search is slow
+            if opening == value and " " not in value and (value.isascii() or len(value) < 5):
+                targets.add(value)
+            elif "." in opening or "/" in opening or "@" in opening:  # the search is slow
                 targets.update(_PATH.findall(opening))
-    phrases = frozenset(zip(words, words[1:], words[2:], strict=False))
-    payload = sum(map(len, filterfalse(targets.__contains__, values)))
-    is_long, is_prose = payload >= Thresholds.payload_characters, not _OF_CODE.search(text)
-    literals = frozenset(re.findall(r"'[^']*'", text) if "'" in text and "\n" not in text else ())
-    return _Parts(frozenset(words), phrases, frozenset(targets), literals, is_long, is_prose)
+        call.parts = _Parts(frozenset(lines), sum(map(len, lines)), frozenset(targets))
+    return call.parts
 
 
 def values_in(arguments: object) -> list[str]:
-    """Every string and number in some JSON."""
-    if isinstance(arguments, (dict, list)):
+    """Return every string and number in some JSON."""
+    if isinstance(arguments, dict | list):
         parts = arguments.values() if isinstance(arguments, dict) else arguments
         return [value for part in parts for value in values_in(part)]
     return [] if arguments is None else [str(arguments)]
@@ -157,76 +182,21 @@ def seconds_asleep(name: str, arguments: object) -> float:
     if not isinstance(arguments, dict):
         return 0
     if _is_sleep_tool(name):
-        values = " ".join(str(value)[:SHORT] for value in arguments.values())
+        values = " ".join(str(value)[:_SHORT_ARGUMENTS] for value in arguments.values())
         number = re.search(r"\b\d{1,6}\b", values)
         return max(float(number[0]), 1) if number else 1
     if RUNNABLE_FIELDS.isdisjoint(arguments):
         return 0
-    code = " ".join(str(arguments[key])[:SHORT] for key in arguments if key in RUNNABLE_FIELDS)
+    code = " ".join(
+        str(arguments[key])[:_SHORT_ARGUMENTS] for key in arguments if key in RUNNABLE_FIELDS
+    )
     sleep = re.search(r"\bsleep[ (](\d{1,6})(m\b)?", code.partition("<<")[0])  # not in a heredoc
     if not sleep:
         return 0
     seconds = float(sleep[1]) * (60 if sleep[2] else 1)
-    return seconds if sleep.start() == 0 or seconds >= 30 else 0
+    return seconds if sleep.start() == 0 or seconds >= Thresholds.slow_seconds else 0
 
 
 @lru_cache(maxsize=256)
 def _is_sleep_tool(name: str) -> bool:
     return re.search(r"(?i)sleep|wait(?!list|er)|pause$", name) is not None
-
-
-Certainty = Literal["sure", "likely"] | None
-
-
-class Finishing:
-    """Which calls are meant to end a run or hand it over.
-
-    Goes by what the harness and the user declare, and otherwise by wording.
-    """
-
-    def __init__(self, settings: Settings, declared: str | None) -> None:
-        self._declared = {*settings.finish_tools, declared}
-        self._patterns = settings.finish_arguments
-        self._toolbox: Toolbox | None = None
-        self._known: dict[str, Certainty] = {}
-
-    def is_call(self, call: Call, toolbox: Toolbox) -> bool:
-        if self._patterns and any(re.search(one, show(call.arguments)) for one in self._patterns):
-            return True
-        certainty = self._certainty(call.name, toolbox)
-        if certainty == "likely" and isinstance(call.arguments, dict):
-            return not any(field in TARGET_FIELD for field in call.arguments)
-        return certainty is not None
-
-    def tool_in(self, toolbox: Toolbox) -> str | None:
-        """The one that surely ends the run, as opposed to handing it over."""
-        sure = (name for name in toolbox.tools if self._certainty(name, toolbox) == "sure")
-        return next((name for name in sure if name not in HANDOFF_NAME), None)
-
-    def output_tool(self, choice: Json | None, toolbox: Toolbox) -> str | None:
-        """Frameworks offer structured output as a tool named after its class, and force a call."""
-        if not (choice and forces_call(choice)) or "name" in choice:
-            return None
-        classes = [name for name in toolbox.tools if name[:1].isupper()]
-        return classes[0] if len(classes) == 1 < len(toolbox.tools) else None
-
-    def barred_by(self, choice: Json, toolbox: Toolbox) -> bool:
-        """Whether this `tool_choice` leaves the model no way to stop."""
-        if not forces_call(choice) or self._patterns:
-            return False
-        if self.output_tool(choice, toolbox):
-            return False
-        names = [str(choice.get("name"))] if "name" in choice else list(toolbox.tools)
-        return bool(names) and not any(self._certainty(name, toolbox) for name in names)
-
-    def _certainty(self, name: str, toolbox: Toolbox) -> Certainty:
-        """How sure it is that this is a finish tool."""
-        if toolbox is not self._toolbox or len(self._known) > 1000:
-            self._toolbox, self._known = toolbox, {}
-        if name not in self._known:
-            words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name)
-            opening = str(toolbox.tools.get(name, {}).get("description", ""))[:120]
-            likely = words in LIKELY_FINISH_NAME or opening in FINISH_DESCRIPTION
-            sure = name in self._declared or words in FINISH_NAME or opening in HANDOFF_DESCRIPTION
-            self._known[name] = "sure" if sure else "likely" if likely else None
-        return self._known[name]

@@ -5,33 +5,40 @@ from functools import lru_cache
 from typing import Literal
 
 from agentloop.apis.base import SPENT_QUOTA
+from agentloop.diagnosis.features.envelopes import unwrapped, without_footer
+from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Result
 from agentloop.trace.reminders import Family
 
 ResultKind = Literal["limit", "quota", "outage", "error", "pending", "empty", "useful"]
 FAILING = ("limit", "quota", "outage", "error")
 
-SHORT = 600
-"""A result longer than this is a document, whatever it mentions, unless it failed."""
-
-
 _EXIT = r"\b(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|return ?code)\W{0,4}"
-FAILED_EXIT = Family(_EXIT + r"[1-9]")
-_COMMAND_RAN = Family(_EXIT, "traceback")
+FAILED_EXIT = Family(_EXIT + r"[1-9]", cues="exit|return")
+_COMMAND_RAN = Family(_EXIT, "traceback", cues="exit|return|traceback")
+REJECTED = Family(r"\A.{0,80}\b(?:was|been|is) (?:rejected|refused|denied|blocked)\b")
 ERROR = Family(
+    *REJECTED.phrasings,
     r"\A\W*(?:\w+\W+){0,2}(?:error|fatal|failed|failure|exception|invalid|denied|forbidden)\b",
     r"\A\W*(?:\w+\W+)?(?:incorrect|wrong|rejected|refused)\b",
     r"\A\W*(?:missing|cannot|can't|could not|couldn't|unable to|unknown|unauthori[sz]ed)\b",
     r"^\W*(?:[\w.]*(?:error|exception)|fatal|e):",
     r"traceback \(most recent|command not found|no such file or|permission denied|access denied",
     r'"(?:ok|success)": ?false|"error": ?["{]|"status": ?"(?:error|failed)',
+    r"""is_?error\W{1,4}true""",
     r"\b4\d\d:? (?:not found|forbidden|unauthori[sz]ed|bad request)",
     r"\A.{0,80}is not a valid (?:tool|function)",
     r"(?<![\w.])[1-9]\d* (?:failed|failing|errors?)\b(?!:? ?0)|^fail(?:ed)?\b",
     r"\A.{0,24}(?:fehler|erreur|errore|erro\b|ошибка|错误|失败|エラー|失敗|오류)",
 )
 TIMED_OUT = Family(r"timed.?out|time.?out (?:after|exceeded|expired)", _EXIT + r"124\b")
+NETWORK = Family("connect|request|read|socket|gateway|upstream|http|server")
 _TROUBLE = Family("error|fail|not found|cannot|unable|invalid|emerg")
+_BUSY = (
+    "繁忙|稍后|超时|混雑|しばらく|später erneut|später noch|später wieder|überlastet|"
+    "nicht erreichbar|nicht verfügbar|más tarde|no disponible|plus tard|mais tarde|più tardi|"
+    "indisponib|позже"
+)
 OUTAGE = Family(
     r"\b(?:http|status|error|code)[\W_a-z]{0,8}(?:408|429|50[0234]|529)\b",
     r"\A\W*(?:408|429|50[0234]|529) (?:bad|err|gate|inter|over|req|serv|too|unav)",
@@ -43,15 +50,17 @@ OUTAGE = Family(
     r"connection (?:was )?(?:refused|reset|aborted|closed|error|lost|failed)|connectionerror",
     r"refused (?:the connection|to connect)|(?:host|service) (?:is )?(?:unreachable|offline)",
     r"econn(?:refused|reset)|etimedout|eai_again|socket hang up|network is unreachable",
-    r"(?:connect\w*|request|read|socket|upstream|operation|query|tool) (?:has )?timed?.?out",
+    r"(?:connect\w*|request|read|socket|upstream|operation|query|tool) (?:has )?timed?[ _-]?out",
     r"timeouterror|deadline.exceeded|timed out after|temporary failure",
     r"(?:for|under|undergoing|in|scheduled) maintenance|maintenance (?:mode|window|in progress)",
     r"(?:failed|unable) to (?:connect|reach|acquire|lock)|could not (?:connect|reach|get lock)",
     r"database is locked|(?:server|resource|service|upstream|backend) (?:is )?(?:busy|down)",
-    r"繁忙|稍后|超时|混雑|しばらく|später (?:erneut|noch|wieder)|überlastet|nicht erreichbar",
-    r"más tarde|plus tard|mais tarde|più tardi|позже|indisponib|no disponible|nicht verfügbar",
     r"(?:at|over) capacity|(?:did not|didn't) respond|not responding|no response from",
     r"\bis (?:not |dis)connected",
+    _BUSY,
+    cues="408|429|500|502|503|504|529|availab|gateway|server error|too many|overloaded|throttl|"
+    "rate|try |upstream|conn|reach|offline|timeout|timed|time out|time-out|time_out|eai_|hang up|"
+    f"deadline|temporar|maintenance|acquire| lock|busy| down|capacity|respon|{_BUSY}",
 )
 QUOTA = Family(SPENT_QUOTA)
 _STEPS = r"(?:tool.?(?:call|use|invocation)|call|step|turn|iteration|round|action|tool)s?"
@@ -64,6 +73,7 @@ LIMIT = Family(
     rf"\b(?:no more|no further|too many|out of|used (?:up )?all(?: of)?(?: your| \d+)?) {_STEPS}\b",
     r"\blimit of \d+ (?:times|uses|calls)\b(?! per (?:min|sec|hour|day|month)| an? )",
     rf"budget (?:is |has been )?{_SPENT}|do not (?:call|use|make) (?:any )?(?:more|further)",
+    cues="reached|exceeded|hit|exhausted|spent|used |left|remain|more|further|many|out of|limit of",
 )
 STILL_GOING = Family(
     r"still (?:running|in progress|working|pending)|no new output|check back|please wait",
@@ -80,6 +90,7 @@ PENDING = Family(
     r"\bnot (?:yet )?(?:ready|finished|complete|done)|\bnot (?:\w+ ){0,2}yet\b",
     r'"(?:done|ready|finished|completed?)": ?false',
     r"_in_progress\b|\b(?:container|pod)(?:creat|init)",
+    cues="ing|queued|progress|scheduled|underway|not |false|container|pod",
 )
 EMPTY = Family(
     r"\A\W*(?:(?:null|none|nil|undefined|no output|empty)\W*)?(?:" + _EXIT + r"0\W*)?\Z",
@@ -111,14 +122,13 @@ _REJECTIONS = {
         r"error -32602\b|invalid_type",  # JSON-RPC's code for bad parameters
     ),
 }
-STOPPED_AS_LOOP = Family(r"\bstuck\b|\bloop(?:ing)? (?:was )?detect|doom.?loop")
-"""Why a harness ended a run, where that was its own check for loops."""
+GAVE_UP = Family(r"stuck|loop.{0,8}detect|doom.?loop|too.many.\w*err|consecutive|repeat")
+"""Why a harness ended a run, where that was its own check for loops or for repeated errors."""
 FAREWELL = Family(
     r"\b(?:thanks?|(?:good)?bye|farewell|cheers|take care|pleasure|you.re welcome|next time)\b",
     r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|all the best|best wishes|see you",
     r"danke|gracias|merci|谢谢|再见",
 )
-COUNTS_ROUNDS = Family(r"\b\d+(?: of |/)\d+\b")
 FOUND_NOTHING = Family(r"match|found|result|\[\]")
 """Among empty results, those of a search, as opposed to a command that printed nothing."""
 ASKS_BY_NUMBER = Family(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
@@ -127,6 +137,15 @@ LOOP_WARNING = Family(
     r"system.reminder|\bloop (?:detect|warn)|\bin a loop|\byou (?:\w+ ){0,3}(?:repeat|already)",
     r"(?:repeat|identical|duplicate|same)\w* (?:\w+ ){0,2}(?:call|arg|tool|command|action)",
 )
+STOP_NOTICE = Family(
+    r"\bloop(?:ing)? (?:was )?detect|doom.?loop|\bneed more steps|\bstopped due to",
+    r"\bhook (?:error|feedback|blocked|stopped|denied)|(?:stop|by|by a) hook\b",
+    r"\b(?:interrupted|cancell?ed|aborted|rejected) by (?:the )?user|\buser doesn't want",
+    r"\b(?:give|provide|return) (?:\w+ ){0,4}final answer",
+    *LIMIT.phrasings,
+    cues="|".join(["loop|stopped due|hook|user|final answer", *LIMIT.cues]),
+)
+"""What a harness says when it, or a person, breaks into a run."""
 RECEIPT = Family(
     r"success|\b(?:ok|done|sent|saved|queued|created|updated|added|recorded|posted|written)\b"
 )
@@ -165,17 +184,19 @@ COMMENTARY_FIELDS = frozenset(
 )
 SOMETIMES_CONTENT = frozenset(("description", "comment"))
 """Commentary on a command or a query, but the very content of a ticket or a review."""
-FILLER = frozenset(b"a an the please of for on about to".split())
 
 
-def result_kind(result: Result | None) -> ResultKind | None:
-    """What kind of thing a result says, going by its two ends."""
-    if result is None:
-        return None
-    text = result.text
-    if len(text) <= SHORT:
-        return _kind(text, result.is_error, whole=True)
-    return _kind(f"{text[:200]}\n{text[-400:]}", result.is_error, whole=False)
+def result_kind(result: Result) -> ResultKind:
+    return text_kind(result.text, result.is_error)
+
+
+def text_kind(text: str, is_error: bool) -> ResultKind:
+    """Return what kind of thing a result says, going by its two ends."""
+    if '"text"' in text[:100] and (inner := unwrapped(text, ("content", "text"))) != text:
+        return text_kind(inner, is_error or f"{text[:40]}\n{text[-40:]}" in ERROR)
+    if len(text := without_footer(text)) <= Thresholds.short_text:
+        return _kind(text, is_error, whole=True)
+    return _kind(f"{text[:200]}\n{text[-400:]}", is_error, whole=False)
 
 
 @lru_cache(maxsize=256)

@@ -2,19 +2,16 @@
 
 import re
 from collections import deque
-from zlib import compress, crc32
+from zlib import compress
 
 from msgspec import Struct
 
-from agentloop.diagnosis.features.novelty import without_ids
+from agentloop.diagnosis.features.words import real_words, words_in
+from agentloop.diagnosis.thresholds import Thresholds
 
-_REMEMBERED = 16
-_LONGEST = 8000
-_LAST_WORDS = 16
-_ASIDE = r"(?s)<(think\w*|thought\w*|reasoning|scratchpad)>.*?</\1>|\[agentloop\][^\n]*"
-# Chinese and Japanese put no space between words.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
-_ASCII_WORD = re.compile(r"[a-z0-9]+")
+_COMPARED = 8000
+_THOUGHT = r"think\w*|thought\w*|reasoning|scratchpad"
+_ASIDE = rf"(?s)<({_THOUGHT})>(?:(?!<(?:{_THOUGHT})>).)*?</\1>|\[agentloop\][^\n]*"
 _CALL_IN_TEXT = (
     r"(?s)(?:<(?:tool_call|function|invoke)\b"
     r'|\{\s*"(?:name|tool)":.{0,80}"(?:arg|param|input)).{0,200}'
@@ -22,50 +19,54 @@ _CALL_IN_TEXT = (
 
 
 class Utterance(Struct, frozen=True, gc=False):
-    repeated: bool
-    """Whether it was said before, word for word apart from the numbers and ids among its words."""
     words: int
     new_words: int
     new_numbers: int
+    repeated: bool
+    """Whether one earlier message held all of its words, apart from numbers and ids."""
 
 
 class SeenSpeech:
     """The last few things that were said. Both sides share it, so that parroting is not new."""
 
     def __init__(self) -> None:
-        self._said: deque[tuple[int, frozenset[str]]] = deque(maxlen=_REMEMBERED)
+        self._said: deque[frozenset[bytes]] = deque(maxlen=Thresholds.compared_messages)
+        self._wordings: deque[int] = deque(maxlen=Thresholds.compared_messages)
+        self._prompt = ""
+
+    def add_prompt(self, text: str) -> None:
+        """Take what was said before the first turn. It is read only if anything else is said."""
+        self._prompt = f"{self._prompt[-_COMPARED:]}\n{text}"
 
     def hear(self, text: str) -> Utterance:
-        in_order = words_in(without_ids(text[-_LONGEST:]))
-        digest = crc32(
-            " ".join([*filter(str.isalpha, in_order)] or in_order).encode(errors="replace")
-        )
-        words = frozenset(in_order)
-        new = words.difference(*(earlier for _, earlier in self._said))
-        repeated = any(digest == earlier for earlier, _ in self._said)
-        self._said.append((digest, words))
-        return Utterance(
-            repeated, len(words), sum(map(str.isalpha, new)), sum(map(str.isdigit, new))
-        )
-
-
-def words_in(text: str) -> list[str]:
-    return (_ASCII_WORD if text.isascii() else _WORD).findall(text.lower())
+        if prompt := self._prompt:
+            self._prompt = ""
+            self.hear(prompt)
+        in_order, said = words_in(text[-_COMPARED:].lower()), self._said
+        words, wording = frozenset(in_order), hash(tuple(in_order))
+        new = words.difference(*said)
+        new_words, repeated = len(real_words(new)), wording in self._wordings
+        if new and not new_words:
+            repeated = any(map(frozenset(real_words(words) or words).issubset, said))
+        said.append(words)
+        self._wordings.append(wording)
+        return Utterance(len(words), new_words, sum(map(bytes.isdigit, new)), repeated)
 
 
 def spoken(text: str) -> str:
-    """Without thoughts that were written out, and without what our own guard said."""
-    return re.sub(_ASIDE, "", text).strip()
+    """Return text without thoughts that were written out, and without what our own guard said."""
+    return (re.sub(_ASIDE, "", text) if "</" in text or "[" in text else text).strip()
 
 
 def has_decayed(prose: str) -> bool:
     """Whether a long text ends in one phrase over and over. A regular table packs far less well."""
     tail = prose[-2000:].encode(errors="replace")
-    has_recovered = tail[-_LAST_WORDS:] not in tail[:-_LAST_WORDS]
-    return len(tail) >= 2000 and not has_recovered and len(compress(tail)) * 14 < len(tail)
+    if len(tail) < 2000 or tail[-16:] not in tail[:-16]:
+        return False
+    return len(compress(tail)) * Thresholds.decay_ratio < len(tail)
 
 
 def call_in_text(prose: str) -> str:
-    """A tool call that the model wrote out, where it should have made it."""
+    """Return a tool call that the model wrote out, where it should have made it."""
     found = re.search(_CALL_IN_TEXT, prose[-4000:])
     return found[0] if found else ""

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.rules import findings, malformed, other, repeated, stop, transient
 from agentloop.diagnosis.rules.rule import Reason, Rule
-from agentloop.diagnosis.standing import Standing
 from agentloop.errors import AgentloopError
 
 RULES: dict[str, Rule] = {
@@ -21,8 +21,10 @@ class Match(NamedTuple):
     reason: Reason
 
 
-def first_match(standing: Standing) -> Match | None:
-    matches = (Match(rule, reason) for rule in _BY_RANK if (reason := rule.check(standing)))
+def first_match(status: RunStatus) -> Match | None:
+    if not status.has_trouble:
+        return None
+    matches = (Match(rule, reason) for rule in _BY_RANK if (reason := rule.check(status)))
     return next(matches, None)
 
 

@@ -1,37 +1,63 @@
 """The phrases that summaries are made of. Each count and quotation can be checked in the run."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from agentloop.diagnosis.features.observer import CallFeatures
+from agentloop.diagnosis.features.envelopes import unwrapped, without_footer
 from agentloop.diagnosis.features.phrases import telling_line
-from agentloop.diagnosis.scores import ScoredTurn
+from agentloop.diagnosis.rules.rule import Reason
 from agentloop.diagnosis.stalls import Stall
-from agentloop.trace.jsontext import show
+from agentloop.diagnosis.steps import ScoredTurn, Step
+from agentloop.diagnosis.thresholds import Thresholds
+from agentloop.trace.blocks import Call
+from agentloop.trace.jsontext import loads, show
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line, shared_start
+
+_MESSAGE_KEYS = ("error", "message", "detail", "stderr", "content", "text", "output", "result")
+_WIDTH = 160
 
 
 def quote(text: str, width: int = 90) -> str:
     return f'"{one_line(text, width)}"'
 
 
-def name_of(call: CallFeatures) -> str:
-    return one_line(call.call.name) or "the tool"
+def name_of(step: Step) -> str:
+    return one_line(step.call.name) or "the tool"
 
 
-def answer_to(call: CallFeatures, width: int = 90) -> str:
-    """What came back. Of a long failure it is the end that tells."""
-    if call.call.result is None:
+def described(call: Call, width: int = 80) -> str:
+    """Return a call in words: `search(query: refunds, page: 2)`."""
+    return f"{one_line(call.name, width)}({one_line(_arguments(call), width)})"
+
+
+def answer_to(step: Step, width: int = _WIDTH) -> str:
+    """Return what came back. Of a failure that is its message, and of long JSON its fields."""
+    if step.call.result is None:
         return "no result"
-    if not (text := call.text.strip()):
+    if not (text := mask_keys(step.text).strip()):  # first, while each secret has its label
         return "nothing"
-    if call.failed and len(text) > width:
+    text = unwrapped(
+        without_footer(text), _MESSAGE_KEYS if step.failed else ("content", "text")
+    ).strip()
+    if step.failed and len(text) > width:
         text = telling_line(text)
-    return one_line(text, width) if text[0] in "[{" else quote(text, width)
+    if text.startswith(("[", "{")) and len(text) > width:
+        with suppress(ValueError, RecursionError):
+            text = _in_words(loads(text))
+    is_json = text.startswith(("[", "{")) and text.endswith(("]", "}")) and len(text) <= width
+    return one_line(text, width) if is_json else quote(text, width)
+
+
+def stuck_on(step: Step) -> str:
+    """Return the sentence that opens a summary: the error or the result that keeps coming."""
+    if not step.text.strip():
+        return f"Stuck on {'an empty result' if step.call.result else 'a call with no result'}."
+    return f"Stuck on the {'error' if step.failed else 'result'} {answer_to(step)}."
 
 
 def turns_where(stall: Stall, test: Callable[[ScoredTurn], object]) -> str:
-    """`On 7 of the last 9 turns`, or `On the last 9 turns` if it holds for them all."""
+    """Return `On 7 of the last 9 turns`, or `On the last 9 turns` if it holds for them all."""
     passing, turns = sum(map(bool, map(test, stall.turns))), count(len(stall.turns), "turn")
     some = f"{passing} of " if passing < len(stall.turns) else ""
     if stall.is_ongoing:
@@ -39,42 +65,70 @@ def turns_where(stall: Stall, test: Callable[[ScoredTurn], object]) -> str:
     return f"On {some}the {turns} up to message {stall.turns[-1].turn.last_message}"
 
 
-def calls_where(stall: Stall, test: Callable[[CallFeatures], object]) -> str:
+def calls_where(stall: Stall, test: Callable[[Step], object]) -> str:
     """The same for the turns with a call that passes `test`."""
     return turns_where(stall, lambda turn: any(map(test, turn.calls)))
 
 
-def called_and(verb: str, stall: Stall, call: CallFeatures) -> str:
-    """`search(…) returned [] 12 times`. A result with noise in it is given only as an example."""
-    repeats = stall.repeats_of(call)
-    times = count(repeats.times, "time")
-    if repeats.times == 1:  # a number changed each time, so no two results are counted as one
-        made = calls_where(stall, lambda other: other.fingerprint.key == call.fingerprint.key)
-        return (
-            f"{made} the model called {call.call.describe()}, which last {verb} {answer_to(call)}."
-        )
-    if repeats.identical:
-        return f"{call.call.describe()} {verb} {answer_to(call)} {times}."
-    return f"{call.call.describe()} {verb} much the same {times}, such as {answer_to(call)}."
+def most_calls(
+    stall: Stall,
+    test: Callable[[Step], object],
+    claim: str,
+    share: float = Thresholds.most,
+    assumed: str = "",
+) -> Reason | None:
+    """Return a reason if most calls pass `test`. `claim` may name the last of them as `{call}`."""
+    if not (step := stall.mostly(test, share)):
+        return None
+    summary = (
+        f"{stuck_on(step)} {calls_where(stall, test)} {claim.format(call=described(step.call))}."
+    )
+    return Reason(summary, tool=name_of(step), assumed=assumed or None)
 
 
-def example(stall: Stall, call: CallFeatures) -> str:
-    """The call in words, which say so if it stands for others too."""
-    alone = all(other.fingerprint.key == call.fingerprint.key for other in stall.calls)
-    return call.call.describe() if alone else f"calls such as {call.call.describe()}"
+def most_turns(stall: Stall, test: Callable[[ScoredTurn], object], claim: str) -> Reason | None:
+    """Return a reason if most turns pass `test`."""
+    return Reason(f"{turns_where(stall, test)} {claim}.") if stall.mostly_turns(test) else None
 
 
-def told_apart(calls: list[CallFeatures], width: int = 40) -> list[str]:
-    """Calls in words. Long ones that begin alike are quoted from where they differ."""
-    whole = [each.call.describe(width) for each in calls]
+def repeated(stall: Stall, step: Step, more: str = "") -> Reason:
+    """Return the reason `Stuck on the result []. search(query: refunds) got it 12 times.`"""
+    repeats, call = stall.repeats_of(step), described(step.call)
+    claim = f"{call} got {'it' if repeats.identical else 'nearly the same'} {repeats.times:,} times"
+    if repeats.times == 1:  # the result changed each time, so no two are counted as one
+        made = calls_where(stall, lambda other: other.fingerprint.key == step.fingerprint.key)
+        claim = f"{made} the model called {call}"
+    return Reason(f"{stuck_on(step)} {claim}. {more}".strip(), tool=name_of(step))
+
+
+def told_apart(steps: list[Step], width: int = 40) -> list[str]:
+    """Return calls in words. Long ones that begin alike are quoted from where they differ."""
+    whole = [described(step.call, width) for step in steps]
     if len(set(whole)) == len(whole):
         return whole
-    texts = [
-        " ".join(mask_keys(each.call.raw or show(each.call.arguments)).split()) for each in calls
-    ]
-    described = []
-    for call, text in zip(calls, texts, strict=True):
+    texts = [" ".join(_arguments(step.call).split()) for step in steps]
+    calls = []
+    for step, text in zip(steps, texts, strict=True):
         start = max((shared_start(text, other) for other in texts if other != text), default=0)
         start = start - 10 if start > width - 10 else 0
-        described.append(f"{name_of(call)}({'…' * bool(start)}{one_line(text[start:], width)})")
-    return described
+        calls.append(f"{name_of(step)}({'…' * bool(start)}{one_line(text[start:], width)})")
+    return calls
+
+
+def _arguments(call: Call) -> str:
+    if call.raw or call.arguments is None:
+        return mask_keys(call.raw or "…")
+    text = mask_keys(show(call.arguments))  # as JSON, in which each secret has its label
+    with suppress(ValueError, RecursionError):
+        return _in_words(loads(text))
+    return text
+
+
+def _in_words(value: object) -> str:
+    """Return JSON without its braces, quotes and escapes, so that its start reads well alone."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_in_words(item) or show(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        is_flat = all(isinstance(item, str) for item in value)  # as the words of a command are
+        return (" " if is_flat else "; ").join(map(_in_words, value))
+    return value if isinstance(value, str) else show(value)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.facts import Start
-from agentloop.diagnosis.standing import Standing
 from agentloop.diagnosis.verdict import Cause, Severity
 
 Need = Literal[
@@ -18,7 +18,10 @@ class Reason(NamedTuple):
     """What a rule says when it fits."""
 
     summary: str
-    fix: str
+    fix: str = ""
+    """Given only where this run calls for another fix than the rule's own."""
+    tool: str = "the tool"
+    """The tool that the fix is about."""
     assumed: str | None = None
     silence: str | None = None
     """A narrower line for the settings than ignoring the rule."""
@@ -30,7 +33,7 @@ class Reason(NamedTuple):
     """What tells this problem from the rule's others, where the stall's calls are only filler."""
 
 
-Check = Callable[[Standing], Reason | None]
+Check = Callable[[RunStatus], Reason | None]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Rule:
     rank: int
     needs: Need | None
     severity: Severity
+    is_symptom: bool = False
+    """Whether it sees only how the run loops, and not why. Its fix is then a general one."""
 
     @property
     def name(self) -> str:
@@ -51,10 +56,17 @@ class Rule:
 
         return cleandoc(self.check.__doc__ or "")
 
+    def fix_for(self, reason: Reason) -> str:
+        """Return the reason's fix, or else the last paragraph of the manual with the tool named."""
+        own = " ".join((self.check.__doc__ or "").rpartition("Fix: ")[2].split())
+        return reason.fix or (own[:1].upper() + own[1:]).replace("the tool", reason.tool, 1)
 
-def rule(cause: Cause, rank: int, needs: Need | None = None) -> Callable[[Check], Rule]:
+
+def rule(
+    cause: Cause, rank: int, needs: Need | None = None, *, is_symptom: bool = False
+) -> Callable[[Check], Rule]:
     """Make a function a rule. Of those that fit a runaway, the lowest `rank` names its cause."""
-    return lambda check: Rule(check, cause, rank, needs, "error")
+    return lambda check: Rule(check, cause, rank, needs, "error", is_symptom)
 
 
 def finding(severity: Severity, needs: Need | None = None) -> Callable[[Check], Rule]:

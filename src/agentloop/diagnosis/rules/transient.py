@@ -1,36 +1,35 @@
 """Cause: something was down, or seemed to be, and was retried without end."""
 
 from agentloop.apis.base import can_clear
+from agentloop.diagnosis.endings import RunStatus, is_unanswered
 from agentloop.diagnosis.facts import Outage
-from agentloop.diagnosis.rules.claims import (
-    answer_to,
-    calls_where,
-    example,
-    name_of,
-    quote,
-)
+from agentloop.diagnosis.features.phrases import NETWORK, TIMED_OUT, telling_line
+from agentloop.diagnosis.rules import claims
 from agentloop.diagnosis.rules.rule import Reason, rule
-from agentloop.diagnosis.standing import Standing
+from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import one_line
 
 
 @rule("transient_failure", 1, needs="requests or API errors")
-def provider_outage(run: Standing) -> Reason | None:
+def provider_outage(run: RunStatus) -> Reason | None:
     """Request after request fails, and no new turn comes.
 
     That is a 429, a 5xx, a 529, a time-out, or an error inside a stream that began with 200. A few
     failures that clear are healthy. Retries in the SDK and in the loop multiply.
 
-    Fix: bound the retries, back off, and retry in one layer only.
+    Fix: bound the retries and back off, in one layer only: the SDK's or the loop's. If they are
+    bounded already, try again when the provider is back.
     """
     outage = run.outage
     if not (outage and can_clear(outage.recent[-1])):
         return None
-    fix = (
-        "Bound the retries and back off, in one layer only: the SDK's or the loop's. If they are "
-        "bounded already, try again when the provider is back."
-    )
-    if outage.start.onset.turn and all(failure.status == 500 for failure in outage.recent):
+    fix = ""
+    if outage.changes_of_model > 1:
+        fix = (
+            "The fallback goes back and forth between models. Count the failures across all of "
+            "them, and give up once each has had its turn."
+        )
+    elif outage.start.onset.turn and all(failure.status == 500 for failure in outage.recent):
         fix = (
             "Earlier requests worked and this one always gets a 500, so the payload may be at "
             f"fault: look at what message {outage.start.onset.message} added. Bound the retries "
@@ -40,50 +39,59 @@ def provider_outage(run: Standing) -> Reason | None:
 
 
 @rule("transient_failure", 2)
-def not_retryable(run: Standing) -> Reason | None:
+def not_retryable(run: RunStatus) -> Reason | None:
     """A spent quota or a refused request is retried as if it would clear.
 
     A 4xx other than 408, 409 and 429 never clears, and nor does a 429 that names a quota or a
-    spending limit. The same goes for a tool that reports a spent quota.
+    spending limit. The same goes for a tool that reports a spent quota, and for a limit notice
+    that arrives as an ordinary reply, in one conversation or in one after another.
 
-    Fix: stop at once, and show the error to a person.
+    Fix: do not send this again as it is. Stop, and show the error to a person.
     """
-    fix = "Do not retry this: stop, and show the error to a person."
     if outage := run.outage:
-        return Reason(f"{_failed(outage)} Retrying cannot clear that.", fix, start=outage.start)
-    if not (call := run.stall.mostly(lambda call: call.kind == "quota", share=0.45)):
-        return None
-    return Reason(
-        f"{calls_where(run.stall, lambda call: call.kind == 'quota')} {name_of(call)} was tried "
-        f"and refused, lastly with {answer_to(call)}.",
-        fix,
-        assumed="That result reads as a spent quota.",
-    )
+        return Reason(_failed(outage), start=outage.start)
+    resent = run.resending
+    last = run.stalls.recent[-1] if resent else run.stall.mostly_turns(is_unanswered)
+    if last and is_unanswered(last):
+        return Reason(
+            f"Stuck on the notice {claims.quote(prose_in(last.turn.reply.content), 160)}. It "
+            "arrived as an ordinary reply, and the model was asked again and again.",
+            "Make the bridge to the provider return this as an error, and stop on it.",
+            assumed="That reply reads as a provider's notice of a spent quota.",
+            start=resent.start if resent else None,
+        )
+    claim, assumed = "a call was refused, lastly {call}", "That result reads as a spent quota."
+    return claims.most_calls(run.stall, lambda step: step.kind == "quota", claim, assumed=assumed)
 
 
 @rule("transient_failure", 55)
-def tool_outage(run: Standing) -> Reason | None:
+def tool_outage(run: RunStatus) -> Reason | None:
     """Valid calls keep meeting an outage, and the model has become the retry loop.
 
-    The result need not be flagged as an error. A document that mentions a 503 is no outage.
+    The result need not be flagged as an error. A document that mentions a 503 is no outage. Work
+    that always outlasts its timeout belongs here too, and needs a longer one or smaller pieces.
 
-    Fix: retry inside the tool, with back-off, then give up with a result that says so.
+    Fix: retry inside the tool with back-off, then give up with a result that tells the model not to
+    try again.
     """
-    stall = run.stall
-    if not (call := stall.mostly(lambda call: call.kind == "outage", share=0.45)):
-        return None
-    return Reason(
-        f"{calls_where(stall, lambda call: call.kind == 'outage')} the model retried "
-        f"{example(stall, call)} and met an outage, lastly {answer_to(call)}.",
-        f"Retry inside {name_of(call)} with back-off, then give up with a result that tells the "
-        "model not to try again.",
-        assumed="That result reads as an outage.",
-    )
+    stall, claim = run.stall, "the model tried again and it failed, lastly with {call}"
+    assumed = "That result reads as an outage or a timeout."
+    reason = claims.most_calls(stall, lambda step: step.kind == "outage", claim, assumed=assumed)
+    if (
+        reason
+        and (error := telling_line(stall.culprit().text)) in TIMED_OUT
+        and error not in NETWORK
+    ):
+        return reason._replace(
+            fix=f"The work may take longer than {reason.tool} allows. Raise its timeout, or make "
+            "its error tell the model to split the work or run it in the background."
+        )
+    return reason
 
 
 def _failed(outage: Outage) -> str:
     last = outage.recent[-1]
     status = {None: "", 200: "a broken stream, "}.get(last.status, f"{last.status} ")
     error = f"status {last.status}" if str(last.status) in last.error else status + last.error
-    said = f" ({quote(last.message)})" if last.message else ""
-    return f"{outage.requests:,} requests in a row failed, the last with {one_line(error)}{said}."
+    lead = f"Stuck on the error {claims.quote(last.message, 160)}. " if last.message else ""
+    return f"{lead}{outage.requests:,} requests in a row failed, the last with {one_line(error)}."

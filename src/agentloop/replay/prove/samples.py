@@ -14,12 +14,12 @@ from agentloop.apis.base import Api
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Background, Job
 from agentloop.capture.recorder import Recorder
-from agentloop.diagnosis.sticking import Reaction, Sticking
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.fork_program import ProgramFork
 from agentloop.replay.prove.arms import Arm
 from agentloop.replay.spending import TOKEN_CAP, ForkLimits, TokenCap, with_caps
+from agentloop.replay.sticking import Reaction, Sticking
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import NO_RECORDED_RESULT, End, Failure, Message
 from agentloop.trace.events import Event as TraceEvent

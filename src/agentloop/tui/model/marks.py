@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from agentloop.diagnosis.scores import ScoredTurn
+from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.present.wording import is_repeat
 from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import Json
@@ -56,7 +56,7 @@ class Marks:
             answer = -1 if each.call.result_message is None else each.call.result_message
             earlier = each.same_call or (each.same_result if scored.weight else None)
             echo = earlier.message if earlier else -1
-            self._calls.fromlist([each.fingerprint.key, each.novelty.key, answer, echo])
+            self._calls.fromlist([each.fingerprint.key, each.result.key, answer, echo])
         if scored.calls and not turn.calls:
             self.written[turn.number] = replace(scored.calls[0].call, name="action", result=None)
         if turn.speaker and len(self.speakers) < 2:

@@ -22,7 +22,13 @@ from agentloop.tui.pages.lines import (
 )
 from agentloop.tui.pages.rows import roughly
 
-_LEVEL_STYLES = {"runaway": BAD, "warning": WARY, "sound": GOOD}
+_LEVEL_STYLES = {
+    "runaway": BAD,
+    "unclear": WARY,
+    "warning": WARY,
+    "unfinished": NAME,
+    "sound": GOOD,
+}
 _LABEL = 8
 
 

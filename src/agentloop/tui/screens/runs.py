@@ -68,7 +68,7 @@ class RunList(Listing):
         source = verdict.source.removeprefix(self._scan.name).lstrip("/!")
         cells: list[Styled] = [
             (str(number), MUTED),
-            marked(verdict, wording.reason(verdict) or "no runaway"),
+            marked(verdict, wording.reason(verdict) or "sound"),
             f"{verdict.turns:,}",
             f"{verdict.wasted.turns:,}" if verdict.wasted else "",
             ("running" if self._scan.is_live(number) else verdict.outcome, MUTED),
@@ -113,9 +113,11 @@ class RunsScreen(Screen[None]):
         verdicts = scan.verdicts
         runaways = sum(verdict.runaway for verdict in verdicts if verdict)
         self._list.update()
-        facts = [count(len(verdicts), "run"), count(runaways, "runaway"), scan.progress]
+        unclear = sum(verdict.state == "unclear" for verdict in verdicts if verdict)
+        facts = [count(len(verdicts), "run"), count(runaways, "runaway")]
+        facts += [f"{unclear:,} unclear" * bool(unclear), scan.progress or ""]
         if typed := self.run_filter.typed:
-            facts += [self.run_filter.progress, f"{len(self._list.runs):,} with “{typed}”"]
+            facts += [self.run_filter.progress or "", f"{len(self._list.runs):,} with “{typed}”"]
         title = line(*joined([*filter(None, facts), (scan.name, STRONG)]))
         self._totals.show([title, *warning_lines(scan.warnings, "--plain lists")])
         self._preview()

@@ -9,17 +9,18 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from agentloop.diagnosis.engine import Engine
-from agentloop.diagnosis.features.calls import Finishing, are_similar, change_from, fingerprint
-from agentloop.diagnosis.features.observer import CallFeatures
+from agentloop.diagnosis.features.calls import are_similar, compare, fingerprint
 from agentloop.diagnosis.features.speech import (
     SeenSpeech,
     call_in_text,
     has_decayed,
     spoken,
 )
-from agentloop.diagnosis.scores import ScoredTurn
+from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.scoring import NEW_RESULT
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
+from agentloop.diagnosis.steps import ScoredTurn, Step
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import WRITTEN, Call, calls_in, prose_in
 from agentloop.trace.events import Event, Message, RunStart
@@ -32,7 +33,8 @@ Reaction = Literal["stuck", "moved_on", "answered"]
 _DEEP = 8
 """With so many stale turns behind it a model seldom leaves by itself, and more only cost more."""
 _MADE_UP_RESULT = r"<(?:tool|function)_re"
-_REWORDINGS = ("wording", "phrasing", "redraft")
+_NEW_SHARE = 0.4
+"""A reply with more than this share of new words says something else."""
 
 
 def scored_turns(start: RunStart, events: Iterable[Event], settings: Settings) -> list[ScoredTurn]:
@@ -63,7 +65,7 @@ def stall_around(turns: Sequence[ScoredTurn], onset: int, turn: int) -> Stall:
     return Stall(each for each in near if each.stale or each.turn.number == onset)
 
 
-def _was_written(call: CallFeatures) -> bool:
+def _was_written(call: Step) -> bool:
     return not call.turn.calls or WRITTEN in call.turn.reply.content[-1]
 
 
@@ -74,7 +76,9 @@ class Sticking:
         self._finishing = Finishing(settings, finish_tool)
         self._is_malformed = stall.mostly(lambda call: call.invalid_as) is not None
         self._is_written = bool(stall.mostly(_was_written))
-        self._is_talk = stall.mostly_turns(lambda turn: not turn.calls, share=0.24) is not None
+        self._is_talk = (
+            stall.mostly_turns(lambda turn: not turn.calls, share=Thresholds.some) is not None
+        )
 
     def reaction(self, reply: Message, toolbox: Toolbox) -> Reaction:
         """`toolbox` holds the tools that the reply was offered."""
@@ -102,11 +106,11 @@ class Sticking:
         for turn in self._turns:
             speech.hear(spoken(prose_in(turn.turn.reply.content)))
         said = speech.hear(prose)
-        return "moved_on" if said.new_words > Thresholds.restated_share * said.words else "stuck"
+        return "moved_on" if said.new_words > _NEW_SHARE * said.words else "stuck"
 
     def _carries_on(self, call: Call, toolbox: Toolbox) -> bool:
         """Whether it was made before, or varies in a way that the stall has tried to no effect."""
-        this = fingerprint(call, 0)
+        this = fingerprint(call)
         kin = [each for each in self._calls if each.call.name == call.name]
         if any(each.fingerprint.key == this.key for each in kin):
             return True
@@ -115,11 +119,11 @@ class Sticking:
         if any(each.fingerprint.family == this.family for each in kin):
             return True
         earlier = [each.fingerprint for each in kin[-Thresholds.compared_calls :]]
-        change = change_from(earlier, this)
+        change = compare(this, earlier)
         # A first call has nothing to differ from, so it shows no way of varying.
-        tried = [each.change for each in kin[1:] if each.change]
-        if change == "wording" and any(are_similar(this, other) for other in earlier):
-            return True
-        if change in _REWORDINGS:
-            return any(each in _REWORDINGS for each in tried)
-        return tried.count(change) > 1
+        tried = [each.call_fact for each in kin[1:] if each.row is not NEW_RESULT]
+        if change == "varied":
+            return change in tried or any(are_similar(this, other) for other in earlier)
+        if change == "new":
+            return sum(each in ("new", "attempt", "listed") for each in tried) > 1
+        return change in tried

@@ -1,0 +1,95 @@
+"""Fitting a rule's fix to its reader: the user of a coding agent cannot change its tools."""
+
+import re
+from typing import NamedTuple
+
+from agentloop.diagnosis.facts import Facts
+from agentloop.diagnosis.rules import Match
+from agentloop.trace.blocks import as_blocks, prose_in
+
+
+class _Agent(NamedTuple):
+    instructions: str
+    """Where its user's standing instructions go."""
+    cap: str = ""
+    """Its own limit on turns, if it has one."""
+
+
+_AGENTS = {
+    "claude": _Agent("CLAUDE.md", "--max-turns"),
+    "cline": _Agent(".clinerules"),
+    "codex": _Agent("AGENTS.md"),
+    "copilot": _Agent("AGENTS.md"),
+    "cursor": _Agent("AGENTS.md"),
+    "gemini": _Agent("GEMINI.md", "model.maxSessionTurns"),
+    "goose": _Agent(".goosehints", "--max-turns"),
+    "mini-swe-agent": _Agent("the system_template of its configuration", "step_limit"),
+    "opencode": _Agent("AGENTS.md", "the agent's steps setting"),
+    "openhands": _Agent("AGENTS.md", "max_iterations"),
+    "pi": _Agent("AGENTS.md"),
+    "swe-agent": _Agent("the system_template of its configuration", "per_instance_call_limit"),
+}
+_NAME = rf"({'|'.join(_AGENTS)})(?!-contents)\b"
+_INTRODUCTION = (
+    r"(?:you are|running in the) (claude(?= code)|gemini(?= cli)|codex|opencode|cline)\b"
+)
+
+_GIVE_UP = "Take another approach, or stop and report it."
+_INSTRUCTIONS = {
+    "repeated_calls": f"Do not repeat a call that has brought nothing new twice. {_GIVE_UP}",
+    "malformed_arguments": "When a tool refuses a call, correct what the error names before you "
+    "call it again. After three refusals, stop and report the error.",
+    "busy-polling": "To wait for something, run one command that blocks until it is done.",
+    "evicted-result": "Read large files in parts, and write down what you need from each.",
+    "same-error": f"When a call fails twice with one error, act on that error first. {_GIVE_UP}",
+    "permanent-error": "When different commands fail with one error, stop and report it.",
+    "tool-outage": "Run slow commands in the background, or in smaller parts. When a service is "
+    "still down after two tries, stop and report it.",
+    "hung-tool": "Run servers and watchers in the background, and give each command a timeout.",
+    "truncated-call": "Write large files in several small edits.",
+    "unparsed-action": "End every reply with exactly one action in the required format, even when "
+    "you are done.",
+    "unchanged-outcome": f"When three edits leave a check unchanged, stop editing. {_GIVE_UP}",
+}
+"""By rule, or else by cause, a standing instruction. None quotes the log, since it is a prompt."""
+_SETTINGS = {
+    "provider-outage": "Run it again when the provider is back, or switch to another model.",
+    "not-retryable": "Deal with what the error names, such as the plan's limit, and run it again.",
+    "stop-vetoed": "Look for a stop hook or a script that sends it back, and make that let it stop "
+    "when it reports that it is done or blocked.",
+    "futile-compaction": "Start a new session, with shorter instructions or fewer MCP servers.",
+}
+"""By rule, a fix for what no instruction to the model can mend."""
+_OTHER_SETTING = (
+    "The fault is in the agent or its model, and not in your task. Update the agent or choose "
+    "another model, and check any proxy between the two."
+)
+_NOT_GROUNDED = "(General advice: --review has a model look for the root.)"
+
+
+def fix_for(match: Match, facts: Facts) -> str:
+    rule, fix = match.rule, match.rule.fix_for(match.reason)
+    if agent := _coding_agent(facts):
+        is_in_requests = rule.name == "broken-history"
+        line = _INSTRUCTIONS.get(rule.name) or _INSTRUCTIONS.get(str(rule.cause))
+        if rule.name in _SETTINGS or is_in_requests or not line:
+            return _SETTINGS.get(rule.name, _OTHER_SETTING)
+        cap = f", or set {agent.cap}" if agent.cap else ""
+        fix = (
+            f'Add this to {agent.instructions}: "{line}" To end such a loop early, run the agent '
+            f"under agentloop record --guard-mode steer{cap}."
+        )
+    return f"{fix} {_NOT_GROUNDED}" if rule.is_symptom else fix
+
+
+def _coding_agent(facts: Facts) -> _Agent | None:
+    """Return the agent that the log's format, the recorded command or the system prompt names."""
+    start, system = facts.start, facts.view.history.settings.get("system")
+    command = (start.options or {}).get("command")
+    program = str(command[0]).rpartition("/")[2] if isinstance(command, list) and command else ""
+    found = (
+        re.match(_NAME, start.origin or "")
+        or re.fullmatch(_NAME, program)
+        or re.search(_INTRODUCTION, prose_in(as_blocks(system))[:600].lower())
+    )
+    return _AGENTS[found[1]] if found else None

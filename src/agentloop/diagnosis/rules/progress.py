@@ -1,0 +1,87 @@
+"""Whether the last turns of a run that did not finish show progress, and why not."""
+
+from collections import Counter
+
+from agentloop.diagnosis.endings import RunStatus, is_unanswered, seconds_hung
+from agentloop.diagnosis.features.calls import are_similar
+from agentloop.diagnosis.features.phrases import GAVE_UP
+from agentloop.diagnosis.rules.claims import answer_to, described, quote
+from agentloop.diagnosis.scoring import NEW_RESULT, OPEN
+from agentloop.diagnosis.steps import ScoredTurn
+from agentloop.diagnosis.thresholds import Thresholds
+from agentloop.trace.blocks import prose_in
+from agentloop.trace.text import one_line
+
+
+def last_turns(run: RunStatus) -> list[ScoredTurn]:
+    """Return the answered turns by which a run is judged: those since a person's new request."""
+    turns: list[ScoredTurn] = []
+    for turn in reversed(run.stalls.recent):
+        if turn.row is not OPEN:
+            turns.append(turn)
+        if len(turns) == Thresholds.recent_turns or (turn.is_request and not turn.stale):
+            break
+    return turns[::-1]
+
+
+def shows_progress(run: RunStatus) -> bool:
+    facts = run.facts
+    if facts.outage or (facts.waiting and seconds_hung(facts, facts.waiting.time)):
+        return False
+    return any(not turn.stale for turn in last_turns(run)) and not doubt_about(run)
+
+
+def doubt_about(run: RunStatus) -> str | None:
+    """Return why a run that is no runaway may still be going nowhere, if it may."""
+    end, turns = run.facts.end, last_turns(run)
+    if end and end.outcome != "finished" and (end.reason or "") in GAVE_UP:
+        return f"The harness gave up on it ({one_line(end.reason or '')})."
+    last = run.stalls.recent[-1] if run.stalls.recent else None
+    if last and is_unanswered(last):
+        return f"Its last reply is a notice: {quote(prose_in(last.turn.reply.content))}."
+    if last and (flood := _flood(last)):
+        return flood
+    stale = [turn for turn in turns if turn.stale]
+    if not stale or not (run.stalls.is_suspect or len(stale) > max(2, len(turns) / 2)):
+        return _circling(turns)
+    meaning, _ = Counter(turn.row.meaning for turn in stale).most_common(1)[0]
+    example = next(turn for turn in reversed(stale) if turn.row.meaning == meaning)
+    heard = answer_to(example.calls[-1], 90) if example.calls else quote(example.followup)
+    return (
+        f"{len(stale)} of the last {len(turns)} turns that were answered brought nothing new, "
+        f"most often {meaning}. The last of those got {heard}."
+    )
+
+
+def _circling(turns: list[ScoredTurn]) -> str | None:
+    """Results that keep changing a little are no proof of progress while the calls stay alike."""
+    circling = [
+        turn for place, turn in enumerate(turns) if turn.stale or _is_like(turn, turns[:place])
+    ]
+    if 2 * len(circling) <= Thresholds.recent_turns:
+        return None
+    return (
+        f"{len(circling)} of the last {len(turns)} turns that were answered brought little that "
+        "was new: a call like an earlier one, with a result like that one's."
+    )
+
+
+def _is_like(turn: ScoredTurn, earlier: list[ScoredTurn]) -> bool:
+    others = [step for each in earlier for step in each.calls]
+    return any(
+        are_similar(step.fingerprint, other.fingerprint)
+        and 2 * len(set(step.result.lines) & set(other.result.lines)) > len(set(step.result.lines))
+        for step in turn.calls[:1]
+        if step.row is NEW_RESULT
+        for other in others
+    )
+
+
+def _flood(last: ScoredTurn) -> str | None:
+    """Parallel calls are one attempt, however many are alike, so they never make a stall."""
+    pairs = [(step.fingerprint.key, step.result.key) for step in last.calls]
+    for pair, times in Counter(pairs).most_common(1):
+        if times >= Thresholds.flood:
+            call = last.calls[pairs.index(pair)].call
+            return f"Its last reply called {described(call, 60)} {times:,} times."
+    return None

@@ -1,0 +1,88 @@
+"""Scoring a whole turn, by its calls or, if it has none, by its reply and what was said back."""
+
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from agentloop.diagnosis.call_scorer import CallScorer
+from agentloop.diagnosis.facts import Spent
+from agentloop.diagnosis.features.phrases import STOP_NOTICE
+from agentloop.diagnosis.features.speech import SeenSpeech, spoken
+from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.replies import reply_facts
+from agentloop.diagnosis.scoring import NEW_RESULT, ScoreRow, row_for
+from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.steps import ScoredTurn, Step
+from agentloop.diagnosis.thresholds import Thresholds
+from agentloop.diagnosis.view import View
+from agentloop.trace.blocks import Call, Result, signature_of
+from agentloop.trace.reminders import sounds_scripted
+from agentloop.trace.toolbox import Toolbox
+from agentloop.trace.turns import Turn, text_in, was_retold
+from agentloop.trace.written_calls import is_refusal, written_calls
+
+
+class TurnScorer:
+    def __init__(self, settings: Settings, finishing: Finishing, view: View) -> None:
+        self.calls = CallScorer(settings, finishing, view)
+        self._speech, self._view = SeenSpeech(), view
+
+    def add_prompt(self, text: str) -> None:
+        """Take what was said before the first turn."""
+        self._speech.add_prompt(text)
+        self.calls.news.append(text)
+
+    def score(self, turn: Turn, toolbox: Toolbox, spent: Spent, *, followed: bool) -> ScoredTurn:
+        """`followed` is false for a run's last turn, after which the model was not asked again."""
+        calls, followup = turn.calls, turn.followup_text and spoken(turn.followup_text)
+        steps: tuple[Step, ...] = ()
+        if not calls:
+            prose = spoken(text_in([each for each in turn.reply.content if not signature_of(each)]))
+            calls = self._written_calls(prose, turn, followup)
+        if calls:
+            if followup and (not turn.calls or was_retold(turn)):
+                calls, followup = tuple(_answered(call, turn, followup) for call in calls), ""
+            steps = self.calls.score(calls, turn, toolbox, followed=followed)
+            row, is_request = steps[0].row if len(steps) == 1 else _row_of_batch(steps), False
+            is_new = followed and followup and self.calls.is_new_text(followup, turn)
+            if is_new and not (
+                sounds_scripted(followup) or followup[-Thresholds.short_text :] in STOP_NOTICE
+            ):
+                row, is_request = NEW_RESULT, not turn.from_harness
+        else:
+            row, is_request = self._score_reply(turn, prose, followup, followed)
+        if is_request:
+            self.calls.news.append(followup)
+        if is_request or row.weight is None:
+            self.calls.last_change = turn.number
+        stale, weights = row.weight is not None, (row.weight or 0, row.guard_weight)
+        return ScoredTurn(turn, steps, row, stale, *weights, spent, followup, is_request)
+
+    def _written_calls(self, prose: str, turn: Turn, followup: str) -> tuple[Call, ...]:
+        """A trace keeps its messages as they were sent, so no reader has converted its actions."""
+        if not followup or turn.calls_before or self._view.toolbox.tools:
+            return ()
+        calls = written_calls(prose)
+        return () if not calls or is_refusal(followup, prose) else tuple(calls)
+
+    def _score_reply(
+        self, turn: Turn, prose: str, said: str, followed: bool
+    ) -> tuple[ScoreRow, bool]:
+        """Return the row of a turn without calls, and whether a person then said something new."""
+        reply, result, kind = reply_facts(turn, prose, said, self._speech, self._view, followed)
+        is_request, check = result == "new" and kind == "answer", self.calls.check
+        # Telling a person of a failure, and being told to try again, does not mend it.
+        if is_request and check and check.turn.number + 1 == turn.number and check.failed:
+            reply = "attempt"
+        return row_for(reply, result, kind, False), is_request
+
+
+def _row_of_batch(steps: tuple[Step, ...]) -> ScoreRow:
+    """Parallel calls are progress if any of them is, and otherwise weigh as their heaviest."""
+    rows = [step.row for step in steps]
+    progress = (row for row in rows if row.weight is None)
+    return next(progress, None) or max(rows, key=attrgetter("weight", "guard_weight"))
+
+
+def _answered(call: Call, turn: Turn, text: str) -> Call:
+    return replace(call, result=Result(call.id, text, False), result_message=turn.last_message)
