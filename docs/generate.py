@@ -3,10 +3,12 @@
 import ast
 import inspect
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from functools import cache, cached_property
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -20,9 +22,10 @@ import agentloop
 from agentloop.agent.defaults import MODELS
 from agentloop.apis.registry import APIS, RECORDED_APIS, api_named, providers_of
 from agentloop.cli import COMMANDS
-from agentloop.diagnosis import thresholds
 from agentloop.diagnosis.rules import RULES
+from agentloop.diagnosis.scoring import TABLE
 from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.importers.registry import FORMATS
 from agentloop.pytest_plugin import AgentRecorder
 from agentloop.replay.prove.proof import Proof
@@ -132,12 +135,36 @@ def rules_page() -> Iterator[str]:
     ranked = sorted((rule for rule in RULES.values() if rule.cause), key=lambda rule: rule.rank)
     yield "## Order"
     yield f"The first that fits names the cause: {quoted(rule.name for rule in ranked)}."
-    yield "## Weights"
-    scores = (each for each in vars(thresholds).values() if isinstance(each, thresholds.Score))
-    yield table(
-        ["A stale turn", "Verdict", "Guard"],
-        ((each.reason, f"{each.weight:.2g}", f"{each.guard_weight:.2g}") for each in scores),
+    yield "## Limits"
+    yield "[Diagnosis](diagnosis.md#the-table) has the weights. These limits are not settings."
+    rows = []
+    for names, meaning in attribute_docs(Thresholds).items():
+        values = ((name, getattr(Thresholds, name)) for name in re.findall(r"\w+", names))
+        rows.append((", ".join(f"`{name}` {value:,}" for name, value in values), meaning))
+    yield table(["Limit", "Meaning"], rows)
+
+
+def diagnosis_page() -> Iterator[str]:
+    """The page is written by hand, apart from the scoring table."""
+
+    def weight(value: float | None) -> str:
+        return "progress" if value is None else str(Fraction(value).limit_denominator(10))
+
+    rows = (
+        (
+            f"`{row.name}`",
+            *(quoted(facts) or "any" for facts in (row.calls, row.results, row.kinds)),
+            "any" if row.after_change is None else "yes" if row.after_change else "no",
+            weight(row.weight),
+            weight(None if row.weight is None else row.guard_weight),
+        )
+        for row in TABLE
     )
+    opening, closing = "<!-- table: written by docs/generate.py -->", "<!-- end of table -->"
+    text = Path(__file__).with_name("diagnosis.md").read_text("utf-8")
+    yield text.partition(opening)[0] + opening
+    yield table(["Row", "Call", "Result", "Kind", "After a change", "Weight", "Guard"], rows)
+    yield closing + text.partition(closing)[2].rstrip()
 
 
 def settings_page() -> Iterator[str]:
@@ -271,6 +298,7 @@ def python_page() -> Iterator[str]:
 
 PAGES = {
     "commands.md": commands_page,
+    "diagnosis.md": diagnosis_page,
     "formats.md": formats_page,
     "json.md": json_page,
     "keys.md": keys_page,
