@@ -25,6 +25,7 @@ from agentloop.replay.fork import ForkPoint
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.trial import Trial
 from agentloop.replay.recorded import LoadedLog
+from agentloop.replay.spending import with_caps
 
 
 def runaways(folder: Path) -> Iterator[tuple[LoadedLog, int | None]]:
@@ -40,7 +41,7 @@ def fault(log: LoadedLog, run: int | None, api: Api) -> str | None:
         sampler = Sampler(Limits(), to_the_end=False, shared={}, api=api)
         try:
             point = ForkPoint.choose(log, run, None, [], deep=True, api=api)
-            trial = Trial(point, sampler, {}, Limits(), Path(folder))
+            trial = Trial(point, sampler, {}, with_caps(Limits(), 1000, 10**9), Path(folder))
             trial.sample(1, lambda: None)
         except AgentloopError as error:
             return str(error)

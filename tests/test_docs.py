@@ -33,7 +33,8 @@ def clone(tmp_path):
     [
         (
             "README.md",
-            "record 0, record 0, diagnose 1, inspect 0, fork 0, replay 0, diagnose 1, export 0",
+            "record 0, record 0, diagnose 1, diagnose 1, inspect 0, fork 0, replay 0, diagnose 1, "
+            "export 0",
         ),
         ("docs/prove.md", "fork 0, diff 1"),
         ("docs/loop.md", "record 0, record 0"),
@@ -54,9 +55,10 @@ def commands_in(page):
     return "\n".join(re.findall(r"(?m)```sh\n[^`]*|^\|.*", (ROOT / page).read_text("utf-8")))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/prove.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/prove.md", "docs/review.md"])
 def test_the_output_that_a_page_shows_is_the_real_one(clone, cli, page):
-    examples = re.findall(r"\$ agentloop (.*)\n([^`$]*)", (ROOT / page).read_text("utf-8"))
+    text = (ROOT / page).read_text("utf-8")
+    examples = re.findall(r"\$ agentloop (.*)\n((?s:.*?))(?=```|\$ agentloop)", text)
     assert examples
     for command, shown in examples:
         printed = cli(*command.split()).stdout

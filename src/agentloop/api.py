@@ -3,11 +3,12 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import cached_property
-from typing import TypeVar, overload
+from typing import TYPE_CHECKING, TypeVar, overload
 
-from agentloop.diagnosis.engine import diagnose_events
-from agentloop.diagnosis.settings import load_settings
+from agentloop.batch import LogResult, diagnosed
+from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import let_go_of_archives
@@ -16,6 +17,9 @@ from agentloop.importers.sources import Source, find_sources
 from agentloop.trace.events import Message, Outcome
 from agentloop.trace.index import RunIndex, index_runs
 from agentloop.trace.jsontext import Json
+
+if TYPE_CHECKING:
+    from agentloop.review.brief import Brief
 
 T = TypeVar("T")
 
@@ -74,24 +78,54 @@ def load(path: str | os.PathLike[str]) -> list[Run]:
 
 
 @overload
-def diagnose(target: Run) -> Verdict: ...
+def diagnose(target: Run, *, review: str | None = None) -> Verdict: ...
 @overload
-def diagnose(target: str | os.PathLike[str]) -> list[Verdict]: ...
-def diagnose(target: Run | str | os.PathLike[str]) -> Verdict | list[Verdict]:
+def diagnose(target: str | os.PathLike[str], *, review: str | None = None) -> list[Verdict]: ...
+def diagnose(
+    target: Run | str | os.PathLike[str], *, review: str | None = None
+) -> Verdict | list[Verdict]:
     """The verdict on a loaded run, or those on all the runs that `load` would find at a path.
 
     Where a log was read only in part, a runaway is returned with a warning. With none, it raises.
     Settings come from `[tool.agentloop]` in the nearest `pyproject.toml`.
+
+    `review` names a model that is sent the briefs, as by `diagnose --review --model`, for at most
+    2 dollars. A review that fails is treated like a log that was read in part.
     """
     settings = load_settings()
+
+    def examine(log: Log) -> list[tuple[Verdict, "Brief | None"]]:
+        if not review:
+            return [(verdict, None) for verdict in diagnosed(log, settings).verdicts]
+        from agentloop.review.verdicts import briefed
+
+        result = briefed(log, settings)
+        return list(zip(result.verdicts, result.briefs, strict=True))
+
     if isinstance(target, Run):
-        (verdict,) = diagnose_events(target._index, target.source, target.format, settings)
-        return verdict
-    return _gather(
-        target,
-        lambda log: diagnose_events(log.events, log.source, log.format, settings),
-        lambda verdict: (verdict.run, verdict.runaway),
-    )
+        runs = examine(Log(target.source, target.format, iter(target._index)))
+    else:
+        runs = _gather(target, examine, lambda run: (run[0].run, run[0].runaway))
+    verdicts = _reviewed(runs, review, settings) if review else [verdict for verdict, _ in runs]
+    return verdicts[0] if isinstance(target, Run) else verdicts
+
+
+def _reviewed(
+    runs: list[tuple[Verdict, "Brief | None"]], model: str, settings: Settings
+) -> list[Verdict]:
+    from agentloop.review.reviewer import Reviewer, ReviewOptions
+    from agentloop.review.verdicts import to_review, with_reviews
+
+    result = LogResult("", tuple(run[0] for run in runs), briefs=tuple(run[1] for run in runs))
+    with closing(Reviewer(to_review([result]), ReviewOptions(model))) as reviewer:
+        reviewer.ask()
+    reviews = {digest: each.review for digest, each in reviewer.reviewed.items()}
+    verdicts = list(with_reviews(result, reviews, settings).verdicts)
+    for reason in dict.fromkeys(reviewer.failures.values()):
+        if not any(verdict.runaway for verdict in verdicts):
+            raise AgentloopError(f"a run got no review: {reason}")
+        warnings.warn(f"a run got no review: {reason}", stacklevel=3)
+    return verdicts
 
 
 def _sources(path: str | os.PathLike[str]) -> Iterator[Source]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.engine import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
@@ -26,6 +26,7 @@ from agentloop.trace.text import count
 
 if TYPE_CHECKING:
     from agentloop.redaction.redactor import Redaction
+    from agentloop.review.brief import Brief
 
 _Read = TypeVar("_Read")
 
@@ -42,6 +43,8 @@ class LogResult(Struct, frozen=True):
     verdicts: tuple[Verdict, ...] = ()
     drawings: tuple[tuple[str, str], ...] = ()
     """For each verdict, the shape and the messages that a report drew while they were at hand."""
+    briefs: tuple["Brief | None", ...] = ()
+    """For each verdict, the summary that a model can review, if the run needs one."""
     warnings: tuple[str, ...] = ()
     error: str | None = None
     """Why it could not be read, or not all of it. Like a warning, this names the file."""
@@ -56,19 +59,20 @@ Examine = Callable[[Log, Settings], LogResult]
 
 
 def diagnosed(log: Log, settings: Settings) -> LogResult:
-    return LogResult(
-        log.source, tuple(diagnose_events(log.events, log.source, log.format, settings))
+    engines = Engines(
+        settings, lambda engine: engine.verdict(log.source, log.format), contiguous=log.contiguous
     )
+    return LogResult(log.source, tuple(engines.read(log.events)))
 
 
 def redacted(redaction: "Redaction", examine: Examine, log: Log, settings: Settings) -> LogResult:
     """`examine` sees only stand-ins. The result still names the file, until it is `shareable`."""
-    from agentloop.redaction.verdicts import Witness, held_to
+    from agentloop.redaction.verdicts import held_to, witness
 
-    source = Witness(settings)
+    source = witness(settings)
     events = redaction.events(source.watching(log.events))
     result = examine(Log(redaction.text(log.source), log.format, events), settings)
-    verdicts = tuple(held_to(source.verdicts[each.run], each) for each in result.verdicts)
+    verdicts = tuple(held_to(source.concluded[each.run], each) for each in result.verdicts)
     return replace(result, source=log.source, verdicts=verdicts)
 
 
@@ -150,6 +154,7 @@ def _keeping(runs: set[int], result: LogResult) -> LogResult:
         result,
         verdicts=tuple(compress(result.verdicts, kept)),
         drawings=tuple(compress(result.drawings, kept)),
+        briefs=tuple(compress(result.briefs, kept)),
     )
 
 

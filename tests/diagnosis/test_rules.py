@@ -276,7 +276,7 @@ PAIRS = {
 
 
 def test_every_rule_has_a_pair():
-    assert PAIRS.keys() == RULES.keys()
+    assert PAIRS.keys() == RULES.keys() - {"reviewed"}  # which only a model applies
 
 
 @pytest.mark.parametrize("name", PAIRS)

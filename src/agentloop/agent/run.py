@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from agentloop.agent.waiting import Waiter
 from agentloop.apis.registry import api_named
 from agentloop.capture.alarm import OnRunaway
 from agentloop.capture.destination import output_path
+from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import GuardMode, Limits, guard_fields
 from agentloop.capture.recorder import Listener, Recorder
 from agentloop.diagnosis.verdict import Verdict
@@ -154,11 +155,12 @@ def begin(
     recorder: Recorder,
     client: ModelClient,
     name: str | None = None,
+    hooks: Sequence[Hook] = (),
 ) -> LoopRun:
     """Open a run with this message, which also names it by default."""
     name = name or one_line(recorder.masker.text(prose_in(message.content)), 60)
     recorder.record(run_start(name, agent, recorder.limits, client))
-    loop_run = LoopRun(recorder)
+    loop_run = LoopRun(recorder, hooks)
     loop_run.append(message)
     return loop_run
 

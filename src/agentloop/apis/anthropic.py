@@ -42,6 +42,9 @@ class Anthropic(Api):
     def decode_request(self, target: str, body: Json, memory: Memory) -> Json | None:
         return body if are_messages(body.get("messages")) else None
 
+    def answer_format(self, schema: Json) -> Json:
+        return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
         return target, request
 

@@ -120,6 +120,10 @@ class Api(ABC):
         """The request with this choice, however the client spelled its own."""
         return {**request, "tool_choice": tool_choice}
 
+    def answer_format(self, schema: Json) -> Json:
+        """Return the fields of a request that ask for an answer in JSON of this schema."""
+        return {}
+
     def is_free_text(self, result: Json) -> bool:
         """Whether text that is added to a result reaches the model, and leaves the result valid."""
         return True

@@ -4,7 +4,7 @@ import sys
 
 
 def demo() -> None:
-    """Record sample runs with the scripted model, diagnose them, prove a fix, and open one.
+    """Record sample runs with the scripted model, diagnose them, review one, and prove a fix.
 
     It needs no key and no network. One run is healthy, and the others run away, each for a
     different cause. The traces go to traces/.
@@ -24,7 +24,8 @@ def demo() -> None:
         verdicts.append(run.record())
         print(shown(verdicts[-1], sys.stdout), end="\n\n", flush=True)
     first_runaway = next(verdict for verdict in verdicts if verdict.runaway)
-    tell(f"$ {first_runaway.command}")
+    tell("The reviewer is scripted too. It fills in the blanks of one answer, and reads nothing.")
+    tell(f"$ {first_runaway.command} --review")
     _prove(first_runaway.source)
     if on_terminal():
         inspect_path(verdicts[-1].source)
@@ -35,20 +36,14 @@ def _prove(path: str) -> None:
     from agentloop.capture.limits import Limits
     from agentloop.cli.console import warn
     from agentloop.cli.proving import hold_trial, retaken_by
+    from agentloop.cli.reviewing import suggest_changes
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.prove.samples import Sampler
     from agentloop.replay.recorded import LoadedLog
-    from agentloop.replay.spending import with_caps
+    from agentloop.review.reviewer import ReviewOptions
 
     point = ForkPoint.choose(LoadedLog.load(path, warn), None, None, [], deep=True)
-    sampler = Sampler(Limits(), to_the_end=False, shared={})
-    hold_trial(
-        point,
-        sampler,
-        {},
-        with_caps(Limits()),
-        SAMPLES,
-        None,
-        "text",
-        retaken_by(point, sampler, None),
-    )
+    verdict, suggested, limits = suggest_changes(point, ReviewOptions(point.model))
+    point, sampler = point._replace(verdict=verdict), Sampler(Limits(), to_the_end=False, shared={})
+    fork = retaken_by(point, sampler, None)
+    hold_trial(point, sampler, {}, limits, SAMPLES, None, "text", fork, suggested)

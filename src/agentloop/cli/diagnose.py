@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from agentloop.agent import defaults
 from agentloop.cli import options
 
 _BY_EXTENSION = {
@@ -19,7 +20,7 @@ _BY_EXTENSION = {
 def diagnose(
     paths: options.Paths,
     format: Annotated[
-        Literal["text", "json", "junit", "github", "markdown", "html"] | None,
+        Literal["text", "json", "junit", "github", "markdown", "html", "brief"] | None,
         typer.Option(help="The kind of report. Default: as -o's extension says, or text."),
     ] = None,
     output: Annotated[
@@ -53,21 +54,56 @@ def diagnose(
     list_skipped: Annotated[
         bool, typer.Option("--list-skipped", help="Name each file that was taken for no log.")
     ] = False,
+    review: Annotated[
+        bool,
+        typer.Option(
+            "--review", help="Send a model the brief of each unfinished run and of each problem."
+        ),
+    ] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The reviewer. Default: a small one of the API."),
+    ] = None,
+    api: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help=f"{', '.join(defaults.MODELS)}. Default: that of --model, or the run's.",
+        ),
+    ] = None,
+    base_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="The reviewer's server. Default: the API's variable, or its provider.",
+        ),
+    ] = None,
+    max_cost: Annotated[
+        float | None,
+        typer.Option(
+            metavar="USD", help=f"Dollars for all the reviews. Default: {defaults.MAX_COST:g}."
+        ),
+    ] = None,
+    max_unpriced_tokens: options.MaxUnpricedTokens = None,
 ) -> None:
     """Say whether each run ran away, why, from which message, and what would fix it.
 
-    Exits with 1 if any run ran away; otherwise with 2 if a log was not all read or none was found.
+    Exits with 1 if any run ran away; otherwise with 2 if a log was not all read, none was found, or
+    a review failed.
 
     \b
     Examples:
       agentloop diagnose traces/nightly.jsonl
       agentloop diagnose artifact.zip --format html -o report.html
+      agentloop diagnose traces/ --review --model claude-sonnet-5-5 --max-cost 1
     """
+    from functools import partial
     from importlib import import_module
 
     from agentloop.batch import diagnosed
     from agentloop.cli.console import read_all, redacted_errors
     from agentloop.diagnosis.settings import load_settings
+    from agentloop.errors import AgentloopError
     from agentloop.exporters.destination import ReportFile
     from agentloop.exporters.file_mode import files_behind
     from agentloop.importers.sources import find_sources
@@ -78,6 +114,14 @@ def diagnose(
     kind = format or _BY_EXTENSION.get(output.suffix if output else "", "text")
     module = import_module(f"agentloop.report.{kind}")
     examine = module.examine if kind == "html" else diagnosed
+    reviewing = options.reviewing(review, model, api, base_url, max_cost, max_unpriced_tokens)
+    if reviewing and kind == "brief":
+        raise AgentloopError("--format brief prints what --review would send. Give one of them.")
+    if reviewing or kind == "brief":
+        from agentloop.review.verdicts import briefed
+
+        examine = partial(briefed, examine=examine)
+    unreviewed, signalled = 0, None
     redaction = redact and options.redaction(redact, settings)
     with redacted_errors(redaction):
         file = ReportFile(output)
@@ -95,6 +139,11 @@ def diagnose(
                 progress=not (kind == "json" and stream.isatty()),
                 list_skipped=list_skipped,
             )
+            if reviewing:
+                from agentloop.cli.reviewing import review_logs
+
+                reviewed, unreviewed, signalled = review_logs(list(results), reviewing, settings)
+                results, counts = iter(reviewed), Counts(reviewed)
             terminal = [Terminal.of(stream)] if kind == "text" else []
             for chunk in module.report(results, *terminal):
                 stream.write(chunk.encode())
@@ -103,6 +152,8 @@ def diagnose(
         done = "There is nothing to write to" if file.was_empty else "Wrote"
         name = typer.format_filename(output)
         typer.echo(f"{counts} {done} {redaction.own_words(name) if redaction else name}.", err=True)
+    if signalled:
+        raise typer.Exit(128 + signalled)
     if counts.levels["runaway"] and not exit_zero:
         raise typer.Exit(1)
-    raise typer.Exit(2 if counts.unreadable else 0)
+    raise typer.Exit(2 if counts.unreadable or unreviewed else 0)

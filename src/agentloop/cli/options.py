@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agentloop.diagnosis.settings import Settings
     from agentloop.redaction.redactor import Redaction
     from agentloop.replay.fork import ForkPoint
+    from agentloop.review.reviewer import ReviewOptions
     from agentloop.trace.events import RedactionLevel
 
 Paths = Annotated[
@@ -196,6 +197,34 @@ def spoken_api(names: list[str] | None) -> "Api | None":
     if len(named) > 1:
         raise AgentloopError("the built-in loop speaks one --api. Several are for a COMMAND.")
     return named[0] if named else None
+
+
+def reviewing(
+    review: bool,
+    model: str | None,
+    api: str | None,
+    base_url: str | None,
+    max_cost: float | None,
+    max_unpriced_tokens: int | None,
+) -> "ReviewOptions | None":
+    """Return how to review, or None without `--review`, which the other options then need."""
+    if not review:
+        named = given(
+            model=model,
+            api=api,
+            base_url=base_url,
+            max_cost=max_cost,
+            max_unpriced_tokens=max_unpriced_tokens,
+        )
+        if named:
+            raise AgentloopError(f"--{next(iter(named)).replace('_', '-')} needs --review.")
+        return None
+    from agentloop.capture.limits import Limits
+    from agentloop.replay.spending import with_caps
+    from agentloop.review.reviewer import ReviewOptions
+
+    limits = with_caps(Limits(), max_cost, max_unpriced_tokens)
+    return ReviewOptions(model, spoken_api([api] if api else None), base_url, limits)
 
 
 def routing(

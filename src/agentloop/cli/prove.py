@@ -68,6 +68,10 @@ def prove(
         Literal["stop", "steer", "observe"] | None,
         typer.Option(help="steer is a change to test, with each sample run to its end."),
     ] = None,
+    review: Annotated[
+        bool,
+        typer.Option("--review", help="Have the model find the root, and test its changes too."),
+    ] = False,
     format: Annotated[Literal["text", "json"], typer.Option(help="The kind of output.")] = "text",
     output: Annotated[
         Path | None,
@@ -85,28 +89,32 @@ def prove(
     \b
     Examples:
       agentloop prove traces/examples/empty-result.jsonl
+      agentloop prove traces/examples/empty-result.jsonl --review
       agentloop prove messages.json --model gpt-5.4-mini --note "Stop searching." --max-cost 1
       agentloop prove nightly.jsonl -- python my_fixed_agent.py
     """
     from contextlib import redirect_stdout
+    from functools import partial
 
     from agentloop.agent.tools import load_tools
     from agentloop.capture.limits import Limits
     from agentloop.cli.console import warn
     from agentloop.cli.outcome import leave
     from agentloop.cli.proving import hold_trial, retaken_by
+    from agentloop.cli.reviewing import suggest_changes
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.prove.samples import Sampler
     from agentloop.replay.recorded import LoadedLog
     from agentloop.replay.spending import with_caps
+    from agentloop.review.answer import Change
+    from agentloop.review.reviewer import ReviewOptions
 
     command, named = options.program(context), options.apis(api)
     uncapped = Limits(max_steps, deadline, **options.guarding(guard, guard_mode))
     limits = with_caps(uncapped, max_cost, max_unpriced_tokens)
     log, first = LoadedLog.load(path, warn), next(iter(named), None)
-    point = ForkPoint.choose(
-        log, run, turn, result or [], note=note, deep=True, api=first, model=model
-    )
+    choose = partial(ForkPoint.choose, note=note, deep=True, api=first, model=model)
+    point, suggested = choose(log, run, turn, result or []), tuple[Change, ...]()
     changes = options.given(
         system=system, tool_choice=tool_choice, finish_tool=finish_tool, max_tokens=max_tokens
     )
@@ -135,5 +143,9 @@ def prove(
         sampler.api = options.spoken_api(api)
         with redirect_stdout(sys.stderr):
             sampler.functions = load_tools(tools) if tools else None
+    if review:
+        asked = ReviewOptions(model or point.model, first or point.api, base_url, limits)
+        verdict, suggested, limits = suggest_changes(point, asked)
+        point = choose(log, verdict.run, turn, result or [], verdict=verdict)
     fork = retaken_by(point, sampler, tools)
-    leave(hold_trial(point, sampler, changes, limits, samples, output, format, fork))
+    leave(hold_trial(point, sampler, changes, limits, samples, output, format, fork, suggested))

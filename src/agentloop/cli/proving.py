@@ -3,7 +3,7 @@
 import logging
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,13 +13,16 @@ from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.errors import AgentloopError
 from agentloop.present.terminal import Terminal
 from agentloop.replay.fork import ForkPoint
+from agentloop.replay.prove.arms import Arm, control_of
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.trial import Trial
 from agentloop.replay.spending import ForkLimits
-from agentloop.report.proof import proof_json, proof_text
+from agentloop.report.proof import cost_text, proof_json, proof_text
+from agentloop.review.answer import Change
+from agentloop.review.arms import suggested_arms
 from agentloop.trace.jsontext import Json
 from agentloop.trace.secrets import Masker, uniform_placeholder
-from agentloop.trace.text import count, dollars, one_line, printable
+from agentloop.trace.text import count, one_line, printable
 
 
 def hold_trial(
@@ -31,12 +34,14 @@ def hold_trial(
     output: Path | None,
     format: str,
     fork: list[str],
+    suggested: Sequence[Change] = (),
 ) -> int:
     """Returns the status to exit with."""
     logging.getLogger("agentloop").setLevel(logging.ERROR)  # or each sample would report itself
+    arms = _suggested_arms(suggested, point, sampler)
     # What the user's tools print is no part of the result.
     with closing(sampler), _folder(output) as folder, redirect_stdout(sys.stderr), sigterm_raised():
-        trial, signalled = Trial(point, sampler, changes, limits, folder), None
+        trial, signalled = Trial(point, sampler, changes, limits, folder, arms), None
         trial.require_room(samples)
         try:
             _announce(trial, samples)
@@ -49,7 +54,7 @@ def hold_trial(
         except (KeyboardInterrupt, SystemExit) as interruption:
             trial.sampling.abandon()
             signalled = signal.SIGTERM if isinstance(interruption, SystemExit) else signal.SIGINT
-            if not trial.sampling.count(trial.control).replies:
+            if not trial.count(trial.control).replies:
                 raise
         proof = trial.proof()
     _tell_of_gaps(trial, output)
@@ -59,6 +64,18 @@ def hold_trial(
         terminal = Terminal.of(sys.stdout)
         print(proof_text(proof, trial.arms, fork, terminal, ran_code=sampler.job is not None))
     return 128 + signalled if signalled else int(proof.conclusion != "helps")
+
+
+def _suggested_arms(changes: Sequence[Change], point: ForkPoint, sampler: Sampler) -> list[Arm]:
+    if not changes:
+        return []
+    agent, code = sampler.fork(control_of(point)).agent, (sampler.job, sampler.functions)
+    arms, left_out = suggested_arms(
+        changes, point, agent, has_program=bool(code[0]), has_tools=bool(code[1])
+    )
+    for change in left_out:
+        warn(f"the reviewer's {change.kind} cannot be tested here: {one_line(change.text, 200)}")
+    return arms
 
 
 def retaken_by(point: ForkPoint, sampler: Sampler, tools: str | None) -> list[str]:
@@ -97,9 +114,7 @@ def _folder(output: Path | None) -> Iterator[Path]:
 
 
 def _announce(trial: Trial, samples: int) -> None:
-    point, (tokens, usd) = trial.control.point, trial.expected(samples)
-    cost = f"about {count(round(tokens, -2), 'token')}"
-    cost += ", at a price that is not known" if usd is None else f", or {dollars(usd)}"
+    point, cost = trial.control.point, cost_text(*trial.expected(samples))
     names = ", ".join(arm.name for arm in trial.arms)
     tell(
         printable(

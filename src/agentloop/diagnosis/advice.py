@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from agentloop.diagnosis.facts import Facts
 from agentloop.diagnosis.rules import Match
-from agentloop.trace.blocks import as_blocks, prose_in
 
 
 class _Agent(NamedTuple):
@@ -64,7 +63,7 @@ _OTHER_SETTING = (
     "The fault is in the agent or its model, and not in your task. Update the agent or choose "
     "another model, and check any proxy between the two."
 )
-_NOT_GROUNDED = "(General advice: --review has a model look for the root.)"
+NOT_GROUNDED = "(General advice: --review has a model look for the root.)"
 
 
 def fix_for(match: Match, facts: Facts) -> str:
@@ -79,17 +78,17 @@ def fix_for(match: Match, facts: Facts) -> str:
             f'Add this to {agent.instructions}: "{line}" To end such a loop early, run the agent '
             f"under agentloop record --guard-mode steer{cap}."
         )
-    return f"{fix} {_NOT_GROUNDED}" if rule.is_symptom else fix
+    return f"{fix} {NOT_GROUNDED}" if rule.is_symptom else fix
 
 
 def _coding_agent(facts: Facts) -> _Agent | None:
     """Return the agent that the log's format, the recorded command or the system prompt names."""
-    start, system = facts.start, facts.view.history.settings.get("system")
+    start = facts.start
     command = (start.options or {}).get("command")
     program = str(command[0]).rpartition("/")[2] if isinstance(command, list) and command else ""
     found = (
         re.match(_NAME, start.origin or "")
         or re.fullmatch(_NAME, program)
-        or re.search(_INTRODUCTION, prose_in(as_blocks(system))[:600].lower())
+        or re.search(_INTRODUCTION, facts.system_prompt[:600].lower())
     )
     return _AGENTS[found[1]] if found else None

@@ -3,12 +3,14 @@
 Each turn goes through `_close_turn`: its facts, its row of the table, and then its stall.
 """
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
 from agentloop.diagnosis.acceptance import compare_with_default, default_settings
-from agentloop.diagnosis.endings import for_guard, for_verdict
+from agentloop.diagnosis.endings import RunStatus, for_guard, for_verdict
 from agentloop.diagnosis.facts import Facts
 from agentloop.diagnosis.features.results import condensed
 from agentloop.diagnosis.finishing import Finishing
@@ -38,6 +40,8 @@ from agentloop.trace.history import choice_in
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reminders import OUR_VOICE
 from agentloop.trace.turns import Turn, TurnBuilder, text_in
+
+T = TypeVar("T")
 
 
 class Engine:
@@ -146,11 +150,14 @@ class Engine:
         output = finishing.output_tool(turn.reply.tool_choice, toolbox)
         return any(call.name == output or finishing.is_call(call, toolbox) for call in waiting)
 
+    def status(self) -> RunStatus:
+        """Return how the run stands. Until `finish` or an `End`, it is still going."""
+        live = not self._is_finished
+        return for_verdict(self._facts, self._stalls, self._settings.repeats, live=live)
+
     def verdict(self, source: str, format: str) -> Verdict:
-        """Until `finish` or an `End`, that of a run which is still going."""
-        live, settings = not self._is_finished, self._settings
-        status = for_verdict(self._facts, self._stalls, settings.repeats, live=live)
-        verdict = judge(status, settings, source, format)
+        settings = self._settings
+        verdict = judge(self.status(), settings, source, format)
         if self._by_default:
             return compare_with_default(verdict, self._by_default.verdict(source, format), settings)
         return verdict
@@ -186,6 +193,8 @@ class Engine:
                 self._end_history()
             self._facts.view.send(request)
             self._facts.waiting = request
+            if request.host:
+                self._facts.hosts.add(request.host)
         if self._uncarried:
             self._facts.protocol.check_carried(self._uncarried)
             self._uncarried = None
@@ -224,8 +233,11 @@ class Engine:
             facts.running.clear()
         else:
             facts.view.add_tools(message)
+            if message.role == "system" and facts.instructions is None:
+                facts.instructions = message
             if message.producer == "user" and not self._turns.is_open:
                 facts.task = condensed(text_in(message.content)).strip()
+                facts.task_message = message.index
                 self._scorer.add_prompt(facts.task)
 
     def _close_turn(self, *, followed: bool) -> None:
@@ -272,20 +284,48 @@ class Engine:
             self._facts.forcing = None
 
 
+class Engines(Generic[T]):
+    """Keeps an engine for each run of a log, and lets it go once `conclude` has been called.
+
+    With `contiguous`, a run is over when the next one starts, even if it has no `End`.
+    """
+
+    def __init__(
+        self, settings: Settings, conclude: Callable[[Engine], T], *, contiguous: bool = False
+    ) -> None:
+        self._settings, self._conclude, self._contiguous = settings, conclude, contiguous
+        self._engines: dict[int, Engine] = {}
+        self.concluded: dict[int, T] = {}
+        """By run. They are all there once the events have been consumed."""
+
+    def watching(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Feed the events to their engines on their way past."""
+        engines = self._engines
+        for event in events:
+            if engine := engines.get(event.run):
+                engine.feed(event)
+                if type(event) is End:
+                    self._finish([event.run])
+            elif type(event) is RunStart:
+                self._finish(engines if self._contiguous else ())
+                engines[event.run] = Engine(event, self._settings)
+            yield event
+        self._finish(engines)
+
+    def read(self, events: Iterable[Event]) -> list[T]:
+        """Return what was concluded of each run, in the order of the runs."""
+        deque(self.watching(events), maxlen=0)
+        return [self.concluded[run] for run in sorted(self.concluded)]
+
+    def _finish(self, runs: Iterable[int]) -> None:
+        for run in list(runs):
+            engine = self._engines.pop(run)
+            engine.finish()
+            self.concluded[run] = self._conclude(engine)
+
+
 def diagnose_events(
     events: Iterable[Event], source: str, format: str, settings: Settings
 ) -> list[Verdict]:
-    """A verdict for each run of a log. A run's state is let go as soon as it ends."""
-    engines: dict[int, Engine] = {}
-    verdicts: dict[int, Verdict] = {}
-    for event in events:
-        if engine := engines.get(event.run):
-            engine.feed(event)
-            if type(event) is End:
-                verdicts[event.run] = engines.pop(event.run).verdict(source, format)
-        elif type(event) is RunStart:
-            engines[event.run] = Engine(event, settings)
-    for run, engine in engines.items():
-        engine.finish()
-        verdicts[run] = engine.verdict(source, format)
-    return [verdicts[run] for run in sorted(verdicts)]
+    """Return a verdict for each run of a log."""
+    return Engines(settings, lambda engine: engine.verdict(source, format)).read(events)

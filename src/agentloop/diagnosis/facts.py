@@ -11,6 +11,7 @@ from agentloop.diagnosis.protocol import Protocol
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.diagnosis.verdict import GuardPoint, Onset
 from agentloop.diagnosis.view import View
+from agentloop.trace.blocks import as_blocks, prose_in
 from agentloop.trace.events import End, Failure, Message, Outcome, Request, RunStart
 from agentloop.trace.history import choice_in
 from agentloop.trace.jsontext import Json
@@ -37,11 +38,13 @@ class Start(NamedTuple):
 
     onset: Onset
     spent: Spent
+    turn: Turn | None = None
+    """None if it began with a request that got no reply."""
 
     @staticmethod
     def of(turn: Turn, spent: Spent) -> "Start":
         reply = turn.reply
-        return Start(Onset(reply.index, turn.number, turn.calls_before, reply.line), spent)
+        return Start(Onset(reply.index, turn.number, turn.calls_before, reply.line), spent, turn)
 
 
 @dataclass
@@ -81,8 +84,12 @@ class Facts:
         self.end: End | None = None
         self.view = View()
         self.protocol = Protocol(self.view)
-        self.task = ""
-        """What the user last said before the first turn."""
+        self.task, self.task_message = "", 0
+        """What the user last said before the first turn, and in which message."""
+        self.instructions: Message | None = None
+        """The first system message, if the log has its system prompt among the messages."""
+        self.hosts = {start.host} if start.host else set[str]()
+        """The servers that it was recorded against."""
         self.reply: Message | None = None
         """The model's latest reply."""
         self.outage: Outage | None = None
@@ -106,6 +113,11 @@ class Facts:
         self.noted_at: int | None = None
         """How many turns it had taken at our note, if that was our latest move."""
         self._could_write_action = False
+
+    @property
+    def system_prompt(self) -> str:
+        system = self.view.history.settings.get("system")
+        return prose_in(as_blocks(system or (self.instructions and self.instructions.content)))
 
     def add_message(self, message: Message) -> None:
         self.last_message = message.index

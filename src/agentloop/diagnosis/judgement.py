@@ -40,7 +40,7 @@ def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Ve
     stall = status.stall if match and not match.reason.start else Stall()
     is_over = status.is_over and not (match or accepted) and facts.outcome != "stopped"
     found = _findings(status._replace(stall=stall, is_over=is_over), accepted, settings)
-    whole, stopped = _waste(facts, Spent(time=facts.first_time)), facts.outcome == "stopped"
+    whole, stopped = waste_since(facts, Spent(time=facts.first_time)), facts.outcome == "stopped"
     is_sound = status.ended_itself or (not (match or accepted) and shows_progress(status))
     verdict = Verdict(
         source=source,
@@ -56,11 +56,11 @@ def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Ve
         ended_itself=status.ended_itself and not match,
         cause="other" if stopped else None,
         guard=facts.guard,
-        summary=_how_it_ended(facts, ended_itself=status.ended_itself),
+        summary=how_it_ended(facts, ended_itself=status.ended_itself),
         findings=tuple(sorted(found, key=lambda finding: finding.first)),
         unchecked=_unchecked(facts),
-        command=_command("prove", facts, source) if stopped else None,
-        signature=_digest("stopped") if stopped else None,
+        command=command_for("prove", facts, source) if stopped else None,
+        signature=signature_of("stopped") if stopped else None,
         started=_in_iso(facts.first_time),
         tokens=whole.tokens,
         seconds=whole.seconds,
@@ -80,7 +80,7 @@ def is_accepted(match: Match, status: RunStatus, settings: Settings) -> bool:
 
 def _as_runaway(verdict: Verdict, status: RunStatus, match: Match, silence: str) -> Verdict:
     (rule, reason), facts, stall = match, status.facts, status.stall
-    onset, first_attempt = reason.start or stall.start
+    onset, first_attempt, _ = reason.start or stall.start
     summary, fix = reason.summary, fix_for(match, facts)
     cause = Finding(rule.name, "error", onset.message, facts.last_message, summary, fix)
     tools = tools_called(status)
@@ -93,13 +93,13 @@ def _as_runaway(verdict: Verdict, status: RunStatus, match: Match, silence: str)
         onset=onset,
         summary=summary,
         fix=fix,
-        wasted=_waste(facts, first_attempt),
+        wasted=waste_since(facts, first_attempt),
         findings=(cause, *verdict.findings),
         unchecked=tuple(name for name in verdict.unchecked if name != rule.name),
         evidence=_evidence(status),
         assumed=reason.assumed,
         silence=silence,
-        command=_command("prove" if stall or status.forcing else "fork", facts, verdict.source),
+        command=command_for("prove" if stall or status.forcing else "fork", facts, verdict.source),
         tools=tuple(map(mask_keys, tools)),
         signature=_signature(match, stall, tools),
     )
@@ -140,16 +140,17 @@ def _findings(
 def _signature(match: Match, stall: Stall, tools: list[str]) -> str:
     """Stray calls differ from run to run, so it is the final phase that tells the problem."""
     if match.reason.culprit is not None:
-        return _digest(match.rule.name, match.reason.culprit)
+        return signature_of(match.rule.name, match.reason.culprit)
     involved = sorted({call.call.name for call in stall.calls} or tools)
     # In a cycle of an edit and a failing check, the commonest kind of result is a matter of
     # chance. A failure that keeps coming is not.
     kinds = Counter(str(call.kind) for call in stall.calls)
     failure = next((kind for kind in FAILING if kinds[kind] > 1), "")
-    return _digest(match.rule.name, *involved, failure)
+    return signature_of(match.rule.name, *involved, failure)
 
 
-def _digest(*parts: str) -> str:
+def signature_of(*parts: str) -> str:
+    """Return the short id of the problem that these parts describe."""
     return sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
@@ -159,7 +160,7 @@ def _in_iso(time: float | None) -> str | None:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def _how_it_ended(facts: Facts, *, ended_itself: bool) -> str:
+def how_it_ended(facts: Facts, *, ended_itself: bool) -> str:
     end = facts.end
     size = f"{count(facts.spent.turns, 'turn')} and {count(facts.calls, 'call')}"
     if ended_itself or facts.outcome == "finished":
@@ -200,8 +201,8 @@ def _evidence(status: RunStatus) -> tuple[Evidence, ...]:
     )
 
 
-def _waste(facts: Facts, since: Spent) -> Waste:
-    """What was spent after `since`."""
+def waste_since(facts: Facts, since: Spent) -> Waste:
+    """Return what the run spent after `since`."""
     spent = facts.spent
     turns = spent.turns - since.turns
     tokens = spent.tokens.plus(since.tokens, times=-1)
@@ -230,7 +231,7 @@ def _unchecked(facts: Facts) -> tuple[str, ...]:
     return tuple(name for name, rule in RULES.items() if not held[rule.needs])
 
 
-def _command(name: str, facts: Facts, source: str) -> str | None:
+def command_for(name: str, facts: Facts, source: str) -> str | None:
     """None for a run in which the model never spoke, and so has no turn to be asked again."""
     if not facts.spent.turns:
         return None

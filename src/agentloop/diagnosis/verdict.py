@@ -13,6 +13,8 @@ State = Literal["runaway", "unclear", "sound"]
 Severity = Literal["error", "warning", "note"]
 ACCEPTED_LOOP = "accepted-loop"
 """The finding that a setting accepted a loop. It is no rule, so that it cannot be ignored."""
+REVIEWED = "reviewed"
+"""The rule of a run that a model's review made a runaway."""
 
 
 class Onset(Struct, frozen=True):
@@ -60,6 +62,31 @@ class Evidence(Struct, frozen=True):
     text: str
     times: int
     messages: tuple[int, ...]
+
+
+class Quote(Struct, frozen=True, forbid_unknown_fields=True):
+    """Words that a reviewer says are in a message."""
+
+    message: int
+    text: str
+
+
+class Review(Struct, frozen=True, kw_only=True):
+    """What a model made of the run's brief. All of its text is the model's."""
+
+    model: str
+    state: State
+    cause: Cause | None
+    onset: int | None
+    """The number of a message."""
+    root: str
+    """Why the run did not end, or why it is sound."""
+    fix: str | None
+    quotes: tuple[Quote, ...]
+    verified: bool
+    """Whether it has quotations, and each is in the message that it cites."""
+    tokens: int | None
+    usd: float | None
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -127,3 +154,5 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """For the whole run, at the list prices in genai-prices."""
     redacted: RedactionLevel | None = None
     """The level of `--redact`, if the text of this verdict or of its log holds stand-ins."""
+    review: Review | None = None
+    """With `--review`, for a run that did not finish and for one runaway of each problem."""

@@ -10,6 +10,7 @@ from agentloop.importers.sources import find_sources
 _HEAD_BYTES = 4096
 _REPORT_OPENINGS = (
     r'\{"source":".*?","run":\d+,"name":',  # JSON
+    r"# A run of an agent: |No run needs a brief",
     r'<\?xml .*\n<testsuites name="agentloop"',  # JUnit
     r"\s*<!doctype html>(?s:.*) · agentloop</title>",
     r"(?:## )?[✗?!…✓] (?:Runaway: |Unclear|Sound|No run|Not all was read|[\d,]+ runaway)",

@@ -14,7 +14,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.load import TOO_DEEP, events_in
 from agentloop.importers.remainders import renumbered
 from agentloop.importers.sources import Source, find_sources
-from agentloop.redaction.verdicts import Witness, agree, held_to
+from agentloop.redaction.verdicts import agree, held_to, witness
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import OUR_FORMAT, Event, Message, RunStart
 from agentloop.trace.jsontext import Json, dumps
@@ -138,14 +138,14 @@ class Export:
 
     def _redacted(self, events: Iterator[Event], redaction: "Redaction") -> Iterator[Event]:
         settings = load_settings()
-        source, shown = Witness(settings), Witness(settings)
+        source, shown = witness(settings), witness(settings)
         yield from shown.watching(redaction.events(source.watching(events)))
-        for run, verdict in sorted(source.verdicts.items()):
-            self.held_verdicts[run] = held_to(verdict, shown.verdicts[run])
-            if not agree(verdict, shown.verdicts[run]):
+        for run, verdict in sorted(source.concluded.items()):
+            self.held_verdicts[run] = held_to(verdict, shown.concluded[run])
+            if not agree(verdict, shown.concluded[run]):
                 self.warn(
                     f"{self.name}: run {run + (self.run or 0)} has {_in_brief(verdict)}, and once "
-                    f"redacted {_in_brief(shown.verdicts[run])}. Another export has other "
+                    f"redacted {_in_brief(shown.concluded[run])}. Another export has other "
                     "stand-ins, and may keep the verdict."
                 )
 

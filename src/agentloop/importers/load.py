@@ -50,6 +50,8 @@ class Log:
     """What was passed over. It fills as the events are consumed."""
     path: Path | None = None
     """Set for a trace of ours that lies on disk as it was written, so `TraceFile` can open it."""
+    contiguous: bool = False
+    """Whether all the events of a run come before the next run starts."""
 
     def __post_init__(self) -> None:
         self.check = ReadingCheck(self.report)
@@ -130,7 +132,7 @@ def _imported(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Eve
         formats = f" {detection.supported()}" if source.named else ""
         raise NotATrace(f"not a trace: found {found.found}.{formats}")
     format, records = found
-    log.format = format.name
+    log.format, log.contiguous = format.name, format.contiguous
     events = _well_typed(format.read(records, log.report), format.title)
     return (
         log.check.watch_trace(events) if log.format == OUR_FORMAT else _checked(events, log, source)

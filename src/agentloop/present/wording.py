@@ -9,7 +9,7 @@ import msgspec
 from agentloop.diagnosis.features.phrases import FAILING, result_kind
 from agentloop.diagnosis.scoring import OPEN
 from agentloop.diagnosis.steps import ScoredTurn
-from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Evidence, Finding, Verdict, Waste
+from agentloop.diagnosis.verdict import ACCEPTED_LOOP, REVIEWED, Evidence, Finding, Verdict, Waste
 from agentloop.trace.blocks import Result
 from agentloop.trace.events import Failure, Intervention, Message
 from agentloop.trace.text import count, dollars, duration, one_line, printable
@@ -193,11 +193,37 @@ def facts(verdict: Verdict) -> Iterator[Fact]:
     """All that there is to say below the title, in the order in which it is needed."""
     if verdict.runaway:
         yield from _what_happened(verdict)
+        yield from review_facts(verdict)
         yield from _what_to_do(verdict)
     else:
         if not (verdict.ended_itself or rule(verdict)):
             yield Fact("Ending", verdict.summary)
         yield from _findings(verdict.findings)
+        yield from review_facts(verdict)
+
+
+def review_facts(verdict: Verdict, *, whole: bool = False) -> Iterator[Fact]:
+    """What a model said of the run. Without `whole`, nothing that the verdict has taken over."""
+    if not (review := verdict.review):
+        return
+    yield Fact("Review", review_heading(verdict))
+    if whole or verdict.rule != REVIEWED:
+        yield Fact("Its root" if review.state == "runaway" else "Its view", review.root)
+        if review.fix:
+            yield Fact("Its fix", review.fix)
+    for quote in review.quotes:
+        yield Fact("It quotes", f'message {quote.message}: "{quote.text}"')
+
+
+def review_heading(verdict: Verdict) -> str:
+    """`The model gpt-5.4 says: runaway, other, from message 7. Its quotations hold.`"""
+    review = verdict.review
+    assert review is not None
+    onset = None if review.onset is None else f"from message {review.onset}"
+    said = ", ".join(filter(None, [review.state, review.cause, onset]))
+    check = "Its quotations hold." if review.verified else "Unverified: its quotations do not hold."
+    stands = " A review never clears a runaway." * (verdict.runaway and review.state != "runaway")
+    return f"The model {review.model} says: {said}. {check}{stands}"
 
 
 def _what_happened(verdict: Verdict) -> Iterator[Fact]:

@@ -1,39 +1,19 @@
 """Holding a redacted run to its source's verdict, so that redaction never turns a job green."""
 
-from collections.abc import Iterable, Iterator
-
 from msgspec.structs import replace
 
-from agentloop.diagnosis.engine import Engine
+from agentloop.diagnosis.engine import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.trace.events import OUR_FORMAT, End, Event, RunStart
+from agentloop.trace.events import OUR_FORMAT
 
 _HIDDEN = "Redaction hides what shows this."
 _ADVICE = "Diagnose the log without --redact for the details."
 
 
-class Witness:
-    """Diagnoses events on their way past, since standard input cannot be read twice."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.verdicts: dict[int, Verdict] = {}
-        """By run. They are all there once the events have been consumed."""
-
-    def watching(self, events: Iterable[Event]) -> Iterator[Event]:
-        engines: dict[int, Engine] = {}
-        for event in events:
-            if engine := engines.get(event.run):
-                engine.feed(event)
-                if type(event) is End:
-                    self.verdicts[event.run] = engines.pop(event.run).verdict("", OUR_FORMAT)
-            elif type(event) is RunStart:
-                engines[event.run] = Engine(event, self._settings)
-            yield event
-        for run, engine in engines.items():
-            engine.finish()
-            self.verdicts[run] = engine.verdict("", OUR_FORMAT)
+def witness(settings: Settings) -> Engines[Verdict]:
+    """Return what diagnoses events on their way past, since standard input cannot be read twice."""
+    return Engines(settings, lambda engine: engine.verdict("", OUR_FORMAT))
 
 
 def agree(source: Verdict, redacted: Verdict) -> bool:

@@ -1,6 +1,6 @@
 """Which run a fork takes, how much of it is kept, and what is changed in its last results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from agentloop.capture.limits import Limits
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
-from agentloop.diagnosis.verdict import Verdict
+from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.errors import AgentloopError
 from agentloop.replay.edits import Replacement
 from agentloop.replay.live_secrets import ReversibleMasker
@@ -18,7 +18,7 @@ from agentloop.replay.rebuild.run import rebuild
 from agentloop.replay.recorded import LoadedLog, as_settings, first_asked
 from agentloop.replay.sticking import Sticking, deep_turn, scored_turns, stall_around
 from agentloop.trace.blocks import Call, calls_in
-from agentloop.trace.events import Parent
+from agentloop.trace.events import Event, Parent
 from agentloop.trace.fields import text_at
 from agentloop.trace.index import RunIndex
 from agentloop.trace.secrets import Masker
@@ -49,6 +49,8 @@ class ForkPoint(NamedTuple):
     """To add to the latest result."""
     assumed: Sequence[str] = ()
     """What it took to rebuild the run, if it was."""
+    logged: Iterable[Event] = ()
+    """The run as its log has it, whose message numbers are those of the verdict."""
 
     @staticmethod
     def choose(
@@ -61,11 +63,12 @@ class ForkPoint(NamedTuple):
         deep: bool = False,
         api: Api | None = None,
         model: str | None = None,
+        verdict: Verdict | None = None,
     ) -> "ForkPoint":
         """By default the first runaway at its onset, or just after the last replaced result.
 
         A note needs a stall to speak of, so with one, or with `deep`, it is well into the stall.
-        `api` and `model` are for a run that has to be rebuilt.
+        `api` and `model` are for a run that has to be rebuilt. `verdict` stands in for the rules'.
         """
         if number is None:
             runaways = (run for run in log.runs if log.verdict(run).runaway)
@@ -75,7 +78,7 @@ class ForkPoint(NamedTuple):
         if note is not None and not note.strip():
             raise AgentloopError("--note is empty.")
         masker = ReversibleMasker()
-        run, verdict, assumed = _masked(logged, masker), log.verdict(logged), list[str]()
+        run, verdict, assumed = _masked(logged, masker), verdict or log.verdict(logged), list[str]()
         if not (logged.request_places and logged.start.has_exact_requests):
             run, assumed = rebuild(run, verdict.model, api, model)
         log = log._replace(runs=[run if each is logged else each for each in log.runs])
@@ -90,8 +93,12 @@ class ForkPoint(NamedTuple):
                 f"--result names a call of turn {needed - 1}, which --turn {turn} does not keep."
             )
         _check_turn(run, turn)
-        stall = stall_around(turns, onset or 0, turn) if onset is not None else Stall()
-        return ForkPoint(log, run, verdict, turn, stall, masker.values, replaced, note, assumed)
+        stall = Stall()
+        if onset is not None:
+            stall = stall_around(turns, onset, turn, is_reviewed=verdict.rule == REVIEWED)
+        return ForkPoint(
+            log, run, verdict, turn, stall, masker.values, replaced, note, assumed, logged
+        )
 
     @property
     def api(self) -> Api:
@@ -121,7 +128,8 @@ class ForkPoint(NamedTuple):
         return as_settings((self.run.start.options or {}) | given, Limits)
 
     def sticking(self, finish_tool: str | None = None) -> Sticking:
-        return Sticking(self.stall, load_settings(), finish_tool or self.run.start.finish_tool)
+        tool, is_reviewed = finish_tool or self.run.start.finish_tool, self.verdict.rule == REVIEWED
+        return Sticking(self.stall, load_settings(), tool, is_reviewed=is_reviewed)
 
     def with_result(self, option: str) -> "ForkPoint":
         """With what `CALL=TEXT` asks for."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import NamedTuple
 
 from agentloop.apis.base import Api
 from agentloop.apis.providers import host_of
@@ -17,11 +18,24 @@ _PUBLIC_PREFIX = re.compile(r"^(?:(?:openrouter|openai|anthropic|gemini|google[\
 """Any other prefix of a model's name, such as `azure/`, stands for a server of the user's."""
 
 
+class RunOrigin(NamedTuple):
+    """Where a run was recorded, as far as its log says."""
+
+    hosts: list[str]
+    api: Api
+    model: str | None
+
+
 def require_server_for_loop(point: ForkPoint, api: Api, model: str, base_url: str | None) -> None:
     """Raise if the built-in loop would take another server's run to the provider of `api`."""
+    require_server(_origin_of(point), api, model, base_url)
+
+
+def require_server(origin: RunOrigin, api: Api, model: str, base_url: str | None) -> None:
+    """Raise if another server's run would go to the provider of `api`, to be read by `model`."""
     if base_url or os.environ.get(api.provider.variables[0].name):
         return
-    if reason := _why_not_the_provider(point, api, model):
+    if reason := _why_not_the_provider(origin, api, model):
         raise AgentloopError(_refusal(reason, api))
 
 
@@ -34,7 +48,7 @@ def require_server_for_program(point: ForkPoint, job: Job) -> None:
     is_in_a_variable = any(os.environ.get(name) or name in routing.dotenv for name in names)
     if job.options.base_url or is_in_a_variable or any(host.is_named for host in routing.hosts):
         return
-    if reason := _why_not_the_provider(point, point.api, point.model):
+    if reason := _why_not_the_provider(_origin_of(point), point.api, point.model):
         in_code = " If the program has that server in its code, add --host."
         raise AgentloopError(_refusal(reason, point.api) + in_code)
 
@@ -48,14 +62,18 @@ def refusal_to_send(recorded: list[str], job: Job, api: Api, host: str | None) -
     return other and _refusal(f"The run was recorded against {one_line(other)}", api)
 
 
-def _why_not_the_provider(point: ForkPoint, api: Api, model: str) -> str | None:
-    recorded = hosts_of(point.run)
+def _origin_of(point: ForkPoint) -> RunOrigin:
+    return RunOrigin(hosts_of(point.run), point.api, point.verdict.model)
+
+
+def _why_not_the_provider(origin: RunOrigin, api: Api, model: str) -> str | None:
+    recorded = origin.hosts
     # By naming another provider's API, the user has chosen to move a run between providers.
-    is_moved = api.provider is not point.api.provider
+    is_moved = api.provider is not origin.api.provider
     allowed = _PROVIDERS_HOSTS if is_moved else {api.provider.hosts[0]}
     if other := next((host for host in recorded if host not in allowed), None):
         return f"the run was recorded against {one_line(other)}"
-    logged = point.verdict.model or ""
+    logged = origin.model or ""
     name = logged if logged.endswith(model) else model  # with any prefix that was dropped
     if not recorded and not re.match(api.provider.models, _PUBLIC_PREFIX.sub("", name)):
         return f"the log names no server, and {one_line(name)} is not a model of this provider"

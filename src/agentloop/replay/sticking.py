@@ -58,11 +58,14 @@ def deep_turn(turns: Sequence[ScoredTurn], onset: int, last: int) -> int:
     return deepest
 
 
-def stall_around(turns: Sequence[ScoredTurn], onset: int, turn: int) -> Stall:
-    """What the run kept doing, before a turn and after it."""
+def stall_around(turns: Sequence[ScoredTurn], onset: int, turn: int, *, is_reviewed: bool) -> Stall:
+    """What the run kept doing, before a turn and after it.
+
+    If only a review found the runaway, its turns brought new results, and they count all the same.
+    """
     span = Thresholds.final_phase
     near = turns[min(max(onset, turn - 2 * span), turn) : turn + span]
-    return Stall(each for each in near if each.stale or each.turn.number == onset)
+    return Stall(each for each in near if is_reviewed or each.stale or each.turn.number == onset)
 
 
 def _was_written(call: Step) -> bool:
@@ -70,7 +73,10 @@ def _was_written(call: Step) -> bool:
 
 
 class Sticking:
-    def __init__(self, stall: Stall, settings: Settings, finish_tool: str | None) -> None:
+    def __init__(
+        self, stall: Stall, settings: Settings, finish_tool: str | None, *, is_reviewed: bool
+    ) -> None:
+        self._is_reviewed = is_reviewed
         self._turns = list(stall.turns)
         self._calls = [call for turn in stall.turns for call in turn.calls]
         self._finishing = Finishing(settings, finish_tool)
@@ -121,7 +127,8 @@ class Sticking:
         earlier = [each.fingerprint for each in kin[-Thresholds.compared_calls :]]
         change = compare(this, earlier)
         # A first call has nothing to differ from, so it shows no way of varying.
-        tried = [each.call_fact for each in kin[1:] if each.row is not NEW_RESULT]
+        futile = (each for each in kin[1:] if self._is_reviewed or each.row is not NEW_RESULT)
+        tried = [each.call_fact for each in futile]
         if change == "varied":
             return change in tried or any(are_similar(this, other) for other in earlier)
         if change == "new":

@@ -9,7 +9,8 @@ from agentloop.present import wording
 from agentloop.trace.text import count, dollars, duration
 
 _MOST_TOOLS = 3
-_IN_BRIEF = ("Cause", "Onset", "Lead-up", "Fix", "Test it", "Assumed", "Inspect")
+_IN_BRIEF: tuple[str, ...] = ("Cause", "Onset", "Lead-up", "Fix", "Test it", "Assumed", "Inspect")
+_IN_BRIEF += ("Review", "Its root", "Its view", "Its fix")
 """The labels of a verdict's facts that are worth their room where there are several problems."""
 
 

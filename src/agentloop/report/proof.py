@@ -11,6 +11,7 @@ from agentloop.present.joblog import inert
 from agentloop.present.terminal import Terminal
 from agentloop.replay.prove.arms import Arm
 from agentloop.replay.prove.proof import ArmCount, Proof, fewest_samples
+from agentloop.report.text import fact_lines
 from agentloop.trace.text import count, dollars, printable
 
 
@@ -29,6 +30,7 @@ def proof_text(
     best = next((arm for arm in arms if arm.name == proof.best), None)
     parts = [
         [terminal.paint(inert(heading), "strong")],
+        list(fact_lines(wording.review_facts(wording.shown(point.verdict), whole=True), terminal)),
         terminal.table(list(_rows(proof)), "<>>>>><"),
         [
             line
@@ -102,6 +104,12 @@ def _to_paste(arm: Arm, fork: list[str], terminal: Terminal) -> Iterator[list[st
     if arm.point.note == remedies_for(arm.point.verdict.rule, arm.point.stall).note:
         yield offer("To have the guard say it", "agentloop record --guard-mode steer -- COMMAND")
     yield offer(arm.how, str(arm.change))
+
+
+def cost_text(tokens: int, usd: float | None) -> str:
+    """Return an expected cost in words."""
+    price = "at a price that is not known" if usd is None else f"or {dollars(usd)}"
+    return f"about {count(round(tokens, -2), 'token')}, {price}"
 
 
 def _spent(proof: Proof) -> str:

@@ -33,17 +33,19 @@ def verdict_text(verdict: Verdict, *, colour: bool = False, width: int = 100) ->
     else:
         lines = [f"{title}  {wording.place(verdict)}"]
         lines += terminal.wrap(wording.course(verdict), 2, "quiet")
-    return inert("\n".join([*lines, *_facts(wording.facts(verdict), terminal, gap_before="Fix")]))
+    return inert(
+        "\n".join([*lines, *fact_lines(wording.facts(verdict), terminal, gap_before="Fix")])
+    )
 
 
 def problem_text(number: int, problem: DistinctProblem, *, whole: bool, terminal: Terminal) -> str:
     """One problem, numbered from 1. With `whole`, its example's verdict is given in full."""
     title = f"{wording.MARKS['runaway']} Problem {number}: {problem.diagnosis}"
-    facts = _facts(problem.facts(whole=whole), terminal, gap_before="Fix" if whole else None)
+    facts = fact_lines(problem.facts(whole=whole), terminal, gap_before="Fix" if whole else None)
     return inert("\n".join([terminal.paint(title, "runaway"), *facts]))
 
 
-def _facts(
+def fact_lines(
     facts: Iterable[wording.Fact], terminal: Terminal, gap_before: str | None = None
 ) -> Iterator[str]:
     previous = None
@@ -154,4 +156,4 @@ def _not_read(totals: Totals, terminal: Terminal) -> Iterator[str]:
     if totals.skipped_files:
         names = some_of(totals.skipped_files)
         facts.append(wording.Fact("Skipped", f"{names}. --list-skipped says what each is."))
-    return _facts(facts, terminal)
+    return fact_lines(facts, terminal)

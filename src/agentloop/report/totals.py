@@ -39,12 +39,14 @@ class UnreadFiles(NamedTuple):
 class Counts:
     """Counts, which stay small however many logs pass."""
 
-    def __init__(self) -> None:
+    def __init__(self, results: Iterable[LogResult] = ()) -> None:
         self.levels: Counter[wording.Level] = Counter()
         self.unreadable = 0
         self.skipped = 0
         self.accepted = 0
         self.redactions: set[str] = set()
+        for result in results:
+            self.add(result)
 
     def add(self, result: LogResult) -> None:
         self.levels.update(map(wording.level, result.verdicts))

@@ -1,6 +1,6 @@
 """The demo's shop tasks, on which the scripted model tries again until a result tells it more."""
 
-from agentloop.agent.scripted import arithmetic
+from agentloop.agent.scripted import arithmetic, reviews
 from agentloop.agent.scripted.script import Reply, Script, ScriptedCall
 from agentloop.agent.scripted.server import say
 from agentloop.trace.blocks import as_blocks, prose_in, results_in
@@ -32,6 +32,8 @@ _TRIES = {
 
 def reply(request: Json) -> Message:
     """Any other task is taken for a sum."""
+    if reviews.is_review(request):
+        return reviews.reply(request)
     task, *later = (as_blocks(message["content"]) for message in request["messages"])
     if (tries := _TRIES.get(prose_in(task))) is None:
         return arithmetic.reply(request)

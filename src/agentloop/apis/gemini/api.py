@@ -72,6 +72,10 @@ class Gemini(TranslatedApi):
         request = self.with_settings(with_wire(request, hints), body)
         return {**request, "messages": decode_contents(contents)}
 
+    def answer_format(self, schema: Json) -> Json:
+        config = {"responseMimeType": "application/json", "responseJsonSchema": schema}
+        return {"generationConfig": config}
+
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
         method = "streamGenerate" if request.get("stream") else "generate"
         model = quote(text_at(request, "model").removeprefix("models/"), safe="@")

@@ -65,6 +65,10 @@ class OpenAiChat(OpenAi):
         )
         return self.with_settings(with_messages(request, decode_messages(body["messages"])), body)
 
+    def answer_format(self, schema: Json) -> Json:
+        named = {"name": "answer", "strict": True, "schema": schema}
+        return {"response_format": {"type": "json_schema", "json_schema": named}}
+
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
         messages = encode_messages([*system_message(request), *request["messages"]])
         return target, {**self.encode_settings(request), "messages": messages}

@@ -109,6 +109,10 @@ class OpenAiResponses(OpenAi):
             hints |= {_INPUT: "string" if items else "absent", **odd}
         return self.with_settings(with_wire(request, hints), body)
 
+    def answer_format(self, schema: Json) -> Json:
+        named = {"name": "answer", "strict": True, "schema": schema}
+        return {"text": {"format": {"type": "json_schema", **named}}}
+
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
         first = system_message(request) if SYSTEM_WIRE in request else []
         body, form = self.encode_settings(request), wire_at(request, _INPUT)

@@ -28,7 +28,7 @@ def name_of(step: Step) -> str:
 
 def described(call: Call, width: int = 80) -> str:
     """Return a call in words: `search(query: refunds, page: 2)`."""
-    return f"{one_line(call.name, width)}({one_line(_arguments(call), width)})"
+    return f"{one_line(call.name, width)}({one_line(arguments_of(call), width)})"
 
 
 def answer_to(step: Step, width: int = _WIDTH) -> str:
@@ -106,7 +106,7 @@ def told_apart(steps: list[Step], width: int = 40) -> list[str]:
     whole = [described(step.call, width) for step in steps]
     if len(set(whole)) == len(whole):
         return whole
-    texts = [" ".join(_arguments(step.call).split()) for step in steps]
+    texts = [" ".join(arguments_of(step.call).split()) for step in steps]
     calls = []
     for step, text in zip(steps, texts, strict=True):
         start = max((shared_start(text, other) for other in texts if other != text), default=0)
@@ -115,7 +115,8 @@ def told_apart(steps: list[Step], width: int = 40) -> list[str]:
     return calls
 
 
-def _arguments(call: Call) -> str:
+def arguments_of(call: Call) -> str:
+    """Return a call's arguments in words, with its keys masked."""
     if call.raw or call.arguments is None:
         return mask_keys(call.raw or "…")
     text = mask_keys(show(call.arguments))  # as JSON, in which each secret has its label

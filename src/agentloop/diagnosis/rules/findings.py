@@ -62,7 +62,7 @@ def escaped_loop(run: RunStatus) -> Reason | None:
     """
     if not run.escaped:
         return None
-    (summary, fix), (onset, first) = run.escaped, (run.outage or run.stall).start
+    (summary, fix), (onset, first, _) = run.escaped, (run.outage or run.stall).start
     if not run.stall:
         return Reason(f"Earlier: {summary}", fix, messages=(onset.message, onset.message))
     last = run.stall.turns[-1]

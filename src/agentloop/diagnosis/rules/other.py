@@ -91,3 +91,15 @@ def hung_tool(run: RunStatus) -> Reason | None:
         return None
     summary = f"{claims.described(hang.call)} had not returned after {duration(hang.seconds)}."
     return Reason(summary, tool=one_line(hang.call.name), start=hang.start)
+
+
+@rule("other", 99)
+def reviewed(run: RunStatus) -> Reason | None:
+    """No rule found a loop, but a model read the run under `--review` and called it a runaway.
+
+    Its quotations were found in the messages that it cited. The cause, the onset and the fix are
+    the model's, so the cause may be any of the five.
+
+    Fix: the one that the review gives. `agentloop prove --review` tests it.
+    """
+    return None

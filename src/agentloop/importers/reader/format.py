@@ -32,6 +32,8 @@ class Format(NamedTuple):
     """For a file that is not JSON: returns its records, or None if it is of another format."""
     owns_zip: Callable[[list[str]], bool] | None = None
     """Whether a zip file with these members is one log, and not an archive of logs."""
+    contiguous: bool = False
+    """Whether all the events of a run come before the next run starts."""
 
 
 def shape_problem(title: str, error: ShapeError, line: int | None) -> Problem:
@@ -124,6 +126,7 @@ def format_from_runs(
         title,
         detect,
         lambda records, report: number_runs(runs(records, report), name, report),
+        contiguous=True,
     )
 
 

@@ -14,6 +14,9 @@ from agentloop.trace.text import one_line
 from agentloop.trace.turns import was_retold
 
 _MORE_ROOM = 4
+_LOOK_BACK = 4
+"""A tool's result is replaced only if it came within so many turns."""
+_HOW_TO_NOTE = "Once the run repeats itself, add this to the result"
 
 
 class Arm(NamedTuple):
@@ -28,6 +31,8 @@ class Arm(NamedTuple):
     guard_mode: GuardMode = "stop"
     runs_code: bool = True
     """Whether the user's tools or program are run, if any were given."""
+    is_forkable: bool = True
+    """Whether `agentloop fork` has options for its change."""
 
     @property
     def fork_options(self) -> list[str] | None:
@@ -38,7 +43,7 @@ class Arm(NamedTuple):
         for name, value in self.settings.items():
             options += [f"--{name.replace('_', '-')}", str(value)]
         options += ["--guard-mode", "steer"] * (self.guard_mode == "steer")
-        return None if self.name == "instruction" else options
+        return options if self.is_forkable else None
 
 
 def control_of(point: ForkPoint) -> Arm:
@@ -52,40 +57,60 @@ def given_change(point: ForkPoint, settings: Json, *, steers: bool) -> Arm | Non
         return None
     name = "+".join(dict.fromkeys(option.removeprefix("--") for option in options[::2]))
     if name == "note":
-        return _note(point)
+        return Arm("note", point, point.note, _HOW_TO_NOTE)
     return arm._replace(name=name, change=shlex.join(options), how="Make this change")
 
 
 def remedies(point: ForkPoint, agent: Agent, *, for_program: bool) -> list[Arm]:
     """At most three, since each further arm makes it harder for any to be shown to help."""
-    return list(_remedies(point, agent, for_program))
+    return list(filter(None, _remedies(point, agent, for_program)))
 
 
-def _remedies(point: ForkPoint, agent: Agent, for_program: bool) -> Iterator[Arm]:
+def _remedies(point: ForkPoint, agent: Agent, for_program: bool) -> Iterator[Arm | None]:
     rule = point.verdict.rule
     wordings = remedies_for(rule, point.stall)
-    last = point.run.turn(point.turn - 1) if point.turn else None
     if rule == "forced-tool-choice":  # no words help a model that cannot stop
-        how = "After the first turn, set"
-        yield Arm("tool-choice", point, 'tool_choice to "auto"', how, {"tool_choice": "auto"})
+        yield tool_choice_arm(point, "auto")
         return
     if rule == "truncated-call" and agent.max_tokens:
         room = agent.max_tokens * _MORE_ROOM
         yield Arm("max-tokens", point, f"max_tokens to {room}", "Raise", {"max_tokens": room})
-    if last and last.last_message > last.reply.index:
-        yield _note(point._replace(note=wordings.note))
-    if last and last.calls and wordings.result and not was_retold(last):
-        replaced = point.with_result(f"{last.calls_before + len(last.calls) - 1}={wordings.result}")
-        how = f"Have {one_line(last.calls[-1].name)} return this instead"
-        yield Arm("result", replaced, wordings.result, how)
+    yield note_arm(point, wordings.note)
+    if wordings.result:
+        yield result_arm(point, wordings.result)
     if not for_program:  # its thinking is signed together with its own system prompt
-        system = {"system": _with_instruction(agent.system, wordings.instruction)}
-        how = "Add this to the system prompt"
-        yield Arm("instruction", point, wordings.instruction, how, system)
+        yield instruction_arm(point, agent, wordings.instruction)
 
 
-def _note(point: ForkPoint) -> Arm:
-    return Arm("note", point, point.note, "Once the run repeats itself, add this to the result")
+def tool_choice_arm(point: ForkPoint, choice: str) -> Arm:
+    change, how = f'tool_choice to "{choice}"', "After the first turn, set"
+    return Arm("tool-choice", point, change, how, {"tool_choice": choice})
+
+
+def note_arm(point: ForkPoint, text: str) -> Arm | None:
+    """Return None if nothing came back before this turn, to put the note on."""
+    last = point.run.turn(point.turn - 1) if point.turn else None
+    if not last or last.last_message == last.reply.index:
+        return None
+    return Arm("note", point._replace(note=text), text, _HOW_TO_NOTE)
+
+
+def result_arm(point: ForkPoint, text: str, tool: str | None = None) -> Arm | None:
+    """Replace the last result before this turn, or the last of that tool. None if there is none."""
+    for number in reversed(range(max(point.turn - (_LOOK_BACK if tool else 1), 0), point.turn)):
+        turn = point.run.turn(number)
+        for place, call in reversed([*enumerate(() if was_retold(turn) else turn.calls)]):
+            if tool in (None, call.name):
+                replaced = point.with_result(f"{turn.calls_before + place}={text}")
+                return Arm(
+                    "result", replaced, text, f"Have {one_line(call.name)} return this instead"
+                )
+    return None
+
+
+def instruction_arm(point: ForkPoint, agent: Agent, text: str) -> Arm:
+    system, how = _with_instruction(agent.system, text), "Add this to the system prompt"
+    return Arm("instruction", point, text, how, {"system": system}, is_forkable=False)
 
 
 def _with_instruction(system: str | list[Json] | None, instruction: str) -> str | list[Json]:

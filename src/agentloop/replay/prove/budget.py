@@ -5,6 +5,7 @@ from decimal import ROUND_UP, Context
 from typing import NamedTuple
 
 from agentloop.errors import AgentloopError
+from agentloop.replay.spending import ForkLimits
 from agentloop.trace.text import count, dollars
 
 
@@ -74,7 +75,20 @@ class TrialBudget:
 
     def _estimate(self, arm: str) -> Estimate:
         """An arm that only trying the user's code brings up should cost as the control does."""
-        return self._estimates.get(arm, self._estimates["control"])
+        return self._estimates.get(arm) or self._estimates["control"]
+
+
+def budgets_for(
+    limits: ForkLimits, tokens: dict[str, Estimate], usd: dict[str, Estimate], turns: int
+) -> list[TrialBudget]:
+    """Return the budget in dollars, and any in tokens. `usd` lacks the arms with no known price."""
+    assert limits.max_cost is not None
+    priced = {name: usd.get(name, Estimate()) for name in tokens}
+    budgets = [TrialBudget(DOLLARS, limits.max_cost, priced, turns)]
+    if limits.max_unpriced_tokens:
+        unpriced = tokens | dict.fromkeys(usd, Estimate())
+        budgets.append(TrialBudget(TOKENS, limits.max_unpriced_tokens, unpriced, turns))
+    return budgets
 
 
 def require_room(budgets: Sequence[TrialBudget], arms: Sequence[str]) -> None:

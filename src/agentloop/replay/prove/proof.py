@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentloop.diagnosis.verdict import Review
+
 Conclusion = Literal["helps", "no_evidence", "not_reproduced"]
 
 SIGNIFICANCE = 0.05
@@ -53,6 +55,8 @@ class Proof(Struct, frozen=True, kw_only=True):
     """What had to be assumed to make the request."""
     tokens: int | None
     usd: float | None
+    review: Review | None = None
+    """With `--review`. Its tokens and dollars are not among those of the samples."""
 
 
 def weigh(control: ArmCount, *changed: ArmCount) -> tuple[Conclusion, str | None, list[ArmCount]]:

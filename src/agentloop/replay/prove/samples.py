@@ -97,7 +97,7 @@ class Sampler:
         return self._of_loop(arm, path, limits)
 
     def _of_loop(self, arm: Arm, path: Path, limits: ForkLimits) -> TakenSample:
-        fork, heard = self.fork(arm), _Heard(limits)
+        fork, heard = self.fork(arm), Heard(limits)
         client = self.client_for(fork)._replace(close=lambda: None)
         recorder = Recorder(path, arm.name, limits, secrets=client.secrets, listener=heard.add)
         # The guard's warning would be a change of its own, and in the control too.
@@ -106,7 +106,7 @@ class Sampler:
         return self._judged(arm.point.sticking(fork.agent.finish_tool), verdict, recorder, heard)
 
     def _of_program(self, arm: Arm, job: Job, path: Path, limits: ForkLimits) -> TakenSample:
-        heard = _Heard(limits)
+        heard = Heard(limits)
         fork = ProgramFork(arm.point, lambda _: None, lambda *asked: _edited(arm, *asked))
         recorder = Recorder(path, arm.name, limits, listener=heard.add)
         with os.fdopen(create_file(path.with_suffix(".log")), "ab") as output:
@@ -125,7 +125,7 @@ class Sampler:
         sticking: Sticking,
         verdict: Verdict,
         recorder: Recorder,
-        heard: "_Heard",
+        heard: "Heard",
         has_left_early: bool = False,
     ) -> TakenSample:
         """The one yardstick for every arm, whether our loop or a program made the requests."""
@@ -151,7 +151,7 @@ class Sampler:
         return heard.sample("answered" if has_ended else "moved_on", recorder)
 
 
-class _Heard:
+class Heard:
     """What the live requests of a sample brought."""
 
     def __init__(self, limits: ForkLimits) -> None:

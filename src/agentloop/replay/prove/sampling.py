@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable
 from math import ceil
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from threading import Thread
-from typing import NamedTuple
+from threading import Event, Thread
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from agentloop.agent.waiting import LONGEST_WAIT
+from agentloop.capture.program import Job
 from agentloop.errors import AgentloopError
-from agentloop.replay.prove.arms import Arm
 from agentloop.replay.prove.budget import DOLLARS, TOKENS, TrialBudget, Unit
-from agentloop.replay.prove.proof import ArmCount
-from agentloop.replay.prove.samples import Sampler, TakenSample
+from agentloop.replay.prove.samples import TakenSample
 from agentloop.trace.text import count, one_line
 
 _SIDE_BY_SIDE = 4
@@ -24,16 +23,36 @@ _PATIENCE = 15
 """Seconds to wait for a program that has been told to end."""
 
 
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Item = TypeVar("Item", bound=_Named, contravariant=True)
+
+
+class Taker(Protocol[Item]):
+    """What takes one sample of an arm, or one review of a run."""
+
+    to_the_end: bool
+    job: Job | None
+    cancelled: Event
+
+    def take(
+        self, item: Item, path: Path, seconds: float | None, usd: float, tokens: int | None, /
+    ) -> TakenSample: ...
+
+
 class _Running(NamedTuple):
-    arm: Arm
+    name: str
     allowances: dict[Unit, float]
 
 
-class Sampling:
+class Sampling(Generic[Item]):
     """Keeps what each arm's samples brought, whatever cuts the work short."""
 
     def __init__(
-        self, sampler: Sampler, folder: Path, deadline: float | None, budgets: list[TrialBudget]
+        self, sampler: Taker[Item], folder: Path, deadline: float | None, budgets: list[TrialBudget]
     ) -> None:
         """The first of the `budgets` is in dollars."""
         self.taken: dict[str, list[TakenSample]] = defaultdict(list)
@@ -49,11 +68,7 @@ class Sampling:
     def samples(self) -> list[TakenSample]:
         return [sample for samples in self.taken.values() for sample in samples]
 
-    def count(self, arm: Arm) -> ArmCount:
-        reactions = Counter(str(sample.reaction) for sample in self.taken[arm.name])
-        return ArmCount(arm.name, arm.change, reactions.total(), **reactions)
-
-    def take(self, arms: Iterable[Arm], on_sample: Callable[[], object] = lambda: None) -> None:
+    def take(self, arms: Iterable[Item], on_sample: Callable[[], object] = lambda: None) -> None:
         """One sample of each of `arms`, begun in their order."""
         waiting, under_way = list(arms)[::-1], 0
         while waiting or under_way:
@@ -88,17 +103,17 @@ class Sampling:
         has_reply = any(sample.reaction != "failed" for sample in self.samples)
         return _SIDE_BY_SIDE if has_reply and not self._sampler.to_the_end else 1
 
-    def _obstacle(self, arm: Arm) -> str | None:
+    def _obstacle(self, arm: Item) -> str | None:
         if self._ends and time.monotonic() >= self._ends:
             return "the deadline"
         return next((str(each) for each in self._budgets if not each.has_room(arm.name)), None)
 
-    def _begin(self, arm: Arm, free_slots: int) -> None:
+    def _begin(self, arm: Item, free_slots: int) -> None:
         path = self._folder / f"{arm.name}-{self._begun[arm.name]}.jsonl"
         self._begun[arm.name] += 1
         seconds = self._ends and max(self._ends - time.monotonic(), 0.001)
         allowances = {each.unit: each.reserve(arm.name, free_slots) for each in self._budgets}
-        running, usd = _Running(arm, allowances), allowances[DOLLARS]
+        running, usd = _Running(arm.name, allowances), allowances[DOLLARS]
         tokens = ceil(allowances[TOKENS]) if TOKENS in allowances else None
         if self._sampler.to_the_end:
             # A run sends requests until its own cap is spent, so the last of them has to fit too.
@@ -117,7 +132,7 @@ class Sampling:
     def _keep(self, running: _Running, sample: TakenSample | BaseException) -> None:
         if isinstance(sample, BaseException):
             raise sample
-        name, spent = running.arm.name, {DOLLARS: sample.usd, TOKENS: sample.unpriced_tokens}
+        name, spent = running.name, {DOLLARS: sample.usd, TOKENS: sample.unpriced_tokens}
         self.taken[name].append(sample)
         for each in self._budgets:
             each.settle(name, running.allowances[each.unit], spent[each.unit], sample.replies)

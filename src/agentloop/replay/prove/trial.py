@@ -1,6 +1,7 @@
 """One trial of a stuck turn: its arms, what it should cost, and what it showed."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from agentloop.agent.defaults import MAX_TOKENS
@@ -9,9 +10,9 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.prove.arms import Arm, control_of, given_change, remedies
-from agentloop.replay.prove.budget import DOLLARS, TOKENS, Estimate, TrialBudget, require_room
+from agentloop.replay.prove.budget import Estimate, budgets_for, require_room
 from agentloop.replay.prove.changed_tools import tools_have_changed
-from agentloop.replay.prove.proof import Proof, weigh
+from agentloop.replay.prove.proof import ArmCount, Proof, weigh
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.sampling import Sampling
 from agentloop.replay.spending import ForkLimits
@@ -26,18 +27,28 @@ _SHORTEST_REPLY = 100
 
 class Trial:
     def __init__(
-        self, point: ForkPoint, sampler: Sampler, changes: Json, limits: ForkLimits, folder: Path
+        self,
+        point: ForkPoint,
+        sampler: Sampler,
+        changes: Json,
+        limits: ForkLimits,
+        folder: Path,
+        suggested: Sequence[Arm] = (),
     ) -> None:
-        """`changes` are fields of `Agent`, and `limits` hold for all the samples together."""
+        """`changes` are fields of `Agent`, and `limits` hold for all the samples together.
+
+        The `suggested` arms are tested beside those changes, or beside the remedies.
+        """
         self.control = control_of(point)
         self._sampler, self._fork = sampler, sampler.fork(self.control)
         self.model = self._fork.agent.model
         given = given_change(point, changes, steers=limits.guards_by("steer"))
-        self._is_given = given is not None
+        self._is_given = given is not None or bool(suggested)
         for_program = sampler.job is not None
         self.changes = (
             [given] if given else remedies(point, self._fork.agent, for_program=for_program)
         )
+        self.changes += suggested
         self._turns = _TURNS_TO_THE_END if sampler.to_the_end else 1
         self._tokens: dict[str, Estimate] = {}
         self._usd: dict[str, Estimate] = {}
@@ -49,14 +60,7 @@ class Trial:
             if not sampler.job:
                 sampler.client_for(fork)
             self._estimate(arm, fork)
-        assert limits.max_cost is not None
-        priced = {name: self._usd.get(name, Estimate()) for name in self._tokens}
-        self._budgets = [TrialBudget(DOLLARS, limits.max_cost, priced, self._turns)]
-        if limits.max_unpriced_tokens:
-            unpriced = self._tokens | dict.fromkeys(self._usd, Estimate())
-            self._budgets.append(
-                TrialBudget(TOKENS, limits.max_unpriced_tokens, unpriced, self._turns)
-            )
+        self._budgets = budgets_for(limits, self._tokens, self._usd, self._turns)
         self.sampling = Sampling(sampler, folder, limits.deadline, self._budgets)
 
     def require_room(self, samples: int) -> None:
@@ -108,9 +112,13 @@ class Trial:
         """A round at a time, so that the arms are level wherever it is cut short."""
         self.sampling.take(self.arms * each, on_sample)
 
+    def count(self, arm: Arm) -> ArmCount:
+        reactions = Counter(str(sample.reaction) for sample in self.sampling.taken[arm.name])
+        return ArmCount(arm.name, arm.change, reactions.total(), **reactions)
+
     def proof(self) -> Proof:
         samples, point = self.sampling.samples, self.control.point
-        conclusion, best, arms = weigh(*map(self.sampling.count, self.arms))
+        conclusion, best, arms = weigh(*map(self.count, self.arms))
         if not arms[0].replies:
             failures = [sample.failure for sample in samples if sample.failure]
             if failures:
@@ -127,6 +135,7 @@ class Trial:
             arms=arms,
             assumed=list(self._assumed()),
             tokens=sum(sample.tokens for sample in samples) or None,
+            review=point.verdict.review,
             usd=usd if usd or self.expected(1)[1] == 0 else None,
         )
 

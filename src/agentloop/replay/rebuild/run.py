@@ -38,7 +38,7 @@ class Rebuilt(NamedTuple):
 
 def rebuild(run: RunIndex, logged_model: str | None, api: Api | None, model: str | None) -> Rebuilt:
     """`api` and `model` are the user's choices, if any."""
-    api = api or _likely_api(run.start, model or logged_model)
+    api = api or likely_api(run.start, model or logged_model)
     run = _with_actions_as_text(run)
     builder = _Builder(
         run, api, model or _without_router(logged_model) or defaults.MODELS[api.name]
@@ -72,7 +72,7 @@ def _without_router(model: str | None) -> str | None:
     return own if any(re.match(api.provider.models, own) for api in APIS) else model
 
 
-def _likely_api(start: RunStart, model: str | None) -> Api:
+def likely_api(start: RunStart, model: str | None) -> Api:
     """That of the model's maker, or else of the log, among those for which there is a key."""
     for pattern, name in _MAKERS.items():
         if re.search(pattern, model or ""):

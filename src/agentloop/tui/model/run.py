@@ -7,6 +7,7 @@ from itertools import count
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.review.verdicts import verdict_with_kept_review
 from agentloop.trace.blocks import answered_id
 from agentloop.trace.events import (
     End,
@@ -47,6 +48,7 @@ class InspectedRun:
         """The rows that will stay, whatever is read next."""
         self._unfinished: dict[str | None, int] = {}
         """By call id, the tools that no message has answered; under None, an open request."""
+        self._settings = settings
         self._engine: Engine | None = Engine(start, settings, self.marks.add)
         """Let go at the run's end: as in `diagnose`, nothing after that counts."""
         self._places = count(1)
@@ -66,7 +68,11 @@ class InspectedRun:
             self._judged_at, self.live = len(self.index), live and self.index.end is None
             if not self.live:
                 self._engine.finish()
-            self.verdict = self._engine.verdict(source, format)
+                self.verdict = verdict_with_kept_review(
+                    self._engine, source, format, self._settings
+                )
+            else:
+                self.verdict = self._engine.verdict(source, format)
             self._engine = None if self.index.end else self._engine
 
     def judge_so_far(self, source: str, format: str) -> None:

@@ -15,6 +15,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.load import Log, open_log
 from agentloop.importers.sources import Source
 from agentloop.present import wording
+from agentloop.review.verdicts import with_kept_reviews
 from agentloop.trace.events import OUR_FORMAT, End, Event, RunStart
 from agentloop.trace.index import TraceFile
 from agentloop.trace.secrets import Masker
@@ -260,7 +261,7 @@ class FolderScan(Scan):
         return self._opened.open(verdict.run)
 
     def _read(self) -> Generator[None, None, None]:
-        results = sweep(self.sources, self.settings, jobs=1)
+        results = sweep(self.sources, self.settings, jobs=1, examine=with_kept_reviews)
         for source, result in zip(self.sources, results, strict=True):
             self._found += [(source, verdict) for verdict in result.verdicts]
             self._warnings += result.warnings

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from agentloop.diagnosis.verdict import Verdict
+from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.present import wording
 from agentloop.trace.text import count, dollars, duration
 from agentloop.tui.pages.lines import (
@@ -50,6 +50,9 @@ def verdict_in_brief(verdict: Verdict, *, live: bool) -> Iterator[Line]:
         yield line(verdict.summary)
     if main:
         yield field("Fix", (verdict.fix or main.fix, GOOD), width=_LABEL)
+    if review := verdict.review:
+        words = "" if verdict.rule == REVIEWED else f" In its words: {review.root}"
+        yield field("Review", wording.review_heading(verdict) + words, width=_LABEL)
     if others := [finding for finding in verdict.findings if finding is not main]:
         where = [f"{finding.rule} at message {finding.first}" for finding in others[:3]]
         more = [f"{len(others) - 3} more"] if others[3:] else []

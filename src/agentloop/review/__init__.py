@@ -1,0 +1,1 @@
+"""Having a model read a summary of a run, and checking what it says."""

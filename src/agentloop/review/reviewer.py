@@ -1,0 +1,229 @@
+"""Sending briefs to a model, side by side and within the caps, as `prove` takes its samples."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import NamedTuple
+
+from agentloop.agent import defaults
+from agentloop.agent.clients import connect, is_scripted
+from agentloop.agent.config import Agent
+from agentloop.agent.retries import ModelClient
+from agentloop.agent.run import begin, carry_out, first_message
+from agentloop.apis.base import Api
+from agentloop.apis.providers import host_of
+from agentloop.apis.registry import api_named
+from agentloop.capture.estimate import size_of
+from agentloop.capture.limits import Limits
+from agentloop.capture.program import Job
+from agentloop.capture.recorder import Recorder
+from agentloop.diagnosis.verdict import Verdict
+from agentloop.errors import AgentloopError
+from agentloop.replay.prove.budget import Estimate, budgets_for
+from agentloop.replay.prove.samples import Heard, TakenSample
+from agentloop.replay.prove.sampling import Sampling
+from agentloop.replay.rebuild.run import likely_api
+from agentloop.replay.server_check import RunOrigin, require_server
+from agentloop.replay.spending import ForkLimits, with_caps
+from agentloop.review import store
+from agentloop.review.answer import (
+    ASK_FOR_CHANGES,
+    INSTRUCTIONS,
+    Answer,
+    AnswerWithChanges,
+    Reviewed,
+    checked,
+    parse_answer,
+    schema_of,
+)
+from agentloop.review.brief import Brief
+from agentloop.trace.blocks import prose_in
+from agentloop.trace.events import Failure, Message
+from agentloop.trace.prices import price
+from agentloop.trace.text import one_line
+
+_USUAL_ANSWER, _LONGEST_ANSWER = 400, 4096
+"""In tokens. Thinking counts towards the longest."""
+
+
+class ReviewOptions(NamedTuple):
+    """What the user chose. Anything else follows from each run's own API."""
+
+    model: str | None = None
+    api: Api | None = None
+    base_url: str | None = None
+    limits: ForkLimits = with_caps(Limits())
+    wants_changes: bool = False
+
+
+class Question(NamedTuple):
+    """One brief, and who is asked about it."""
+
+    brief: Brief
+    api: Api
+    model: str
+
+    @property
+    def name(self) -> str:
+        return self.brief.digest
+
+
+class Reviewer:
+    """Finds the reviews that are kept, and asks for the rest. It has no tools."""
+
+    to_the_end = False
+    job: Job | None = None
+
+    def __init__(self, runs: Sequence[tuple[Verdict, Brief]], options: ReviewOptions) -> None:
+        self.cancelled = Event()
+        self.reviewed: dict[str, Reviewed] = {}
+        """By the digests of their briefs. It fills as the answers come."""
+        self.failures: dict[str, str] = {}
+        """Likewise, why a run got no review."""
+        self.questions: list[Question] = []
+        """Those that have to be sent."""
+        self.usd = 0.0
+        """What `ask` has spent."""
+        self._options = options
+        self._shape = AnswerWithChanges if options.wants_changes else Answer
+        self._instructions = INSTRUCTIONS + ASK_FOR_CHANGES * options.wants_changes
+        self._clients: dict[tuple[str, str], ModelClient] = {}
+        self._takes_schemas = True
+        for verdict, brief in runs:
+            try:
+                self._prepare(verdict, brief)
+            except AgentloopError as error:
+                self.failures[brief.digest] = str(error)
+        self._tokens = {each.name: self._estimate(each) for each in self.questions}
+        priced = ((each, _in_dollars(each, self._tokens[each.name])) for each in self.questions)
+        self._usd = {each.name: usd for each, usd in priced if usd}
+
+    @property
+    def readers(self) -> list[str]:
+        """Each model that will be asked, with its server."""
+        return [
+            f"{model} at {client.server}" if client.host else client.server
+            for (_, model), client in self._clients.items()
+        ]
+
+    def expected(self) -> tuple[int, float | None]:
+        """Return the tokens and, if every price is known, the dollars for all the questions."""
+        tokens, usd = (
+            sum(one.expected for one in each.values()) for each in (self._tokens, self._usd)
+        )
+        return round(tokens), usd if len(self._usd) == len(self._tokens) else None
+
+    def ask(self, on_answer: Callable[[], object] = lambda: None) -> None:
+        """Send the questions. Whatever cuts that short, the answers so far are kept."""
+        budgets = budgets_for(self._options.limits, self._tokens, self._usd, turns=1)
+        # After Ctrl-C, a request may still be writing there.
+        with TemporaryDirectory(prefix="agentloop-", ignore_cleanup_errors=True) as folder:
+            sampling = Sampling(self, Path(folder), self._options.limits.deadline, budgets)
+            why = "the review was interrupted."
+            try:
+                sampling.take(self.questions, on_answer)
+                why = f"{sampling.cut_short} left no room for it."
+            except AgentloopError:
+                why = "it was not sent, since the first reviews all failed."
+            finally:
+                self.usd = sum(sample.usd for sample in sampling.samples)
+                for question in self.questions:
+                    if question.name not in self.reviewed:
+                        self.failures.setdefault(question.name, why)
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
+
+    def take(
+        self, question: Question, path: Path, seconds: float | None, usd: float, tokens: int | None
+    ) -> TakenSample:
+        """Ask one question, within so much time, money and unpriced tokens."""
+        limits = with_caps(Limits(1, seconds or defaults.DEADLINE), usd, tokens)
+        with_schema = self._takes_schemas
+        reply, sample = self._exchange(question, path, limits, with_schema)
+        if with_schema and isinstance(reply, Failure) and reply.status == 400:
+            # Older models and some local servers refuse a schema. The answer is checked anyway.
+            reply, sample = self._exchange(question, path.with_suffix(".plain"), limits, False)
+            self._takes_schemas = not isinstance(reply, Message)
+        try:
+            answer = parse_answer(_text_of(reply, sample), self._shape)
+        except ValueError as error:
+            why = str(error) if sample.failure else f"its answer does not fit the schema: {error}"
+            self.failures[question.name] = one_line(why, 300)
+            return sample._replace(reaction="failed", failure=why)
+        spent = sample.tokens or None, round(sample.usd, 6) if question.name in self._usd else None
+        reviewed = checked(answer, question.brief, question.model, *spent)
+        self.reviewed[question.name] = reviewed
+        if not is_scripted(question.model):
+            with suppress(OSError):  # a read-only home costs the next review, and not this one
+                store.keep(question.brief, self._identity(question), reviewed)
+        return sample
+
+    def _exchange(
+        self, question: Question, path: Path, limits: ForkLimits, with_schema: bool
+    ) -> tuple[Message | Failure | None, TakenSample]:
+        client = self._clients[question.api.name, question.model]._replace(close=lambda: None)
+        format = question.api.answer_format(schema_of(self._shape)) if with_schema else {}
+        agent = Agent(
+            model=question.model,
+            system=self._instructions,
+            max_tokens=_LONGEST_ANSWER,
+            settings=format,
+        )
+        heard = Heard(limits)
+        recorder = Recorder(path, "review", limits, secrets=client.secrets, listener=heard.add)
+        run = begin(
+            first_message(question.brief.text), agent, recorder, client, hooks=[heard.cap.check]
+        )
+        end = carry_out(client, agent, run)
+        why = None if end.outcome == "finished" else end.detail or str(end.reason)
+        return heard.latest.get(0), heard.sample("answered", recorder, why)
+
+    def _prepare(self, verdict: Verdict, brief: Brief) -> None:
+        model, api, base_url, limits, _ = self._options
+        is_named, own = bool(model or api), likely_api(brief.start, verdict.model)
+        if brief.start.has_exact_requests and not api_named(brief.start.api).is_read_only:
+            own = api_named(brief.start.api)
+        if verdict.model == "scripted" and not (is_named or base_url):
+            model = verdict.model
+        api = api or (likely_api(brief.start, model) if model else own)
+        question = Question(brief, api, model or defaults.MODELS[api.name])
+        if kept := store.find(brief, self._identity(question)):
+            self.reviewed[brief.digest] = kept
+            return
+        if not is_scripted(question.model):
+            name = question.model if is_named else verdict.model or question.model
+            require_server(RunOrigin(list(brief.hosts), own, verdict.model), api, name, base_url)
+        if refusal := limits.refusal(question.model):
+            raise AgentloopError(refusal)
+        if (key := (api.name, question.model)) not in self._clients:
+            self._clients[key] = connect(question.model, base_url, api)
+        self.questions.append(question)
+
+    def _identity(self, question: Question) -> str:
+        url = self._options.base_url or os.environ.get(question.api.provider.variables[0].name)
+        return "\n".join([question.model, host_of(url or "") or "", self._instructions])
+
+    def _estimate(self, question: Question) -> Estimate:
+        read = size_of([self._instructions, question.brief.text])
+        return Estimate(read + _USUAL_ANSWER, _LONGEST_ANSWER - _USUAL_ANSWER)
+
+
+def _in_dollars(question: Question, tokens: Estimate) -> Estimate | None:
+    read, settings = round(tokens.expected) - _USUAL_ANSWER, {"model": question.model}
+    usual, most = (
+        price({"input_tokens": read, "output_tokens": written}, settings)
+        for written in (_USUAL_ANSWER, _LONGEST_ANSWER)
+    )
+    return None if usual is None or most is None else Estimate(usual, most - usual)
+
+
+def _text_of(reply: Message | Failure | None, sample: TakenSample) -> str:
+    if sample.failure or not isinstance(reply, Message):
+        status = f"{reply.status}: " if isinstance(reply, Failure) and reply.status else ""
+        raise ValueError(f"{status}{sample.failure}")
+    return prose_in(reply.content)

@@ -1,0 +1,109 @@
+"""Giving a log's verdicts their briefs, choosing which to review, and adding the reviews."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace as replace_field
+
+from msgspec.structs import replace
+
+from agentloop.batch import Examine, LogResult, diagnosed
+from agentloop.diagnosis.advice import NOT_GROUNDED
+from agentloop.diagnosis.engine import Engine, Engines
+from agentloop.diagnosis.judgement import signature_of
+from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.verdict import REVIEWED, Finding, Review, Verdict
+from agentloop.importers.load import Log
+from agentloop.present import wording
+from agentloop.review import store
+from agentloop.review.brief import Brief, verdict_and_brief
+
+_OUTDATED = ("possible-stall", "cap-while-progressing")
+
+
+def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogResult:
+    """Return what `examine` makes of a log, with a brief for each run that needs one."""
+    engines = Engines(
+        settings,
+        lambda engine: verdict_and_brief(engine, log.source, log.format),
+        contiguous=log.contiguous,
+    )
+    if examine is diagnosed:
+        verdicts = (verdict for verdict, _ in engines.read(log.events))
+        result = LogResult(log.source, tuple(verdicts))
+    else:
+        result = examine(replace_field(log, events=engines.watching(log.events)), settings)
+    briefs = (engines.concluded[verdict.run][1] for verdict in result.verdicts)
+    return replace(result, briefs=tuple(briefs))
+
+
+def to_review(results: Iterable[LogResult]) -> list[tuple[Verdict, Brief]]:
+    """Return one runaway of each problem, then the unclear runs, then the other unfinished ones."""
+    pairs = [
+        pair for result in results for pair in zip(result.verdicts, result.briefs, strict=True)
+    ]
+    chosen: dict[str, tuple[Verdict, Brief]] = {}
+    for verdict, brief in sorted(pairs, key=lambda pair: wording.urgency(pair[0])):
+        is_worth_it = verdict.runaway or (verdict.turns and not wording.has_accepted_loop(verdict))
+        if brief and is_worth_it:
+            chosen.setdefault(verdict.signature or brief.digest, (verdict, brief))
+    return list(chosen.values())
+
+
+def with_reviews(result: LogResult, reviews: Mapping[str, Review], settings: Settings) -> LogResult:
+    """Add reviews to a log's verdicts. They are given by the digests of their briefs."""
+    verdicts = (
+        with_review(verdict, brief, reviews[brief.digest], settings)
+        if brief and brief.digest in reviews
+        else verdict
+        for verdict, brief in zip(result.verdicts, result.briefs, strict=True)
+    )
+    return replace(result, verdicts=tuple(verdicts))
+
+
+def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settings) -> Verdict:
+    """A review can make a run a runaway. It never clears one, since a log can address it."""
+    fix = verdict.fix and verdict.fix.removesuffix(NOT_GROUNDED).rstrip()
+    verdict = replace(verdict, review=review, fix=fix)
+    is_accused = review.state == "runaway" and review.verified and REVIEWED not in settings.ignore
+    if verdict.runaway or not is_accused or not brief.onsets:
+        return verdict
+    cited = (review.onset, *sorted(quote.message for quote in review.quotes), max(brief.onsets))
+    onset, wasted = next(brief.onsets[message] for message in cited if message in brief.onsets)
+    summary = f"In a model's words: {review.root}"
+    fix = f"In a model's words: {review.fix}" if review.fix else "The review gives no fix."
+    cause = Finding(REVIEWED, "error", onset.message, max(brief.onsets), summary, fix)
+    return replace(
+        verdict,
+        state="runaway",
+        runaway=True,
+        cause=review.cause,
+        rule=REVIEWED,
+        onset=onset,
+        summary=summary,
+        fix=fix,
+        wasted=wasted,
+        findings=(cause, *(each for each in verdict.findings if each.rule not in _OUTDATED)),
+        silence=f'ignore = ["{REVIEWED}"]',
+        command=brief.command and f"{brief.command} --review",
+        tools=brief.tools,
+        signature=signature_of(REVIEWED, str(review.cause), *brief.tools),
+    )
+
+
+def verdict_with_kept_review(
+    engine: Engine, source: str, format: str, settings: Settings
+) -> Verdict:
+    """Return a run's verdict, with the newest review that it has had. No model is called."""
+    if not store.folder().is_dir():
+        return engine.verdict(source, format)
+    verdict, brief = verdict_and_brief(engine, source, format)
+    kept = brief and store.latest(brief)
+    return with_review(verdict, brief, kept.review, settings) if brief and kept else verdict
+
+
+def with_kept_reviews(log: Log, settings: Settings) -> LogResult:
+    engines = Engines(
+        settings,
+        lambda engine: verdict_with_kept_review(engine, log.source, log.format, settings),
+        contiguous=log.contiguous,
+    )
+    return LogResult(log.source, tuple(engines.read(log.events)))
