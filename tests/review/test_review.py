@@ -243,6 +243,20 @@ def test_every_report_shows_it_as_a_models_and_as_text(cli, format, run, state):
         assert "<script>x" not in printed
 
 
+@pytest.mark.parametrize("format", ["text", "junit", "github", "markdown", "html"])
+def test_a_report_of_many_runs_shows_each_review(cli, format):
+    def reviewer(request):
+        first = next(n for n in (1, 2, 3, 0) if about(10 * n) in json.dumps(request) or not n)
+        state = "sound" if first == 3 else "runaway"
+        return answer(state, [(5, "search(query")], root=f"Root{first}.")
+
+    going = Run().search(about(30))
+    with Loopback(reviewer) as api:
+        path = saved(runaway(), wandering(10), wandering(20), going, sound())
+        printed = cli("diagnose", path, *REVIEW, "--format", format, env=api.env).stdout
+    assert [n for n in range(4) if f"Root{n}." not in printed] == []
+
+
 @piloted
 async def test_the_inspector_shows_a_kept_review(cli):
     with Loopback(answer(root="The [bold]index[/] is empty.")) as api:

@@ -202,7 +202,7 @@ def facts(verdict: Verdict) -> Iterator[Fact]:
         yield from review_facts(verdict)
 
 
-def review_facts(verdict: Verdict, *, whole: bool = False) -> Iterator[Fact]:
+def review_facts(verdict: Verdict, *, whole: bool = False, quotes: bool = True) -> Iterator[Fact]:
     """What a model said of the run. Without `whole`, nothing that the verdict has taken over."""
     if not (review := verdict.review):
         return
@@ -211,7 +211,7 @@ def review_facts(verdict: Verdict, *, whole: bool = False) -> Iterator[Fact]:
         yield Fact("Its root" if review.state == "runaway" else "Its view", review.root)
         if review.fix:
             yield Fact("Its fix", review.fix)
-    for quote in review.quotes:
+    for quote in review.quotes if quotes else ():
         yield Fact("It quotes", f'message {quote.message}: "{quote.text}"')
 
 

@@ -47,7 +47,7 @@ def report(results: Iterable[LogResult]) -> Iterator[str]:
 
 def _is_worth_a_note(verdict: Verdict) -> bool:
     return wording.level(verdict) in ("unclear", "warning") or (
-        wording.has_accepted_loop(verdict) and not verdict.runaway
+        bool(verdict.review or wording.has_accepted_loop(verdict)) and not verdict.runaway
     )
 
 

@@ -42,6 +42,11 @@ def _problems(totals: Totals) -> Iterator[str]:
     for number, problem in enumerate(problems[:_MOST_IN_FULL], start=1):
         yield f"### {wording.MARKS['runaway']} Problem {number}: {_text(problem.diagnosis)}"
         yield _facts(problem.facts(whole=len(problems) == 1))
+    for verdict in totals.other_reviewed[:_MOST_IN_FULL]:
+        yield f"### {wording.MARKS[wording.level(verdict)]} {_text(wording.place(verdict))}"
+        yield _facts(wording.review_facts(verdict, whole=True, quotes=False))
+    if rest := totals.other_reviewed[_MOST_IN_FULL:]:
+        yield f"And {count(len(rest), 'more review')}, in `--format html`."
 
 
 def _verdict(verdict: Verdict) -> str:

@@ -74,7 +74,8 @@ def report(results: Iterable[LogResult], terminal: Terminal) -> Iterator[str]:
     if alone := len(totals.verdicts) == 1:
         parts = [verdict_text(totals.verdicts[0], colour=terminal.colour, width=terminal.width)]
     else:
-        parts = [*_problems(totals, terminal), "\n".join(_run_table(totals, terminal))]
+        parts = [*_problems(totals, terminal), *_other_reviews(totals, terminal)]
+        parts.append("\n".join(_run_table(totals, terminal)))
         parts += ["\n".join(_table(table, terminal, "model")) for table in totals.breakdowns()]
     parts.append("\n".join(_not_read(totals, terminal)))
     if terminal.screen and (
@@ -97,6 +98,18 @@ def _problems(totals: Totals, terminal: Terminal) -> Iterator[str]:
         yield problem_text(number, problem, whole=len(problems) == 1, terminal=terminal)
     if len(problems) > most:
         yield terminal.paint(f"Those were the {most} worst problems.", "quiet")
+
+
+def _other_reviews(totals: Totals, terminal: Terminal) -> Iterator[str]:
+    verdicts = totals.other_reviewed
+    most = _PROBLEMS_ON_A_SCREEN if terminal.screen else _PROBLEMS_IN_A_LOG
+    for verdict in verdicts[:most]:
+        level = wording.level(verdict)
+        title = terminal.paint(f"{wording.MARKS[level]} {wording.place(verdict)}", level)
+        facts = wording.review_facts(verdict, whole=True, quotes=False)
+        yield "\n".join([title, *fact_lines(facts, terminal)])
+    if rest := verdicts[most:]:
+        yield terminal.paint(f"And {count(len(rest), 'more review')}, in --format html.", "quiet")
 
 
 def _table(table: Table, terminal: Terminal, noun: str) -> Iterator[str]:

@@ -134,6 +134,13 @@ class Totals(Counts):
         runaways = [verdict for problem in self.problems for verdict in problem.verdicts]
         return runaways + self.verdicts[len(runaways) :]
 
+    @property
+    def other_reviewed(self) -> list[Verdict]:
+        """The runs whose reviews no problem shows, since they are not its example."""
+        examples = {id(problem.example) for problem in self.problems}
+        runs = self.in_order_of_problems
+        return [verdict for verdict in runs if verdict.review and id(verdict) not in examples]
+
     def by_problem(self) -> Table:
         rows: list[tuple[str, ...]] = [("#", "Runs", "Wasted turns", "Cost", "Rule", "Tools")]
         for number, problem in enumerate(self.problems, start=1):
