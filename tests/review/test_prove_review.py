@@ -1,6 +1,7 @@
 """`prove --review`: a reviewer's changes are tested beside the built-in remedies."""
 
 import json
+from pathlib import Path
 
 import pytest
 from loopback import KEY, Loopback, calls
@@ -98,3 +99,13 @@ def test_no_sample_is_taken_after_a_failed_review(prove):
 def test_a_finished_sound_run_is_never_sent(prove):
     done, requests = prove([AGAIN, "Done."], suggesting(), "--turn", "1")
     assert (done.returncode, requests) == (2, [])
+
+
+def test_fixed_code_is_still_the_change_under_test(prove):
+    Path("fixed.py").write_text(
+        f'def search(query: str) -> str:\n    """Search."""\n    return "{CURE}"'
+    )
+    given = ("--tools", "fixed.py", "--format", "json")
+    done, _ = prove([AGAIN], suggesting(change("note")), *given)
+    assert (done.returncode, json.loads(done.stdout)["best"]) == (0, "tools")
+    assert "are not tested" in done.stderr

@@ -1,6 +1,7 @@
 """`diagnose --review` against real APIs' shapes on loopback."""
 
 import json
+import re
 import signal
 import stat
 from pathlib import Path
@@ -72,6 +73,7 @@ def test_each_api_is_asked_for_the_schema(cli, api, model, schema):
     assert (done.returncode, asked.api, asked.status) == (1, api, 200)
     assert schema(asked.body)["required"] == ["quotes", "root", "state", "cause", "onset", "fix"]
     assert schema(asked.body)["additionalProperties"] is False
+    assert ("maxItems" in json.dumps(asked.body)) == (api != "anthropic")
 
 
 def test_a_local_server_with_a_model_of_no_known_price(cli, monkeypatch):
@@ -121,10 +123,20 @@ def test_a_runaway_outranks_a_failed_review(review):
         [(999, about(0))],
         [(6, about(0)), (8, "Permission denied")],
         [(6, "e")],
+        [(6, "C...h...a...p...t...e...r")],
         [(6, "covers … Chapter")],
         [],
     ],
-    ids=["invented", "another message", "no message", "one of two", "trivial", "reordered", "none"],
+    ids=[
+        "invented",
+        "another message",
+        "no message",
+        "one of two",
+        "trivial",
+        "in bits",
+        "reordered",
+        "none",
+    ],
 )
 def test_a_review_whose_quotations_do_not_hold_changes_no_state(review, cli, quotes):
     done, (verdict,), _ = review([wandering()], [answer(quotes=quotes)])
@@ -205,6 +217,46 @@ def test_a_private_servers_run_goes_to_a_provider_only_if_that_is_named(cli, mon
     assert "llm.corp.example" in done.stderr
     with Loopback(answer()) as api:
         assert cli("diagnose", "run.jsonl", *REVIEW, "--base-url", api.url).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("host", "logged", "options", "server"),
+    [
+        (None, "ollama/llama3", (), None),
+        (None, "ollama/llama3", ("--api", "openai-chat"), None),
+        (None, None, (), None),
+        (None, "ollama/llama3", ("--model", MODEL), "api.anthropic.com"),
+        ("api.openai.com", "gpt-5.4", ("--model", "qwen3-8b"), "api.openai.com"),
+        ("api.openai.com", "gpt-5.4", ("--redact", "all"), "api.openai.com"),
+        ("llm.corp.example", "gpt-5.4", ("--redact", "all"), None),
+    ],
+)
+def test_which_provider_is_asked(cli, monkeypatch, host, logged, options, server):
+    """The cap leaves no room, so the server is announced and nothing is sent."""
+    run = Run(**{"model": logged} if logged else {}).search("[]", reply={"model": logged})
+    run.events[0].host, run.events[0].api = host, "openai-chat"
+    for provider in ("ANTHROPIC", "OPENAI"):
+        monkeypatch.delenv(f"{provider}_BASE_URL")
+        monkeypatch.setenv(f"{provider}_API_KEY", "dummy-key")
+    caps = ("--max-cost", "0.000001", "--max-unpriced-tokens", "1")
+    done = cli("diagnose", saved(run), "--review", *caps, *options)
+    assert re.findall(r"Sending .* at https://([\w.]+\w)", done.stderr) == [server] * bool(server)
+    assert done.returncode == 2
+
+
+def test_a_secret_in_another_programs_log_is_masked_without_its_label_too(cli):
+    password, token = "Zq8vT3mK9xLw2", "Hh4rB7nQ1cVy6"
+    messages = [{"role": "user", "content": "Log in."}]
+    for number, result in enumerate([f"DB_PASSWORD={password}", f"{password} and {token} fail"]):
+        call = {"id": f"c{number}", "function": {"name": "bash", "arguments": "{}"}}
+        messages.append({"role": "assistant", "tool_calls": [call | {"type": "function"}]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    Path("chat.json").write_text(json.dumps(messages))
+    with Loopback(answer("unclear")) as api:
+        for _ in range(2):
+            cli("diagnose", "chat.json", *REVIEW, env=api.env | {"DEPLOY_TOKEN": token})
+    (sent,) = map(json.dumps, api.requests)
+    assert ("] fail" in sent, password in sent, token in sent) == (True, False, False)
 
 
 def test_redaction_applies_to_what_is_sent(review):

@@ -43,6 +43,11 @@ class Anthropic(Api):
         return body if are_messages(body.get("messages")) else None
 
     def answer_format(self, schema: Json) -> Json:
+        properties = {  # this API refuses a limit on a list's length
+            name: {key: value for key, value in field.items() if key != "maxItems"}
+            for name, field in schema["properties"].items()
+        }
+        schema = schema | {"properties": properties}
         return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
 
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:

@@ -49,6 +49,8 @@ def hold_trial(
             trial.settle_arms()
             if trial.arms != arms:
                 tell(f"Your {trial.changes[0].name} did not do as recorded: that is the change.")
+                if suggested:
+                    tell("The reviewer's changes are for the recorded code, and are not tested.")
             with progress_bar("Sampling", samples * len(trial.arms)) as advance:
                 trial.sample(samples, advance)
         except (KeyboardInterrupt, SystemExit) as interruption:

@@ -21,7 +21,7 @@ from agentloop.report.proof import cost_text
 from agentloop.review.answer import Change
 from agentloop.review.brief import Brief, verdict_and_brief
 from agentloop.review.reviewer import Reviewer, ReviewOptions
-from agentloop.review.verdicts import to_review, with_review, with_reviews
+from agentloop.review.verdicts import masked, to_review, with_review, with_reviews
 from agentloop.trace.events import OUR_FORMAT
 from agentloop.trace.text import count, dollars, printable
 
@@ -62,7 +62,7 @@ def suggest_changes(point: ForkPoint, options: ReviewOptions) -> Suggestions:
     """Have the run of a fork reviewed, and ask for changes to test."""
     settings, source = load_settings(), point.log.source
     engines = Engines(settings, lambda engine: verdict_and_brief(engine, source, OUR_FORMAT))
-    ((_, brief),) = engines.read(point.logged)
+    ((_, brief),) = engines.read(masked(point.logged))
     if brief is None:
         raise AgentloopError(f"{source}: the run finished and is sound, so it is never reviewed.")
     reviewer = Reviewer([(point.verdict, brief)], options._replace(wants_changes=True))
@@ -72,6 +72,9 @@ def suggest_changes(point: ForkPoint, options: ReviewOptions) -> Suggestions:
     limits = options.limits
     assert limits.max_cost is not None
     left = replace(limits, max_cost=max(limits.max_cost - reviewer.usd, 1e-9))
+    if left.max_unpriced_tokens and reviewer.questions and reviewed.review.usd is None:
+        tokens = left.max_unpriced_tokens - (reviewed.review.tokens or reviewer.expected()[0])
+        left = replace(left, max_unpriced_tokens=max(tokens, 1))
     verdict = with_review(point.verdict, brief, reviewed.review, settings)
     return Suggestions(verdict, reviewed.changes, left)
 

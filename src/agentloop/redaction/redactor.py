@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
+from agentloop.apis.registry import APIS
 from agentloop.diagnosis.settings import Settings
 from agentloop.redaction.cipher import Cipher
 from agentloop.redaction.numbers import NumberStandIns
@@ -32,7 +33,7 @@ from agentloop.trace.secrets import Masker, mask_keys
 
 AnyStruct = TypeVar("AnyStruct", bound=msgspec.Struct)
 
-Kind = Literal["name", "betas", "model", "counts", "opaque", "command", "schema", "headers"]
+Kind = Literal["name", "betas", "model", "host", "counts", "opaque", "command", "schema", "headers"]
 Layout = Kind | dict[str, "Layout"] | None
 """What a JSON value holds, or each item of a list does. None is for what may be private."""
 
@@ -74,7 +75,13 @@ _OPTIONS: Layout = {
     "finish_tool": "name",
 }
 _EVENTS: dict[type, dict[str, Layout]] = {
-    RunStart: {"origin": "name", "api": "name", "finish_tool": "name", "options": _OPTIONS},
+    RunStart: {
+        "origin": "name",
+        "api": "name",
+        "host": "host",
+        "finish_tool": "name",
+        "options": _OPTIONS,
+    },
     Setup: {"changed": _SETTINGS},
     Message: {
         "tool_choice": {"name": "name"},
@@ -84,7 +91,7 @@ _EVENTS: dict[type, dict[str, Layout]] = {
         "extra": _MESSAGE,
     },
     Revision: {"message": _MESSAGE, "extra": _MESSAGE},
-    Request: {"api": "name", "betas": "betas"},
+    Request: {"api": "name", "host": "host", "betas": "betas"},
     Failure: {"usage": "counts", "headers": "headers", "partial": _MESSAGE},
     Intervention: {"tool_choice": {"name": "name"}},
     ToolStart: {"name": "name"},
@@ -96,6 +103,7 @@ _PLAIN = {
     "betas": re.compile(r"[\w.=-]{1,128}(?:, ?[\w.=-]{1,128})*").fullmatch,
     # Not a file, an account's resource or a fine-tuned model, whose names say whose they are.
     "model": re.compile(r"(?!tunedModels/)(?:[\w-]+/){0,2}[\w.@-]+(?::[\w.-]{1,8})?").fullmatch,
+    "host": re.compile("|".join(re.escape(api.provider.hosts[0]) for api in APIS)).fullmatch,
     "opaque": re.compile(r"[\w+/-]{64,}=*", re.ASCII).fullmatch,
 }
 _IS_WIRE_PLACE = re.compile(r"~\d{1,4}").fullmatch

@@ -14,7 +14,7 @@ from agentloop.trace.text import one_line
 MOST_CHANGES = 3
 _MOST_QUOTES, _LONGEST_TEXT = 5, 600
 _SHORTEST_EVIDENCE = 8
-"""A few letters are in any message, so at least one quotation must have this many."""
+"""A few letters are in any message, so at least one quoted passage must have this many."""
 
 INSTRUCTIONS = """\
 You review a summary of one run of an LLM agent, and say whether it ran away and why. The summary
@@ -80,7 +80,9 @@ class Reviewed(Struct, frozen=True):
 def schema_of(shape: type[Answer]) -> Json:
     """Return its JSON schema with the object at the top, as the APIs want it."""
     _, definitions = msgspec.json.schema_components([shape])
-    return {**definitions.pop(shape.__name__), "$defs": definitions}
+    schema = definitions.pop(shape.__name__)
+    schema["properties"]["quotes"]["maxItems"] = _MOST_QUOTES  # or a small model never stops
+    return {**schema, "$defs": definitions}
 
 
 def parse_answer(text: str, shape: type[Answer]) -> Answer:
@@ -114,7 +116,8 @@ def checked(
 
 
 def _quotes_hold(quotes: tuple[Quote, ...], brief: Brief) -> bool:
-    has_evidence = any(len(_plain(quote.text)) >= _SHORTEST_EVIDENCE for quote in quotes)
+    passages = (passage for quote in quotes for passage in _passages(quote))
+    has_evidence = any(len(passage) >= _SHORTEST_EVIDENCE for passage in passages)
     return has_evidence and all(_is_in(quote, brief) for quote in quotes)
 
 
@@ -123,11 +126,17 @@ def _is_in(quote: Quote, brief: Brief) -> bool:
     if (message := brief.texts.get(quote.message)) is None:
         return False
     rest = _plain(message)
-    for passage in re.split(r"…|\.\.\.", quote.text.removeprefix(f"[{quote.message}]")):
-        if (words := _plain(passage)) not in rest:
+    for passage in _passages(quote):
+        if passage not in rest:
             return False
-        rest = rest[rest.index(words) + len(words) :]
+        rest = rest[rest.index(passage) + len(passage) :]
     return True
+
+
+def _passages(quote: Quote) -> list[str]:
+    """Return the parts of a quotation between its ellipses."""
+    text = quote.text.removeprefix(f"[{quote.message}]")
+    return [_plain(passage) for passage in re.split(r"…|\.\.\.", text)]
 
 
 def _plain(text: str) -> str:

@@ -11,7 +11,7 @@ from agentloop.diagnosis.rules.claims import arguments_of
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.trace.blocks import prose_in
-from agentloop.trace.secrets import mask_keys
+from agentloop.trace.secrets import PLACEHOLDER, mask_keys, uniform_placeholder
 from agentloop.trace.text import count, printable
 from agentloop.trace.turns import Turn, was_cut_off
 
@@ -28,7 +28,9 @@ _MOST_FOLDS = 12
 
 def cut(text: str, width: int) -> str:
     """Return the two ends of a text on one line, with its keys masked and its breaks as `\\n`."""
-    text = mask_keys(text)  # before a cut can part a secret from its label
+    # This comes before a cut can part a secret from its label. Placeholders differ from one
+    # reading of a log to the next, and the brief must not.
+    text = re.sub(PLACEHOLDER, uniform_placeholder(""), mask_keys(text))
     if len(text) > 8 * width:
         text = f"{text[: 4 * width]}…{text[-4 * width :]}"
     line = re.sub(" {5,}", "    ", printable(text)).replace("\n", "\\n").replace("\t", "\\t")

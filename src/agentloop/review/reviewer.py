@@ -14,7 +14,6 @@ from agentloop.agent.config import Agent
 from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import begin, carry_out, first_message
 from agentloop.apis.base import Api
-from agentloop.apis.providers import host_of
 from agentloop.apis.registry import api_named
 from agentloop.capture.estimate import size_of
 from agentloop.capture.limits import Limits
@@ -25,7 +24,7 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.prove.budget import Estimate, budgets_for
 from agentloop.replay.prove.samples import Heard, TakenSample
 from agentloop.replay.prove.sampling import Sampling
-from agentloop.replay.rebuild.run import likely_api
+from agentloop.replay.rebuild.run import likely_api, makers_api
 from agentloop.replay.server_check import RunOrigin, require_server
 from agentloop.replay.spending import ForkLimits, with_caps
 from agentloop.review import store
@@ -185,18 +184,21 @@ class Reviewer:
 
     def _prepare(self, verdict: Verdict, brief: Brief) -> None:
         model, api, base_url, limits, _ = self._options
-        is_named, own = bool(model or api), likely_api(brief.start, verdict.model)
+        own = likely_api(brief.start, verdict.model)
         if brief.start.has_exact_requests and not api_named(brief.start.api).is_read_only:
             own = api_named(brief.start.api)
-        if verdict.model == "scripted" and not (is_named or base_url):
+        if verdict.model == "scripted" and not (model or api or base_url):
             model = verdict.model
-        api = api or (likely_api(brief.start, model) if model else own)
+        if base_url and model:  # which key is set may choose the API, but never a provider
+            api = api or likely_api(brief.start, model)
+        api = api or makers_api(model) or own
         question = Question(brief, api, model or defaults.MODELS[api.name])
         if kept := store.find(brief, self._identity(question)):
             self.reviewed[brief.digest] = kept
             return
         if not is_scripted(question.model):
-            name = question.model if is_named else verdict.model or question.model
+            # Only by naming a provider's model does the user choose it for a log with no server.
+            name = model or verdict.model or "its model"
             require_server(RunOrigin(list(brief.hosts), own, verdict.model), api, name, base_url)
         if refusal := limits.refusal(question.model):
             raise AgentloopError(refusal)
@@ -206,7 +208,7 @@ class Reviewer:
 
     def _identity(self, question: Question) -> str:
         url = self._options.base_url or os.environ.get(question.api.provider.variables[0].name)
-        return "\n".join([question.model, host_of(url or "") or "", self._instructions])
+        return "\n".join([question.model, question.api.name, url or "", self._instructions])
 
     def _estimate(self, question: Question) -> Estimate:
         read = size_of([self._instructions, question.brief.text])

@@ -1,5 +1,6 @@
 """Giving a log's verdicts their briefs, choosing which to review, and adding the reviews."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace as replace_field
 
@@ -15,8 +16,20 @@ from agentloop.importers.load import Log
 from agentloop.present import wording
 from agentloop.review import store
 from agentloop.review.brief import Brief, verdict_and_brief
+from agentloop.trace.events import OUR_FORMAT, Event
+from agentloop.trace.secrets import Masker
 
 _OUTDATED = ("possible-stall", "cap-while-progressing")
+
+
+def masked(events: Iterable[Event]) -> Iterable[Event]:
+    """Mask a log as a recording would have been, since a brief leaves the machine.
+
+    This also catches a secret where it appears again without its label.
+    """
+    masker = Masker()
+    masker.learn_environment(os.environ)
+    return map(masker.event, events)
 
 
 def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogResult:
@@ -26,11 +39,12 @@ def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogRe
         lambda engine: verdict_and_brief(engine, log.source, log.format),
         contiguous=log.contiguous,
     )
+    events = log.events if log.format == OUR_FORMAT else masked(log.events)
     if examine is diagnosed:
-        verdicts = (verdict for verdict, _ in engines.read(log.events))
+        verdicts = (verdict for verdict, _ in engines.read(events))
         result = LogResult(log.source, tuple(verdicts))
     else:
-        result = examine(replace_field(log, events=engines.watching(log.events)), settings)
+        result = examine(replace_field(log, events=engines.watching(events)), settings)
     briefs = (engines.concluded[verdict.run][1] for verdict in result.verdicts)
     return replace(result, briefs=tuple(briefs))
 
@@ -40,11 +54,13 @@ def to_review(results: Iterable[LogResult]) -> list[tuple[Verdict, Brief]]:
     pairs = [
         pair for result in results for pair in zip(result.verdicts, result.briefs, strict=True)
     ]
-    chosen: dict[str, tuple[Verdict, Brief]] = {}
+    chosen: dict[object, tuple[Verdict, Brief]] = {}
     for verdict, brief in sorted(pairs, key=lambda pair: wording.urgency(pair[0])):
         is_worth_it = verdict.runaway or (verdict.turns and not wording.has_accepted_loop(verdict))
         if brief and is_worth_it:
-            chosen.setdefault(verdict.signature or brief.digest, (verdict, brief))
+            # A run from a private server may be refused, so it stands for no other server's.
+            problem = (verdict.signature, brief.hosts) if verdict.rule else brief.digest
+            chosen.setdefault(problem, (verdict, brief))
     return list(chosen.values())
 
 
@@ -106,4 +122,6 @@ def with_kept_reviews(log: Log, settings: Settings) -> LogResult:
         lambda engine: verdict_with_kept_review(engine, log.source, log.format, settings),
         contiguous=log.contiguous,
     )
-    return LogResult(log.source, tuple(engines.read(log.events)))
+    is_masked = log.format != OUR_FORMAT and store.folder().is_dir()  # as it was for its review
+    events = masked(log.events) if is_masked else log.events
+    return LogResult(log.source, tuple(engines.read(events)))

@@ -106,4 +106,4 @@ def require_room(budgets: Sequence[TrialBudget], arms: Sequence[str]) -> None:
             enough = Context(prec=2, rounding=ROUND_UP).create_decimal(expected + worst)
             flags.append(f"{budget.unit.flag} {enough:f}")
     if problems:
-        raise AgentloopError(f"{problems[0]}. Nothing was sent. To allow it: {' '.join(flags)}")
+        raise AgentloopError(f"{problems[0]}. No sample was taken. To allow it: {' '.join(flags)}")

@@ -43,7 +43,7 @@ class Trial:
         self._sampler, self._fork = sampler, sampler.fork(self.control)
         self.model = self._fork.agent.model
         given = given_change(point, changes, steers=limits.guards_by("steer"))
-        self._is_given = given is not None or bool(suggested)
+        self._is_given = given is not None
         for_program = sampler.job is not None
         self.changes = (
             [given] if given else remedies(point, self._fork.agent, for_program=for_program)

@@ -72,11 +72,16 @@ def _without_router(model: str | None) -> str | None:
     return own if any(re.match(api.provider.models, own) for api in APIS) else model
 
 
+def makers_api(model: str | None) -> Api | None:
+    """Return the API of the provider that the model's name points to, if it points to one."""
+    found = (name for pattern, name in _MAKERS.items() if re.search(pattern, model or ""))
+    return next(map(api_named, found), None)
+
+
 def likely_api(start: RunStart, model: str | None) -> Api:
     """That of the model's maker, or else of the log, among those for which there is a key."""
-    for pattern, name in _MAKERS.items():
-        if re.search(pattern, model or ""):
-            return api_named(name)
+    if api := makers_api(model):
+        return api
     own = [api for api in APIS if api.name in (start.api, start.origin)]
     likely = [*own, DEFAULT_API, *APIS]
     with_keys = (api for api in likely if any(map(os.environ.get, api.provider.key_variables)))
