@@ -72,7 +72,7 @@ def counts(proof):
 def test_it_tries_the_remedies_against_a_control_that_is_the_recorded_request(stuck, prove):
     done, proof, requests = prove([heeds("[agentloop]")], "-o", "samples")
     assert (done.returncode, proof["conclusion"], proof["best"]) == (0, "helps", "note")
-    assert list(proof) == "source run turn model conclusion best arms assumed tokens usd".split()
+    assert " ".join(proof) == "source run turn model conclusion best arms assumed tokens usd review"
     assert counts(proof) == {
         "control": (12, 0, 0, 0),
         "note": (0, 0, 12, 0),
