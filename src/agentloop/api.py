@@ -119,8 +119,7 @@ def _reviewed(
     result = LogResult("", tuple(run[0] for run in runs), briefs=tuple(run[1] for run in runs))
     with closing(Reviewer(to_review([result]), ReviewOptions(model))) as reviewer:
         reviewer.ask()
-    reviews = {digest: each.review for digest, each in reviewer.reviewed.items()}
-    verdicts = list(with_reviews(result, reviews, settings).verdicts)
+    verdicts = list(with_reviews(result, reviewer.reviews(), settings).verdicts)
     for reason in dict.fromkeys(reviewer.failures.values()):
         if not any(verdict.runaway for verdict in verdicts):
             raise AgentloopError(f"a run got no review: {reason}")

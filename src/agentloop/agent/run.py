@@ -201,3 +201,8 @@ def sigterm_raised() -> Iterator[None]:
     finally:
         if ours:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def signal_behind(interruption: KeyboardInterrupt | SystemExit) -> int:
+    """Return the signal that raised this exception inside `sigterm_raised`."""
+    return signal.SIGTERM if isinstance(interruption, SystemExit) else signal.SIGINT

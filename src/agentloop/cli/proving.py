@@ -1,14 +1,13 @@
 """A trial as the user sees it: the expected cost, a progress bar, and the proof."""
 
 import logging
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agentloop.agent.run import sigterm_raised
+from agentloop.agent.run import signal_behind, sigterm_raised
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.errors import AgentloopError
 from agentloop.present.terminal import Terminal
@@ -55,7 +54,7 @@ def hold_trial(
                 trial.sample(samples, advance)
         except (KeyboardInterrupt, SystemExit) as interruption:
             trial.sampling.abandon()
-            signalled = signal.SIGTERM if isinstance(interruption, SystemExit) else signal.SIGINT
+            signalled = signal_behind(interruption)
             if not trial.count(trial.control).replies:
                 raise
         proof = trial.proof()

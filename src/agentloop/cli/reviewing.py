@@ -1,13 +1,12 @@
 """A review as the user sees it: the expected cost, a progress bar, and what went wrong."""
 
 import logging
-import signal
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from agentloop.agent.run import sigterm_raised
+from agentloop.agent.run import signal_behind, sigterm_raised
 from agentloop.batch import LogResult
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.diagnosis.engine import Engines
@@ -49,8 +48,8 @@ def review_logs(
     try:
         _ask(reviewer)
     except (KeyboardInterrupt, SystemExit) as interruption:
-        signalled = signal.SIGTERM if isinstance(interruption, SystemExit) else signal.SIGINT
-    reviews = {digest: each.review for digest, each in list(reviewer.reviewed.items())}
+        signalled = signal_behind(interruption)
+    reviews = reviewer.reviews()
     missing = [(verdict, brief) for verdict, brief in runs if brief.digest not in reviews]
     _tell_of_failures(missing, reviewer)
     return ReviewedLogs(

@@ -76,7 +76,10 @@ def with_reviews(result: LogResult, reviews: Mapping[str, Review], settings: Set
 
 
 def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settings) -> Verdict:
-    """A review can make a run a runaway. It never clears one, since a log can address it."""
+    """Return the verdict with this review, which can make the run a runaway.
+
+    It never clears one, since a log can address the reviewer.
+    """
     fix = verdict.fix and verdict.fix.removesuffix(NOT_GROUNDED).rstrip()
     verdict = replace(verdict, review=review, fix=fix)
     is_accused = review.state == "runaway" and review.verified and REVIEWED not in settings.ignore
@@ -117,6 +120,7 @@ def verdict_with_kept_review(
 
 
 def with_kept_reviews(log: Log, settings: Settings) -> LogResult:
+    """Diagnose a log, and give each run its newest kept review."""
     engines = Engines(
         settings,
         lambda engine: verdict_with_kept_review(engine, log.source, log.format, settings),
