@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentloop.diagnosis.significance import Rate, p_higher
 from agentloop.diagnosis.verdict import Review
 
 Conclusion = Literal["helps", "no_evidence", "not_reproduced"]
@@ -76,13 +77,6 @@ def fewest_samples(changes: int) -> int:
 
 
 def _p(control: ArmCount, arm: ArmCount, changes: int) -> float | None:
-    """Fisher's exact test, one-sided, with Bonferroni's allowance for the number of changes."""
     if not (control.replies and arm.replies):
         return None
-    stuck = control.stuck + arm.stuck
-    ways = sum(
-        comb(arm.replies, in_arm) * comb(control.replies, stuck - in_arm)
-        for in_arm in range(arm.stuck + 1)
-    )
-    p = min(changes * ways / comb(control.replies + arm.replies, stuck), 1)
-    return float(f"{p:.3g}")
+    return p_higher(Rate(control.stuck, control.replies), Rate(arm.stuck, arm.replies), changes)
