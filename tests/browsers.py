@@ -79,16 +79,16 @@ class Browser:
     def open(self, page, fragment="", size=DESKTOP):
         """`page` is a file, or a URL."""
         self.driver.get("about:blank")
-        self._resize(size)
+        self.resize(size)
         self.driver.get((page if "://" in str(page) else Path(page).resolve().as_uri()) + fragment)
         return self
 
-    def _resize(self, size):
+    def resize(self, size):
         if size == self.size:
             return
         self.size, viewport = size, {"width": size[0], "height": size[1]}
         if self.name == "chromium":
-            metrics = {**viewport, "deviceScaleFactor": 1, "mobile": size == PHONE}
+            metrics = {**viewport, "deviceScaleFactor": 1, "mobile": min(size) <= PHONE[0]}
             self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
         else:
             self.driver.browsing_context.set_viewport(self.driver.current_window_handle, viewport)

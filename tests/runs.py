@@ -2,8 +2,8 @@
 
 from agentloop.diagnosis.engine import diagnose_events
 from agentloop.diagnosis.settings import Settings
-from agentloop.trace.blocks import result_block, text_block
-from agentloop.trace.events import End, Failure, Message, RunStart
+from agentloop.trace.blocks import call_block, result_block, text_block
+from agentloop.trace.events import End, Failure, Message, Parent, RunStart
 from agentloop.trace.history import History, choice_in, spans_of
 
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
@@ -103,3 +103,21 @@ class Run:
     def verdict(self, **settings):
         (verdict,) = diagnose_events(self.events, "run.jsonl", "agentloop", Settings(**settings))
         return verdict
+
+
+def family():
+    """A run whose message 5 starts two sub-agents: `writer` ends well, and `researcher` loops."""
+    tasks = {"researcher": "Find the policy.", "writer": "Draft a reply."}
+    calls = [
+        call_block(name, "task", {"subagent_type": name, "prompt": task})
+        for name, task in tasks.items()
+    ]
+    parent = Run([*TOOLS, tool("task")]).reply(*calls)
+    parent.results(result_block("researcher", "No luck."), result_block("writer", "Dear customer"))
+    writer = Run(warm_up=False).say("Dear customer").end("finished")
+    researcher = Run().times(9, lambda run, _: run.search("[]")).end("capped")
+    for name, child in {"writer": writer, "researcher": researcher}.items():
+        start, task = child.events[0], next(e for e in child.events if isinstance(e, Message))
+        start.name, start.parent, start.depth = "a1b2c3d", Parent(run=0, turn=2), 1
+        task.content = [text_block(tasks[name])]
+    return parent.say("I could not find it.").end("finished"), writer, researcher

@@ -55,7 +55,7 @@ def commands_in(page):
     return "\n".join(re.findall(r"(?m)```sh\n[^`]*|^\|.*", (ROOT / page).read_text("utf-8")))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/prove.md", "docs/review.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/prove.md", "docs/review.md", "docs/ci.md"])
 def test_the_output_that_a_page_shows_is_the_real_one(clone, cli, page):
     text = (ROOT / page).read_text("utf-8")
     examples = re.findall(r"\$ agentloop (.*)\n((?s:.*?))(?=```|\$ agentloop)", text)

@@ -66,11 +66,11 @@ def test_a_runaway_fails_its_test_with_the_diagnosis(pytester, monkeypatch, opti
 
     result.assert_outcomes(passed=3, failed=5)
     for test, expected in [
-        ("test_raises", "The agent ran away: repeated_calls / empty-result"),
+        ("test_raises", "The agent ran away. Repeated identical calls: an empty result*"),
         ("test_swallows", "*traces/test_agent.test_swallows.jsonl*"),
-        ("test_fetches", "The agent ran away: repeated_calls / empty-result"),
+        ("test_fetches", "The agent ran away. Repeated identical calls: an empty result*"),
         ("test_own_failure", "*assert 'No.' == 'Yes.'"),
-        ("TestLoop.test_forced", "The agent ran away: missing_stop_signal / forced-tool-choice"),
+        ("TestLoop.test_forced", "The agent ran away. Missing stop signal: every reply is*"),
     ]:
         result.stdout.fnmatch_lines([f"_* {test} _*", expected])
     verdicts = {Path(each.source).stem: each for each in diagnose(pytester.path / "traces")}

@@ -2,13 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar, overload
+from typing import TypeVar, overload
 
-from agentloop.batch import LogResult, diagnosed
+from agentloop.batch import Examine, LogResult, diagnosed, linked, only_runs
 from agentloop.diagnosis.settings import Settings, load_settings
+from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import let_go_of_archives
@@ -18,17 +19,14 @@ from agentloop.trace.events import Message, Outcome
 from agentloop.trace.index import RunIndex, index_runs
 from agentloop.trace.jsontext import Json
 
-if TYPE_CHECKING:
-    from agentloop.review.brief import Brief
-
 T = TypeVar("T")
 
 
 class Run:
     """One run of an agent, as `load` returns it."""
 
-    def __init__(self, source: str, format: str, index: RunIndex) -> None:
-        self._index = index
+    def __init__(self, source: str, format: str, index: RunIndex, tree: RunTree) -> None:
+        self._index, self._tree = index, tree
         self.source = source
         """The file, or `bundle.zip!inner/path` inside an archive."""
         self.format = format
@@ -70,11 +68,14 @@ def load(path: str | os.PathLike[str]) -> list[Run]:
     Raises `AgentloopError` if a log's turns cannot all be read or no run is found, and warns of
     anything else that was passed over. It keeps whole runs in memory, which `diagnose` does not.
     """
-    return _gather(
-        path,
-        lambda log: [Run(log.source, log.format, run) for run in index_runs(log.events)],
-        lambda run: (run.number, False),
-    )
+
+    def take(log: Log) -> list[Run]:
+        tree = RunTree()
+        return [
+            Run(log.source, log.format, run, tree) for run in index_runs(tree.watching(log.events))
+        ]
+
+    return _gather(path, take, lambda run: (run.number, False))
 
 
 @overload
@@ -87,39 +88,47 @@ def diagnose(
     """The verdict on a loaded run, or those on all the runs that `load` would find at a path.
 
     Where a log was read only in part, a runaway is returned with a warning. With none, it raises.
+    A loaded run is diagnosed alone, so its verdict lists no `subagents`.
     Settings come from `[tool.agentloop]` in the nearest `pyproject.toml`.
 
     `review` names a model that is sent the briefs, as by `diagnose --review --model`, for at most
     2 dollars. A review that fails is treated like a log that was read in part.
     """
     settings = load_settings()
-
-    def examine(log: Log) -> list[tuple[Verdict, "Brief | None"]]:
-        if not review:
-            return [(verdict, None) for verdict in diagnosed(log, settings).verdicts]
+    examine: Examine = diagnosed
+    if review:
         from agentloop.review.verdicts import briefed
 
-        result = briefed(log, settings)
-        return list(zip(result.verdicts, result.briefs, strict=True))
+        examine = briefed
+    results: list[LogResult] = []
+
+    def take(log: Log) -> tuple[Verdict, ...]:
+        results.append(linked(examine, log, settings))
+        return results[-1].verdicts
 
     if isinstance(target, Run):
-        runs = examine(Log(target.source, target.format, iter(target._index)))
+        verdicts = [*take(Log(target.source, target.format, iter(target._index)))]
     else:
-        runs = _gather(target, examine, lambda run: (run[0].run, run[0].runaway))
-    verdicts = _reviewed(runs, review, settings) if review else [verdict for verdict, _ in runs]
-    return verdicts[0] if isinstance(target, Run) else verdicts
+        verdicts = _gather(target, take, lambda verdict: (verdict.run, verdict.runaway))
+    if review:
+        kept = set(map(id, verdicts))
+        results = [
+            only_runs({v.run for v in one.verdicts if id(v) in kept}, one) for one in results
+        ]
+        verdicts = _reviewed(results, review, settings)
+    return target._tree.link(verdicts)[0] if isinstance(target, Run) else verdicts
 
 
-def _reviewed(
-    runs: list[tuple[Verdict, "Brief | None"]], model: str, settings: Settings
-) -> list[Verdict]:
+def _reviewed(results: list[LogResult], model: str, settings: Settings) -> list[Verdict]:
     from agentloop.review.reviewer import Reviewer, ReviewOptions
     from agentloop.review.verdicts import to_review, with_reviews
 
-    result = LogResult("", tuple(run[0] for run in runs), briefs=tuple(run[1] for run in runs))
-    with closing(Reviewer(to_review([result]), ReviewOptions(model))) as reviewer:
+    with closing(Reviewer(to_review(results), ReviewOptions(model))) as reviewer:
         reviewer.ask()
-    verdicts = list(with_reviews(result, reviewer.reviews(), settings).verdicts)
+    reviews = reviewer.reviews()
+    verdicts = [
+        one for result in results for one in with_reviews(result, reviews, settings).verdicts
+    ]
     for reason in dict.fromkeys(reviewer.failures.values()):
         if not any(verdict.runaway for verdict in verdicts):
             raise AgentloopError(f"a run got no review: {reason}")
@@ -136,7 +145,7 @@ def _sources(path: str | os.PathLike[str]) -> Iterator[Source]:
 
 def _gather(
     path: str | os.PathLike[str],
-    take: Callable[[Log], list[T]],
+    take: Callable[[Log], Sequence[T]],
     judged: Callable[[T], tuple[int, bool]],
 ) -> list[T]:
     """`judged` gives a run's number, and whether it is known to have run away."""

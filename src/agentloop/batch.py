@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, compress, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agentloop.diagnosis.engine import Engines
 from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.subagents import RunTree, mark_parents
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import Log, NotATrace, open_log
@@ -36,13 +37,24 @@ _SECONDS_ALONE = 0.5
 """Workers take about this long to start, so a sweep that is done sooner never starts them."""
 
 
+class Drawing(NamedTuple):
+    """A run as the HTML report holds it."""
+
+    shape: str
+    """An SVG with a bar for each turn."""
+    packed: str
+    """Its messages."""
+    is_whole: bool
+    """False if the run was too long, and lost some of them."""
+
+
 class LogResult(Struct, frozen=True):
     """What came of one file."""
 
     source: str
     verdicts: tuple[Verdict, ...] = ()
-    drawings: tuple[tuple[str, str], ...] = ()
-    """For each verdict, the shape and the messages that a report drew while they were at hand."""
+    drawings: tuple[Drawing, ...] = ()
+    """For each verdict, what the HTML report drew while the run's messages were at hand."""
     briefs: tuple["Brief | None", ...] = ()
     """For each verdict, the summary that a model can review, if the run needs one."""
     warnings: tuple[str, ...] = ()
@@ -65,6 +77,14 @@ def diagnosed(log: Log, settings: Settings) -> LogResult:
     return LogResult(log.source, tuple(engines.read(log.events)))
 
 
+def linked(examine: Examine, log: Log, settings: Settings) -> LogResult:
+    """Return what `examine` makes of a log, with each sub-agent linked to its parent."""
+    tree = RunTree()
+    log.events = tree.watching(log.events)
+    result = examine(log, settings)
+    return replace(result, verdicts=tree.link(result.verdicts))
+
+
 def redacted(redaction: "Redaction", examine: Examine, log: Log, settings: Settings) -> LogResult:
     """`examine` sees only stand-ins. The result still names the file, until it is `shareable`."""
     from agentloop.redaction.verdicts import held_to, witness
@@ -72,8 +92,8 @@ def redacted(redaction: "Redaction", examine: Examine, log: Log, settings: Setti
     source = witness(settings)
     events = redaction.events(source.watching(log.events))
     result = examine(Log(redaction.text(log.source), log.format, events), settings)
-    verdicts = tuple(held_to(source.concluded[each.run], each) for each in result.verdicts)
-    return replace(result, source=log.source, verdicts=verdicts)
+    verdicts = [held_to(source.concluded[each.run], each) for each in result.verdicts]
+    return replace(result, source=log.source, verdicts=mark_parents(verdicts))
 
 
 def shareable(redaction: "Redaction", result: LogResult) -> LogResult:
@@ -140,7 +160,7 @@ def not_read(source: Source, error: Exception) -> LogResult:
 
 def _only(run: int, result: LogResult, runs: int) -> LogResult:
     """A log that gives no verdict on the run asked for is an error, and never a pass."""
-    result = _keeping({run}, result)
+    result = only_runs({run}, result)
     if result.verdicts or result.error or not runs:
         return result
     missing = f"there is no run {run}; it has {count(runs, 'run')}, from 0"
@@ -148,7 +168,8 @@ def _only(run: int, result: LogResult, runs: int) -> LogResult:
     return replace(result, error=mask_keys(f"{result.source}: {reason}"))
 
 
-def _keeping(runs: set[int], result: LogResult) -> LogResult:
+def only_runs(runs: set[int], result: LogResult) -> LogResult:
+    """Return the result without the verdicts on any other run."""
     kept = [verdict.run in runs for verdict in result.verdicts]
     return replace(
         result,
@@ -163,7 +184,7 @@ def _vouched_for(result: LogResult, log: Log) -> LogResult:
     is_torn = any(problem.text == TORN for problem in log.problems)
     error = log.error or (f"{log.source}: {_CUT_SHORT}" if is_torn else None)
     return replace(
-        _keeping(trusted, result), warnings=warnings_of(log), error=error and mask_keys(error)
+        only_runs(trusted, result), warnings=warnings_of(log), error=error and mask_keys(error)
     )
 
 

@@ -193,9 +193,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
 def _diagnoses(runaways: list[Verdict]) -> list[str]:
     if not runaways:
         return []
+    from agentloop.present.wording import title
     from agentloop.report.text import verdict_text
 
-    summary = f"The agent ran away: {runaways[0].cause} / {runaways[0].rule}"
+    summary = f"The agent ran away. {title(runaways[0])}"
     return [summary, *map(verdict_text, runaways)]
 
 

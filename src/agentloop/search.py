@@ -13,9 +13,19 @@ from agentloop.batch import LogResult, not_read, read_each, warnings_of
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import open_log
 from agentloop.importers.sources import Source
-from agentloop.trace.blocks import answered_id, call_of, is_thinking, result_of, substance_of
+from agentloop.present.parts import (
+    Part,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Unknown,
+    legible,
+    parts_of,
+    text_of,
+)
+from agentloop.trace.blocks import substance_of
 from agentloop.trace.events import End, Event, Message, RunStart, Setup
-from agentloop.trace.jsontext import Json, show
+from agentloop.trace.jsontext import show
 from agentloop.trace.secrets import PLACEHOLDER, Masker, uniform_placeholder
 from agentloop.trace.text import one_line, printable
 
@@ -144,25 +154,26 @@ class Searcher:
 
     def _search(self, message: Message) -> list[SearchHit]:
         pattern, wanted = self._query
-        parts = (self._part(block, message) for block in message.content)
+        shown = parts_of(message.content, message.raw_arguments)
+        parts = (self._searched(part, message) for part in shown)
         return [
             self._hit(message, part)
             for part in parts
             if (not wanted or part.tool in wanted) and _first_match(pattern, part.value)
         ]
 
-    def _part(self, block: Json, message: Message) -> _Part:
+    def _searched(self, part: Part, message: Message) -> _Part:
         tools = self._tools_by_id.setdefault(message.run, {})
-        if (call_id := answered_id(block)) is not None:
-            return _Part("result", tools.get(call_id), result_of(block).text)
-        if "name" in block and "id" in block:  # the calls that a server runs are spelled alike
-            call = call_of(block, message.raw_arguments)
-            tools[call.id] = call.name
-            self.tools.add(call.name)
-            return _Part("arguments", call.name, call.raw or call.arguments or "")
-        if is_thinking(block):
-            return _Part("thinking", None, block.get("thinking"))
-        return _Part("prose", None, block["text"] if "text" in block else _readable(block))
+        match part:
+            case ToolResult(result):
+                return _Part("result", tools.get(result.id), result.text)
+            case ToolCall(call):
+                tools[call.id] = call.name
+                self.tools.add(call.name)
+                return _Part("arguments", call.name, call.raw or call.arguments or "")
+            case Unknown(_, fields):
+                return _Part("prose", None, fields.get("text") or substance_of(fields))
+        return _Part("thinking" if isinstance(part, Thinking) else "prose", None, text_of(part))
 
     def _hit(self, message: Message, part: _Part) -> SearchHit:
         masked = self.masker.value(part.value)
@@ -184,14 +195,6 @@ class Searcher:
         )
 
 
-def _readable(block: Json) -> Json:
-    """A block of another kind, without its encoded picture or file."""
-    source = block.get("source")
-    is_encoded = isinstance(source, dict) and source.get("type") == "base64"
-    left_out = ("type", "source") if is_encoded else ("type",)
-    return {key: value for key, value in substance_of(block).items() if key not in left_out}
-
-
 def _first_match(pattern: re.Pattern[str], value: Any) -> re.Match[str] | None:
     return next(filter(None, map(pattern.search, _texts(value))), None)
 
@@ -203,6 +206,8 @@ def _texts(value: Any) -> Iterator[str]:
         item = pending.pop()
         if isinstance(item, str):
             yield item
+            if (plain := legible(item)) is not item:
+                yield plain
         elif isinstance(item, dict | list):
             pending += reversed(item.values() if isinstance(item, dict) else item)
     if value is not None and not isinstance(value, str):

@@ -107,7 +107,7 @@ def test_the_fixture_guards_an_openai_client(pytester, serving):
     with serving(calls(("search", {"query": "refunds"}))):
         result = pytester.runpytest_subprocess("-o", f"pythonpath={Path(__file__).parents[1]}")
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*The agent ran away: repeated_calls / empty-result*"])
+    result.stdout.fnmatch_lines(["*The agent ran away. Repeated identical calls*"])
 
 
 def test_a_request_after_the_close_is_warned_of(serving, caplog):

@@ -19,7 +19,7 @@ def test_the_demo_shows_a_healthy_run_and_a_runaway_of_each_cause(cli):
     assert {verdict.cause for verdict in verdicts} == {None, *get_args(Cause)}
     assert [(v.turns, v.calls) for v in verdicts if not v.runaway] == [(4, 4)]
     assert "✓ note helps: 0 of 12 stuck" in done.stdout
-    assert "The model scripted says: runaway" in done.stdout
+    assert "The model scripted says that the agent was stuck" in done.stdout
     assert "review-result" in done.stdout
     assert all(verdict.source in done.stdout for verdict in verdicts)
 

@@ -26,7 +26,7 @@ def test_the_answer_goes_to_standard_output_and_the_steps_to_standard_error(cli)
 def test_a_runaway_ends_with_its_diagnosis(cli):
     done = cli(*CHAIN, "--tool-choice", "always")
     assert done.returncode == 1
-    assert "missing_stop_signal / forced-tool-choice" in done.stdout
+    assert "Missing stop signal: every reply is forced" in done.stdout
     assert "limit of 25 steps" in done.stderr
 
 

@@ -57,7 +57,7 @@ def test_a_cap_that_the_logs_do_not_record(cli):
         write_chat(name, [("refund policy", "[]")] * 12)
     figures, text = stats(cli, ".")
     assert figures["apparent_cap"] == {"turns": 12, "runs": {"progressing": 3, "repeated_calls": 2}}
-    assert "do not record: 3 still progressing, 2 repeated_calls" in text
+    assert "do not record: 3 still progressing, 2 with repeated identical calls" in text
 
 
 def test_no_finished_run(cli):

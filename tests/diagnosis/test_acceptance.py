@@ -141,7 +141,7 @@ async def test_the_inspector_says_that_a_loop_was_accepted(others):
     configure('ignore = ["same-error:status"]')
     log = saved(finished(failing(Run(), "status")), *(finished(Run()) for _ in range(others)))
     async with inspecting(log) as user:
-        await user.sees("accepted-loop" if others else "a setting accepted a loop")
+        await user.sees(" setting accepted a loop")
 
 
 @pytest.mark.parametrize(

@@ -327,7 +327,7 @@ def finish_ignored(span, tool, message, answer, size):
     assert says(answer, call.result)
 
 
-@claim("Before the onset, <call> failed with <answer>, and no call like it succeeded")
+@claim("Before the loop began, <call> failed with <answer>, and no call like it succeeded")
 def lead_up(span, call, answer):
     assert any(
         each.failed and describes(call, each) and says(answer, each.result) for each in span.calls

@@ -148,7 +148,7 @@ def test_a_stray_file_is_named_for_what_it_is(content, found):
     error = refusal(content)
     assert type(error) is NotATrace
     assert found in str(error)
-    assert "Codex rollouts" in str(error)
+    assert ("Codex rollouts" in str(error)) == bool(content)
 
 
 def test_big_stray_json_is_not_read_to_its_end(monkeypatch):

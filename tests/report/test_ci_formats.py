@@ -50,7 +50,7 @@ def test_junit(readings):
         "d.jsonl": "error",
     }
     assert cases["c.jsonl"].get("type") == "repeated_calls"
-    assert suite.find("system-err").text.endswith(".\na.jsonl: line 9: cut off\ne.png: skipped")
+    assert suite.find("system-err").text.endswith("cut off\ne.png: skipped, since it is not a log")
     assert "message 5" in cases["c.jsonl"].text
 
 
@@ -100,10 +100,10 @@ def sweep(readings):
 def test_each_problem_and_one_summary_of_errors_are_among_the_first_annotations(sweep):
     found = list(annotations(render(github, sweep)))
     assert [each["title"] for each in found[:4]] == [
-        "Problem 1, in 12 runs: search: repeated_calls / empty-result",
-        "Problem 2, in 1 run: search: repeated_calls / same-error",
+        "Problem 1, in 12 runs. Repeated identical calls: an empty result each time (search)",
+        "Problem 2, in 1 run. Repeated identical calls: the same error each time (search)",
         "20 unreadable files",
-        "Problem 1 again: search: repeated_calls / empty-result",
+        "Problem 1 again. Repeated identical calls: an empty result each time (search)",
     ]
     assert len(found) == 13 + 1
 
@@ -111,7 +111,7 @@ def test_each_problem_and_one_summary_of_errors_are_among_the_first_annotations(
 def test_junit_leads_with_the_problems(sweep):
     (suite,) = ElementTree.fromstring(render(junit, sweep).encode())
     first, second = (entry.get("value") for entry in suite[0])
-    assert first.startswith("search: repeated_calls / empty-result. 12 runs, which wasted 132 ")
+    assert "an empty result each time (search). 12 runs, which wasted 132 " in first
     assert "Example: rare.jsonl. Fix: " in second
     assert [case.get("classname") for case in suite[1:3]] == ["c.jsonl", "rare.jsonl"]
     assert (suite.get("tests"), suite.get("skipped")) == ("83", "0")
@@ -119,7 +119,7 @@ def test_junit_leads_with_the_problems(sweep):
 
 @pytest.mark.parametrize("most_bytes", [4000, 6000, 9000, 13_000, 16_000, 25_000, 60_000])
 def test_junit_keeps_to_its_bound_says_what_it_cut_and_hides_no_failure(sweep, most_bytes):
-    whole, written = render(junit, sweep), "".join(junit.report(sweep, most_bytes))
+    whole, written = render(junit, sweep), "".join(junit.report(sweep, most_bytes=most_bytes))
     assert len(written.encode()) <= most_bytes
     (suite,) = ElementTree.fromstring(written.encode())
 
@@ -138,14 +138,15 @@ def test_junit_keeps_to_its_bound_says_what_it_cut_and_hides_no_failure(sweep, m
 def test_markdown_leads_with_the_problems(sweep):
     texts, _ = paragraphs(render(markdown, sweep))
     expected = [
-        "2 problems, the worst first:",
-        "✗ Problem 1: repeated_calls / empty-result",
-        "✗ Problem 2: repeated_calls / same-error",
-        "Not read",
-        "All runs",
+        "✗ Problem 1. Repeated identical calls: an empty result each time",
+        "✗ Problem 2. Repeated identical calls: the same error each time",
+        "Logs that could not be read in full",
+        "Runs",
+        "50 runs not listed: 50 ended normally.",
     ]
-    assert [text for text in texts if text in expected] == expected
-    assert sum(text.startswith("Error: ") for text in texts) == 1
+    headings = texts[texts.index(expected[0]) :]
+    assert [text for text in headings if text in expected] == expected
+    assert sum(text.startswith("Not read: ") for text in texts) == 1
 
 
 def paragraphs(report):
@@ -158,16 +159,16 @@ def paragraphs(report):
 def test_markdown(readings):
     texts, _ = paragraphs(render(markdown, readings))
     assert texts[0] == "✗ 1 runaway in 3 runs"
-    assert {"Error: d.jsonl: broken", "repeated_calls", "model-a", "a.jsonl"} < set(texts)
+    assert {"Not read: d.jsonl: broken", "Repeated identical calls", "a.jsonl"} < set(texts)
     assert "Inspect: agentloop inspect c.jsonl" in texts
-    assert texts[-2:] == ["Skipped: e.png", "Passed over: a.jsonl: line 9: cut off"]
+    assert texts[-3::2] == ["Skipped: e.png", "Note: a.jsonl: line 9: cut off"]
 
 
 @given(text=hostile)
 def test_markdown_keeps_text_as_text(readings, text):
     texts, kinds = paragraphs(render(markdown, holding(text, readings)))
     shown = inline(text)
-    assert {f"Cause: {shown}", f"Error: {shown}", shown, f"{shown} ({shown})"} < set(texts)
+    assert {f"Cause: {shown}", f"Not read: {shown}", shown, f"{shown} ({shown})"} < set(texts)
     assert f"Tool: {shown}" in texts
     assert kinds <= {"text", "strong_open", "strong_close", "code_inline"}
 

@@ -58,7 +58,14 @@ def cards_in(packed):
 
 
 def page_of(*paths):
-    return Page("".join(html.report(sweep(find_sources(paths), Settings(), 1, html.examine))))
+    return page_with(sweep(find_sources(paths), Settings(), 1, html.examine))
+
+
+def page_with(results):
+    warnings = []
+    page = Page("".join(html.report(results, warn=warnings.append)))
+    page.warnings = warnings
+    return page
 
 
 def numbers_of(cards):
@@ -68,10 +75,10 @@ def numbers_of(cards):
 def test_the_page_leads_with_its_problems():
     paths = [runaway(f"{number}.jsonl", repeats=10 + number) for number in range(3)]
     page = page_of(sound("s.jsonl"), runaway("e.jsonl", result="Error: no such index"), *paths)
-    lead = " ".join(page.text[: page.text.index("Totals by")].split())
+    lead = " ".join(page.text[: page.text.index("Any verdict")].split())
     assert re.search(
-        r"2 distinct problems.* 3 runs search empty-result repeated_calls .* Fix \w.* "
-        r"Wasted 30 turns.* Example: 2.jsonl 1 run search .* Example: e.jsonl",
+        r"2 problems worst first.* 3 runs 1. Repeated identical calls: an empty result each time "
+        r"search · wasted 30 turns.* Fix \w.* Example: 2.jsonl .* 1 run 2. .* Run: e.jsonl",
         lead,
     )
 
@@ -115,8 +122,8 @@ def test_a_run_killed_among_its_tools_shows_what_had_returned():
 def test_every_mark_has_its_reason():
     page = page_of(write_trace("a.jsonl", progress(2), "failed"), runaway("b.jsonl"), sound("c"))
     text = " ".join(page.text.split())
-    assert "✗ b.jsonl empty-result repeated_calls model-a" in text
-    assert "! a.jsonl did not finish model-a" in text
+    assert "✗ b.jsonl Repeated identical calls model-a" in text
+    assert "! a.jsonl Did not finish model-a" in text
     assert len(page.having("why")) == 2
 
 
@@ -130,10 +137,20 @@ def test_unreadable_files_share_a_banner_and_skipped_ones_are_named():
     assert [name for name in [*names, "job/notes.txt"] if name not in page.text] == []
 
 
+def test_notes_from_reading_stand_below_the_problems():
+    with Path(runaway("job/a.jsonl")).open("a") as killed:
+        killed.write('{"type": "mess')
+    unreadable("job/b.jsonl")
+    Path("job/notes.txt").write_text("hello\n")
+    page = page_of("job")
+    problem = page.elements.index(page.having("problem")[0])
+    assert [page.elements.index(each) > problem for each in page.having("notice")] == [True] * 3
+
+
 def test_two_runs_of_one_name_both_stay():
     first = next(sweep(find_sources([runaway("a.jsonl")]), Settings(), 1, html.examine))
     second = next(sweep(find_sources([sound("a.jsonl")]), Settings(), 1, html.examine))
-    page = Page("".join(html.report([first, second])))
+    page = page_with([first, second])
     assert [run["data-level"] for run in page.having("run")] == ["runaway", "sound"]
     assert len({verdict["id"] for verdict in page.having("verdict")}) == 2
 
@@ -150,7 +167,9 @@ def test_with_too_little_room_sound_runs_go_first_and_each_problems_example_last
     monkeypatch.setattr(packing, "ROOM", sum(packed[:4]))
     page = page_of(*paths)
     assert sorted(page.cards) == sorted(paths[5:])
-    assert "The messages of 5 runs are left out, sound runs first" in page.text
+    (warning,) = page.warnings
+    assert warning.startswith("The page leaves out all messages of 5 runs")
+    assert warning in page.text
     assert len(page.having("verdict")) == len(page.having("shape")) == 9
 
     monkeypatch.setattr(packing, "ROOM", packed[0] + packed[3])
@@ -163,7 +182,7 @@ def test_the_advice_for_a_run_that_was_left_out_works(monkeypatch, cli):
     advice = re.findall(r"agentloop diagnose .*html", page_of(saved(*runs)).text)[-1]
     cli(*shlex.split(advice)[1:])
     page = Page(Path("run.html").read_text("utf-8"))
-    assert "run.jsonl, run 2" in page.text
+    assert "run.jsonl , run 2" in page.text
     assert numbers_of(page.cards["run.jsonl"]) == list(range(29))
 
 
@@ -178,4 +197,5 @@ def test_a_run_too_long_for_a_page_keeps_its_ends_and_its_onset(monkeypatch):
     spans = [re.match(r"Messages (\d+) to (\d+) are left out", gap).groups() for gap in gaps]
     named = [number for first, last in spans for number in range(int(first), int(last) + 1)]
     assert len(gaps) == 2
+    assert page.warnings[0].startswith("The page leaves out some messages of 1 run")
     assert named == sorted(set(range(801)) - kept)

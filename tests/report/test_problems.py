@@ -15,12 +15,11 @@ def test_one_problem_is_one_group_and_the_commonest_leads():
     other_tool, other_rule = stuck("status", "[]", 40), stuck("search", "Denied", error=True)
     first, second, third = distinct_problems([other_rule, short, sound, other_tool, long])
     assert first.verdicts == (long, short)
-    assert (first.title, first.runs) == ("search: repeated_calls / empty-result", 2)
-    assert (first.example, first.fix, str(first.wasted)) == (
-        long,
-        long.fix,
-        "18 turns, 1,800 tokens, 18.0 s",
+    assert (first.title_with_tools, first.runs) == (
+        "Repeated identical calls: an empty result each time (search)",
+        2,
     )
+    assert (first.example, str(first.wasted)) == (long, "18 turns, 1,800 tokens, 18.0 s")
     assert (second.verdicts, third.verdicts) == ((other_tool,), (other_rule,))
 
 
@@ -34,4 +33,16 @@ def test_waste_that_a_log_does_not_hold_is_not_taken_for_none():
     known = stuck("search", "[]")
     priced = replace(known, wasted=replace(known.wasted, usd=0.5, tokens=None, seconds=None))
     (problem,) = distinct_problems([known, priced])
-    assert str(problem.wasted) == "14 turns, ≥ 700 tokens, ≥ 7.0 s, ≥ $0.50"
+    assert str(problem.wasted) == "14 turns, at least 700 tokens, at least 7.0 s, at least $0.50"
+
+
+def test_the_costliest_the_commonest_and_the_longest_come_before_the_rest():
+    def problem(name, runs, turns, usd=None):
+        verdict = stuck("search", "[]")
+        wasted = replace(verdict.wasted, turns=turns, usd=usd)
+        return [replace(verdict, signature=name, wasted=wasted)] * runs
+
+    verdicts = [*problem("middling", 5, 10), *problem("small", 1, 5), *problem("common", 9, 0)]
+    verdicts += [*problem("long", 1, 900), *problem("costly", 1, 20, usd=12.0)]
+    order = [each.signature for each in distinct_problems(verdicts)]
+    assert order == ["costly", "common", "long", "middling", "small"]

@@ -86,7 +86,7 @@ def test_it_proves_a_fix_for_a_run_that_only_the_review_found(prove):
     steps = [calls(("search", {"query": topic})) for topic in TOPICS]
     done, _ = prove(steps, answer(quotes=[(2, about(0))], changes=[change("system")]))
     printed = " ".join(done.stdout.split())
-    assert f"The model {MODEL} says: runaway" in printed
+    assert f"The model {MODEL} says that the agent was stuck" in printed
     assert (done.returncode, "review-system helps" in printed) == (0, True)
     assert "In a model's words" in printed
 

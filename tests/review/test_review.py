@@ -315,7 +315,7 @@ async def test_the_inspector_shows_a_kept_review(cli):
         cli("diagnose", saved(wandering()), *REVIEW, env=api.env)
     async with inspecting("run.jsonl") as user:
         assert "In a model's words: The [bold]index[/] is empty." in user.screen
-        assert f"The model {MODEL} says: runaway" in user.screen
+        assert f"The model {MODEL} says that the agent was stuck" in user.screen
 
 
 def test_in_python(monkeypatch):

@@ -33,11 +33,11 @@ async def test_a_cycle_folds_into_one_row_that_opens_and_closes():
     run = Run().times(20, lambda run, n: run.call("bash", {"command": "ab"[n % 2]}, "xy"[n % 2]))
     async with inspecting(saved(run)) as user:
         await user.press("G")
-        await user.is_on("x18 among 2 calls: bash a · bash b")
+        await user.is_on("18 turns, nothing new (enter opens) bash a · bash b")
         await user.press("enter", "j", "j")
         await user.is_on("│ 11 5 model = bash b")
         await user.press("z")
-        await user.is_on("x18")
+        await user.is_on("18 turns")
         await user.press("Z", "G")
         await user.is_on("44 tool")
 
@@ -47,9 +47,9 @@ async def test_findings_and_breakpoints():
     run = Run().call("write", {"path": "a"}, "Error: timed out", error=True).hear("Go on.", "loop")
     run.times(9, lambda run, _: run.search("[]"))
     async with inspecting(saved(run)) as user:
-        await user.sees("lead-up at message")
+        await user.sees("a failure before the loop, at message")
         await user.press("O")
-        await user.sees("! lead-up:")
+        await user.sees("! Before the loop began")
         await user.press("c")
         await user.is_on("◆ 8")
         await user.press("g", "j", "b", "c")
@@ -88,16 +88,16 @@ async def test_a_filter_keeps_a_tools_calls_and_results_until_escape():
         await user.sees("4 with “bash”")
         assert "search refunds" not in user.screen
         await user.press("escape")
-        await user.sees("x38")
+        await user.sees("38 turns, nothing new")
 
 
 @piloted
 async def test_the_full_verdict_is_one_key_away_and_back():
     async with inspecting(saved(runaway()), NARROW) as user:
         await user.press("v")
-        await user.sees("Evidence", "Guard", "esc back")
+        await user.sees("Began at", "Stop early", "esc back")
         await user.press("v", "k")
-        await user.sees("Message 4 · tool", "Runaway")
+        await user.sees("Message 4 · from tool", "Repeated identical calls")
 
 
 @piloted
@@ -105,11 +105,11 @@ async def test_the_mouse():
     async with inspecting(saved(runaway())) as user:
         await user.click("bash ls")
         await user.is_on("1 0 model")
-        await user.click("x38", times=2)
+        await user.click("38 turns, nothing new", times=2)
         await user.is_on("7 3 model =")
         await user.click("•")
         await user.is_on("1 0 model")
-        await user.click("onset")
+        await user.click("loop start")
         await user.is_on("◆ 5")
 
 
@@ -117,13 +117,13 @@ async def test_the_mouse():
 async def test_many_runs_open_as_a_list_with_runaways_first():
     async with inspecting(saved(sound(), runaway(), sound()), NARROW) as user:
         await user.sees("3 runs · 1 runaway")
-        await user.is_on("1 ✗ empty-result")
+        await user.is_on("1 ✗ Repeated identical calls")
         await user.press("j", "enter")
-        await user.sees("Sound", "Message 0", "esc 3 runs")
+        await user.sees("Ended normally", "Message 0", "esc 3 runs")
         await user.press("escape")
-        await user.is_on("0 ✓ sound")
+        await user.is_on("0 ✓ Ended normally")
         await user.answer("f", "empty")
-        await user.is_on("1 ✗ empty-result")
+        await user.is_on("1 ✗ Repeated identical calls")
 
 
 @piloted
@@ -136,7 +136,7 @@ async def test_an_archive_lists_its_runs_and_what_it_could_not_read():
     async with inspecting("logs.zip", read=False) as user:
         await user.sees("2 runs · 1 runaway · 1 other file skipped", "format version 99")
         await user.press("enter")
-        await user.sees("logs.zip!b.jsonl", "x38")
+        await user.sees("logs.zip!b.jsonl", "38 turns, nothing new")
         await user.press("escape", "j", "enter")
         await user.sees("logs.zip!a.jsonl", "Refunds take 30 days.")
 
@@ -157,7 +157,7 @@ async def test_a_late_verdict_moves_the_cursor_only_if_the_user_has_not(monkeypa
             await user.sees("No verdict yet")
             await user.press(*keys)
             may_read.set()
-            await user.sees("Runaway")
+            await user.sees("Repeated identical calls")
             await user.is_on(row)
 
 
@@ -180,19 +180,19 @@ async def test_a_long_run_shows_what_is_known_so_far_until_its_verdict_replaces_
     monkeypatch.setattr(Scan, "read", held_back)
     recovers = Run().times(90, looping).times(90, finding).say("Done.").end("finished")
     async with inspecting(saved(recovers), NARROW, read=False) as user:
-        await user.sees("Provisional: repeated_calls / empty-result", "reading", "Fix")
+        await user.sees("So far: Repeated identical calls", "reading", "Fix")
         await user.is_on("◆ 5")
         may_read.set()
-        await user.sees("Sound")
-        assert ("Provisional" in user.screen, "◆" in user.screen) == (False, False)
+        await user.sees("Ended normally")
+        assert ("So far" in user.screen, "◆" in user.screen) == (False, False)
 
     may_read.clear()
     stalls_late = Run().times(90, finding).times(20, looping).end("capped")
     async with inspecting(saved(stalls_late), NARROW, read=False) as user:
-        await user.sees("No verdict yet · no stall at")
+        await user.sees("No verdict yet · no loop in the first")
         assert "✓" not in user.screen
         may_read.set()
-        await user.sees("Runaway: repeated_calls / empty-result")
+        await user.sees("Repeated identical calls: an empty result each time")
 
 
 @piloted
@@ -210,7 +210,7 @@ async def test_following_waits_for_half_a_line_and_updates_the_verdict():
             assert "ended" not in user.screen
             await user.press("v")
             file.write(whole[half:])
-            await user.sees("Runaway", "x38")
+            await user.sees("Repeated identical calls", "38 turns, nothing new")
             await user.is_on("the run hit a limit")
             assert "Warning" not in user.screen
 
@@ -243,7 +243,7 @@ async def test_damage_is_a_warning_and_the_rest_is_shown():
     lines[5] = b"{oops"
     Path("run.jsonl").write_bytes(b"\n".join(lines)[:-20])
     async with inspecting("run.jsonl") as user:
-        await user.sees("skip from 0 to 2", "x38")
+        await user.sees("skip from 0 to 2", "38 turns, nothing new")
         await user.press("v")
         await user.sees("line 6: damaged", "cut off in mid-write")
 
@@ -254,7 +254,7 @@ async def test_a_run_with_no_messages_takes_every_key():
     run.events = [RunStart()]
     async with inspecting(saved(run), NARROW) as user:
         await user.sees("no messages")
-        await user.press(*"jklhgGoOcCbnzZyFJK+]]]]]]]", "enter", "tab", "escape", "escape")
+        await user.press(*"jklhgGoOcCbnzZyRspFJK+]]]]]]]", "enter", "tab", "escape", "escape")
         assert user.app.is_running
 
 

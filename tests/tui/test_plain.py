@@ -28,9 +28,9 @@ def walk(capsys):
 def test_the_walk_has_the_verdict_and_every_message_without_importing_textual(cli):
     done = cli("inspect", saved(runaway()), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0
-    assert done.stdout.startswith("✗ Runaway: repeated_calls / empty-result")
+    assert done.stdout.startswith("✗ Repeated identical calls: an empty result each time")
     assert done.stdout.count("\nMessage ") == 83
-    assert "Message 81 · model · turn 40 · tool_choice auto · stop_reason tool_use" in done.stdout
+    assert "81 · from model · turn 40 · tool_choice auto · stop_reason tool_use" in done.stdout
     assert "| At turn 40, the model saw messages 0-80" in done.stdout
     assert "agentloop.tui.plain" in done.stderr
     assert "textual" not in done.stderr
@@ -75,7 +75,7 @@ def test_the_walk_says_when_history_was_dropped(walk):
 
 def test_one_message_comes_with_all_that_the_model_saw(walk):
     text = walk(sound(), runaway(), run=1, message=5)
-    assert "Message 5 · model" in text
+    assert "Message 5 · from model" in text
     assert "Message 6" not in text
     assert "Find the refund policy." in text
     assert "A shop." in text
@@ -83,15 +83,22 @@ def test_one_message_comes_with_all_that_the_model_saw(walk):
 
 def test_many_runs_are_listed_and_then_walked(walk):
     text = walk(sound(), runaway())
-    assert text.startswith("   1  ✗ Runaway")
-    assert text.count("Message 0 · user") == 2
+    assert text.startswith("   1  ✗ Repeated identical calls")
+    assert text.count("Message 0 · from user") == 2
 
 
 def test_a_folder_is_listed_and_its_runs_go_by_those_numbers(cli):
     saved(sound(), path="a.jsonl")
     saved(runaway(), path="b.jsonl")
-    assert cli("inspect", ".").stdout.startswith("   1  ✗ Runaway")
+    assert cli("inspect", ".").stdout.startswith("   1  ✗ Repeated identical calls")
     assert "Message 82" in cli("inspect", ".", "--run", 1).stdout
+
+
+def test_with_no_path_it_opens_the_folder_that_record_writes(cli):
+    assert "traces/: No such file" in cli("inspect").stderr
+    Path("traces").mkdir()
+    saved(runaway(), path="traces/a.jsonl")
+    assert "traces/a.jsonl" in cli("inspect").stdout
 
 
 def test_standard_input_and_a_torn_tail(cli):
@@ -135,7 +142,7 @@ def test_following_prints_rows_as_they_come_and_then_the_verdict():
             rest = process.stdout.read()
     assert process.returncode == 0
     assert rest.count("\nMessage ") == 80
-    assert rest.index("End of the run") < rest.index("✗ Runaway")
+    assert rest.index("End of the run") < rest.index("✗ Repeated identical calls")
 
 
 def test_on_a_terminal_keys_work_even_when_the_log_came_through_standard_input():
@@ -146,7 +153,7 @@ def test_on_a_terminal_keys_work_even_when_the_log_came_through_standard_input()
         process = subprocess.Popen(command, stdin=log, **options)
     try:
         drawn = b""
-        while b"x38" not in drawn:
+        while b"nothing new" not in drawn:
             assert select.select([keyboard], [], [], 60)[0], drawn
             drawn += os.read(keyboard, 1 << 16)
         os.write(keyboard, b"q")

@@ -53,7 +53,7 @@ async def test_by_tool_rule_and_content(four_runs):
         "rule:repeated_calls": [1, 2],
         "tool:search": [1, 3],
         "disk": [2, 3],
-        "Disk": [2],
+        "DISK": [2, 3],
         "tool:search disk": [3],
         "disk rule:same": [2],
         "empty-res": [1],
@@ -63,7 +63,7 @@ async def test_by_tool_rule_and_content(four_runs):
         assert {typed: await filtered(user, typed) for typed in expected} == expected
         await user.sees("0 with “[(”", "No run matches. Esc")
         await user.press("escape")
-        await user.is_on("1 ✗ empty-result")
+        await user.is_on("1 ✗ Repeated identical calls")
 
 
 @piloted
@@ -90,4 +90,4 @@ async def test_a_match_beside_a_key_does_not_show_it():
 @piloted
 async def test_a_row_with_a_warning_gives_its_reason():
     async with inspecting(saved(sound(), Run().end("failed"))) as user:
-        await user.is_on("! did not finish")
+        await user.is_on("! Did not finish")

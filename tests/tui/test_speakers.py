@@ -18,13 +18,13 @@ def prompted():
 @pytest.mark.parametrize("run", [named(), prompted()], ids=["by name", "by system prompt"])
 def test_the_walk_names_the_agent_of_each_reply(cli, run):
     printed = cli("inspect", "--plain", saved(run)).stdout
-    assert "Message 1 · model (Triage) · turn 0" in printed
-    assert "Message 3 · model (Billing) · turn 1" in printed
+    assert "Message 1 · from Triage · turn 0" in printed
+    assert "Message 3 · from Billing · turn 1" in printed
 
 
-def test_a_lone_agent_is_not_named(cli):
-    printed = cli("inspect", "--plain", saved(named(second="Triage"))).stdout
-    assert "Message 3 · model · turn 1" in printed
+def test_a_lone_agent_is_not_named_by_its_prompt(cli):
+    printed = cli("inspect", "--plain", saved(Run(system="You are Triage."))).stdout
+    assert "Message 3 · from model · turn 1" in printed
 
 
 def test_an_agents_name_cannot_steer_the_terminal(cli):
@@ -35,4 +35,4 @@ def test_an_agents_name_cannot_steer_the_terminal(cli):
 @piloted
 async def test_the_timeline_names_the_agent_of_each_reply():
     async with inspecting(saved(named())) as user:
-        await user.sees("Triage: search", "Billing: Refunds take a month.")
+        await user.sees("Triage    search", "Billing   Refunds take a month.")

@@ -12,8 +12,7 @@ from runs import Run, tool
 import agentloop
 from agentloop.trace.blocks import result_block, text_block
 from agentloop.trace.events import Note, Revision, ToolEnd, ToolStart
-from agentloop.tui.keys import SECTIONS
-from agentloop.tui.widgets.detail import TABS
+from agentloop.tui.keys import SECTIONS, TABS
 
 HOSTILE = "[/x] list[int] [@click=app.quit]a[/] :smile: \x1b[2J \x9b \u202e 漢字 \ud800"
 SHOWN = "[/x] list[int] [@click=app.quit]a[/] :smile: \\x1b[2J \\x9b \\u202e 漢字 \\ud800"
@@ -27,8 +26,11 @@ def use(call_id, name, **arguments):
 @piloted
 async def test_it_opens_on_the_verdict_with_the_cursor_on_the_onset(size):
     async with inspecting(saved(runaway()), size) as user:
-        await user.sees("Runaway: repeated_calls / empty-result", "message 5, turn 2", "Fix")
-        await user.sees("wasted 38 turns", "x38 again: search refunds", "Message 5 · model")
+        await user.sees(
+            "Repeated identical calls: an empty result each time", "message 5 (◆)", "Fix"
+        )
+        await user.sees("wasted 38 turns", "38 turns, nothing new (enter opens) search refunds")
+        await user.sees("j/k step", "1-6 tabs", "Message 5 · from model")
         assert re.search(r"◆ +5 .*model +search refunds.* auto +tool_use +100", user.cursor)
         assert re.search(r"Turns +•+=+ ", user.screen)
 
@@ -40,15 +42,15 @@ async def test_a_long_cause_leaves_room_for_the_whole_fix():
 
     run = Run().call("write", {"path": "a"}, "Error: timed out", error=True).times(21, step)
     async with inspecting(saved(run), NARROW) as user:
-        assert run.verdict().fix in " ".join(user.screen.split())
+        assert run.verdict().fix.partition(" (")[0] in " ".join(user.screen.split())
 
 
 @piloted
 async def test_a_sound_run_says_so_and_has_no_onset():
     async with inspecting(saved(sound()), NARROW) as user:
-        await user.sees("✓ Sound")
+        await user.sees("✓ Ended normally")
         await user.press("o")
-        await user.sees("There is no onset")
+        await user.sees("There is no loop to go to")
         await user.is_on("0 user")
 
 
@@ -56,7 +58,7 @@ async def test_a_sound_run_says_so_and_has_no_onset():
 async def test_the_answer_after_an_escaped_loop_is_no_repeat():
     run = Run().times(5, lambda run, _: run.search("[]")).say("I found none.").end("finished")
     async with inspecting(saved(run)) as user:
-        await user.sees("x4 again", "I found none.")
+        await user.sees("4 turns, nothing new", "I found none.")
         assert re.search(r"Turns +•+=+•+ ", user.screen)
 
 
@@ -70,7 +72,7 @@ async def test_the_strip_marks_unflagged_errors_to_the_end_of_a_long_run():
 @piloted
 async def test_a_cap_hit_while_progressing_is_a_warning_with_its_fix():
     async with inspecting(saved(Run().end("capped", "max_steps")), NARROW) as user:
-        await user.sees("! Sound so far, with a warning: cap-while-progressing", "Found", "Fix")
+        await user.sees("! Did not finish, but was not stuck. Warning: cut off", "Found", "Fix")
 
 
 @piloted
@@ -98,7 +100,7 @@ async def test_an_outage_opens_on_its_first_failure_and_folds_the_retries():
     run = Run().times(12, lambda run, _: run.fail(529, "overloaded_error")).end("failed")
     async with inspecting(saved(run)) as user:
         await user.is_on("◆ failed ✗ 529 overloaded_error")
-        await user.sees("x11 more attempts", "so the request was sent again")
+        await user.sees("11 more attempts", "so the request was sent again")
 
 
 @piloted
@@ -157,27 +159,27 @@ async def test_an_action_written_in_prose_is_counted_and_compared_like_a_call():
     async with inspecting(saved(run)) as user:
         await user.press("]", "]")
         await user.sees("Arguments  identical", "Result     identical  ls: a")
-        await user.press("]", "]")
-        await user.sees("6 calls, all this one call")
+        await user.press("]")
+        await user.sees("6 calls, all the same")
 
 
 @piloted
 async def test_the_raw_tab_shows_and_copies_the_line_of_the_file():
     path = saved(sound())
     async with inspecting(path) as user:
-        await user.press("]", "]", "]", "y")
+        await user.press("5", "y")
         await user.sees("Line 4 of the trace")
         assert user.app.clipboard == Path(path).read_text().split("\n")[3]
 
 
 @piloted
-async def test_the_sent_tab_shows_the_request_in_its_apis_own_spelling():
+async def test_the_raw_tab_shows_the_request_in_its_apis_own_spelling():
     path = agentloop.run("What's 6 times 7?", api="gemini", model="scripted").path
     async with inspecting(path) as user:
-        await user.press("G", "[", "[")
-        await user.sees("to gemini: POST …/v1beta/models/scripted:streamGenerateContent?alt=sse")
-        await user.press("y")
-        sent = json.loads(user.app.clipboard.partition("\n")[2])
+        await user.press("G", "5")
+        await user.sees("to gemini: POST", "…/v1beta/models/scripted:streamGenerateContent?alt=sse")
+        await user.press("R")
+        sent = json.loads(user.app.clipboard)
         assert sent["contents"][-1]["parts"][0]["functionResponse"]["response"] == {"result": "42"}
 
 
@@ -186,12 +188,11 @@ async def test_the_tables_count_calls_and_results_and_lead_to_the_first():
     run = Run(warm_up=False)
     run.times(9, lambda run, n: run.call("write", {"path": f"{n % 3}"}, "Disk full", error=True))
     async with inspecting(saved(run)) as user:
-        await user.click("Results")
-        await user.sees("9 results, all this one error", "x9      2  ✗ Disk full")
-        await user.press("[")
-        await user.sees("9 calls, 3 different", "x3      5  write 2")
+        await user.click("Repeats")
+        await user.sees("9 calls, 3 different; 9 results, all the same")
+        await user.sees("9      2  error  Disk full", "3      5  call   write 2")
         await user.press("tab", "G", "enter")
-        await user.sees("Message 5 · model")
+        await user.sees("Message 5 · from model")
 
 
 @piloted
@@ -215,7 +216,7 @@ async def test_an_imported_log_says_what_it_lacks_and_shows_no_key():
     chat = [{"role": "user", "content": f"Use {key}"}, {"role": "assistant", "content": "No."}]
     Path("chat.json").write_text(json.dumps(chat))
     async with inspecting("chat.json") as user:
-        await user.sees("Use [masked:", "Context not recorded")
+        await user.sees("Use [masked:", "size not recorded")
         for _ in TABS:
             await user.press("]", "y")
             assert key not in user.screen + user.app.clipboard
@@ -233,7 +234,7 @@ async def test_a_huge_message_can_be_read_to_its_end_and_back():
         await user.press(*["pageup"] * 20, *["pagedown"] * 19, "k")
         assert int(re.search(r"row (\d+)", user.screen)[1]) == top - 20
         await user.press("g")
-        await user.sees("Message 2 · tool")
+        await user.sees("Message 2 · from tool")
 
 
 @piloted
@@ -241,12 +242,14 @@ async def test_help_has_every_key():
     async with inspecting(saved(sound()), (100, 40)) as user:
         await user.press("?")
         seen = user.screen
+        await user.press("space")
+        seen += user.screen
         await user.press("G")
         for binding in (binding for section in SECTIONS.values() for binding in section):
             assert binding.id
             assert binding.tooltip in seen + user.screen
         await user.press("escape")
-        await user.sees("Sound")
+        await user.sees("Ended normally")
 
 
 @piloted
@@ -293,3 +296,37 @@ async def test_hostile_text_in_any_field_stays_text(size):
         await user.sees(SHOWN[:60])
         await user.press("y")
         assert SHOWN in user.app.clipboard
+
+
+@piloted
+async def test_a_results_row_shows_what_it_says_and_not_its_header():
+    header = "Chunk ID: 7a01f1\nWall time: 0.0510 seconds\nProcess exited with code {}\nOutput:\n"
+    run = Run(warm_up=False).call("bash", {"command": "ls"}, header.format(0) + "a.txt")
+    failure = "collecting tests\n" * 40 + "\x1b[31mModuleNotFoundError\x1b[0m: no module named app"
+    run.call("bash", {"command": "pytest"}, header.format(1) + failure)
+    async with inspecting(saved(run), (120, 40)) as user:
+        await user.sees("└ bash: a.txt", "✗ bash: ModuleNotFoundError: no module named app")
+
+
+@pytest.mark.parametrize("turns", [3, 25])
+@piloted
+async def test_the_strip_has_one_mark_for_each_turn(turns):
+    async with inspecting(saved(runaway(turns - 2))) as user:
+        assert len(re.search(r"Turns +(\S+)", user.screen)[1]) == turns
+
+
+@piloted
+async def test_a_list_names_a_run_with_no_name_by_its_task():
+    named = sound()
+    named.events[0].name = "test_refunds"
+    async with inspecting(saved(runaway(), named), NARROW) as user:
+        await user.is_on("Find the refund")
+        await user.sees("test_refunds", "A runaway is a run in which")
+
+
+@pytest.mark.parametrize("logged", ["CAFÉ", '{"name": "caf\\u00e9"}', "\x1b[1mca\x1b[0mfé"])
+@piloted
+async def test_search_finds_text_however_the_log_spells_it(logged):
+    async with inspecting(saved(Run().search(logged))) as user:
+        await user.answer("/", "Café")
+        await user.is_on("6 tool")

@@ -19,6 +19,7 @@ from agentloop.capture.live_trace import LiveTrace
 from agentloop.capture.logs import log_warning, warn_of_runaway
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings, load_settings
+from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.trace.blocks import is_result, prose_in
 from agentloop.trace.events import (
@@ -117,6 +118,7 @@ class Recorder:
         """By number, those that have not been released."""
         self.opened = self.released_runaways = 0
         self._released: dict[int, Verdict] = {}
+        self._tree = RunTree()
         ledger = ledger or Ledger()
         with ledger.balance() as balance:
             self._started = balance.started or time.monotonic()
@@ -145,7 +147,9 @@ class Recorder:
         """
         with self.lock:
             held = {number: self.verdict(run) for number, run in self.runs.items()}
-            return [verdict for _, verdict in sorted((self._released | held).items())]
+            verdicts = [verdict for _, verdict in sorted((self._released | held).items())]
+            # Each file numbers its runs from 0, so the tree knows only those of the first.
+            return verdicts if self.destination.files[1:] else list(self._tree.link(verdicts))
 
     def release(self, number: int) -> None:
         """Free the memory of a run that has ended."""
@@ -207,6 +211,8 @@ class Recorder:
         if live:
             # Rounded as in the file, so that the live verdict is the file's.
             event.time = round(time.time() if event.time is None else event.time, 3)
+        if event.run < FEW_RUNS:
+            self._tree.feed(event)
         if isinstance(event, RunStart):
             self._start_run(event)
             return

@@ -9,14 +9,14 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from agentloop.batch import Examine, LogResult, diagnosed, redacted, shareable, sweep
+from agentloop.batch import Examine, LogResult, diagnosed, linked, redacted, shareable, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
 from agentloop.importers.sources import Source, find_sources
+from agentloop.present.parts import Text, ToolCall, ToolResult, gist, is_error, parts_of
 from agentloop.present.terminal import Terminal
 from agentloop.present.wording import inline
 from agentloop.report.totals import Counts
-from agentloop.trace.blocks import calls_in, prose_in, results_in
 from agentloop.trace.events import Event, Failure, Intervention, Message, Note
 from agentloop.trace.text import count, duration, one_line, printable
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from agentloop.redaction.redactor import Redaction
 
 _LABEL_WIDTH = 11
+_LONGEST_LINE = 400
 _MOST_ALIKE = 2
 
 
@@ -72,18 +73,20 @@ def _lines(event: Event) -> Iterator[tuple[str, str, str | None]]:
 
 
 def _message_lines(message: Message) -> Iterator[tuple[str, str, str | None]]:
-    results, calls = results_in(message.content), calls_in(message)
-    for result in results:
-        if result.is_error:
-            yield "error", result.text, "warning"
-        else:
-            yield "result", result.text or "(empty)", None
-    if prose := prose_in(message.content):
-        yield "guard" if results else message.producer, prose, "warning" if results else None
-    for call in calls:
-        yield "call", call.describe(), "code"
-    if not (results or prose or calls):
-        yield message.producer, f"(no text; {message.stop_reason})", "quiet"
+    lines: list[tuple[str, str, str | None]] = []
+    for part in parts_of(message.content, message.raw_arguments):
+        match part:
+            case ToolResult(result) if is_error(result):
+                lines.append(("error", gist(result, _LONGEST_LINE), "warning"))
+            case ToolResult(result):
+                lines.append(("result", gist(result, _LONGEST_LINE) or "(empty)", None))
+            case ToolCall(call):
+                lines.append(("call", call.describe(), "code"))
+            case Text(text) if text.strip() and message.producer == "tool":
+                lines.append(("guard", text, "warning"))
+            case Text(text) if text.strip():
+                lines.append((message.producer, text, None))
+    return iter(lines or [(message.producer, f"(no text; {message.stop_reason})", "quiet")])
 
 
 def read_all(
@@ -104,6 +107,7 @@ def read_all(
     `sources` are the files at `paths`, if the caller has already listed them.
     """
     sources = list(find_sources(paths)) if sources is None else sources
+    examine = partial(linked, examine)
     examine = partial(redacted, redaction, examine) if redaction else examine
     results = sweep(sources, settings, jobs, examine, run)
     if progress and len(sources) > 1 and sys.stderr.isatty():

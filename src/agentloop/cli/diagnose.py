@@ -1,5 +1,6 @@
 """`agentloop diagnose`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -45,11 +46,20 @@ def diagnose(
         int | None,
         typer.Option(min=1, metavar="N", help="Files to read at once. Default: all cores."),
     ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Earlier JSON verdicts, or earlier logs. Only a new or worse problem then fails.",
+        ),
+    ] = None,
+    fail_on: Annotated[
+        Literal["runaway", "unclear", "warning"],
+        typer.Option(help="The mildest result that exits with 1."),
+    ] = "runaway",
     exit_zero: Annotated[
         bool,
-        typer.Option(
-            "--exit-zero", help="Do not exit with 1 for a runaway. An unread log still gives 2."
-        ),
+        typer.Option("--exit-zero", help="Never exit with 1. An unread log still gives 2."),
     ] = False,
     list_skipped: Annotated[
         bool, typer.Option("--list-skipped", help="Name each file that was taken for no log.")
@@ -88,29 +98,33 @@ def diagnose(
 ) -> None:
     """Say whether each run ran away, why, from which message, and what would fix it.
 
-    Exits with 1 if any run ran away; otherwise with 2 if a log was not all read, none was found, or
-    a review failed.
+    A runaway is a run in which the agent kept going without getting anywhere.
+
+    Exits with 1 for a runaway, unless --baseline shows its problem to be known; otherwise with 2 if
+    a log was not all read, none was found, or a review failed.
 
     \b
     Examples:
       agentloop diagnose traces/nightly.jsonl
       agentloop diagnose artifact.zip --format html -o report.html
+      agentloop diagnose traces/ --baseline last-month/
       agentloop diagnose traces/ --review --model claude-sonnet-5-5 --max-cost 1
     """
     from functools import partial
     from importlib import import_module
 
-    from agentloop.batch import diagnosed
-    from agentloop.cli.console import read_all, redacted_errors
+    from agentloop.batch import LogResult, diagnosed
+    from agentloop.cli.console import read_all, redacted_errors, warn
     from agentloop.diagnosis.settings import load_settings
     from agentloop.errors import AgentloopError
     from agentloop.exporters.destination import ReportFile
     from agentloop.exporters.file_mode import files_behind
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
+    from agentloop.report.criteria import Criteria
     from agentloop.report.totals import Counts
 
-    settings, counts = load_settings(ignore or ()), Counts()
+    settings, criteria = load_settings(ignore or ()), Criteria(fail_on)
     kind = format or _BY_EXTENSION.get(output.suffix if output else "", "text")
     module = import_module(f"agentloop.report.{kind}")
     examine = module.examine if kind == "html" else diagnosed
@@ -126,8 +140,14 @@ def diagnose(
     with redacted_errors(redaction):
         file = ReportFile(output)
         sources = file.other_sources(list(find_sources(paths)))
+        if baseline is not None:
+            from agentloop.report.baseline_files import read_baseline, separate_sources
+
+            earlier, sources = separate_sources(baseline, paths, sources)
+            criteria = Criteria(fail_on, read_baseline(baseline, earlier, settings, jobs))
+        counts = Counts(criteria=criteria)
         with file.open(files_behind(sources) if output and redact != "all" else ()) as stream:
-            results = read_all(
+            results: Iterable[LogResult] = read_all(
                 paths,
                 settings,
                 counts,
@@ -142,10 +162,16 @@ def diagnose(
             if reviewing:
                 from agentloop.cli.reviewing import review_logs
 
-                reviewed, unreviewed, signalled = review_logs(list(results), reviewing, settings)
-                results, counts = iter(reviewed), Counts(reviewed)
-            terminal = [Terminal.of(stream)] if kind == "text" else []
-            for chunk in module.report(results, *terminal):
+                results, unreviewed, signalled = review_logs(list(results), reviewing, settings)
+            if criteria.baseline:
+                results = criteria.baseline.compare(list(results))
+            if reviewing or criteria.baseline:  # both change verdicts that were already counted
+                counts = Counts(results, criteria)
+            extras: dict[str, dict[str, object]] = {
+                "text": {"terminal": Terminal.of(stream)},
+                "html": {"warn": warn},
+            }
+            for chunk in module.report(results, criteria, **extras.get(kind, {})):
                 stream.write(chunk.encode())
                 stream.flush()
     if output:
@@ -154,6 +180,6 @@ def diagnose(
         typer.echo(f"{counts} {done} {redaction.own_words(name) if redaction else name}.", err=True)
     if signalled:
         raise typer.Exit(128 + signalled)
-    if counts.levels["runaway"] and not exit_zero:
+    if counts.failing and not exit_zero:
         raise typer.Exit(1)
     raise typer.Exit(2 if counts.unreadable or unreviewed else 0)

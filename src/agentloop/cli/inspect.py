@@ -11,12 +11,13 @@ def inspect(
         typer.Argument(
             metavar="PATH", help="A log, a folder, an archive, or - for standard input."
         ),
-    ],
+    ] = "traces/",
     run: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Open this run, counted from 0.")
     ] = None,
     message: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Go to this message, not the onset.")
+        int | None,
+        typer.Option(min=0, metavar="N", help="Open at this message, not where the loop began."),
     ] = None,
     plain: Annotated[
         bool, typer.Option("--plain", help="Print the walk as text, as it is off a terminal.")
@@ -26,6 +27,8 @@ def inspect(
     ] = False,
 ) -> None:
     """Step through a run, starting from its verdict. Press ? there for the keys.
+
+    With no PATH, it opens the folder traces/, where `record` writes.
 
     Example: agentloop inspect traces/examples/empty-result.jsonl
     """

@@ -89,7 +89,7 @@ def conclude_program(recorder: Recorder) -> None:
         return
     verdicts, terminal = tuple(recorder.verdicts()), Terminal.of(sys.stderr)
     if recorder.opened <= FEW_RUNS:
-        tell("\n" + "".join(report([LogResult(str(recorder.path), verdicts)], terminal)))
+        tell("\n" + "".join(report([LogResult(str(recorder.path), verdicts)], terminal=terminal)))
     else:
         runaways = [verdict for verdict in verdicts if verdict.runaway]
         for verdict in list({each.signature: each for each in runaways[::-1]}.values())[-_SHOWN:]:

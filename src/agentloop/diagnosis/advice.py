@@ -63,7 +63,7 @@ _OTHER_SETTING = (
     "The fault is in the agent or its model, and not in your task. Update the agent or choose "
     "another model, and check any proxy between the two."
 )
-NOT_GROUNDED = "(General advice: --review has a model look for the root.)"
+NOT_GROUNDED = "(This advice is general. diagnose --review asks a model for the root cause.)"
 
 
 def fix_for(match: Match, facts: Facts) -> str:

@@ -66,6 +66,7 @@ def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Ve
         seconds=whole.seconds,
         usd=(facts.end and facts.end.usd) or whole.usd,
         redacted=facts.start.redacted,
+        agent=mask_keys(facts.reply.agent) if facts.reply and facts.reply.agent else None,
     )
     if not match:
         return verdict

@@ -6,7 +6,7 @@ from agentloop.diagnosis.facts import Spent
 from agentloop.diagnosis.features.calls import Fingerprint, seconds_asleep
 from agentloop.diagnosis.features.phrases import FAILING, ResultKind, rejection_in
 from agentloop.diagnosis.features.results import SeenResult
-from agentloop.diagnosis.scoring import NEW_RESULT, WAITING, CallFact, ScoreRow
+from agentloop.diagnosis.scoring import NEW_RESULT, OPEN, WAITING, CallFact, ScoreRow
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call
 from agentloop.trace.toolbox import Fault, Toolbox
@@ -109,6 +109,12 @@ class ScoredTurn(Struct, frozen=True, eq=False, gc=False):
     """What was said back that is no call's result."""
     is_request: bool = False
     """Whether a person said something new after it, which lets the run start afresh."""
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether to show it as a repeat. A closing answer is no progress, but repeats nothing."""
+        is_open = self.row.name == OPEN.name
+        return bool(self.weight) or (is_open and any(step.same_call for step in self.calls))
 
     @property
     def is_made_again(self) -> bool:

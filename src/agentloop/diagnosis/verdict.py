@@ -10,6 +10,7 @@ Cause = Literal[
     "repeated_calls", "malformed_arguments", "transient_failure", "missing_stop_signal", "other"
 ]
 State = Literal["runaway", "unclear", "sound"]
+BaselineStatus = Literal["new", "worse", "known"]
 Severity = Literal["error", "warning", "note"]
 ACCEPTED_LOOP = "accepted-loop"
 """The finding that a setting accepted a loop. It is no rule, so that it cannot be ignored."""
@@ -89,6 +90,25 @@ class Review(Struct, frozen=True, kw_only=True):
     usd: float | None
 
 
+class ParentCall(Struct, frozen=True):
+    """The call that started a sub-agent, in another run of the same log."""
+
+    run: int
+    message: int | None
+    """Null if the log does not say which call it was."""
+
+
+class SubAgent(Struct, frozen=True):
+    """A run that this one started."""
+
+    run: int
+    message: int | None
+    """The message of this run that holds the call."""
+    agent: str | None
+    runaway: bool
+    """Whether it ran away, or any sub-agent below it did."""
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """Whether one run ran away and, if it did, why."""
 
@@ -156,3 +176,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The level of `--redact`, if the text of this verdict or of its log holds stand-ins."""
     review: Review | None = None
     """With `--review`, for a run that did not finish and for one runaway of each problem."""
+    agent: str | None = None
+    """The agent that gave the last reply, if the log names it or it is a sub-agent."""
+    parent: ParentCall | None = None
+    """For a sub-agent, the call that started it."""
+    subagents: tuple[SubAgent, ...] = ()
+    baseline: BaselineStatus | None = None
+    """With `--baseline`, how a runaway's problem compares with the earlier runs."""

@@ -13,9 +13,9 @@ _REPORT_OPENINGS = (
     r"# A run of an agent: |No run needs a brief",
     r'<\?xml .*\n<testsuites name="agentloop"',  # JUnit
     r"\s*<!doctype html>(?s:.*) · agentloop</title>",
-    r"(?:## )?[✗?!…✓] (?:Runaway: |Unclear|Sound|No run|Not all was read|[\d,]+ runaway)",
-    r"[\d,]+ problems? behind | +(?:Finding +)?Outcome +Turns ",  # text, for many runs
-    r"::(?:error|warning|notice) .*title=|(?:Skipped: .*\n)?No runaway in ",  # GitHub
+    r"(?:## )?[✗?!…✓] (?:.*\b(?:runaways? in [\d,]+ runs?|No run could be read)\n"  # many runs
+    r"|.*\n(?:  .*\n)+?  .*The (?:run|log) .*after [\d,]+ turns? and )",  # one run, as text
+    r"::(?:error|warning|notice) .*title=|(?:Skipped, .*\n)?No runaway in ",  # GitHub
 )
 _LOG_SUFFIXES = {".jsonl", ".ndjson", ".json", ".har", ".traj", ".eval", ".yaml", ".yml", ".pb"}
 _LOG_SUFFIXES |= {".gz", ".tgz", ".zst", ".xz", ".bz2", ".zip", ".tar"}

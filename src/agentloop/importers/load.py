@@ -25,6 +25,7 @@ _HEADER_START = b'{"type":"trace",'
 _MAX_PROBLEMS = 100_000
 _MOST_CAUSES = 3
 _CUT_OFF = Problem(None, "the compressed file is cut off: copy or download it again", unread=True)
+_WHY_EMPTY = " Check that the agent ran, and that it writes its log to this file."
 TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels: remove that value"
 
 
@@ -119,7 +120,7 @@ def _opens_with_header(file: io.BufferedReader) -> bool:
 
 def _imported(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Event]:
     from agentloop.importers import detection  # no format is loaded for a trace of ours
-    from agentloop.importers.unknown_files import UnknownFile
+    from agentloop.importers.unknown_files import EMPTY_FILE, UnknownFile
 
     found = detection.identify(file, source.name, log.report)
     if isinstance(found, UnknownFile):
@@ -129,8 +130,8 @@ def _imported(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Eve
             raise NotUnderstoodError(
                 f"it may be a log, and was not read: found {found.found}: {found.advice}."
             )
-        formats = f" {detection.supported()}" if source.named else ""
-        raise NotATrace(f"not a trace: found {found.found}.{formats}")
+        advice = f" {detection.supported()}" if found is not EMPTY_FILE else _WHY_EMPTY
+        raise NotATrace(f"not a trace: found {found.found}.{advice * source.named}")
     format, records = found
     log.format, log.contiguous = format.name, format.contiguous
     events = _well_typed(format.read(records, log.report), format.title)

@@ -14,6 +14,7 @@ class UnknownFile(NamedTuple):
     """How to make it readable. Only a file that may be a log has this, and it is never skipped."""
 
 
+EMPTY_FILE = UnknownFile("an empty file")
 _NAMED_AS_A_LOG = re.compile(r"(^|[/!])(?!\._)[^/!]*\.(jsonl|ndjson|har|traj|eval)(\.\w{2,4})?$")
 _PACKED = re.compile(
     rb"(?s)7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar"
@@ -60,7 +61,7 @@ def describe_file(head: bytes, *, is_output: bool) -> UnknownFile:
     if _is_transcript(head):
         return UnknownFile("a conversation as text, YAML or a table", RESPELL)
     opening = one_line(text, 40)
-    return UnknownFile(f"text that starts with {opening!r}" if opening else "an empty file")
+    return UnknownFile(f"text that starts with {opening!r}") if opening else EMPTY_FILE
 
 
 def damaged_if_named_as_a_log(unknown: UnknownFile, name: str) -> UnknownFile:

@@ -9,15 +9,24 @@ from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.present import wording
+from agentloop.present.parts import Part as MessagePart
+from agentloop.present.parts import (
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Unknown,
+    by_line,
+    gist,
+    is_error,
+    legible,
+    parts_of,
+    text_of,
+)
 from agentloop.trace.blocks import (
     SYSTEM_WIRE,
     WIRE,
-    answered_id,
+    Result,
     as_blocks,
-    call_of,
-    is_call,
-    is_result,
-    is_thinking,
     result_of,
     substance_of,
 )
@@ -33,13 +42,13 @@ from agentloop.trace.events import (
     Setup,
     ToolEnd,
 )
-from agentloop.trace.jsontext import Json, show
 from agentloop.trace.secrets import Masker, uniform_placeholder
 from agentloop.trace.text import count, dollars, duration, one_line, printable
 from agentloop.trace.turns import is_reply
 from agentloop.trace.usage import tokens_used
 
 PartKind = Literal["text", "thinking", "call", "result", "error", "data"]
+_GIST_WIDTH = 70
 
 
 class Part(Struct, omit_defaults=True):
@@ -53,6 +62,8 @@ class Part(Struct, omit_defaults=True):
     same_as: int | None = None
     """The latest earlier message with the same call."""
     details: tuple[str, ...] = ()
+    gist: str = ""
+    """For a failure of several lines, the one that says what went wrong."""
 
 
 class Card(Struct, omit_defaults=True):
@@ -64,6 +75,8 @@ class Card(Struct, omit_defaults=True):
     event: int | None = None
     """For what is no message, its number among such cards, by which it can be linked."""
     details: tuple[str, ...] = ()
+    agent: str = ""
+    """Who gave a reply, where the log names the agents."""
 
 
 class Passage(Struct, omit_defaults=True):
@@ -132,7 +145,7 @@ class Transcript:
                 cards[0].parts += self._beside_the_result(end, part.call, bool(call.result))
         self._turn, self._results, self._tool_ends = [], {}, {}
         failed = any(call.failed for call in scored.calls)
-        self._on_passage(Passage(cards, turn.number, wording.is_repeat(scored), failed))
+        self._on_passage(Passage(cards, turn.number, scored.is_repeat, failed))
 
     def _beside_the_result(self, end: ToolEnd, call: int, is_answered: bool) -> Iterator[Part]:
         """What the recorder knows of a call, and the model was never sent."""
@@ -148,9 +161,11 @@ class Transcript:
     def _card(self, event: Event) -> Card | None:
         match event:
             case Message():
-                parts = [self._message_part(block, event) for block in event.content]
+                shown = parts_of(event.content, event.raw_arguments)
+                parts = [self._message_part(part, event) for part in shown]
                 details = tuple(map(self._label, _details(event)))
-                return Card(wording.producer(event), parts, event.index, details=details)
+                agent = self._label(event.agent or "") if is_reply(event) else ""
+                return Card(wording.producer(event), parts, event.index, None, details, agent)
             case Setup():
                 parts = list(self._setup_parts(self._masker.event(event)))
                 return Card("setup", parts) if parts else None
@@ -177,40 +192,43 @@ class Transcript:
             yield self._part("text", "system prompt", result_of({"content": system}).text)
         if tools := as_blocks(changed.pop("tools", None)):
             names = ", ".join(str(tool.get("name") or tool.get("type")) for tool in tools)
-            text = "\n\n".join(_by_line(substance_of(tool)) for tool in tools)
+            text = "\n\n".join(by_line(substance_of(tool)) for tool in tools)
             yield self._part("data", f"{count(len(tools), 'tool')}: {names}", text)
         if changed:
-            yield self._part("data", f"settings: {', '.join(changed)}", _by_line(changed))
+            yield self._part("data", f"settings: {', '.join(changed)}", by_line(changed))
         if setup.removed:
             yield self._part("text", "no longer set", ", ".join(setup.removed))
 
-    def _message_part(self, block: Json, message: Message) -> Part:
-        kind = str(block.get("type"))
-        if is_result(block) or answered_id(block) is not None:
-            return self._result_part(block, message)
-        if is_call(block) or ("name" in block and "input" in block):
-            return self._call_part(block, message)
-        if is_thinking(block):
-            return self._part("thinking", "thinking", str(block.get("thinking", "")))
-        text = result_of({"content": [block]}).text
-        return self._part("text", "", text) if kind == "text" else self._part("data", kind, text)
+    def _message_part(self, part: MessagePart, message: Message) -> Part:
+        text = text_of(part)
+        match part:
+            case ToolResult():
+                return self._result_part(part, legible(text), message)
+            case ToolCall():
+                return self._call_part(part, text, message)
+            case Thinking():
+                return self._part("thinking", "thinking", text)
+            case Unknown(kind):
+                return self._part("data", kind, text)
+        return self._part("text", "", legible(text))
 
-    def _call_part(self, block: Json, message: Message) -> Part:
-        call = call_of(block, message.raw_arguments)
-        part = self._part("call", call.name, call.raw or _by_line(call.arguments))
-        self._tool_names[call.id] = part.label
-        if is_call(block) and is_reply(message):
+    def _call_part(self, tool_call: ToolCall, text: str, message: Message) -> Part:
+        part = self._part("call", tool_call.call.name, text)
+        self._tool_names[tool_call.call.id] = part.label
+        if tool_call.by_server:
+            part.details = (self._label(tool_call.by_server),)
+        elif is_reply(message):
             part.call = 0  # it gets its number when the turn closes
-        elif not is_call(block):
-            part.details = (self._label(str(block.get("type"))),)
         return part
 
-    def _result_part(self, block: Json, message: Message) -> Part:
-        result = result_of(block)
+    def _result_part(self, tool_result: ToolResult, text: str, message: Message) -> Part:
+        result = tool_result.result
         name = self._tool_names.pop(result.id, None) or f"call {result.id or 'with no id'}"
-        kind: PartKind = "error" if wording.is_error(result) else "result"
-        part = self._part(kind, f"{kind} of {name}", result.text)
-        if self._turn and is_result(block):
+        kind: PartKind = "error" if is_error(result) else "result"
+        part = self._part(kind, f"{kind} of {name}", text)
+        if kind == "error" and "\n" in part.text:
+            part.gist = gist(Result(result.id, part.text, is_error=True), _GIST_WIDTH)
+        if self._turn and not tool_result.by_server:
             self._results.setdefault((message.index, result.id), []).append(part)
         return part
 
@@ -222,8 +240,6 @@ class Transcript:
 
 
 def _details(message: Message) -> Iterator[str]:
-    if message.agent:
-        yield message.agent
     if choice := wording.tool_choice(message):
         yield f"tool_choice {choice}"
     if message.stop_reason:
@@ -239,13 +255,3 @@ def _details(message: Message) -> Iterator[str]:
 def _how_it_ran(end: ToolEnd) -> tuple[str, ...]:
     details = (end.seconds and duration(end.seconds), end.timed_out and "timed out")
     return tuple(detail for detail in details if detail)
-
-
-def _by_line(fields: object) -> str:
-    """A line a field, so that a script or a file reads as it was written."""
-    if not isinstance(fields, dict):
-        return "not recorded" if fields is None else show(fields)
-    return "\n".join(
-        f"{name}: {value if isinstance(value, str) else show(value)}"
-        for name, value in fields.items()
-    )

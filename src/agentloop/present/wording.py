@@ -1,17 +1,14 @@
-"""What the reports and the inspector both say of a run, as plain text for each to escape."""
+"""The words by which reports and the inspector name a run and its verdict, as plain text."""
 
 import shlex
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
-from agentloop.diagnosis.features.phrases import FAILING, result_kind
-from agentloop.diagnosis.scoring import OPEN
-from agentloop.diagnosis.steps import ScoredTurn
-from agentloop.diagnosis.verdict import ACCEPTED_LOOP, REVIEWED, Evidence, Finding, Verdict, Waste
-from agentloop.trace.blocks import Result
-from agentloop.trace.events import Failure, Intervention, Message
+from agentloop.diagnosis.rules import RULES
+from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Cause, Finding, Verdict, Waste
+from agentloop.trace.events import Failure, Intervention, Message, Outcome
 from agentloop.trace.text import count, dollars, duration, one_line, printable
 
 Level = Literal["runaway", "unclear", "warning", "unfinished", "sound"]
@@ -24,35 +21,42 @@ MARKS: dict[Level, str] = {
     "sound": "✓",
 }
 LEVELS = tuple(MARKS)
-
-_OUTCOMES = {
-    "finished": "finished after",
-    "capped": "hit its cap after",
-    "stopped": "stopped by the guard after",
-    "failed": "failed after",
-    "interrupted": "interrupted after",
-    "unknown": "log ends after",
+LEVEL_NAMES: dict[Level, str] = {
+    "runaway": "Runaway",
+    "unclear": "Unclear",
+    "warning": "With a warning",
+    "unfinished": "Fine so far",
+    "sound": "Ended normally",
 }
-_REASONS = {"unclear": "unclear", "warning": "did not finish", "unfinished": "sound so far"}
-_MOST_FINDINGS = 6
+CAUSES: dict[Cause, str] = {
+    "repeated_calls": "Repeated identical calls",
+    "malformed_arguments": "Malformed arguments",
+    "transient_failure": "Transient failure",
+    "missing_stop_signal": "Missing stop signal",
+    "other": "Other cause",
+}
+RUNAWAY_DEFINITION = "A runaway is a run in which the agent kept going without getting anywhere."
+
+_ENDINGS: dict[Outcome, str] = {
+    "finished": "The run finished",
+    "capped": "The run hit a limit",
+    "stopped": "The run was stopped by the guard",
+    "failed": "The run failed",
+    "interrupted": "The run was interrupted",
+    "unknown": "The log ends",
+}
 _NOT_READ = "not-read"
-
-
-class Fact(NamedTuple):
-    """A labelled part of a verdict. `code` is for copying, and is never wrapped."""
-
-    label: str
-    text: str = ""
-    code: str = ""
+_OTHER_TITLES = {ACCEPTED_LOOP: "a setting accepted a loop", _NOT_READ: "not read in full"}
+_SUBAGENT_RAN_AWAY = "a sub-agent got stuck"
 
 
 def shown(verdict: Verdict) -> Verdict:
-    """A copy in which no text can steer a terminal, break a line or break an encoder."""
+    """Return a copy in which no text can steer a terminal, break a line or break an encoder."""
     return msgspec.convert(with_texts(verdict, inline), Verdict)
 
 
 def with_texts(record: msgspec.Struct, change: Callable[[str], str]) -> Any:
-    """As plain values, with each text changed."""
+    """Return a record as plain values, with each text changed."""
 
     def changed(value: Any) -> Any:
         if isinstance(value, dict):
@@ -65,14 +69,12 @@ def with_texts(record: msgspec.Struct, change: Callable[[str], str]) -> Any:
 
 
 def withheld(verdict: Verdict) -> Verdict:
-    """What the inspector shows in place of a verdict that the log does not bear out."""
+    """Return what the inspector shows in place of a verdict that the log does not bear out."""
     summary = "The log holds replies or calls that were not read, or this run has no turn."
     finding = Finding(_NOT_READ, "warning", 0, 0, summary, "Do as the warning about the log says.")
-    kept = ("source", "run", "name", "format", "model", "outcome", "turns", "calls")
+    kept = ("source", "run", "name", "format", "model", "outcome", "turns", "calls", "tokens")
     return Verdict(
-        **{
-            name: getattr(verdict, name) for name in (*kept, "tokens", "seconds", "usd", "redacted")
-        },
+        **{name: getattr(verdict, name) for name in (*kept, "seconds", "usd", "redacted")},
         state="unclear",
         runaway=False,
         guard=None,
@@ -83,7 +85,156 @@ def withheld(verdict: Verdict) -> Verdict:
 
 
 def inline(text: str) -> str:
+    """Return text from a log on one line, with its control characters made visible."""
     return text if text.isprintable() else " ".join(printable(text).split())
+
+
+def level(verdict: Verdict) -> Level:
+    if verdict.state != "sound":
+        return verdict.state
+    if has_own_warning(verdict) or has_runaway_subagent(verdict):
+        return "warning"
+    return "sound" if verdict.ended_itself else "unfinished"
+
+
+def has_own_warning(verdict: Verdict) -> bool:
+    return bool(_warnings(verdict)) or verdict.outcome in ("capped", "failed")
+
+
+def has_runaway_subagent(verdict: Verdict) -> bool:
+    return any(each.runaway for each in verdict.subagents)
+
+
+def has_accepted_loop(verdict: Verdict) -> bool:
+    return any(finding.rule == ACCEPTED_LOOP for finding in verdict.findings)
+
+
+def urgency(verdict: Verdict) -> tuple[int, int]:
+    """Return a key that sorts runaways first, and of those the most wasteful."""
+    return LEVELS.index(level(verdict)), -(verdict.wasted.turns if verdict.wasted else 0)
+
+
+def main_finding(verdict: Verdict) -> Finding | None:
+    """Return the finding that matters most: the cause, the doubt, or else the first warning."""
+    if verdict.runaway:
+        return verdict.findings[0] if verdict.rule else None
+    return min(_warnings(verdict), key=lambda each: each.rule != "possible-stall", default=None)
+
+
+def rule_title(rule: str) -> str:
+    """Return what a rule found, as a phrase: `the same error each time`."""
+    return RULES[rule].title if rule in RULES else _OTHER_TITLES.get(rule, rule)
+
+
+def cause_name(cause: Cause | None, rule: str | None) -> str:
+    """Return a runaway's cause as a phrase. Under `other`, only the rule says anything."""
+    if rule is None:  # a guard with stricter settings stopped it, so no rule fits here
+        return "Stopped by the guard"
+    if cause in (None, "other"):
+        return capitalised(rule_title(rule))
+    return "Repeated similar calls" if rule in RULES and RULES[rule].calls_differ else CAUSES[cause]
+
+
+def problem_title(cause: Cause | None, rule: str | None) -> str:
+    """Return a heading such as `Repeated identical calls: the same error each time`."""
+    name = cause_name(cause, rule)
+    return name if rule is None or cause in (None, "other") else f"{name}: {rule_title(rule)}"
+
+
+def title(verdict: Verdict) -> str:
+    """Return the heading of a verdict."""
+    if verdict.runaway:
+        return problem_title(verdict.cause, verdict.rule)
+    if (finding := main_finding(verdict)) and finding.rule == _NOT_READ:
+        return "No verdict: this run was not read in full"
+    concerns = ", and ".join(_concerns(verdict))
+    if verdict.state == "unclear":
+        return f"Unclear: {concerns or 'no answer, and no sign of progress'}"
+    state = "Ended normally" if verdict.ended_itself else "Did not finish, but was not stuck"
+    if level(verdict) == "unfinished":
+        return "Fine so far: the agent was still making progress"
+    return f"{state}. Warning: {concerns}" if concerns else state
+
+
+def short_title(verdict: Verdict) -> str:
+    """Return why a run has its mark, in a few words for a list: for a runaway, its cause."""
+    if verdict.runaway:
+        return cause_name(verdict.cause, verdict.rule)
+    plain = "Did not finish" if level(verdict) == "warning" else LEVEL_NAMES[level(verdict)]
+    return capitalised(", and ".join(_concerns(verdict))) or plain
+
+
+def _concerns(verdict: Verdict) -> list[str]:
+    finding = main_finding(verdict)
+    concerns = [_SUBAGENT_RAN_AWAY] * has_runaway_subagent(verdict)
+    concerns += [rule_title(finding.rule)] if finding else []
+    concerns += [rule_title(ACCEPTED_LOOP)] * has_accepted_loop(verdict)
+    return list(dict.fromkeys(concerns))
+
+
+def _warnings(verdict: Verdict) -> list[Finding]:
+    return [finding for finding in verdict.findings if finding.severity != "note"]
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def place(verdict: Verdict) -> str:
+    """Return which run this is: `nightly.jsonl, run 2 (test_refunds)`."""
+    number = f", run {verdict.run}" if is_numbered(verdict) else ""
+    return verdict.source + number + (f" ({name})" if (name := run_name(verdict)) else "")
+
+
+def is_numbered(verdict: Verdict) -> bool:
+    """Return whether to give the run's number. The first run of a log is usually its only one."""
+    return bool(verdict.run or verdict.subagents)
+
+
+def run_name(verdict: Verdict) -> str:
+    """Return a run's name. That of a sub-agent is only an id, so its agent is named instead."""
+    if not verdict.parent:
+        return verdict.name or ""
+    return f"{subagent_name(verdict.agent)}, started by run {verdict.parent.run}"
+
+
+def subagent_name(agent: str | None) -> str:
+    return f"sub-agent {agent}" if agent else "sub-agent"
+
+
+def course(verdict: Verdict) -> str:
+    """Return `The run hit a limit after 40 turns and 40 tool calls · model gpt-5.4 · $0.40`."""
+    outcome = (
+        "finished" if verdict.ended_itself and verdict.outcome == "unknown" else verdict.outcome
+    )
+    length = f"{count(verdict.turns, 'turn')} and {count(verdict.calls, 'tool call')}"
+    parts = [
+        verdict.redacted and redacted(verdict.redacted),
+        f"{_ENDINGS[outcome]} after {length}",
+        None if verdict.parent else verdict.agent and f"agent {verdict.agent}",
+        verdict.model and f"model {verdict.model}",
+        *spending(verdict),
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def redacted(level: str) -> str:
+    return f"redacted ({level})"
+
+
+def spending(spent: Verdict | Waste) -> Iterator[str]:
+    """Yield the tokens, the time and the dollars, as far as they are known."""
+    if spent.tokens:
+        yield count(spent.tokens, "token")
+    if spent.seconds:
+        yield duration(spent.seconds)
+    if spent.usd is not None:
+        yield dollars(spent.usd)
+
+
+def inspect_command(source: str, run: int) -> str:
+    path = f"./{source}" if source.startswith("-") and source != "-" else source
+    return f"agentloop inspect {inline(shlex.quote(path))}" + f" --run {run}" * bool(run)
 
 
 def producer(message: Message) -> str:
@@ -91,7 +242,7 @@ def producer(message: Message) -> str:
 
 
 def tool_choice(reply: Message) -> str:
-    """`auto`, `any`, `none`, or `tool:NAME`; nothing if the reply does not say."""
+    """Return `auto`, `any`, `none` or `tool:NAME`, or nothing if the reply does not say."""
     choice = reply.tool_choice or {}
     return one_line(":".join(str(choice[key]) for key in ("type", "name") if key in choice), 40)
 
@@ -100,198 +251,8 @@ def failure_label(failure: Failure) -> str:
     return one_line(f"{failure.status or ''} {failure.error}")
 
 
-def is_error(result: Result) -> bool:
-    """Flagged as one, or read as one by the engine."""
-    return result_kind(result) in FAILING
-
-
-def is_repeat(turn: ScoredTurn) -> bool:
-    """A closing answer and an inconclusive attempt are no progress, but they repeat nothing."""
-    return bool(turn.weight) or (turn.row is OPEN and any(call.same_call for call in turn.calls))
-
-
-def level(verdict: Verdict) -> Level:
-    if verdict.state != "sound":
-        return verdict.state
-    if _warnings(verdict) or verdict.outcome in ("capped", "failed"):
-        return "warning"
-    return "sound" if verdict.ended_itself else "unfinished"
-
-
-def urgency(verdict: Verdict) -> tuple[int, int]:
-    """Sorts runaways first, and of those the most wasteful."""
-    return LEVELS.index(level(verdict)), -(verdict.wasted.turns if verdict.wasted else 0)
-
-
-def rule(verdict: Verdict) -> str:
-    """The rule that matters most: the cause, the doubt, or else the first warning."""
-    rules = [finding.rule for finding in _warnings(verdict)]
-    return verdict.rule or (
-        "possible-stall" if "possible-stall" in rules else next(iter(rules), "")
-    )
-
-
-def has_accepted_loop(verdict: Verdict) -> bool:
-    return any(finding.rule == ACCEPTED_LOOP for finding in verdict.findings)
-
-
-def reason(verdict: Verdict) -> str:
-    """Why a row has its mark, in a word or a few. A plain tick has none."""
-    if verdict.runaway:
-        return verdict.rule or "stopped by the guard"
-    main = rule(verdict) or _REASONS.get(level(verdict), "")
-    if has_accepted_loop(verdict) and main != ACCEPTED_LOOP:
-        return ", ".join(filter(None, [main, ACCEPTED_LOOP]))
-    return main
-
-
-def title(verdict: Verdict) -> str:
-    if verdict.runaway:
-        # A run that a guard with stricter settings stopped fits no rule here.
-        return f"Runaway: {verdict.cause} / {reason(verdict)}"
-    if rule(verdict) == _NOT_READ:
-        return "No verdict: this run was not read in full"
-    state = "Unclear" if verdict.state == "unclear" else "Sound"
-    if verdict.state == "sound" and not verdict.ended_itself:
-        state = "Sound so far"
-    if rule(verdict) == "possible-stall":
-        return f"{state}: it may be stuck ({reason(verdict)})"
-    if rule(verdict) not in ("", ACCEPTED_LOOP):
-        return f"{state}, with a warning: {reason(verdict)}"
-    if has_accepted_loop(verdict):
-        return f"{state}, but a setting accepted a loop"
-    return f"{state}: no answer, and no sign of progress" if verdict.state == "unclear" else state
-
-
-def place(verdict: Verdict) -> str:
-    """Which run this is: `nightly.jsonl, run 2 (test_refunds)`."""
-    number = f", run {verdict.run}" if verdict.run else ""
-    return verdict.source + number + (f" ({verdict.name})" if verdict.name else "")
-
-
-def course(verdict: Verdict) -> str:
-    """`hit its cap after 40 turns and 40 calls · claude-haiku-5-5 · 91,300 tokens`."""
-    length = f"{count(verdict.turns, 'turn')} and {count(verdict.calls, 'call')}"
-    parts = [f"{_OUTCOMES[verdict.outcome]} {length}", verdict.model, *spending(verdict)]
-    return " · ".join(filter(None, [verdict.redacted and redacted(verdict.redacted), *parts]))
-
-
-def redacted(level: str) -> str:
-    return f"redacted ({level})"
-
-
-def spending(spent: Verdict | Waste) -> Iterator[str]:
-    if spent.tokens:
-        yield count(spent.tokens, "token")
-    if spent.seconds is not None:
-        yield duration(spent.seconds)
-    if spent.usd is not None:
-        yield dollars(spent.usd)
-
-
-def facts(verdict: Verdict) -> Iterator[Fact]:
-    """All that there is to say below the title, in the order in which it is needed."""
-    if verdict.runaway:
-        yield from _what_happened(verdict)
-        yield from review_facts(verdict)
-        yield from _what_to_do(verdict)
-    else:
-        if not (verdict.ended_itself or rule(verdict)):
-            yield Fact("Ending", verdict.summary)
-        yield from _findings(verdict.findings)
-        yield from review_facts(verdict)
-
-
-def review_facts(verdict: Verdict, *, whole: bool = False, quotes: bool = True) -> Iterator[Fact]:
-    """What a model said of the run. Without `whole`, nothing that the verdict has taken over."""
-    if not (review := verdict.review):
-        return
-    yield Fact("Review", review_heading(verdict))
-    if whole or verdict.rule != REVIEWED:
-        yield Fact("Its root" if review.state == "runaway" else "Its view", review.root)
-        if review.fix:
-            yield Fact("Its fix", review.fix)
-    for quote in review.quotes if quotes else ():
-        yield Fact("It quotes", f'message {quote.message}: "{quote.text}"')
-
-
-def review_heading(verdict: Verdict) -> str:
-    """`The model gpt-5.4 says: runaway, other, from message 7. Its quotations hold.`"""
-    review = verdict.review
-    assert review is not None
-    onset = None if review.onset is None else f"from message {review.onset}"
-    said = ", ".join(filter(None, [review.state, review.cause, onset]))
-    check = "Its quotations hold." if review.verified else "Unverified: its quotations do not hold."
-    stands = " A review never clears a runaway." * (verdict.runaway and review.state != "runaway")
-    return f"The model {review.model} says: {said}. {check}{stands}"
-
-
-def _what_happened(verdict: Verdict) -> Iterator[Fact]:
-    yield Fact("Cause", verdict.summary)
-    if onset := verdict.onset:
-        line = f", line {onset.line}" if onset.line else ""
-        yield Fact("Onset", f"message {onset.message} (turn {onset.turn}, call {onset.call}{line})")
-    for evidence in verdict.evidence:
-        yield Fact("Evidence", _evidence(evidence))
-    yield from _findings(verdict.findings[1:])
-    if waste := verdict.wasted:
-        turns = [count(waste.turns, "turn")] if waste.turns else []
-        if amounts := [*turns, *spending(waste)]:
-            cached = (
-                f" ({waste.cached_tokens:,} tokens from the cache)" if waste.cached_tokens else ""
-            )
-            yield Fact("Wasted", ", ".join(amounts) + cached)
-    if verdict.guard and verdict.guard.turn >= 0 and verdict.outcome != "stopped":
-        yield Fact("Guard", f"--guard would have ended the run after turn {verdict.guard.turn}.")
-
-
-def _what_to_do(verdict: Verdict) -> Iterator[Fact]:
-    if verdict.fix:
-        yield Fact("Fix", verdict.fix)
-    if verdict.command:
-        yield Fact("Test it", code=verdict.command)
-    if verdict.assumed:
-        yield Fact("Assumed", verdict.assumed)
-    if verdict.silence:
-        yield Fact("If wrong", "Add to [tool.agentloop] in pyproject.toml:", verdict.silence)
-    if verdict.unchecked:
-        yield Fact("Unchecked", f"The log holds too little for {', '.join(verdict.unchecked)}.")
-    if verdict.source != "-":
-        yield Fact("Inspect", code=inspect_command(verdict.source, verdict.run))
-
-
-def inspect_command(source: str, run: int) -> str:
-    path = f"./{source}" if source.startswith("-") and source != "-" else source
-    return f"agentloop inspect {inline(shlex.quote(path))}" + f" --run {run}" * bool(run)
-
-
-def _evidence(evidence: Evidence) -> str:
-    numbers = [*map(str, evidence.messages)] + ["…"] * (evidence.times > len(evidence.messages))
-    where = f" (message{'s' * (len(numbers) > 1)} {', '.join(numbers)})" * bool(evidence.messages)
-    return f"{count(evidence.times, 'time')}{where}: {evidence.text}"
-
-
-def _findings(findings: tuple[Finding, ...]) -> Iterator[Fact]:
-    leading = ("lead-up", ACCEPTED_LOOP)
-    ranked = sorted(findings, key=lambda each: (each.rule not in leading, each.severity == "note"))
-    for finding in ranked[:_MOST_FINDINGS]:
-        first, last = finding.first, finding.last
-        where = f"message {first}" if first == last else f"messages {first}-{last}"
-        if finding.rule == "lead-up":
-            yield Fact("Lead-up", f"{finding.summary} ({where})")
-        else:
-            text = f"{finding.summary} {finding.fix} ({finding.rule}, {where})"
-            yield Fact(finding.severity.capitalize(), text)
-    if rest := ranked[_MOST_FINDINGS:]:
-        yield Fact("And", f"{count(len(rest), 'more finding')}, listed by --format json.")
-
-
-def _warnings(verdict: Verdict) -> list[Finding]:
-    return [finding for finding in verdict.findings if finding.severity != "note"]
-
-
 def intervention(event: Intervention) -> str:
-    """What was done, as a heading for its text."""
+    """Return what the guard did, as a heading for its text."""
     if event.action == "stop":
         return "Request refused"
     if event.action == "note":

@@ -31,7 +31,7 @@ def held_to(source: Verdict, redacted: Verdict) -> Verdict:
         shown.get((one.rule, one.first)) or replace(one, summary=_HIDDEN, fix=_ADVICE)
         for one in source.findings
     )
-    verdict = replace(redacted, findings=findings, guard=source.guard)
+    verdict = replace(redacted, findings=findings, guard=source.guard, signature=source.signature)
     verdict = replace(verdict, state=source.state, ended_itself=source.ended_itself)
     if is_alike:
         return verdict
@@ -44,7 +44,6 @@ def held_to(source: Verdict, redacted: Verdict) -> Verdict:
         rule=source.rule,
         onset=source.onset,
         wasted=source.wasted,
-        signature=source.signature,
         summary=_HIDDEN if source.runaway else "Only its stand-ins look like a runaway.",
         fix=_ADVICE if source.runaway else None,
         evidence=(),

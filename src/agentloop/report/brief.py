@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from agentloop.batch import LogResult
 from agentloop.present.joblog import inert
+from agentloop.report.criteria import Criteria
 
 
-def report(results: Iterable[LogResult]) -> Iterator[str]:
+def report(results: Iterable[LogResult], _: Criteria) -> Iterator[str]:
     between = ""
     for result in results:
         for brief in filter(None, result.briefs):

@@ -7,42 +7,47 @@ from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.present.joblog import inert
 from agentloop.present.terminal import Terminal
+from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
+from agentloop.report.tables import gone_lines
 from agentloop.report.text import problem_text, verdict_text
 from agentloop.report.totals import Totals, some_of
 from agentloop.trace.text import count
 
 _MOST_REASONS = 10
-_KINDS = {"runaway": "error", "unclear": "warning", "warning": "warning"}
 
 # As in `escapeData` and `escapeProperty` of @actions/core.
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def report(results: Iterable[LogResult]) -> Iterator[str]:
-    """GitHub shows only a step's first ten errors, so each problem comes once before any repeats.
+def report(results: Iterable[LogResult], criteria: Criteria = DEFAULT_CRITERIA) -> Iterator[str]:
+    """Yield the annotations. Each problem comes once before any repeats, since GitHub shows ten.
 
-    A problem's annotation is its example's, which leaves one for each runaway.
+    A problem's annotation is its example's, which leaves one for each runaway that fails the job.
     """
-    totals = Totals(results)
+    totals = Totals(results, criteria)
     for number, problem in enumerate(totals.problems, start=1):
-        if len(totals.verdicts) == 1:
-            yield _of_run(problem.example)
+        if totals.is_one_verdict:
+            yield _of_run(problem.example, criteria)
         else:
-            text = problem_text(number, problem, whole=True, terminal=Terminal())
-            title = f"Problem {number}, in {count(problem.runs, 'run')}: {problem.title}"
-            yield _of_run(problem.example, title, text)
+            text = problem_text(totals, number, problem, whole=True, terminal=Terminal())
+            seen = f"{problem.name(number)}, in {count(problem.runs, 'run')}"
+            yield _of_run(problem.example, criteria, f"{seen}. {problem.title_with_tools}", text)
+    if gone := gone_lines(totals):
+        title = f"{count(len(gone), 'problem')} gone since the baseline"
+        yield _annotation("notice", "\n".join(gone[:_MOST_REASONS]), title=title)
     if totals.errors:
         yield _of_unread(totals)
     for number, problem in enumerate(totals.problems, start=1):
-        for verdict in problem.verdicts[1:]:
-            yield _of_run(verdict, f"Problem {number} again: {problem.title}")
-    yield from (_of_run(each) for each in totals.verdicts if _is_worth_a_note(each))
+        title = f"{problem.name(number)} again. {problem.title_with_tools}"
+        for verdict in filter(criteria.fails, problem.verdicts[1:]):
+            yield _of_run(verdict, criteria, title)
+    yield from (_of_run(each, criteria) for each in totals.verdicts if _is_worth_a_note(each))
     for warning in totals.warnings:
-        yield _annotation("notice", warning, title="Passed over")
+        yield _annotation("notice", warning, title="Note from reading a log")
     if totals.skipped_files:
-        yield inert(f"Skipped: {some_of(totals.skipped_files)}.\n")
-    yield f"{totals}\n"
+        yield inert(f"Skipped, since they are not logs: {some_of(totals.skipped_files)}.\n")
+    yield inert(f"{totals} {' '.join(totals.introduction)}".rstrip()) + "\n"
 
 
 def _is_worth_a_note(verdict: Verdict) -> bool:
@@ -51,10 +56,13 @@ def _is_worth_a_note(verdict: Verdict) -> bool:
     )
 
 
-def _of_run(verdict: Verdict, title: str | None = None, text: str | None = None) -> str:
+def _of_run(
+    verdict: Verdict, criteria: Criteria, title: str | None = None, text: str | None = None
+) -> str:
+    is_fine = wording.level(verdict) in ("unfinished", "sound")
     return _annotation(
-        _KINDS.get(wording.level(verdict), "notice"),
-        (text or verdict_text(verdict)).removeprefix(f"{wording.MARKS[wording.level(verdict)]} "),
+        "error" if criteria.fails(verdict) else "notice" if is_fine else "warning",
+        (text or verdict_text(verdict)).partition(" ")[2],  # GitHub draws a mark of its own
         file=verdict.source,
         line=verdict.onset and verdict.onset.line,
         title=title or wording.title(verdict),

@@ -7,9 +7,10 @@ import msgspec
 from agentloop.batch import LogResult
 from agentloop.present.joblog import inert
 from agentloop.present.wording import shown
+from agentloop.report.criteria import Criteria
 
 
-def report(results: Iterable[LogResult]) -> Iterator[str]:
+def report(results: Iterable[LogResult], _: Criteria) -> Iterator[str]:
     for result in results:
         for verdict in result.verdicts:
             # Even as an escape, a lone surrogate makes DuckDB refuse the whole file.

@@ -1,4 +1,4 @@
-"""Verdicts as JUnit XML: a run is a test, a runaway a failure, an unreadable file an error."""
+"""Verdicts as JUnit XML: a run is a test, which fails with the job. A bad log is an error."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.present.joblog import inert
 from agentloop.present.terminal import Terminal
+from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
 from agentloop.report.problems import DistinctProblem
+from agentloop.report.tables import gone_lines
 from agentloop.report.text import problem_text, verdict_text
 from agentloop.report.totals import Totals
 from agentloop.trace.text import count, one_line
@@ -20,7 +22,7 @@ MOST_BYTES = 20_000_000
 _FRAME_BYTES = 4000
 """Room for the suite's own tags, and for the cases that say what was cut."""
 _SHARE_FOR_NOTES = 20
-"""The list of problems, and that of what was passed over, may each take a twentieth of the room."""
+"""The list of problems, and the notes on the logs, may each take a twentieth of the room."""
 _BRIEF_WIDTH = 200
 
 
@@ -39,8 +41,12 @@ class _Case:
     is_whole: bool = False
 
 
-def report(results: Iterable[LogResult], most_bytes: int = MOST_BYTES) -> Iterator[str]:
-    totals = Totals(results)
+def report(
+    results: Iterable[LogResult],
+    criteria: Criteria = DEFAULT_CRITERIA,
+    most_bytes: int = MOST_BYTES,
+) -> Iterator[str]:
+    totals = Totals(results, criteria)
     for_notes = most_bytes // _SHARE_FOR_NOTES
     problems, notes = _problems(totals, for_notes), _notes(totals, for_notes)
     cases = list(_cases(totals))
@@ -75,10 +81,7 @@ def _size(element: Element) -> int:
 def _problems(totals: Totals, room: int) -> Element:
     """Properties are all that may stand before the cases."""
     properties = Element("properties")
-    for number, problem in enumerate(totals.problems, start=1):
-        told = f"{problem.title}. {problem.extent}. Example: {wording.place(problem.example)}."
-        value = told + f" Fix: {problem.fix}" * bool(problem.fix)
-        name = f"problem {number} of {len(totals.problems)}"
+    for name, value in _problem_properties(totals):
         entry = Element("property", name=name, value=value)
         if (room := room - _size(entry)) < 0:
             break
@@ -86,10 +89,24 @@ def _problems(totals: Totals, room: int) -> Element:
     return properties
 
 
+def _problem_properties(totals: Totals) -> Iterator[tuple[str, str]]:
+    for number, problem in enumerate(totals.problems, start=1):
+        example = problem.example
+        sentences = [
+            totals.trend(problem),
+            f"{problem.title_with_tools}. {problem.extent}. Example: {wording.place(example)}.",
+            example.fix and f"Fix: {example.fix}",
+        ]
+        yield f"problem {number} of {len(totals.problems)}", " ".join(filter(None, sentences))
+    for number, text in enumerate(gone_lines(totals), start=1):
+        yield f"gone problem {number}", text
+
+
 def _notes(totals: Totals, room: int) -> Element:
     notes = Element("system-err")
     lines: list[str] = []
-    wanted = [str(totals), *totals.warnings, *(f"{name}: skipped" for name in totals.skipped_files)]
+    wanted = [str(totals), *totals.introduction, *totals.warnings]
+    wanted += [f"{name}: skipped, since it is not a log" for name in totals.skipped_files]
     for line in wanted:
         notes.text = line
         if (room := room - _size(notes)) < 0:
@@ -101,20 +118,23 @@ def _notes(totals: Totals, room: int) -> Element:
 
 
 def _cases(totals: Totals) -> Iterator[_Case]:
-    """Each problem once, then the errors, the problems' other runs, and the runs that pass."""
-    numbered = list(enumerate(totals.problems, start=1))
-    alone = len(totals.verdicts) == 1
-    for number, problem in numbered:
-        build = partial(_failure, problem.example, None if alone else (number, problem))
-        yield _Case("failure", build, is_essential=True)
+    """Yield each failing problem once, then the errors, the other failures, and what passes."""
+    fails = totals.criteria.fails
+    numbered = {each.signature: (n, each) for n, each in enumerate(totals.problems, start=1)}
+
+    def case_of(verdict: Verdict, *, is_essential: bool = False) -> _Case:
+        among = None if totals.is_one_verdict else numbered.get(verdict.signature or "")
+        build = partial(_run_case, totals, verdict, among)
+        return _Case("failure" if fails(verdict) else "system-out", build, is_essential)
+
+    examples = [problem.example for problem in totals.problems if fails(problem.example)]
+    yield from (case_of(example, is_essential=True) for example in examples)
     firsts = {group.sources[0] for group in totals.unread}
     for source, error in totals.errors:
         yield _Case("error", partial(_error, source, error), is_essential=source in firsts)
-    for number, problem in numbered:
-        for verdict in problem.verdicts[1:]:
-            yield _Case("failure", partial(_failure, verdict, (number, problem)))
-    for verdict in totals.verdicts[len(totals.runaways) :]:
-        yield _Case("system-out", partial(_pass, verdict))
+    told = set(map(id, examples))
+    others = [verdict for verdict in totals.in_order_of_problems if id(verdict) not in told]
+    yield from map(case_of, sorted(others, key=fails, reverse=True))
 
 
 def _fit(cases: list[_Case], room: int) -> None:
@@ -145,7 +165,7 @@ def _what_was_cut(cases: list[_Case], most_bytes: int) -> Iterator[Element]:
     cuts = [f"the text of {count(shortened, 'case')}"] * bool(shortened)
     cuts += [count(passing, "passing case")] * bool(passing)
     why = f"To stay under {most_bytes:,} bytes, this report"
-    for tag, noun in (("failure", "more runaway"), ("error", "more unreadable file")):
+    for tag, noun in (("failure", "more failing run"), ("error", "more unreadable file")):
         if number := left_out.count(tag):
             case = Element("testcase", classname="agentloop", name=count(number, noun))
             message = f"{why} has one case for them all. `agentloop diagnose` lists each."
@@ -159,33 +179,34 @@ def _what_was_cut(cases: list[_Case], most_bytes: int) -> Iterator[Element]:
 
 def _case_of(verdict: Verdict) -> Element:
     # GitLab keeps only one of the cases that share a class and a name, so each has its number.
-    name = f"run {verdict.run}" + (f": {verdict.name}" if verdict.name else "")
+    name = ": ".join(filter(None, [f"run {verdict.run}", wording.run_name(verdict)]))
     case = Element("testcase", classname=verdict.source, name=name[: 5 * _BRIEF_WIDTH])
     if verdict.seconds is not None:
         case.set("time", f"{verdict.seconds:.3f}")
     return case
 
 
-def _failure(verdict: Verdict, among: tuple[int, DistinctProblem] | None, whole: bool) -> Element:
+def _run_case(
+    totals: Totals, verdict: Verdict, among: tuple[int, DistinctProblem] | None, whole: bool
+) -> Element:
+    """Return a run's case. `among` is its problem and that problem's number."""
     case, message = _case_of(verdict), f"{wording.title(verdict)}."
     if among:
-        message = f"Problem {among[0]}, in {count(among[1].runs, 'run')}. {message}"
-    body = SubElement(case, "failure", type=str(verdict.cause), message=message)
-    if whole:
-        body.set("message", f"{message} {verdict.summary}")
-        if among and verdict is among[1].example:
-            body.text = problem_text(*among, whole=True, terminal=Terminal())
-        else:
-            body.text = verdict_text(verdict)
-    return case
-
-
-def _pass(verdict: Verdict, whole: bool) -> Element:
-    case = _case_of(verdict)
-    if verdict.state == "unclear":  # it fails nothing, and is no pass either
-        SubElement(case, "skipped", message=f"{wording.title(verdict)}.")
-    if whole:
-        SubElement(case, "system-out").text = verdict_text(verdict)
+        message = f"{among[1].name(among[0])}, in {count(among[1].runs, 'run')}. {message}"
+    if totals.criteria.fails(verdict):
+        kind = verdict.cause or wording.level(verdict)
+        summary = f" {verdict.summary}" * whole
+        body = SubElement(case, "failure", type=kind, message=message + summary)
+    else:
+        if verdict.state != "sound":  # it fails nothing, and is no pass either
+            SubElement(case, "skipped", message=message)
+        if not whole:
+            return case
+        body = SubElement(case, "system-out")
+    if whole and among and verdict is among[1].example:
+        body.text = problem_text(totals, *among, whole=True, terminal=Terminal())
+    elif whole:
+        body.text = verdict_text(verdict)
     return case
 
 

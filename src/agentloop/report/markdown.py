@@ -6,8 +6,12 @@ from collections.abc import Iterable, Iterator
 from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
+from agentloop.present.facts import Fact, facts_of, review_facts
 from agentloop.present.joblog import inert
-from agentloop.report.totals import Table, Totals
+from agentloop.report import tables
+from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
+from agentloop.report.tables import Table
+from agentloop.report.totals import Totals
 from agentloop.trace.text import count
 
 # GitHub drops a job summary of over 1 MiB altogether.
@@ -20,33 +24,42 @@ _ACTIVE = re.compile(
 )
 
 
-def report(results: Iterable[LogResult]) -> Iterator[str]:
-    totals = Totals(results)
-    parts = [f"## {wording.MARKS[totals.level]} {totals.headline}", " · ".join(totals.asides)]
-    many = len(totals.verdicts) > 1
-    parts += _problems(totals) if many else map(_verdict, totals.verdicts)
-    if totals.unread:
-        parts += ["### Not read", _list("Error", list(map(str, totals.unread)))]
-    if many:
-        parts += ["### All runs", *map(_table, totals.breakdowns())]
-        parts.append(_table(totals.by_run(totals.in_order_of_problems)))
-    parts += [_list("Skipped", totals.skipped_files), _list("Passed over", totals.warnings)]
+def report(results: Iterable[LogResult], criteria: Criteria = DEFAULT_CRITERIA) -> Iterator[str]:
+    totals = Totals(results, criteria)
+    parts = [f"## {wording.MARKS[totals.level]} {totals.headline}", " ".join(totals.introduction)]
+    parts.append(" · ".join(totals.asides))
+    parts += map(_verdict, totals.verdicts) if totals.is_one_verdict else _problems(totals)
+    parts += _section(
+        "Logs that could not be read in full", "Not read", list(map(str, totals.unread))
+    )
+    parts += () if totals.is_one_verdict else _runs(totals)
+    parts += _section("Skipped files that are not logs", "Skipped", totals.skipped_files)
+    parts += _section("Notes from reading the logs", "Note", totals.warnings)
     yield inert("\n\n".join(filter(None, parts))) + "\n"
 
 
 def _problems(totals: Totals) -> Iterator[str]:
     problems = totals.problems
-    if len(problems) > 1:
-        yield f"**{count(len(problems), 'problem')}**, the worst first:"
-        yield _table(totals.by_problem())
+    if table := tables.problem_table(totals):
+        yield _table(table)
     for number, problem in enumerate(problems[:_MOST_IN_FULL], start=1):
-        yield f"### {wording.MARKS['runaway']} Problem {number}: {_text(problem.diagnosis)}"
-        yield _facts(problem.facts(whole=len(problems) == 1))
+        yield f"### {wording.MARKS[problem.level]} {problem.name(number)}. {_text(problem.title)}"
+        yield _facts(problem.facts(totals.trend(problem), whole=len(problems) == 1))
+    yield from _section("Gone since the baseline", "Gone", tables.gone_lines(totals))
     for verdict in totals.other_reviewed[:_MOST_IN_FULL]:
         yield f"### {wording.MARKS[wording.level(verdict)]} {_text(wording.place(verdict))}"
-        yield _facts(wording.review_facts(verdict, whole=True, quotes=False))
+        yield _facts(review_facts(verdict, whole=True, quotes=False))
     if rest := totals.other_reviewed[_MOST_IN_FULL:]:
         yield f"And {count(len(rest), 'more review')}, in `--format html`."
+
+
+def _runs(totals: Totals) -> Iterator[str]:
+    listed, unlisted = tables.listed_runs(totals)
+    if listed:
+        yield from ("### Runs", _table(tables.run_table(totals, listed)))
+    if unlisted:
+        yield tables.count_by_level(unlisted)
+    yield from map(_table, tables.breakdowns(totals))
 
 
 def _verdict(verdict: Verdict) -> str:
@@ -54,21 +67,22 @@ def _verdict(verdict: Verdict) -> str:
         f"### {wording.MARKS[wording.level(verdict)]} {_text(wording.title(verdict))}\n",
         f"{_code(wording.place(verdict))} · {_text(wording.course(verdict))}\n",
     ]
-    return "\n".join([*lines, _facts(wording.facts(verdict))]).rstrip()
+    return "\n".join([*lines, _facts(facts_of(verdict))]).rstrip()
 
 
-def _facts(facts: Iterable[wording.Fact]) -> str:
+def _facts(facts: Iterable[Fact]) -> str:
+    parts = ((f"- **{each.label}:**", _text(each.text), each.code) for each in facts)
     return "\n".join(
-        " ".join(filter(None, [f"- **{label}:**", _text(text), code and _code(code)]))
-        for label, text, code in facts
+        " ".join(filter(None, [label, text, code and _code(code)])) for label, text, code in parts
     )
 
 
-def _list(label: str, texts: list[str]) -> str:
-    lines = [f"- **{label}:** {_text(text)}" for text in texts[:_MOST_IN_FULL]]
-    if rest := texts[_MOST_IN_FULL:]:
+def _section(title: str, label: str, items: list[str]) -> list[str]:
+    """Return a heading and a list, or nothing if there are no items."""
+    lines = [f"- **{label}:** {_text(item)}" for item in items[:_MOST_IN_FULL]]
+    if rest := items[_MOST_IN_FULL:]:
         lines.append(f"- And {len(rest):,} more.")
-    return "\n".join(lines)
+    return [f"### {title}", "\n".join(lines)] if items else []
 
 
 def _table(table: Table) -> str:

@@ -1,17 +1,19 @@
 """The distinct problems behind many runaways: their verdicts, grouped by signature."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from agentloop.diagnosis.verdict import Cause, Verdict
+from agentloop.diagnosis.verdict import BaselineStatus, Cause, Verdict
 from agentloop.present import wording
+from agentloop.present.facts import Fact, facts_of
 from agentloop.trace.text import count, dollars, duration
 
 _MOST_TOOLS = 3
-_IN_BRIEF: tuple[str, ...] = ("Cause", "Onset", "Lead-up", "Fix", "Test it", "Assumed", "Inspect")
-_IN_BRIEF += ("Review", "Its root", "Its view", "Its fix")
+_IN_BRIEF = {"Cause", "Began at", "Started by", "Earlier", "Fix", "Test a fix", "Caveat", "Inspect"}
+_IN_BRIEF |= {"Review", "Its view", "Its fix"}
 """The labels of a verdict's facts that are worth their room where there are several problems."""
+_STATUSES = ("new", "worse", "known", None)
 
 
 class Amount(NamedTuple):
@@ -21,11 +23,11 @@ class Amount(NamedTuple):
     is_partial: bool
 
     def spelled(self, text: str) -> str:
-        return "≥ " * self.is_partial + text
+        return "at least " * self.is_partial + text
 
 
 class TotalWaste(NamedTuple):
-    """What some runaways wasted together. None where none of their logs says."""
+    """What some runaways wasted together. None where it is nothing, or no log says."""
 
     turns: int
     tokens: Amount | None
@@ -38,7 +40,7 @@ class TotalWaste(NamedTuple):
 
         def added(values: Iterable[float | None]) -> Amount | None:
             known = [value for value in values if value is not None]
-            return Amount(sum(known), len(known) < len(runaways)) if known else None
+            return Amount(sum(known), len(known) < len(runaways)) if any(known) else None
 
         return cls(
             sum(waste.turns for waste in wastes),
@@ -49,15 +51,16 @@ class TotalWaste(NamedTuple):
 
     @property
     def cost(self) -> str:
-        return self.usd.spelled(dollars(self.usd.total)) if self.usd else "unknown"
+        """The dollars, or nothing if no log gives them."""
+        return self.usd.spelled(dollars(self.usd.total)) if self.usd else ""
 
     def __str__(self) -> str:
-        """`74 turns, ≥ 91,300 tokens, 12 min, $0.40`, or nothing if no waste is known."""
+        """Return `74 turns, at least 91,300 tokens, $0.40`, or nothing if no waste is known."""
         parts = [
             self.turns and count(self.turns, "turn"),
             self.tokens and self.tokens.spelled(count(int(self.tokens.total), "token")),
             self.seconds and self.seconds.spelled(duration(self.seconds.total)),
-            self.usd and self.cost,
+            self.cost,
         ]
         return ", ".join(part for part in parts if part)
 
@@ -70,7 +73,7 @@ class DistinctProblem(NamedTuple):
     rule: str | None
     """None for runs that a guard with stricter settings stopped."""
     tools: tuple[str, ...]
-    """Those that all of these runs called in their stalls. A stray call is no part of it."""
+    """Those that all of these runs called in their loops. A stray call is no part of it."""
     verdicts: tuple[Verdict, ...]
     """The most wasteful first."""
     wasted: TotalWaste
@@ -84,55 +87,85 @@ class DistinctProblem(NamedTuple):
         return self.verdicts[0]
 
     @property
-    def fix(self) -> str | None:
-        return self.example.fix
-
-    @property
-    def tool_names(self) -> str:
-        """`bash, edit, grep and 2 more`, or nothing if no tool was called."""
-        rest = len(self.tools) - _MOST_TOOLS
-        return ", ".join(self.tools[:_MOST_TOOLS]) + f" and {rest:,} more" * (rest > 0)
-
-    @property
-    def diagnosis(self) -> str:
-        return f"{self.cause} / {wording.reason(self.example)}"
+    def status(self) -> BaselineStatus | None:
+        return self.example.baseline
 
     @property
     def title(self) -> str:
-        """`search: repeated_calls / empty-result`."""
-        return f"{self.tool_names}: {self.diagnosis}" if self.tools else self.diagnosis
+        return wording.problem_title(self.cause, self.rule)
+
+    @property
+    def title_with_tools(self) -> str:
+        return f"{self.title} ({tool_names(self.tools)})" if self.tools else self.title
+
+    @property
+    def level(self) -> wording.Level:
+        """The level of its mark. A known problem fails no job, so it is shown as a warning."""
+        return "warning" if self.status == "known" else "runaway"
+
+    def name(self, number: int) -> str:
+        """Return `Problem 2`, or with a baseline, `Problem 2 (new)`."""
+        return f"Problem {number}" + f" ({self.status})" * bool(self.status)
 
     @property
     def extent(self) -> str:
         """`3 runs, which wasted 74 turns, $0.40`."""
         return count(self.runs, "run") + f", which wasted {self.wasted}" * bool(str(self.wasted))
 
-    def facts(self, *, whole: bool) -> Iterator[wording.Fact]:
-        """What to say below its title: with `whole`, all of the example's verdict."""
+    def facts(self, trend: str, *, whole: bool) -> Iterator[Fact]:
+        """Yield what to say below its title: with `whole`, all of the example's verdict."""
         if self.tools:
-            yield wording.Fact("Tools" if self.tools[1:] else "Tool", self.tool_names)
-        yield wording.Fact("Seen in", self.extent)
-        yield wording.Fact("Example", wording.place(self.example))
+            yield Fact("Tools" if self.tools[1:] else "Tool", tool_names(self.tools))
+        yield Fact("Seen in", self.extent)
+        if trend:
+            yield Fact("Baseline", trend)
+        label = "Example" if self.runs > 1 else "Run"
+        yield Fact(label, wording.place(self.example))
         if whole:
-            yield wording.Fact("Example", wording.course(self.example))
-        for fact in wording.facts(self.example):
+            yield Fact(label, wording.course(self.example))
+        for fact in facts_of(self.example):
             # Beside the waste of all the runs, that of the example would only confuse.
             if fact.label in _IN_BRIEF or (whole and fact.label != "Wasted"):
                 yield fact
 
 
-def distinct_problems(verdicts: Iterable[Verdict]) -> list[DistinctProblem]:
-    """Worst first: the one that took the most runs, and then the one that wasted most turns.
+def tool_names(tools: Sequence[str]) -> str:
+    """Return `bash, edit, grep and 2 more`."""
+    rest = len(tools) - _MOST_TOOLS
+    return ", ".join(tools[:_MOST_TOOLS]) + f" and {rest:,} more" * (rest > 0)
 
-    Runs count before turns because an outage or a hang fails a run without wasting a turn.
+
+def distinct_problems(verdicts: Iterable[Verdict]) -> list[DistinctProblem]:
+    """Group the runaways by problem, worst first. New and worse ones come before known ones.
+
     The text is as safe to show as the verdicts were (see `wording.shown`).
     """
     groups: dict[str, list[Verdict]] = defaultdict(list)
     for verdict in verdicts:
         if verdict.runaway:
             groups[verdict.signature or ""].append(verdict)
-    problems = [_problem(signature, group) for signature, group in groups.items()]
-    return sorted(problems, key=lambda problem: (-problem.runs, -problem.wasted.turns))
+    problems = _worst_first([_problem(signature, group) for signature, group in groups.items()])
+    return sorted(problems, key=lambda problem: _STATUSES.index(problem.status))
+
+
+def _worst_first(problems: list[DistinctProblem]) -> list[DistinctProblem]:
+    """Sort each problem by the best of its ranks in dollars, in runs and in wasted turns.
+
+    No one measure will do: many logs give no cost, and an outage fails runs but wastes no turn.
+    """
+    measures: list[Callable[[DistinctProblem], float]] = [
+        lambda problem: problem.wasted.usd.total if problem.wasted.usd else 0,
+        lambda problem: problem.runs,
+        lambda problem: problem.wasted.turns,
+    ]
+    problems.sort(key=lambda problem: [-measure(problem) for measure in measures])
+    ranks = dict.fromkeys((problem.signature for problem in problems), len(problems))
+    for measure in measures:
+        for rank, problem in enumerate(
+            sorted(filter(measure, problems), key=measure, reverse=True)
+        ):
+            ranks[problem.signature] = min(ranks[problem.signature], rank)
+    return sorted(problems, key=lambda problem: ranks[problem.signature])
 
 
 def _problem(signature: str, group: list[Verdict]) -> DistinctProblem:

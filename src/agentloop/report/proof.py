@@ -7,6 +7,7 @@ import msgspec
 
 from agentloop.diagnosis.remedies import remedies_for
 from agentloop.present import wording
+from agentloop.present.facts import review_facts
 from agentloop.present.joblog import inert
 from agentloop.present.terminal import Terminal
 from agentloop.replay.prove.arms import Arm
@@ -30,7 +31,7 @@ def proof_text(
     best = next((arm for arm in arms if arm.name == proof.best), None)
     parts = [
         [terminal.paint(inert(heading), "strong")],
-        list(fact_lines(wording.review_facts(wording.shown(point.verdict), whole=True), terminal)),
+        list(fact_lines(review_facts(wording.shown(point.verdict), whole=True), terminal)),
         terminal.table(list(_rows(proof)), "<>>>>><"),
         [
             line

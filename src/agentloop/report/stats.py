@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import ceil
 
 from agentloop.present.terminal import Terminal
+from agentloop.present.wording import CAUSES
 from agentloop.report.caps import ENOUGH_RUNS, HEADROOM, PROGRESSING, UNCLEAR, Cap, Stats
 from agentloop.trace.text import count, dollars, duration
 
@@ -121,6 +122,7 @@ def _unfinished(stats: Stats, terminal: Terminal) -> Iterator[str]:
 
 def _split(runs: dict[str, int]) -> str:
     names = {PROGRESSING: "still progressing", UNCLEAR: "not clearly progressing"}
+    names |= {cause: f"with {name.lower()}" for cause, name in CAUSES.items()}
     return ", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in runs.items())
 
 

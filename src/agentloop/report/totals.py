@@ -1,25 +1,23 @@
-"""A whole sweep at a glance: the headline, and the tables that several formats share."""
+"""A whole sweep at a glance: its counts, its headline and its problems."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from agentloop.batch import LogResult
-from agentloop.diagnosis.verdict import Verdict
+from agentloop.diagnosis.significance import Rate
+from agentloop.diagnosis.verdict import BaselineStatus, Verdict
 from agentloop.present import wording
-from agentloop.report.problems import DistinctProblem, TotalWaste, distinct_problems
+from agentloop.report.baseline import GoneProblem, share
+from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
+from agentloop.report.problems import DistinctProblem, distinct_problems
 from agentloop.trace.text import count
 
 _MOST_NAMES = 5
-
-
-class Table(NamedTuple):
-    rows: list[tuple[str, ...]]
-    """The heading first."""
-    align: str
-    """A `<` or a `>` for each column."""
+_MIDDLE_LEVELS = wording.LEVELS[1:-1]
+_FAILING: tuple[BaselineStatus, ...] = ("new", "worse")
 
 
 class UnreadFiles(NamedTuple):
@@ -39,51 +37,76 @@ class UnreadFiles(NamedTuple):
 class Counts:
     """Counts, which stay small however many logs pass."""
 
-    def __init__(self, results: Iterable[LogResult] = ()) -> None:
+    def __init__(
+        self, results: Iterable[LogResult] = (), criteria: Criteria = DEFAULT_CRITERIA
+    ) -> None:
+        self.criteria = criteria
         self.levels: Counter[wording.Level] = Counter()
-        self.unreadable = 0
-        self.skipped = 0
-        self.accepted = 0
+        self.failing = self.unreadable = self.skipped = self.accepted = 0
         self.redactions: set[str] = set()
+        self._statuses: dict[str, BaselineStatus | None] = {}
+        """By signature, how each problem compares with the baseline."""
         for result in results:
             self.add(result)
 
     def add(self, result: LogResult) -> None:
-        self.levels.update(map(wording.level, result.verdicts))
+        verdicts = result.verdicts
+        self.levels.update(map(wording.level, verdicts))
+        self.failing += sum(map(self.criteria.fails, verdicts))
         self.unreadable += result.error is not None
         self.skipped += result.skipped
-        self.redactions.update(
-            filter(None, [result.redacted, *(each.redacted for each in result.verdicts)])
-        )
-        self.accepted += sum(map(wording.has_accepted_loop, result.verdicts))
+        self.redactions.update(filter(None, [result.redacted, *(v.redacted for v in verdicts)]))
+        self.accepted += sum(map(wording.has_accepted_loop, verdicts))
+        self._statuses |= {v.signature or "": v.baseline for v in verdicts if v.runaway}
 
     @property
     def level(self) -> wording.Level:
-        """The most urgent level of any run. A log that was not read is a warning."""
+        """The level of the whole: red if the job fails, and no tick unless all is well."""
+        if self.failing:
+            return "runaway"
         levels = {*self.levels, "warning" if self.unreadable else "sound"}
-        return next(level for level in wording.LEVELS if level in levels)
+        worst = next(level for level in wording.LEVELS if level in levels)
+        return "warning" if worst == "runaway" else worst
 
     @property
     def headline(self) -> str:
-        runaways, runs = self.levels["runaway"], count(self.levels.total(), "run")
-        if runaways:
-            return f"{count(runaways, 'runaway')} in {runs}"
+        """`14 runaways in 90 runs`, after what has changed since any baseline."""
         if not self.levels:
             return "No run could be read"
-        return f"{'Not all was read. ' if self.unreadable else ''}No runaway in {runs}"
+        runaways, runs = self.levels["runaway"], count(self.levels.total(), "run")
+        found = f"{count(runaways, 'runaway') if runaways else 'No runaway'} in {runs}"
+        if self.criteria.baseline and runaways:
+            found = f"{self._changes}: {found}"
+        return "Not all was read. " * bool(self.unreadable and not self.failing) + found
+
+    @property
+    def _changes(self) -> str:
+        statuses = Counter(self._statuses.values())
+        changes = [count(statuses[each], f"{each} problem") for each in _FAILING if statuses[each]]
+        return " and ".join(changes) or "No new or worse problem"
 
     @property
     def asides(self) -> list[str]:
-        asides = {
-            f"{count(self.levels['unclear'], 'run')} unclear": self.levels["unclear"],
-            f"{count(self.levels['warning'], 'run')} with a warning": self.levels["warning"],
-            f"{count(self.levels['unfinished'], 'run')} sound so far": self.levels["unfinished"],
+        """What there is to know beside the headline."""
+        levels = [level for level in _MIDDLE_LEVELS if self.levels[level]]
+        names = wording.LEVEL_NAMES
+        counts = [f"{count(self.levels[each], 'run')} {names[each].lower()}" for each in levels]
+        return counts + self.remarks
+
+    @property
+    def remarks(self) -> list[str]:
+        """The asides that are not counts of a level."""
+        fail_on = self.criteria.fail_on
+        remarks = {
             f"a setting accepted a loop in {count(self.accepted, 'run')}": self.accepted,
-            count(self.unreadable, "read error"): self.unreadable,
+            f"{count(self.unreadable, 'log')} could not be read in full": self.unreadable,
             f"{count(self.skipped, 'other file')} skipped": self.skipped,
+            f"--fail-on {fail_on} fails {count(self.failing, 'run')}": (
+                fail_on != "runaway" and self.failing
+            ),
         }
         redactions = map(wording.redacted, sorted(self.redactions))
-        return [*(text for text, number in asides.items() if number), *redactions]
+        return [*(text for text, number in remarks.items() if number), *redactions]
 
     def __str__(self) -> str:
         return "; ".join([self.headline, *self.asides]) + "."
@@ -92,13 +115,13 @@ class Counts:
 class Totals(Counts):
     """Every verdict of a sweep, safe to show and the most urgent first."""
 
-    def __init__(self, results: Iterable[LogResult]) -> None:
-        super().__init__()
+    def __init__(self, results: Iterable[LogResult], criteria: Criteria = DEFAULT_CRITERIA) -> None:
+        super().__init__(criteria=criteria)
         self.verdicts: list[Verdict] = []
         self.errors: list[tuple[str, str]] = []
         """Each unreadable source, and why."""
         self.warnings: list[str] = []
-        """The parts of readable files that were passed over."""
+        """The parts of readable files that were ignored."""
         self.skipped_files: list[str] = []
         for result in results:
             self.add(result)
@@ -111,14 +134,52 @@ class Totals(Counts):
         self.verdicts.sort(key=wording.urgency)
         self.runaways = self.verdicts[: self.levels["runaway"]]
 
+    @property
+    def is_one_verdict(self) -> bool:
+        """Whether a report is just that verdict. A comparison always goes by problem."""
+        return len(self.verdicts) == 1 and not self.criteria.baseline
+
     @cached_property
     def problems(self) -> list[DistinctProblem]:
         return distinct_problems(self.runaways)
 
+    @cached_property
+    def gone(self) -> list[GoneProblem]:
+        """The baseline's problems that no run has. A redacted report does not name their tools."""
+        baseline = self.criteria.baseline
+        gone = baseline.gone(self._statuses.keys(), len(self.verdicts)) if baseline else []
+        return [each._replace(tools="") for each in gone] if self.redactions else gone
+
     @property
-    def problems_headline(self) -> str:
-        """`2 problems behind 14 runaways in 90 runs`."""
-        return f"{count(len(self.problems), 'problem')} behind {self.headline}"
+    def introduction(self) -> list[str]:
+        """The sentences below the headline, which define its words."""
+        sentences = [wording.RUNAWAY_DEFINITION] * bool(self.verdicts)
+        if len(self.problems) > 1:
+            problems = count(len(self.problems), "problem")
+            sentences.append(f"Those here are grouped into {problems}, by their cause and tools.")
+        if (baseline := self.criteria.baseline) and baseline.runs:
+            statuses = Counter(problem.status for problem in self.problems)
+            new, worse, known = statuses["new"], statuses["worse"], statuses["known"]
+            sentences.append(
+                f"Problems since the baseline of {count(baseline.runs, 'earlier run')}: {new:,} "
+                f"new, {worse:,} worse, {known:,} known and {len(self.gone):,} gone. "
+                "Only new or worse ones fail the job."
+            )
+        elif baseline:
+            sentences.append("The baseline holds no run yet, so every problem is new.")
+        return sentences
+
+    def trend(self, problem: DistinctProblem) -> str:
+        """Return how a problem compares with the baseline, or nothing if there is none."""
+        if not (baseline := self.criteria.baseline):
+            return ""
+        now = share(Rate(problem.runs, len(self.verdicts)))
+        if problem.status == "new":
+            return f"New: it is in {now}, and was in none of the earlier runs."
+        rates = f"it is in {now}, and was in {share(baseline.rate_of(problem.signature))}"
+        if problem.status == "worse":
+            return f"Worse: {rates}. That rise is too large to be chance."
+        return f"Known: {rates}. It is not clearly more common now."
 
     @cached_property
     def unread(self) -> list[UnreadFiles]:
@@ -140,67 +201,6 @@ class Totals(Counts):
         examples = {id(problem.example) for problem in self.problems}
         runs = self.in_order_of_problems
         return [verdict for verdict in runs if verdict.review and id(verdict) not in examples]
-
-    def by_problem(self) -> Table:
-        rows: list[tuple[str, ...]] = [("#", "Runs", "Wasted turns", "Cost", "Rule", "Tools")]
-        for number, problem in enumerate(self.problems, start=1):
-            wasted = f"{problem.wasted.turns:,}", problem.wasted.cost * bool(problem.wasted.usd)
-            what = wording.reason(problem.example), problem.tool_names
-            rows.append((str(number), f"{problem.runs:,}", *wasted, *what))
-        return _without_empty_columns(Table(rows, ">>>><<"))
-
-    def by_run(self, verdicts: Sequence[Verdict]) -> Table:
-        """A row for each of these, in which a runaway has the number of its problem."""
-        numbers = {each.signature: str(n) for n, each in enumerate(self.problems, start=1)}
-        rows: list[tuple[str, ...]] = [("", "#", "Finding", "Outcome", "Turns", "Wasted", "Run")]
-        for verdict in verdicts:
-            mark = wording.MARKS[wording.level(verdict)]
-            finding = numbers.get(verdict.signature or "", ""), wording.reason(verdict)
-            wasted = f"{verdict.wasted.turns:,}" if verdict.wasted else ""
-            ending = (verdict.outcome, f"{verdict.turns:,}", wasted)
-            rows.append((mark, *finding, *ending, wording.place(verdict)))
-        return _without_empty_columns(Table(rows, "<><<>><"))
-
-    def breakdowns(self) -> list[Table]:
-        """Totals by cause, if anything ran away, and by model."""
-        causes: dict[str, list[Verdict]] = defaultdict(list)
-        models: dict[str, list[Verdict]] = defaultdict(list)
-        for verdict in self.verdicts:
-            models[verdict.model or "not recorded"].append(verdict)
-            if verdict.cause:
-                causes[verdict.cause].append(verdict)
-        by_cause = [(cause, *_waste(runs)) for cause, runs in _worst_first(causes)]
-        by_model = [
-            (model, f"{len(runs):,}", *_waste(runs)) for model, runs in _worst_first(models)
-        ]
-        waste = ("Runaways", "Wasted turns", "Wasted cost")
-        tables = [
-            Table([("Cause", *waste), *by_cause], "<>>>"),
-            Table([("Model", "Runs", *waste), *by_model], "<>>>>"),
-        ]
-        return [table for table in tables if table.rows[1:]]
-
-
-def _worst_first(groups: dict[str, list[Verdict]]) -> list[tuple[str, list[Verdict]]]:
-    def rank(name: str) -> tuple[int, int]:
-        return -sum(verdict.runaway for verdict in groups[name]), -len(groups[name])
-
-    return [(name, groups[name]) for name in sorted(groups, key=rank)]
-
-
-def _waste(verdicts: list[Verdict]) -> tuple[str, str, str]:
-    runaways = [verdict for verdict in verdicts if verdict.runaway]
-    if not runaways:
-        return "0", "", ""
-    wasted = TotalWaste.of(runaways)
-    return f"{len(runaways):,}", f"{wasted.turns:,}", wasted.cost
-
-
-def _without_empty_columns(table: Table) -> Table:
-    columns = zip(zip(*table.rows, strict=True), table.align, strict=True)
-    kept = [(cells, side) for cells, side in columns if any(cells[1:])]
-    rows = list(zip(*(cells for cells, _ in kept), strict=True))
-    return Table(rows, "".join(side for _, side in kept))
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -124,7 +124,9 @@ def _rules_verdict(verdict: Verdict) -> str:
         onset = f", from message {verdict.onset.message}" if verdict.onset else ""
         fix = (verdict.fix or "").removesuffix(NOT_GROUNDED)
         words = _code(f"{verdict.summary} {fix}".strip(), 2 * _VERDICT)
-        return f"runaway ({verdict.cause} / {wording.reason(verdict)}){onset}. {words}"
+        return (
+            f"runaway ({verdict.cause} / {verdict.rule or 'stopped by the guard'}){onset}. {words}"
+        )
     doubts = [each.summary for each in verdict.findings if each.rule == "possible-stall"]
     found = "no loop found. The rules see only repetition, and not whether new calls are useful."
     return " ".join([found, *(_code(doubt, _VERDICT) for doubt in doubts)])

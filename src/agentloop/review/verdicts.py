@@ -11,6 +11,7 @@ from agentloop.diagnosis.advice import NOT_GROUNDED
 from agentloop.diagnosis.engine import Engine, Engines
 from agentloop.diagnosis.judgement import signature_of
 from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.subagents import mark_parents
 from agentloop.diagnosis.verdict import REVIEWED, Finding, Review, Verdict
 from agentloop.importers.load import Log
 from agentloop.present import wording
@@ -72,7 +73,7 @@ def with_reviews(result: LogResult, reviews: Mapping[str, Review], settings: Set
         else verdict
         for verdict, brief in zip(result.verdicts, result.briefs, strict=True)
     )
-    return replace(result, verdicts=tuple(verdicts))
+    return replace(result, verdicts=mark_parents(list(verdicts)))
 
 
 def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settings) -> Verdict:

@@ -12,7 +12,13 @@ _AFTER_BACKSLASH = (
 )
 _ESCAPE = re.compile(_AFTER_BACKSLASH)
 _ESCAPE_OR_COLOUR = re.compile(rf"{_AFTER_BACKSLASH}|\x1b{_COLOUR}")
+_STYLE = re.compile(r"(?:\x1b|(?<!\\)\\u001[bB])\[[0-9;]*[mK]")
 _LETTERS = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+def without_colours(text: str) -> str:
+    """Return text without a terminal's colour codes, also where JSON has escaped them."""
+    return _STYLE.sub("", text) if "\x1b" in text or "\\u001" in text else text
 
 
 class Decoded:

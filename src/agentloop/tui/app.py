@@ -66,11 +66,14 @@ class Inspector(App[None]):
     @on(RunPicked)
     def _switch_to_run(self, picked: RunPicked) -> None:
         try:
-            screen = self._run_screen(picked.scan, picked.number)
-            screen.timeline.found = picked.text
+            index = picked.scan.open(picked.number)[1].index
+            place = None if picked.message is None else index.place_of(picked.message)
+            screen = self._run_screen(picked.scan, picked.number, place)
+            screen.timeline.found, screen.came_from = picked.text, picked.came_from
         except (AgentloopError, OSError) as error:
             self.notify(printable(str(error)), severity="error", markup=False)
         else:
+            self._number = picked.number
             self.switch_screen(screen)
             screen.call_after_refresh(self._update)
 

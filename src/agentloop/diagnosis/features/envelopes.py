@@ -2,7 +2,20 @@
 
 import re
 
+from agentloop.trace.escapes import without_colours
 from agentloop.trace.jsontext import loads
+
+_MESSAGE_KEYS = ("error", "message", "detail", "stderr", "content", "text", "output", "result")
+_HEADER = re.compile(r"(?:[A-Z][A-Za-z ]{1,30}(?:: [^\n]{1,40}| \d+)\n){2,}[A-Z][a-z]+:\n")
+"""Lines such as `Wall time: 0.1 seconds`, up to one such as `Output:` that opens the real text."""
+
+
+def own_message(text: str, *, failed: bool) -> str:
+    """Return a result without its header, its footer, its JSON wrapper and its colours."""
+    keys = _MESSAGE_KEYS if failed else ("content", "text")
+    text = without_colours(unwrapped(without_footer(text), keys)).strip()
+    header = _HEADER.match(text)
+    return text[header.end() :].strip() if header else text
 
 
 def unwrapped(text: str, keys: tuple[str, ...]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentloop.diagnosis.features.envelopes import unwrapped, without_footer
+from agentloop.diagnosis.features.envelopes import own_message
 from agentloop.diagnosis.features.phrases import telling_line
 from agentloop.diagnosis.rules.rule import Reason
 from agentloop.diagnosis.stalls import Stall
@@ -14,7 +14,6 @@ from agentloop.trace.jsontext import loads, show
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line, shared_start
 
-_MESSAGE_KEYS = ("error", "message", "detail", "stderr", "content", "text", "output", "result")
 _WIDTH = 160
 
 
@@ -37,9 +36,7 @@ def answer_to(step: Step, width: int = _WIDTH) -> str:
         return "no result"
     if not (text := mask_keys(step.text).strip()):  # first, while each secret has its label
         return "nothing"
-    text = unwrapped(
-        without_footer(text), _MESSAGE_KEYS if step.failed else ("content", "text")
-    ).strip()
+    text = own_message(text, failed=step.failed)
     if step.failed and len(text) > width:
         text = telling_line(text)
     if text.startswith(("[", "{")) and len(text) > width:

@@ -11,7 +11,7 @@ from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.text import count, duration, one_line
 
 
-@finding("warning")
+@finding("warning", "a call got no result")
 def missing_result(run: RunStatus) -> Reason | None:
     """The run went on although a call had no result. The Messages API answers that with a 400.
 
@@ -22,7 +22,7 @@ def missing_result(run: RunStatus) -> Reason | None:
     return _breach(run, "missing-result", "call", "{} got no result, the first to {}.")
 
 
-@finding("warning")
+@finding("warning", "a result answers no call")
 def orphan_result(run: RunStatus) -> Reason | None:
     """A result names an id that no call of the turn before it has.
 
@@ -31,7 +31,7 @@ def orphan_result(run: RunStatus) -> Reason | None:
     return _breach(run, "orphan-result", "result", "{} answered no call, the first with id {!r}.")
 
 
-@finding("warning")
+@finding("warning", "a call got two results")
 def duplicate_result(run: RunStatus) -> Reason | None:
     """One call has two results. Reusing an id in a later turn is fine, as are asynchronous tools.
 
@@ -41,7 +41,7 @@ def duplicate_result(run: RunStatus) -> Reason | None:
     return _breach(run, "duplicate-result", "result", said)
 
 
-@finding("warning", needs="requests")
+@finding("warning", "a reply was sent back changed", needs="requests")
 def altered_turn(run: RunStatus) -> Reason | None:
     """The very next request sent a reply back with its calls or its thinking changed.
 
@@ -52,7 +52,7 @@ def altered_turn(run: RunStatus) -> Reason | None:
     return _breach(run, "altered-turn", "turn", "{} went back with calls or thinking changed.")
 
 
-@finding("warning")
+@finding("warning", "it looped, then recovered")
 def escaped_loop(run: RunStatus) -> Reason | None:
     """The run looped for long enough to count as a runaway, and then moved on or finished.
 
@@ -72,7 +72,7 @@ def escaped_loop(run: RunStatus) -> Reason | None:
     return Reason(f"An earlier loop wasted {cost}. {summary}", fix, messages=messages)
 
 
-@finding("warning")
+@finding("warning", "it may be stuck")
 def possible_stall(run: RunStatus) -> Reason | None:
     """The run did not finish, and too little of its end was new to call it progress.
 
@@ -89,7 +89,7 @@ def possible_stall(run: RunStatus) -> Reason | None:
     return Reason(summary, messages=(first, run.facts.last_message))
 
 
-@finding("warning")
+@finding("warning", "cut off while making progress")
 def cap_while_progressing(run: RunStatus) -> Reason | None:
     """The run hit a limit, and its last turns show that it was still getting somewhere.
 
@@ -109,7 +109,7 @@ def cap_while_progressing(run: RunStatus) -> Reason | None:
     )
 
 
-@finding("warning", needs="requests")
+@finding("warning", "the model never answered", needs="requests")
 def unanswered_request(run: RunStatus) -> Reason | None:
     """The deadline or a kill came while the run was waiting for the model.
 
@@ -127,7 +127,7 @@ def unanswered_request(run: RunStatus) -> Reason | None:
     return Reason(f"The last request was still unanswered {when}.")
 
 
-@finding("note", needs="tools")
+@finding("note", "no tool was called", needs="tools")
 def tools_unused(run: RunStatus) -> Reason | None:
     """Tools were offered, and the model answered without calling any.
 
@@ -145,7 +145,7 @@ def tools_unused(run: RunStatus) -> Reason | None:
     )
 
 
-@finding("note")
+@finding("note", "a failure before the loop")
 def lead_up(run: RunStatus) -> Reason | None:
     """The first failure before the onset that no similar call made good.
 
@@ -167,7 +167,7 @@ def lead_up(run: RunStatus) -> Reason | None:
         return None
     how = "timed out" if call.text[-400:] in TIMED_OUT else f"failed with {answer_to(call)}"
     return Reason(
-        f"Before the onset, {described(call.call, 60)} {how}, and no call like it succeeded.",
+        f"Before the loop began, {described(call.call, 60)} {how}, and no call like it succeeded.",
         messages=(call.turn.reply.index, call.call.result_message or call.turn.reply.index),
     )
 

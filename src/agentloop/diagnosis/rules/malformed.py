@@ -12,7 +12,7 @@ from agentloop.trace.text import one_line
 from agentloop.trace.turns import garbled_its_call, was_cut_off
 
 
-@rule("malformed_arguments", 28, needs="stop reasons")
+@rule("malformed_arguments", 28, "max_tokens cuts each call short", needs="stop reasons")
 def truncated_call(run: RunStatus) -> Reason | None:
     """`max_tokens` cuts each call short, which looks like a forgotten field.
 
@@ -24,7 +24,7 @@ def truncated_call(run: RunStatus) -> Reason | None:
     return claims.most_turns(run.stall, lambda turn: was_cut_off(turn.turn.reply), claim)
 
 
-@rule("malformed_arguments", 41)
+@rule("malformed_arguments", 41, "the tool does not exist")
 def unknown_tool(run: RunStatus) -> Reason | None:
     """The model keeps calling a tool that the request does not offer.
 
@@ -35,7 +35,7 @@ def unknown_tool(run: RunStatus) -> Reason | None:
     return _invalid(run.stall, "unknown-tool", "the model called a tool that does not exist")
 
 
-@rule("malformed_arguments", 42)
+@rule("malformed_arguments", 42, "the arguments are not valid JSON")
 def invalid_json(run: RunStatus) -> Reason | None:
     """The arguments keep failing to parse as a JSON object.
 
@@ -49,7 +49,7 @@ def invalid_json(run: RunStatus) -> Reason | None:
     return dropped or _invalid(run.stall, "invalid-json", "the arguments were not valid JSON")
 
 
-@rule("malformed_arguments", 43, needs="tools")
+@rule("malformed_arguments", 43, "the arguments do not fit the tool's schema", needs="tools")
 def schema_violation(run: RunStatus) -> Reason | None:
     """The arguments keep breaking the tool's schema, even where the tool reports success.
 
@@ -71,7 +71,7 @@ def schema_violation(run: RunStatus) -> Reason | None:
     return reason
 
 
-@rule("malformed_arguments", 44)
+@rule("malformed_arguments", 44, "the reply is not in the required format")
 def unparsed_action(run: RunStatus) -> Reason | None:
     """A harness keeps rejecting the reply's format, or a call is written as text and never run.
 

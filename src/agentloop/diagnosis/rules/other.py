@@ -10,7 +10,7 @@ from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import duration, one_line
 
 
-@rule("other", 62, is_symptom=True)
+@rule("other", 62, "different calls, one error", is_symptom=True)
 def permanent_error(run: RunStatus) -> Reason | None:
     """Different calls all meet one error, which points to an obstacle outside the calls.
 
@@ -37,7 +37,7 @@ def permanent_error(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("other", 25)
+@rule("other", 25, "a reply repeats itself")
 def decaying_reply(run: RunStatus) -> Reason | None:
     """A reply says one thing over and over until it is cut off.
 
@@ -54,7 +54,7 @@ def decaying_reply(run: RunStatus) -> Reason | None:
     return Reason(f"{when} the reply decayed into repeating itself: {end}.")
 
 
-@rule("other", 45, needs="requests")
+@rule("other", 45, "endless summarising", needs="requests")
 def futile_compaction(run: RunStatus) -> Reason | None:
     """Summary follows summary, because what compaction keeps is still over the limit.
 
@@ -78,7 +78,7 @@ def futile_compaction(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("other", 80, needs="tool starts")
+@rule("other", 80, "a tool never returned", needs="tool starts")
 def hung_tool(run: RunStatus) -> Reason | None:
     """A tool started and had not returned when a deadline or a signal ended the run.
 
@@ -93,7 +93,7 @@ def hung_tool(run: RunStatus) -> Reason | None:
     return Reason(summary, tool=one_line(hang.call.name), start=hang.start)
 
 
-@rule("other", 99)
+@rule("other", 99, "found by a model's review")
 def reviewed(run: RunStatus) -> Reason | None:
     """No rule found a loop, but a model read the run under `--review` and called it a runaway.
 

@@ -16,7 +16,7 @@ from agentloop.trace.text import count
 from agentloop.trace.usage import tokens_in
 
 
-@rule("repeated_calls", 5, needs="requests")
+@rule("repeated_calls", 5, "one request is sent again and again", needs="requests")
 def resent_request(run: RunStatus) -> Reason | None:
     """One request is sent 128 times in a row, and none of its replies is ever used.
 
@@ -34,7 +34,7 @@ def resent_request(run: RunStatus) -> Reason | None:
     return Reason(summary, start=resending.start)
 
 
-@rule("repeated_calls", 30, needs="requests")
+@rule("repeated_calls", 30, "the model is not shown its earlier calls", needs="requests")
 def broken_history(run: RunStatus) -> Reason | None:
     """The model asks again because it was never shown that it had asked.
 
@@ -70,7 +70,7 @@ def broken_history(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("repeated_calls", 15)
+@rule("repeated_calls", 15, "agents pass the task round in a circle")
 def handoff_cycle(run: RunStatus) -> Reason | None:
     """Agents hand a task to each other in a circle, and each hand-off takes effect.
 
@@ -96,7 +96,7 @@ def handoff_cycle(run: RunStatus) -> Reason | None:
     return Reason(f"{who} pass the task round. {when} there was a hand-off: {calls}.")
 
 
-@rule("repeated_calls", 90)
+@rule("repeated_calls", 90, "each agent hands the task to a new one")
 def recursive_delegation(run: RunStatus) -> Reason | None:
     """Each run hands its task to a new one, and none returns.
 
@@ -115,7 +115,7 @@ def recursive_delegation(run: RunStatus) -> Reason | None:
     return Reason(summary, tool=name_of(step), start=run.delegation)
 
 
-@rule("repeated_calls", 48, needs="requests")
+@rule("repeated_calls", 48, "a result is trimmed away, and fetched again", needs="requests")
 def evicted_result(run: RunStatus) -> Reason | None:
     """A result is trimmed from the context, fetched again, and trimmed again.
 
@@ -133,7 +133,7 @@ def evicted_result(run: RunStatus) -> Reason | None:
     return Reason(f"{when} {claim} {described(step.call)}.", tool=name_of(step))
 
 
-@rule("repeated_calls", 71)
+@rule("repeated_calls", 71, "polling while nothing changes")
 def busy_polling(run: RunStatus) -> Reason | None:
     """The model checks on something pending over and over, and nothing changes.
 
@@ -150,7 +150,7 @@ def busy_polling(run: RunStatus) -> Reason | None:
     return _with_polling(stall, step)._replace(assumed=assumed)
 
 
-@rule("repeated_calls", 58, is_symptom=True)
+@rule("repeated_calls", 58, "new edits, but the same outcome", is_symptom=True, calls_differ=True)
 def unchanged_outcome(run: RunStatus) -> Reason | None:
     """The model keeps trying new edits, and the check after each comes out the same.
 
@@ -171,7 +171,7 @@ def unchanged_outcome(run: RunStatus) -> Reason | None:
     return repeated(stall, check, f"New attempts, such as {attempt}, did not change that.")
 
 
-@rule("repeated_calls", 73)
+@rule("repeated_calls", 73, "only a number changes", calls_differ=True)
 def counting_arguments(run: RunStatus) -> Reason | None:
     """Only a number in the call changes, and nothing comes of it.
 
@@ -188,7 +188,7 @@ def counting_arguments(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("repeated_calls", 74, is_symptom=True)
+@rule("repeated_calls", 74, "several calls go round in a cycle", is_symptom=True)
 def call_cycle(run: RunStatus) -> Reason | None:
     """Several calls go round, in a regular order or not, and each gets the result it got before.
 
@@ -212,7 +212,7 @@ def call_cycle(run: RunStatus) -> Reason | None:
     return _about_the_error(reason, culprit)
 
 
-@rule("repeated_calls", 75, is_symptom=True)
+@rule("repeated_calls", 75, "one call in different words", is_symptom=True, calls_differ=True)
 def reworded_call(run: RunStatus) -> Reason | None:
     """One call comes back in other words, or as another draft, and brings nothing new.
 
@@ -241,7 +241,7 @@ def reworded_call(run: RunStatus) -> Reason | None:
     return _about_the_error(Reason(summary, tool=name_of(last)), last)
 
 
-@rule("repeated_calls", 76, is_symptom=True)
+@rule("repeated_calls", 76, "the same error each time", is_symptom=True)
 def same_error(run: RunStatus) -> Reason | None:
     """The same valid call meets the same error, which will not clear by itself.
 
@@ -252,7 +252,7 @@ def same_error(run: RunStatus) -> Reason | None:
     return repeated(run.stall, step) if step and step.failed else None
 
 
-@rule("repeated_calls", 77)
+@rule("repeated_calls", 77, "an empty result each time")
 def empty_result(run: RunStatus) -> Reason | None:
     """The same call returns a blank, a null or an empty list, which the model takes for a glitch.
 
@@ -263,7 +263,7 @@ def empty_result(run: RunStatus) -> Reason | None:
     return _with_polling(run.stall, step) if step else None
 
 
-@rule("repeated_calls", 78, is_symptom=True)
+@rule("repeated_calls", 78, "the same result each time", is_symptom=True)
 def ignored_result(run: RunStatus) -> Reason | None:
     """The same call gets the same result, which is still in view.
 

@@ -41,10 +41,14 @@ class Rule:
     check: Check
     cause: Cause | None
     rank: int
+    title: str
+    """What it found, as a short phrase for headings and lists."""
     needs: Need | None
     severity: Severity
     is_symptom: bool = False
     """Whether it sees only how the run loops, and not why. Its fix is then a general one."""
+    calls_differ: bool = False
+    """Whether the repeated calls are only similar, so that a heading must not say identical."""
 
     @property
     def name(self) -> str:
@@ -63,12 +67,18 @@ class Rule:
 
 
 def rule(
-    cause: Cause, rank: int, needs: Need | None = None, *, is_symptom: bool = False
+    cause: Cause,
+    rank: int,
+    title: str,
+    needs: Need | None = None,
+    *,
+    is_symptom: bool = False,
+    calls_differ: bool = False,
 ) -> Callable[[Check], Rule]:
     """Make a function a rule. Of those that fit a runaway, the lowest `rank` names its cause."""
-    return lambda check: Rule(check, cause, rank, needs, "error", is_symptom)
+    return lambda check: Rule(check, cause, rank, title, needs, "error", is_symptom, calls_differ)
 
 
-def finding(severity: Severity, needs: Need | None = None) -> Callable[[Check], Rule]:
+def finding(severity: Severity, title: str, needs: Need | None = None) -> Callable[[Check], Rule]:
     """Make a function a rule that reports something, and is never a runaway's cause."""
-    return lambda check: Rule(check, None, 0, needs, severity)
+    return lambda check: Rule(check, None, 0, title, needs, severity)

@@ -27,7 +27,7 @@ _ANSWER_SCHEMAS = (
 )
 
 
-@rule("missing_stop_signal", 10, needs="tool choice")
+@rule("missing_stop_signal", 10, "every reply is forced to call a tool", needs="tool choice")
 def forced_tool_choice(run: RunStatus) -> Reason | None:
     """`tool_choice` forces a call on every turn, and no finish tool can be chosen.
 
@@ -52,7 +52,7 @@ def forced_tool_choice(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("missing_stop_signal", 12, needs="requests")
+@rule("missing_stop_signal", 12, "an output format keeps the model calling", needs="requests")
 def schema_beside_tools(run: RunStatus) -> Reason | None:
     """A request has both tools and a schema for the answer, and the model only goes on calling.
 
@@ -71,7 +71,7 @@ def schema_beside_tools(run: RunStatus) -> Reason | None:
     return claims.repeated(stall, step, claim)._replace(culprit="") if step else None
 
 
-@rule("missing_stop_signal", 11)
+@rule("missing_stop_signal", 11, "a limit was reached, but the loop went on")
 def cap_not_enforced(run: RunStatus) -> Reason | None:
     """A limit refuses each call, but the loop asks the model again anyway.
 
@@ -86,7 +86,7 @@ def cap_not_enforced(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("missing_stop_signal", 20)
+@rule("missing_stop_signal", 20, "the agent finished, but the loop went on")
 def finish_not_honoured(run: RunStatus) -> Reason | None:
     """A finish or hand-off call succeeds, and the same agent goes on with nothing new.
 
@@ -121,7 +121,7 @@ def finish_not_honoured(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("missing_stop_signal", 50)
+@rule("missing_stop_signal", 50, "agent and user keep saying the same things")
 def repeated_exchange(run: RunStatus) -> Reason | None:
     """The model and a user, simulated or not, keep saying the same things to each other.
 
@@ -145,7 +145,7 @@ def repeated_exchange(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("missing_stop_signal", 51)
+@rule("missing_stop_signal", 51, "each final answer is sent back")
 def stop_vetoed(run: RunStatus) -> Reason | None:
     """Each final answer is met by a reminder or a hook that says the same as before.
 
@@ -161,7 +161,7 @@ def stop_vetoed(run: RunStatus) -> Reason | None:
     )
 
 
-@rule("missing_stop_signal", 52, needs="stop reasons")
+@rule("missing_stop_signal", 52, "the model stopped, but was asked again", needs="stop reasons")
 def stop_ignored(run: RunStatus) -> Reason | None:
     """A turn with no calls is followed by another request that holds nothing new.
 

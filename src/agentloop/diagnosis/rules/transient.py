@@ -10,7 +10,7 @@ from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import one_line
 
 
-@rule("transient_failure", 1, needs="requests or API errors")
+@rule("transient_failure", 1, "requests to the model keep failing", needs="requests or API errors")
 def provider_outage(run: RunStatus) -> Reason | None:
     """Request after request fails, and no new turn comes.
 
@@ -38,7 +38,7 @@ def provider_outage(run: RunStatus) -> Reason | None:
     return Reason(_failed(outage), fix, start=outage.start)
 
 
-@rule("transient_failure", 2)
+@rule("transient_failure", 2, "a refusal is retried, but will not clear")
 def not_retryable(run: RunStatus) -> Reason | None:
     """A spent quota or a refused request is retried as if it would clear.
 
@@ -64,7 +64,7 @@ def not_retryable(run: RunStatus) -> Reason | None:
     return claims.most_calls(run.stall, lambda step: step.kind == "quota", claim, assumed=assumed)
 
 
-@rule("transient_failure", 55)
+@rule("transient_failure", 55, "a tool is down, or times out")
 def tool_outage(run: RunStatus) -> Reason | None:
     """Valid calls keep meeting an outage, and the model has become the retry loop.
 

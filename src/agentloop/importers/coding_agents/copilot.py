@@ -52,7 +52,7 @@ class _Repeat(_Event):
 
 
 def _read(events: Iterator[_Event]) -> Iterator[RunBuilder]:
-    agents = {"": RunBuilder()}
+    agents, names = {"": RunBuilder()}, dict[str, str]()
     for event in events:
         if event.type == "session.start":
             yield from agents.values()
@@ -60,10 +60,13 @@ def _read(events: Iterator[_Event]) -> Iterator[RunBuilder]:
         owner = text_at(event.raw, "agentId", "data.parentToolCallId")
         if owner not in agents:
             caller = next((run for run in agents.values() if owner in run.unanswered), agents[""])
-            agents[owner] = RunBuilder(text_at(event.raw, "data.agentName") or owner)
+            names[owner] = text_at(event.raw, "data.agentName")
+            agents[owner] = RunBuilder(names[owner] or owner)
             agents[owner].caller = caller, caller.turns - 1 if caller.unanswered else None
         agents[owner].at(event.line, event.timestamp)
         _add(agents[owner], event)
+        if reply := agents[owner].reply:
+            reply.agent = names.get(owner) or None
     yield from agents.values()
 
 

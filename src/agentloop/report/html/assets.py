@@ -8,6 +8,9 @@ import jinja2
 
 from agentloop import __version__
 from agentloop.present import wording
+from agentloop.present.facts import facts_of
+from agentloop.report import tables
+from agentloop.report.problems import tool_names
 from agentloop.trace.text import count
 
 TEMPLATES = jinja2.Environment(
@@ -17,11 +20,13 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals |= {"wording": wording, "count": count, "version": __version__}
+TEMPLATES.globals |= {"wording": wording, "tables": tables, "version": __version__}
+TEMPLATES.globals |= {"count": count, "facts_of": facts_of, "tool_names": tool_names}
 
 # The files are joined in this order, and share one scope.
 _SCRIPTS = (
-    "dom address theme unpack lazy-list text run cards map verdict run-view run-list keys main"
+    "dom address theme unpack lazy-list text run cards map verdict run-view run-search run-list "
+    "keys main"
 ).split()
 _STYLES = "base overview verdict run".split()
 

@@ -3,7 +3,7 @@
 from itertools import groupby
 from math import ceil
 
-from agentloop.batch import LogResult
+from agentloop.batch import Drawing, LogResult
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.importers.load import Log
@@ -18,22 +18,22 @@ _FEWEST_SLOTS = 30
 
 
 def examine(log: Log, settings: Settings) -> LogResult:
-    """Each drawing is a run's shape and its packed messages."""
-    going: dict[int, _Drawing] = {}
-    done: dict[int, tuple[Verdict, tuple[str, str]]] = {}
+    """Return a log's verdicts, each with the drawing of its run."""
+    going: dict[int, _Drawer] = {}
+    done: dict[int, tuple[Verdict, Drawing]] = {}
     for event in log.events:
         if drawing := going.get(event.run):
             drawing.transcript.feed(event)
             if type(event) is End:
                 done[event.run] = going.pop(event.run).finish(log)
         elif type(event) is RunStart:
-            going[event.run] = _Drawing(event, settings)
+            going[event.run] = _Drawer(event, settings)
     done |= {run: drawing.finish(log) for run, drawing in going.items()}
     runs = [done[run] for run in sorted(done)]
     return LogResult(log.source, tuple(run[0] for run in runs), tuple(run[1] for run in runs))
 
 
-class _Drawing:
+class _Drawer:
     def __init__(self, start: RunStart, settings: Settings) -> None:
         self.transcript = Transcript(start, settings, self._add)
         self._packer = Packer()
@@ -45,10 +45,10 @@ class _Drawing:
             self._stale.append(passage.repeats)
             self._failed.append(passage.failed)
 
-    def finish(self, log: Log) -> tuple[Verdict, tuple[str, str]]:
+    def finish(self, log: Log) -> tuple[Verdict, Drawing]:
         self.transcript.engine.finish()
         verdict = self.transcript.engine.verdict(log.source, log.format)
-        return verdict, (self._shape(verdict), self._packer.packed(verdict))
+        return verdict, Drawing(self._shape(verdict), *self._packer.packed(verdict))
 
     def _shape(self, verdict: Verdict) -> str:
         per_bar = max(ceil(len(self._stale) / _MOST_BARS), 1)

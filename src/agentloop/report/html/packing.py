@@ -44,9 +44,11 @@ class Packer:
         if len(self._lines) >= _BUNDLE:
             self._close_bundle()
 
-    def packed(self, verdict: Verdict) -> str:
+    def packed(self, verdict: Verdict) -> tuple[str, bool]:
+        """Return the packed text, and whether it holds every passage."""
         self._close_bundle()
-        return " ".join(self._with_gaps(self._fitting(verdict)))
+        kept = self._fitting(verdict)
+        return " ".join(self._with_gaps(kept)), len(kept) == len(self._bundles)
 
     def _close_bundle(self) -> None:
         if self._lines:

@@ -1,16 +1,15 @@
-"""A whole run squeezed into a few columns."""
+"""A whole run as a row of columns: one for each turn, or for several if there are too many."""
 
 from functools import cache
 from math import ceil
 from typing import NamedTuple
 
-from agentloop.present.wording import is_error
+from agentloop.present.parts import is_error
 from agentloop.trace.events import Message
 from agentloop.trace.usage import tokens_in
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import InspectedRun
 
-_WIDEST_TURN = 4
 _READ_A_COLUMN = 3
 """Telling an error by its wording is slow, so only so many of a column's turns are read."""
 
@@ -38,11 +37,11 @@ class Profile:
         index = self._run.index
         refused = {index.turn_at(streak.start) + 1 for streak in self._run.failure_streaks[:]}
         total = max(len(index.turn_places), max(refused, default=-1) + 1)
-        width = total * min(most // total, _WIDEST_TURN) if 0 < total <= most else min(total, most)
+        width = min(total, most)
         columns = []
         for column in range(width):
             first = column * total // width
-            turns = range(first, max((column + 1) * total // width, first + 1))
+            turns = range(first, (column + 1) * total // width)
             columns.append(self._column(turns, refused))
         return columns
 

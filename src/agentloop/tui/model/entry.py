@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agentloop.diagnosis.verdict import SubAgent
+from agentloop.present.wording import producer
 from agentloop.trace.blocks import Call, Result, calls_in, results_in
 from agentloop.trace.events import Event, Message, ToolEnd
 from agentloop.trace.text import one_line
@@ -55,10 +57,26 @@ class Entry:
 
     @property
     def speaker(self) -> str:
-        """Which agent gave this reply, in a run that several share."""
-        if not is_reply(self.event) or len(self.run.marks.speakers) < 2:
-            return ""
-        return one_line(speaker_of(self.event, self.run.index.settings_at(self.place)), 40)
+        """Who wrote this message: the agent's name if it has one, or else `model`, `tool`, …."""
+        message, run = self.event, self.run
+        assert isinstance(message, Message)
+        is_subagent = bool(run.index.start.depth)
+        if not self.is_reply:
+            return (
+                "parent agent" if is_subagent and producer(message) == "user" else producer(message)
+            )
+        name = message.agent or (run.verdict and run.verdict.parent and run.verdict.agent)
+        if len(run.marks.speakers) > 1:
+            name = speaker_of(message, run.index.settings_at(self.place))
+        return one_line(name or ("sub-agent" if is_subagent else "model"), 40)
+
+    @property
+    def subagents(self) -> list[SubAgent]:
+        """The runs that this message's calls started, those that got stuck first."""
+        if not (self.run.verdict and isinstance(self.event, Message)):
+            return []
+        started = (each for each in self.run.verdict.subagents if each.message == self.event.index)
+        return sorted(started, key=lambda each: not each.runaway)
 
     @cached_property
     def following(self) -> Event | None:

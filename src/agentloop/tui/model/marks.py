@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from agentloop.diagnosis.steps import ScoredTurn
-from agentloop.present.wording import is_repeat
 from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import Json
 
@@ -63,7 +62,7 @@ class Marks:
             self.speakers.add(turn.speaker)
         self._first_slots.append(self._first_slots[-1] + len(scored.calls))
         self.last_messages.append(turn.last_message)
-        self.repeats.append(is_repeat(scored))
+        self.repeats.append(scored.is_repeat)
 
     def is_repeat(self, turn: int) -> bool:
         return 0 <= turn < len(self.repeats) and bool(self.repeats[turn])

@@ -8,7 +8,7 @@ from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.review.verdicts import verdict_with_kept_review
-from agentloop.trace.blocks import answered_id
+from agentloop.trace.blocks import answered_id, prose_in
 from agentloop.trace.events import (
     End,
     Event,
@@ -22,10 +22,12 @@ from agentloop.trace.events import (
     ToolStart,
 )
 from agentloop.trace.index import RunIndex, TraceFile
+from agentloop.trace.text import one_line
 from agentloop.tui.model.marks import Marks
 
 _EVENTS_TO_FIRST_PROVISIONAL = 200
 _EVENTS_A_PROVISIONAL = 5000
+_OPENING_MESSAGES = 4
 
 
 class InspectedRun:
@@ -80,6 +82,13 @@ class InspectedRun:
         if self._engine and not self.verdict and len(self.index) >= self._provisional_due:
             self.provisional = self._engine.verdict(source, format)
             self._provisional_due = len(self.index) + min(len(self.index), _EVENTS_A_PROVISIONAL)
+
+    @property
+    def task(self) -> str:
+        """The opening words of the user's first message."""
+        opening = (self.index[place] for place in self.index.message_places[:_OPENING_MESSAGES])
+        asked = (each for each in opening if isinstance(each, Message) and each.role == "user")
+        return one_line(next(filter(None, (prose_in(each.content) for each in asked)), ""), 200)
 
     @property
     def latest_verdict(self) -> Verdict | None:

@@ -43,7 +43,13 @@ class RunFilter(SteppedReading):
             return True
         if self._tools:
             return not self.text and not self._tools.isdisjoint(verdict.tools)
-        names = (wording.title(verdict), wording.place(verdict), verdict.signature, *verdict.tools)
+        names = (
+            wording.title(verdict),
+            wording.place(verdict),
+            verdict.rule,
+            verdict.signature,
+            *verdict.tools,
+        )
         return holds(" ".join(filter(None, names)), self.text)
 
     def hit_in(self, verdict: Verdict) -> SearchHit | None:
@@ -57,8 +63,7 @@ class RunFilter(SteppedReading):
         return f"searching {self._sources_read / len(self._sources):.0%}"
 
     def _read(self) -> Generator[None, None, None]:
-        ignoring_case = re.IGNORECASE if self.text == self.text.lower() else 0
-        query = Query(re.compile(re.escape(self.text), ignoring_case), self._tools)
+        query = Query(re.compile(re.escape(self.text), re.IGNORECASE), self._tools)
         for source in self._sources:
             with suppress(Exception):  # the list already warns of what cannot be read
                 yield from self._search(query, source)

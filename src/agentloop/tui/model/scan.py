@@ -4,12 +4,13 @@ import time
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Self
 
-from agentloop.batch import sweep
+from agentloop.batch import linked, sweep
 from agentloop.diagnosis.settings import Settings
+from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import Log, open_log
@@ -100,6 +101,10 @@ class Scan(SteppedReading):
         """How reading is going, if there is anything to say."""
 
     @abstractmethod
+    def name_of(self, number: int) -> str:
+        """Return what tells a run with a verdict from the others in a list."""
+
+    @abstractmethod
     def open(self, number: int) -> tuple["LogScan", InspectedRun]:
         """Read as far as the start of that run, and hand it over."""
 
@@ -122,6 +127,7 @@ class LogScan(Scan):
         self.source = source
         self._log = Log(source.name)
         self._file: TraceFile | None = None
+        self._tree = RunTree()
         self._is_long = False
         """Whether it is known that reading will outlast starting up."""
 
@@ -155,6 +161,10 @@ class LogScan(Scan):
     def open(self, number: int) -> tuple["LogScan", InspectedRun]:
         self._reach(number)
         return self, self.runs[number]
+
+    def name_of(self, number: int) -> str:
+        run = self.runs[number]
+        return (run.verdict and wording.run_name(run.verdict)) or run.task or f"run {number}"
 
     def is_live(self, number: int) -> bool:
         return self.runs[number].live
@@ -198,6 +208,7 @@ class LogScan(Scan):
         while batch := list(islice(events, _EVENTS_A_STEP if runs else _EVENTS_AT_FIRST)):
             for event in batch:
                 masked = masker.event(event) if masker else event
+                self._tree.feed(masked)
                 if type(masked) is RunStart:
                     runs.append(InspectedRun(masked, self.settings, self._file))
                     continue
@@ -208,6 +219,8 @@ class LogScan(Scan):
             yield
         for run in runs:
             run.judge(self.name, self.format, live=self.follow)
+        for verdict in self._tree.link([run.verdict for run in runs if run.verdict]):
+            runs[verdict.run].verdict = verdict
         if self._log.problems:
             self._withhold()
 
@@ -252,6 +265,9 @@ class FolderScan(Scan):
             return f"reading {self._sources_read:,} of {len(self.sources):,}"
         return f"{count(self._strays, 'other file')} skipped" if self._strays else None
 
+    def name_of(self, number: int) -> str:
+        return wording.place(self._found[number][1]).removeprefix(self.name).lstrip("/!")
+
     def open(self, number: int) -> tuple[LogScan, InspectedRun]:
         self._reach(number)
         source, verdict = self._found[number]
@@ -261,7 +277,8 @@ class FolderScan(Scan):
         return self._opened.open(verdict.run)
 
     def _read(self) -> Generator[None, None, None]:
-        results = sweep(self.sources, self.settings, jobs=1, examine=with_kept_reviews)
+        examine = partial(linked, with_kept_reviews)
+        results = sweep(self.sources, self.settings, jobs=1, examine=examine)
         for source, result in zip(self.sources, results, strict=True):
             self._found += [(source, verdict) for verdict in result.verdicts]
             self._warnings += result.warnings

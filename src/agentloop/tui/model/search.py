@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from agentloop.diagnosis.verdict import Finding
-from agentloop.present.wording import is_error
+from agentloop.present.parts import is_error
+from agentloop.trace.escapes import Decoded
 from agentloop.trace.events import Message
 from agentloop.trace.writer import as_json
 from agentloop.tui.model.entry import Entry
@@ -18,8 +19,8 @@ _BOOKKEEPING = {"type", "run", "time", "index", "id", "tool_use_id", "signature"
 
 
 def holds(text: str, query: str) -> bool:
-    """A capital in the query makes case matter."""
-    return query in (text.lower() if query == query.lower() else text)
+    """Return whether the query is in the text, in any case and whatever escapes spell it."""
+    return any(query.lower() in each.lower() for each in {text, Decoded(text).text})
 
 
 def containing(query: str) -> Test:

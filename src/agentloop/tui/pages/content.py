@@ -1,9 +1,20 @@
-"""A message's content blocks and JSON values, made readable."""
+"""A message's parts and JSON values, as lines of a page."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agentloop.trace.blocks import WIRE, Call, answered_id, as_blocks, call_of, is_call, is_result
+from agentloop.present.parts import (
+    Attachment,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Unknown,
+    legible,
+    parts_of,
+)
+from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import one_line
 from agentloop.trace.toolbox import Fault
@@ -27,24 +38,35 @@ _LONGEST_INLINE = 500
 _WIDEST_LINE = 74
 _DEEPEST = 24
 
-_EMPTY = ("(empty text)", "(a signature, with no text)")
 _THINKING = f"italic {MUTED}"
 
 
 def content_lines(content: Any, raw_arguments: Mapping[str, str] | None = None) -> Page:
     """Content on its own, as the model was sent it: calls and results go by their ids."""
-    blocks = as_blocks(content)
-    if not blocks:
+    parts = list(parts_of(content, raw_arguments))
+    if not parts:
         yield line(("(empty)", MUTED), margin="  ")
-    for block in blocks:
-        if is_call(block):
-            yield from call_lines(call_of(block, raw_arguments), "call")
-        elif is_result(block):
-            failed = block.get("is_error") is True
-            yield result_heading(failed, (f"for {answered_id(block) or ''}", MUTED))
-            yield from content_lines(block.get("content") or None)
-        else:
-            yield from block_lines(block)
+    for part in parts:
+        yield from part_lines(part)
+
+
+def part_lines(part: Part) -> Page:
+    match part:
+        case Text(text):
+            yield from paragraphs(legible(text) or "(empty text)")
+        case Thinking(text):
+            yield line(("thinking" if text else "thinking, not shown", MUTED), margin=("~ ", MUTED))
+            yield from paragraphs(text, _THINKING)
+        case ToolCall(call, by_server):
+            yield from call_lines(call, "server's call" if by_server else "call")
+        case ToolResult(result, content):
+            yield result_heading(result.is_error, (f"for {one_line(result.id)}", MUTED))
+            yield from content_lines(content or None)
+        case Attachment(description):
+            yield line((description, MUTED), margin="  ")
+        case Unknown(kind, fields):
+            yield line((one_line(kind), MUTED), margin=("? ", MUTED))
+            yield from json_lines(fields)
 
 
 def call_lines(call: Call, label: str, fault: Fault | None = None) -> Page:
@@ -64,35 +86,6 @@ def result_heading(failed: bool, *tie: Styled) -> Line:
     if failed:
         return line(("error ", f"bold {BAD}"), *tie, margin=("✗ ", BAD))
     return line("result ", *tie, margin=("← ", NAME))
-
-
-def block_lines(block: Json) -> Iterator[Block]:
-    """Any block but a call or a result."""
-    kind = block.get("type")
-    if kind == "text":
-        yield from paragraphs(str(block.get("text", "")) or _EMPTY["signature" in block])
-    elif kind in ("thinking", "redacted_thinking"):
-        thinking = str(block.get("thinking") or "")
-        yield line(("thinking" if thinking else "thinking, not shown", MUTED), margin=("~ ", MUTED))
-        yield from paragraphs(thinking, _THINKING)
-    elif kind in ("image", "document"):
-        yield line((_attachment(block), MUTED), margin="  ")
-    else:
-        yield line((one_line(str(kind)), MUTED), margin=("? ", MUTED))
-        yield from json_lines(
-            {key: value for key, value in block.items() if key not in ("type", WIRE)}
-        )
-
-
-def _attachment(block: Json) -> str:
-    """`[image: image/png, 42 KB]`."""
-    source = block.get("source")
-    source = source if isinstance(source, dict) else {}
-    facts = [one_line(str(source[key])) for key in ("media_type", "url") if source.get(key)]
-    if isinstance(data := source.get("data"), str):
-        size = len(data) * 3 // 4 if source.get("type") == "base64" else len(data)
-        facts.append(f"{max(round(size / 1000), 1):,} KB")
-    return f"[{block['type']}{': ' if facts else ''}{', '.join(facts)}]"
 
 
 def json_lines(value: Any, fault: Fault | None = None) -> Page:

@@ -1,6 +1,6 @@
 """One sentence on why control moved where it did: what happened here, and what came next."""
 
-from agentloop.present.wording import is_error
+from agentloop.present.parts import is_error
 from agentloop.trace.events import (
     End,
     Event,
@@ -104,7 +104,11 @@ def _after_input(entry: Entry, message: Message) -> str:
     elif message.role == "system":
         cause = "These are instructions for the model"
     else:
-        cause = "The user spoke" if message.producer == "user" else "The loop itself wrote this"
+        cause = (
+            f"The {entry.speaker} spoke"
+            if message.producer == "user"
+            else "The loop itself wrote this"
+        )
     if isinstance(following, Message) and following.producer != "model":
         return f"{cause}, but the model's turn waits for a message from the {following.producer}."
     return f"{cause}, {_unless_over(following, 'so control went to the model')}."

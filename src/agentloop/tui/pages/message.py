@@ -1,9 +1,21 @@
 """One row in full: who produced it, what it holds, and why control moved."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from agentloop.present.wording import failure_label, intervention, is_error, producer, tool_choice
-from agentloop.trace.blocks import is_call, is_result, result_of
+from agentloop.present.parts import (
+    ToolCall,
+    ToolResult,
+    gist,
+    is_error,
+    parts_of,
+)
+from agentloop.present.wording import (
+    failure_label,
+    intervention,
+    tool_choice,
+)
+from agentloop.trace.blocks import result_of
 from agentloop.trace.events import (
     End,
     Failure,
@@ -14,7 +26,7 @@ from agentloop.trace.events import (
     ToolEnd,
     ToolStart,
 )
-from agentloop.trace.jsontext import Json, dumps, show
+from agentloop.trace.jsontext import dumps, show
 from agentloop.trace.text import count, dollars, duration, one_line
 from agentloop.trace.toolbox import Toolbox
 from agentloop.trace.turns import was_cut_off
@@ -23,10 +35,10 @@ from agentloop.trace.writer import as_json
 from agentloop.tui.model.entry import CallSite, Entry
 from agentloop.tui.model.search import findings_by_place
 from agentloop.tui.pages.content import (
-    block_lines,
     call_lines,
     content_lines,
     json_lines,
+    part_lines,
     result_heading,
 )
 from agentloop.tui.pages.control import why
@@ -45,6 +57,8 @@ from agentloop.tui.pages.lines import (
     line,
     paragraphs,
 )
+from agentloop.tui.pages.rows import subagent_link
+from agentloop.tui.pages.sent import sent_page
 
 _GLIMPSE = 400
 
@@ -58,7 +72,7 @@ def message_page(entry: Entry) -> Page:
         if result := call.result:
             tie = f"of {call_label(site)}, in message {call.result_message}"
             yield from (BLANK, result_heading(is_error(result), (tie, MUTED)))
-            yield line((one_line(result.text, _GLIMPSE) or "(empty)", MUTED), margin="  ")
+            yield line((gist(result, _GLIMPSE) or "(empty)", MUTED), margin="  ")
 
 
 def remarks(entry: Entry) -> Iterator[Line]:
@@ -66,7 +80,9 @@ def remarks(entry: Entry) -> Iterator[Line]:
     yield line((why(entry), "italic"), margin=("» ", MUTED))
     for finding in findings_by_place(entry.run).get(entry.place, ()):
         if finding.severity != "error":
-            yield line((f"{finding.rule}: {finding.summary}", WARY), margin=("! ", WARY))
+            yield line((finding.summary, WARY), margin=("! ", WARY))
+    for subagent in entry.subagents:
+        yield line(subagent_link(subagent))
 
 
 def title(entry: Entry) -> str:
@@ -91,8 +107,7 @@ def title(entry: Entry) -> str:
 def heading(entry: Entry) -> Line:
     facts: list[Styled] = [(title(entry), STRONG)]
     if isinstance(entry.event, Message):
-        who = producer(entry.event) + (f" ({entry.speaker})" if entry.speaker else "")
-        facts += [who, *[f"turn {entry.turn}"] * (entry.turn >= 0)]
+        facts += [f"from {entry.speaker}", *[f"turn {entry.turn}"] * (entry.turn >= 0)]
     spans = joined(facts)
     reply = entry.reply.event if entry.reply else None
     if isinstance(entry.event, Message) and isinstance(reply, Message):
@@ -121,8 +136,8 @@ def body(entry: Entry) -> Page:
         case ToolStart(id=call_id) | ToolEnd(id=call_id):
             if site := entry.site_of(call_id):
                 yield from call_lines(site.call, call_label(site))
-            if isinstance(entry.event, ToolEnd) and entry.event.result:
-                yield from _result(entry, entry.event.result)
+            if isinstance(entry.event, ToolEnd) and (block := entry.event.result):
+                yield from _result(entry, ToolResult(result_of(block), block.get("content")))
         case Note() as note:
             yield from paragraphs(note.text)
             yield from json_lines(note.data) if note.data is not None else ()
@@ -144,29 +159,30 @@ def _message(entry: Entry, message: Message) -> Page:
     if not message.content:
         yield from content_lines(None)
     calls = iter(entry.calls)
-    for block in message.content:
-        if is_call(block):
+    parts = list(parts_of(message.content))
+    for part in parts:
+        if isinstance(part, ToolCall) and not part.by_server:
             site = next(calls)
             declared = entry.run.index.settings_at(entry.place).get("tools")
             toolbox = Toolbox(declared, entry.run.marks.added_tools)
-            cut_off = was_cut_off(message) and block is message.content[-1]
+            cut_off = was_cut_off(message) and part is parts[-1]
             fault = toolbox.fault(site.call, cut_off=cut_off) if entry.is_reply else None
             yield from call_lines(site.call, call_label(site), fault)
-        elif is_result(block):
-            yield from _result(entry, block)
+        elif isinstance(part, ToolResult) and not part.by_server:
+            yield from _result(entry, part)
         else:
-            yield from block_lines(block)
+            yield from part_lines(part)
 
 
-def _result(entry: Entry, block: Json) -> Page:
-    result = result_of(block)
+def _result(entry: Entry, part: ToolResult) -> Page:
+    result = part.result
     if site := entry.site_of(result.id):
         tie: list[Styled] = [f"of {call_label(site)} ", (site.call.describe(60), NAME)]
         yield result_heading(is_error(result), *tie, (f" in message {site.message}", MUTED))
     else:
         stray = f"for {one_line(result.id)}, which is the id of no recent call"
         yield result_heading(result.is_error, (stray, WARY))
-    yield from content_lines(block.get("content") or None)
+    yield from content_lines(part.content or None)
     if (ended := entry.tool_ends.get(result.id)) and ended.traceback:
         yield line(("traceback, which the model did not see", MUTED), margin=("~ ", MUTED))
         yield from paragraphs(ended.traceback, MUTED)
@@ -196,6 +212,7 @@ def _failure(failure: Failure) -> Page:
 
 
 def raw_page(entry: Entry) -> Page:
+    """Yield the row as it was logged, and then its request as it was sent."""
     number = entry.event.line
     if entry.run.index.file:
         source = f"Line {number} of the trace"
@@ -204,6 +221,7 @@ def raw_page(entry: Entry) -> Page:
         source = f"As a line of a trace{origin}"
     yield line((source, MUTED))
     yield from paragraphs(raw_text(entry), margin="")
+    yield from (BLANK, partial(sent_page, entry))
 
 
 def raw_text(entry: Entry) -> str:

@@ -3,11 +3,28 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentloop.present.wording import failure_label, intervention, is_error, producer, tool_choice
+from agentloop.diagnosis.verdict import SubAgent
+from agentloop.present.parts import (
+    Part,
+    Thinking,
+    ToolCall,
+    gist,
+    is_error,
+    legible,
+    parts_of,
+    text_of,
+)
+from agentloop.present.wording import (
+    failure_label,
+    intervention,
+    producer,
+    subagent_name,
+    tool_choice,
+)
 from agentloop.trace.blocks import Call, Result, prose_in
 from agentloop.trace.events import End, Failure, Intervention, Message, Note, ToolEnd, ToolStart
-from agentloop.trace.jsontext import Json, show
-from agentloop.trace.text import count, duration, one_line
+from agentloop.trace.jsontext import show
+from agentloop.trace.text import duration, one_line
 from agentloop.trace.usage import tokens_in
 from agentloop.tui.model.entry import CallSite, Entry, find_call
 from agentloop.tui.model.outline import Fold
@@ -54,17 +71,22 @@ def row_of(entry: Entry) -> Row:
 
 
 def fold_row(run: InspectedRun, fold: Fold) -> Row:
-    times: Styled = (f"▸ x{fold.times:,}", f"bold {WARY}")
+    times: Styled = (f"▸ {fold.times:,}", f"bold {WARY}")
+    hint: Styled = (" (enter opens) ", MUTED)
     if fold.turns is None:
         last = row_of(Entry(run, fold.places[-1]))
-        return Row(last.who, [times, (" more attempts, the last ", WARY), *last.preview])
+        return Row(last.who, [times, (" more attempts", WARY), hint, *last.preview])
     calls = run.marks.tally("call", fold.turns)
-    what = {0: "more of the same", 1: "again"}.get(len(calls), f"among {count(len(calls), 'call')}")
     shown = [[*call_preview(find_call(run, tally.first)[1].call)] for tally in calls[:_MOST_PARTS]]
     first = Entry.of_turn(run, fold.turns.start)
     row = row_of(first)
     preview = _side_by_side(shown) or row.preview[1:]
-    return Row(("repeat", WARY), [times, (f" {what}: ", WARY), *preview], row.number, row.turn)
+    return Row(
+        ("repeat", WARY),
+        [times, (" turns, nothing new", WARY), hint, *preview],
+        row.number,
+        row.turn,
+    )
 
 
 def call_preview(call: Call) -> Iterator[Styled]:
@@ -81,19 +103,19 @@ def call_preview(call: Call) -> Iterator[Styled]:
 
 
 def result_preview(result: Result) -> Styled:
-    text = one_line(result.text, PREVIEW)
+    text = gist(result, PREVIEW)
     return (text or "(empty)", BAD if is_error(result) else "" if text else MUTED)
 
 
 def _message_row(entry: Entry, message: Message) -> Row:
-    who = (producer(message), _PRODUCER_STYLES.get(producer(message), WARY))
-    parts = [[*_tag(site), *call_preview(site.call)] for site in entry.calls[:_MOST_PARTS]]
-    parts += [_tied(entry, result) for result in entry.results[:_MOST_PARTS]]
+    who = (entry.speaker, _PRODUCER_STYLES.get(producer(message), WARY))
+    shown = [[subagent_link(each)] for each in entry.subagents[:_MOST_PARTS]]
+    shown += [[*_tag(site), *call_preview(site.call)] for site in entry.calls[:_MOST_PARTS]]
+    shown += [_tied(entry, result) for result in entry.results[:_MOST_PARTS]]
     if prose := one_line(prose_in(message.content), PREVIEW):
-        parts.append([(prose, MUTED if parts else "")])
-    parts = parts or [_other_block(block) for block in message.content[:_MOST_PARTS]]
-    speaker = [(f"{entry.speaker}: ", KEY)] if entry.speaker else []
-    preview = [_sign(entry), *speaker, *(_side_by_side(parts) or [("(empty)", MUTED)])]
+        shown.append([(legible(prose), MUTED if shown else "")])
+    shown = shown or [[_other_part(part)] for part in parts_of(message.content[:_MOST_PARTS])]
+    preview = [_sign(entry), *(_side_by_side(shown) or [("(empty)", MUTED)])]
     row = Row(who, preview, str(message.index))
     if not entry.is_reply:
         return row
@@ -105,9 +127,16 @@ def _message_row(entry: Entry, message: Message) -> Row:
     )
 
 
-def _other_block(block: Json) -> list[Styled]:
-    gist = block.get("name") or block.get("thinking") or block.get("content")
-    return [(f"({one_line(str(block.get('type')))}) {_brief(gist) if gist else ''}", MUTED)]
+def subagent_link(subagent: SubAgent) -> Styled:
+    """Return what a call says of the run that it started."""
+    stuck, style = (" got stuck", f"bold {BAD}") if subagent.runaway else ("", KEY)
+    return f"↳ {subagent_name(subagent.agent)}{stuck} (run {subagent.run}, s opens)", style
+
+
+def _other_part(part: Part) -> Styled:
+    label = "thinking: " * isinstance(part, Thinking)
+    name = f"{part.call.name} " if isinstance(part, ToolCall) else ""
+    return one_line(label + name + text_of(part), PREVIEW) or "(empty)", MUTED
 
 
 def _sign(entry: Entry) -> Styled:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from agentloop.diagnosis.advice import NOT_GROUNDED
 from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.present import wording
+from agentloop.present.facts import LABEL_WIDTH, facts_of, relatives, review_heading
 from agentloop.trace.text import count, dollars, duration
 from agentloop.tui.pages.lines import (
     BAD,
@@ -29,7 +31,13 @@ _LEVEL_STYLES = {
     "unfinished": NAME,
     "sound": GOOD,
 }
-_LABEL = 8
+BRIEF_LABEL_WIDTH = 11
+_STYLES = {"Cause": STRONG, "Fix": GOOD}
+_KEY_HINTS = {
+    "Started by": "p goes there",
+    "Sub-agent": "s opens",
+    "Also": "c and C go there",
+}
 
 
 def marked(verdict: Verdict, text: str) -> Styled:
@@ -37,35 +45,48 @@ def marked(verdict: Verdict, text: str) -> Styled:
     return f"{wording.MARKS[level]} {text}", f"bold {_LEVEL_STYLES[level]}"
 
 
-def verdict_in_brief(verdict: Verdict, *, live: bool) -> Iterator[Line]:
-    """What is needed in the first five seconds. With `live`, the run is still going."""
+def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iterator[Line]:
+    """Yield what is needed in the first five seconds. With `live`, the run is still going.
+
+    Without `keys`, it names no key of a run's screen.
+    """
+
+    def brief(label: str, *spans: Styled) -> Line:
+        hint = f"  ({_KEY_HINTS[label]})" if keys and label in _KEY_HINTS else ""
+        return field(label, *spans, (hint, MUTED), width=BRIEF_LABEL_WIDTH)
+
     yield _headline(verdict, live)
-    main = next((one for one in verdict.findings if one.rule == wording.rule(verdict)), None)
+    main = wording.main_finding(verdict)
     if verdict.runaway:
-        yield field("Cause", (verdict.summary, STRONG), width=_LABEL)
-        yield field("Onset", *joined(_onset_and_waste(verdict)), width=_LABEL)
+        yield brief("Cause", (verdict.summary, STRONG))
+        if verdict.onset:
+            yield brief(
+                "Began at",
+                *joined([f"message {verdict.onset.message}" + " (◆)" * keys, *_waste(verdict)]),
+            )
     elif main:
-        yield field("Found", main.summary, (f"  (from message {main.first})", MUTED), width=_LABEL)
-    elif not live and verdict.outcome != "finished":
+        yield brief("Found", main.summary, (f"  (from message {main.first})", MUTED))
+    elif not (live or verdict.ended_itself or verdict.outcome == "finished"):
         yield line(verdict.summary)
     if main:
-        yield field("Fix", (verdict.fix or main.fix, GOOD), width=_LABEL)
+        yield brief("Fix", ((verdict.fix or main.fix).removesuffix(NOT_GROUNDED), GOOD))
+    yield from (brief(fact.label, fact.text) for fact in islice(relatives(verdict), 2))
     if review := verdict.review:
         words = "" if verdict.rule == REVIEWED else f" In its words: {review.root}"
-        yield field("Review", wording.review_heading(verdict) + words, width=_LABEL)
+        yield brief("Review", review_heading(verdict) + words)
     if others := [finding for finding in verdict.findings if finding is not main]:
-        where = [f"{finding.rule} at message {finding.first}" for finding in others[:3]]
+        where = [f"{wording.rule_title(each.rule)}, at message {each.first}" for each in others[:3]]
         more = [f"{len(others) - 3} more"] if others[3:] else []
-        yield field("Also", *joined(where + more), ("  (C and c go there)", MUTED), width=_LABEL)
+        yield brief("Also", *joined(where + more))
 
 
 def provisional_in_brief(verdict: Verdict, progress: str | None) -> Iterator[Line]:
     """Of a run that is still being read. It has no tick, since the rest may yet run away."""
     read = (" · ".join(filter(None, [count(verdict.turns, "turn"), progress])), MUTED)
     if not verdict.runaway:
-        yield line(("No verdict yet", STRONG), DOT, ("no stall at ", MUTED), read)
+        yield line(("No verdict yet", STRONG), DOT, ("no loop in the first ", MUTED), read)
         return
-    named = f"Provisional: {verdict.cause} / {wording.reason(verdict)}"
+    named = f"So far: {wording.short_title(verdict)}"
     yield line((named, f"bold {WARY}"), DOT, read)
     yield from islice(verdict_in_brief(verdict, live=True), 1, None)
 
@@ -78,17 +99,17 @@ def warning_lines(warnings: list[str], way_to_all: str) -> Iterator[Line]:
 
 def verdict_page(verdict: Verdict, warnings: list[str], *, live: bool) -> Iterator[Line]:
     yield _headline(verdict, live)
-    yield field("Run", wording.place(verdict), (f", read as {verdict.format}", MUTED), width=11)
-    if not verdict.runaway and not live:
-        yield field("Outcome", verdict.summary, width=11)
+    yield field(
+        "Run", wording.place(verdict), (f", read as {verdict.format}", MUTED), width=LABEL_WIDTH
+    )
     previous = None
-    for fact in wording.facts(verdict):
-        if fact.label not in ("Ending", "Inspect"):
-            text = (fact.text, {"Cause": STRONG, "Fix": GOOD}.get(fact.label, ""))
+    for fact in facts_of(verdict, most_findings=None):
+        if fact.label != "Inspect" and not (live and fact.label == "Ending"):
+            text = (fact.text, _STYLES.get(fact.label, ""))
             code = (" " * bool(fact.text and fact.code) + fact.code, NAME)
-            yield field(fact.label * (fact.label != previous), text, code, width=11)
+            yield field(fact.label * (fact.label != previous), text, code, width=LABEL_WIDTH)
         previous = fact.label
-    yield from (field("Warning", (warning, WARY), width=11) for warning in warnings)
+    yield from (field("Warning", (warning, WARY), width=LABEL_WIDTH) for warning in warnings)
 
 
 def _headline(verdict: Verdict, live: bool) -> Line:
@@ -97,9 +118,7 @@ def _headline(verdict: Verdict, live: bool) -> Line:
     return line(marked(verdict, wording.title(verdict)), DOT, (course, MUTED))
 
 
-def _onset_and_waste(verdict: Verdict) -> Iterator[Styled]:
-    if onset := verdict.onset:
-        yield f"message {onset.message}, turn {onset.turn}"
+def _waste(verdict: Verdict) -> Iterator[Styled]:
     if waste := verdict.wasted:
         amounts = [
             waste.turns and count(waste.turns, "turn"),

@@ -1,4 +1,4 @@
-"""The keys, read off their bindings, and the signs."""
+"""The keys, read off their bindings, the signs and the words."""
 
 from typing import ClassVar
 
@@ -13,11 +13,18 @@ from agentloop.tui.widgets.pager import Pager
 
 _KEY_WIDTH = 18
 SIGNS = {
-    "◆ ! ●": "In the margin: the onset, another finding, a breakpoint",
+    "◆ ! ●": "In the margin: where the loop began, a warning, a breakpoint",
     "= ▸ │": "A turn with nothing new; such turns folded, and opened",
     "└ ✗ …": "A result, one that failed, one that never came",
     "#7": "A call's number, which ties it to its result",
-    "• = ! ✗": "In the strip: new, repeated, failed, failed again",
+    "↳": "The sub-agent that a call started",
+    "• = ! ✗": "In the strip, a turn: new, a repeat, an error, an error again",
+}
+WORDS = {
+    "turn": "One reply of the model, with the results of its calls",
+    "runaway": "A run in which the agent kept going without getting anywhere",
+    "unclear": "The run did not finish, and may or may not be stuck",
+    "wasted": "What was spent after the loop's first attempt",
 }
 
 
@@ -35,7 +42,7 @@ def _help_page() -> Page:
         title: {_spelled(key): key.tooltip for key in keys if isinstance(key, Binding)}
         for title, keys in SECTIONS.items()
     }
-    for title, entries in (sections | {"Signs": SIGNS}).items():
+    for title, entries in (sections | {"Signs": SIGNS, "Words": WORDS}).items():
         yield line((title, STRONG))
         for keys, meaning in entries.items():
             yield line(meaning, margin=(f"  {keys}".ljust(_KEY_WIDTH), NAME))

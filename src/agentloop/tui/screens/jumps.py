@@ -48,13 +48,13 @@ class JumpingScreen(Screen[None]):
         self._go(place, f"There is no {'turn' if asked[1] == 't' else 'call'} {number}.")
 
     def action_onset(self) -> None:
-        reason = "this run is no runaway" if self.run.verdict else "the run is still being read"
-        self._go(self.run.onset, f"There is no onset: {reason}.")
+        reason = "this run did not get stuck" if self.run.verdict else "the run is still being read"
+        self._go(self.run.onset, f"There is no loop to go to: {reason}.")
 
     def action_lead_up(self) -> None:
         found = findings_by_place(self.run).items()
         places = (place for place, own in found if any(one.rule == "lead-up" for one in own))
-        self._go(next(places, None), "No unresolved failure comes before the onset.")
+        self._go(next(places, None), "No unresolved failure comes before the loop.")
 
     def action_carry_on(self, step: int) -> None:
         """To the next finding or breakpoint."""

@@ -8,19 +8,22 @@ from textual.containers import Container
 from textual.message import Message
 from textual.reactive import var
 
+from agentloop.errors import AgentloopError
 from agentloop.present import wording
 from agentloop.trace.events import Failure
 from agentloop.trace.text import count, printable
 from agentloop.tui import keys
+from agentloop.tui.keys import TABS
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.scan import LogScan
-from agentloop.tui.pages.lines import MUTED, STRONG, Line, line
+from agentloop.tui.pages.lines import MUTED, STRONG, Line, line, safe
+from agentloop.tui.pages.sent import sent_request
 from agentloop.tui.pages.verdict import provisional_in_brief, verdict_in_brief, warning_lines
 from agentloop.tui.screens.jumps import JumpingScreen
 from agentloop.tui.screens.runs import RunPicked
 from agentloop.tui.widgets.banner import Banner
-from agentloop.tui.widgets.detail import TABS, Detail
+from agentloop.tui.widgets.detail import Detail
 from agentloop.tui.widgets.drawing import title
 from agentloop.tui.widgets.keybar import KeyBar
 from agentloop.tui.widgets.prompt import ask
@@ -48,6 +51,8 @@ class RunScreen(JumpingScreen):
         self._zoomed = False
         self._seen: object = None
         self._tab_before_verdict = TABS[0]
+        self.came_from: int | None = None
+        """The sub-agent that the user has just left, so that `s` opens the next one."""
         self.steered = place is not None
         """Whether the user has put the cursor somewhere, after which only they move it."""
         self._tailing = log_scan.follow and place is None
@@ -153,6 +158,9 @@ class RunScreen(JumpingScreen):
             self.detail.switch_to("Verdict")
             self._read_row()
 
+    def action_show_tab(self, number: int) -> None:
+        self.detail.switch_to(TABS[number])
+
     def action_tab(self, step: int) -> None:
         self.detail.switch_to(TABS[(TABS.index(self.detail.tab) + step) % len(TABS)])
 
@@ -182,6 +190,33 @@ class RunScreen(JumpingScreen):
         if command := self.run.verdict and self.run.verdict.command:
             self.app.copy_to_clipboard(printable(command))
         self.tell(f"Copied: {printable(command)}" if command else "This run has no fix to test.")
+
+    def action_copy_request(self) -> None:
+        try:
+            _, body = sent_request(Entry(self.run, self._here))
+        except AgentloopError as error:
+            self.tell(str(error))
+        else:
+            self.app.copy_to_clipboard(safe(body))
+            self.tell(f"Copied the request: {count(len(body), 'character')}.")
+
+    def action_open_subagent(self) -> None:
+        """Open a sub-agent of this call, or else of this run. One that got stuck comes first."""
+        subagents = Entry(self.run, self._here).subagents
+        subagents = subagents or list(self.run.verdict.subagents if self.run.verdict else ())
+        runs = [each.run for each in sorted(subagents, key=lambda each: not each.runaway)]
+        if not runs:
+            self.tell("This log holds no sub-agent of this run.")
+            return
+        following = runs.index(self.came_from) + 1 if self.came_from in runs else 0
+        self.post_message(RunPicked(self.log_scan, runs[following % len(runs)]))
+
+    def action_open_parent(self) -> None:
+        verdict = self.run.verdict
+        if not (verdict and (parent := verdict.parent)):
+            self.tell("This log holds no run that started this one.")
+            return
+        self.post_message(RunPicked(self.log_scan, parent.run, "", parent.message, verdict.run))
 
     def action_follow(self) -> None:
         if self.run.index.end:

@@ -16,15 +16,15 @@ from agentloop.tui import keys
 from agentloop.tui.model.runfilter import RunFilter
 from agentloop.tui.model.scan import Scan
 from agentloop.tui.pages.lines import MUTED, NAME, STRONG, Line, Styled, field, joined, line
-from agentloop.tui.pages.verdict import marked, verdict_in_brief, warning_lines
+from agentloop.tui.pages.verdict import BRIEF_LABEL_WIDTH, marked, verdict_in_brief, warning_lines
 from agentloop.tui.widgets.banner import Banner
 from agentloop.tui.widgets.drawing import cell, one_row
 from agentloop.tui.widgets.keybar import KeyBar
 from agentloop.tui.widgets.lines import Listing
 from agentloop.tui.widgets.prompt import ask
 
-_COLUMNS = {"#": 4, "verdict": 23, "turns": 6, "wasted": 6, "outcome": 11, "tool": 12}
-_WIDTHS_FOR_LAST_COLUMNS = (100, 115)
+_COLUMNS = {"#": 4, "verdict": 28, "turns": 6, "wasted": 6, "tool": 12}
+_WIDTHS_FOR_LAST_COLUMNS = (90, 105)
 _BEFORE_MATCH = 20
 
 
@@ -36,6 +36,9 @@ class RunPicked(Message):
     number: int
     text: str = ""
     """What to mark in its messages."""
+    message: int | None = None
+    came_from: int | None = None
+    """The sub-agent whose screen this replaces."""
 
 
 class RunList(Listing):
@@ -64,16 +67,15 @@ class RunList(Listing):
     def draw_row(self, position: int, width: int) -> Strip:
         number, verdict = self.runs[position]
         if verdict is None:
-            return self._draw([], [str(number), ("being read", MUTED), *[""] * 5], width)
-        source = verdict.source.removeprefix(self._scan.name).lstrip("/!")
+            return self._draw([], [str(number), ("being read", MUTED), *[""] * 4], width)
+        running = "running: " * self._scan.is_live(number)
         cells: list[Styled] = [
             (str(number), MUTED),
-            marked(verdict, wording.reason(verdict) or "sound"),
+            marked(verdict, running + wording.short_title(verdict)),
             f"{verdict.turns:,}",
             f"{verdict.wasted.turns:,}" if verdict.wasted else "",
-            ("running" if self._scan.is_live(number) else verdict.outcome, MUTED),
             (verdict.tools[0] if verdict.tools else "", NAME),
-            "  ".join(filter(None, [source, verdict.name])),
+            self._scan.name_of(number),
         ]
         return self._draw([], cells, width)
 
@@ -119,12 +121,14 @@ class RunsScreen(Screen[None]):
         if typed := self.run_filter.typed:
             facts += [self.run_filter.progress or "", f"{len(self._list.runs):,} with “{typed}”"]
         title = line(*joined([*filter(None, facts), (scan.name, STRONG)]))
-        self._totals.show([title, *warning_lines(scan.warnings, "--plain lists")])
+        definition = line((wording.RUNAWAY_DEFINITION, MUTED))
+        self._totals.show([title, definition, *warning_lines(scan.warnings, "--plain lists")])
         self._preview()
 
     def _preview(self) -> None:
         number, verdict = self._list.runs[self._list.cursor] if self._list.runs else (0, None)
-        lines = list(verdict_in_brief(verdict, live=self._scan.is_live(number))) if verdict else []
+        is_live = verdict is not None and self._scan.is_live(number)
+        lines = list(verdict_in_brief(verdict, live=is_live, keys=False)) if verdict else []
         if verdict and (hit := self.run_filter.hit_in(verdict)):
             lines.insert(1, _match_line(hit))
         elif not self._list.runs and self.run_filter.typed:
@@ -149,4 +153,6 @@ def _match_line(hit: SearchHit) -> Line:
     before, match, after = hit.on_one_line()
     before = before if len(before) <= _BEFORE_MATCH else f"…{before[-_BEFORE_MATCH:]}"
     where = f"message {hit.message}, {hit.label}: "
-    return field("Match", (where, MUTED), before, (match, "reverse bold"), after, width=8)
+    return field(
+        "Match", (where, MUTED), before, (match, "reverse bold"), after, width=BRIEF_LABEL_WIDTH
+    )

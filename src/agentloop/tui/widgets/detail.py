@@ -9,6 +9,7 @@ from textual.content import Content
 from textual.style import Style
 from textual.widget import Widget
 
+from agentloop.tui.keys import TABS
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.scan import LogScan
@@ -16,7 +17,6 @@ from agentloop.tui.pages.context import context_page
 from agentloop.tui.pages.diff import diff_page
 from agentloop.tui.pages.lines import MUTED, Page, as_text, line, safe
 from agentloop.tui.pages.message import message_page, raw_page, raw_text
-from agentloop.tui.pages.sent import sent_page
 from agentloop.tui.pages.verdict import verdict_page
 from agentloop.tui.widgets.lines import Lines
 from agentloop.tui.widgets.pager import Pager
@@ -27,9 +27,7 @@ _OF_A_ROW: dict[str, Callable[[Entry], Page]] = {
     "Context": context_page,
     "Diff": diff_page,
     "Raw": raw_page,
-    "Sent": sent_page,
 }
-TABS = ("Message", "Context", "Diff", "Raw", "Calls", "Results", "Sent", "Verdict")
 
 
 class Detail(Widget):
@@ -51,7 +49,7 @@ class Detail(Widget):
 
     @property
     def view(self) -> Lines:
-        return self._tallies if self.tab in ("Calls", "Results") else self._pager
+        return self._tallies if self.tab == "Repeats" else self._pager
 
     def point_at(self, place: int | None, found: str, *, anew: bool = False) -> None:
         """With `anew`, take in what has been read, unless that would lose the reader's place."""
@@ -66,7 +64,7 @@ class Detail(Widget):
         if had_focus:
             self.screen.set_focus(self.view)
         (self._pager if self.view is self._tallies else self._tallies).display = False
-        self.border_title = Content(" ").join(map(self._label, TABS))
+        self.border_title = Content("").join(map(self._label, TABS))
         self._fill()
 
     def scroll_to_match(self) -> None:
@@ -74,7 +72,7 @@ class Detail(Widget):
             self._pager.scroll_to_match()
 
     def as_text(self) -> str:
-        """What is on show, in full; for a table, the row at the timeline's cursor."""
+        """Return what is on show, in full. For Raw and Repeats, it is the row as logged."""
         if self._place is not None and (self.tab == "Raw" or self.view is self._tallies):
             return safe(raw_text(Entry(self._run, self._place)))
         return as_text(self._pager.page())
@@ -86,11 +84,11 @@ class Detail(Widget):
     def _label(self, tab: str) -> Content:
         chosen = tab == self.tab
         style = Style(bold=chosen, reverse=chosen, dim=not chosen) + Style.from_meta({"tab": tab})
-        return Content(f" {tab} ").stylize(style)
+        return Content(f" {TABS.index(tab) + 1} {tab} ").stylize(style)
 
     def _fill(self) -> None:
         if self.view is self._tallies:
-            self._tallies.show("call" if self.tab == "Calls" else "result")
+            self._tallies.update()
         else:
             self._pager.show(partial(self._page, self.tab, self._place), self._found)
 

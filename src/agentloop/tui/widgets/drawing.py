@@ -59,7 +59,7 @@ def _text(spans: list[Styled], found: str = "") -> Text:
     for span in spans:
         text.append(safe(text_of(span)), "" if isinstance(span, str) else span[1])
     if found:
-        text.highlight_words([found], "reverse bold", case_sensitive=found != found.lower())
+        text.highlight_words([found], "reverse bold", case_sensitive=False)
     return text
 
 

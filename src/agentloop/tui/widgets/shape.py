@@ -11,14 +11,14 @@ from textual.widget import Widget
 
 from agentloop.tui.model.columns import Column, Profile
 from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, NOT_RECORDED, WARY, Styled
+from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, WARY, Styled
 from agentloop.tui.pages.rows import roughly
 from agentloop.tui.widgets.drawing import one_row
 
 _NEW, _REPEATED, _FAILED, _FAILED_AGAIN = ("•", GOOD), ("=", WARY), ("!", BAD), ("✗", BAD)
 _BARS = "▁▂▃▄▅▆▇"
 _LABEL = 8
-_LEGEND = 26
+_LEGEND = 35
 
 
 class RunShape(Widget):
@@ -54,7 +54,7 @@ class RunShape(Widget):
             self.post_message(self.TurnPicked(self._columns[clicked.x - _LABEL].turn))
 
     def render_line(self, y: int) -> Strip:
-        label, spans = ("Context", self._growth()) if y else ("Turns", self._turns())
+        label, spans = ("Prompt", self._growth()) if y else ("Turns", self._turns())
         row = one_row([(label.ljust(_LABEL), MUTED), *spans], self.size.width)
         return row.apply_style(self.rich_style)
 
@@ -62,20 +62,19 @@ class RunShape(Widget):
         if not self._columns:
             return [("none", MUTED)]
         cells = list(map(_mark, self._columns))
-        here = self._columns[self._column_of(self._turn)].turn
-        for position, column in enumerate(self._columns):
-            if column.turn == here:
-                cells[position] = (cells[position][0], f"reverse {cells[position][1]}")
-        legend = [(_NEW, " new "), (_REPEATED, " repeat "), (_FAILED, ""), (_FAILED_AGAIN, " fail")]
+        mark, style = cells[here := self._column_of(self._turn)]
+        cells[here] = mark, f"reverse {style}"
+        legend = [(_NEW, " new  "), (_REPEATED, " repeat  "), (_FAILED, " error  ")]
+        legend.append((_FAILED_AGAIN, " again"))
         key = [span for mark, word in legend for span in (mark, (word, MUTED))]
         return [*((mark * len([*run]), style) for (mark, style), run in groupby(cells)), "  ", *key]
 
     def _growth(self) -> list[Styled]:
         sizes = [column.context for column in self._columns]
         if not (peak := max(sizes, default=0)):
-            return [NOT_RECORDED]
+            return [("size not recorded", MUTED)]
         bars = "".join(_BARS[(size * len(_BARS) - 1) // peak] if size else " " for size in sizes)
-        return [(bars, KEY), (f"  up to {roughly(peak)} tokens", MUTED)]
+        return [(bars, KEY), (f"  its size, up to {roughly(peak)} tokens", MUTED)]
 
     def _column_of(self, turn: int) -> int:
         return max(bisect_right(self._columns, turn, key=lambda column: column.turn) - 1, 0)

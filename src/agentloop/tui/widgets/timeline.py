@@ -19,6 +19,7 @@ from agentloop.tui.widgets.lines import Listing
 _NAMES = Row("from", ["  message"], "#", "turn", "choice", "stop", "tokens", "time")
 _FACTS = {"tool_choice": 6, "stop_reason": 10, "tokens": 6, "time": 7}
 """The columns on the right, with their widths."""
+_SHORTEST_SPEAKER, _LONGEST_SPEAKER = 6, 18
 _ROOMY = 100
 _TURNS_SAMPLED = 12
 
@@ -37,6 +38,7 @@ class Timeline(Listing):
         self.filtered_by = ""
         self._flags: dict[int, Styled] = {}
         self._facts: list[str] = []
+        self._speaker_width = _SHORTEST_SPEAKER
 
     @property
     def place(self) -> int | None:
@@ -54,6 +56,8 @@ class Timeline(Listing):
         sampled = range(turns - 1, -1, -max(turns // _TURNS_SAMPLED, 1))
         rows = [row_of(Entry.of_turn(run, turn)) for turn in sampled]
         self._facts = [name for name in _FACTS if not rows or any(getattr(r, name) for r in rows)]
+        speakers = [text_of(row.who) for row in rows] + ["parent agent"] * run.index.start.depth
+        self._speaker_width = min(max([_SHORTEST_SPEAKER, *map(len, speakers)]), _LONGEST_SPEAKER)
         self._rearrange(place)
 
     def put(self, place: int) -> None:
@@ -110,7 +114,7 @@ class Timeline(Listing):
         left = [flag, cell((row.number, MUTED), digits, right=True)]
         if self.width >= _ROOMY:
             left.append(cell((row.turn, MUTED), max(digits, 4), right=True))
-        left.append(cell(row.who, 6))
+        left.append(cell(row.who, self._speaker_width))
         # A preview runs on into the columns that its row leaves empty.
         facts = list(dropwhile(lambda name: not getattr(row, name), self._facts))
         right: list[Styled] = [" "]

@@ -17,10 +17,15 @@ function addressOf(path, options = {}) {
 
 const addressInRun = (run, key, find) => addressOf(key ? `${run}-${key}` : run, { find });
 
-/** Notes where the reader has got to, without adding a step to the browser's history. */
-function noteAddress(address) {
+const copyLink = (address) => copy(new URL(address, location.href).href, "the link");
+
+/**
+ * Notes where the reader has got to, without adding a step to the browser's history.
+ * `state` survives a reload, but is no part of a link that is sent to someone.
+ */
+function noteAddress(address, state = history.state) {
   try {
-    history.replaceState(null, "", address);
+    history.replaceState(state, "", address);
   } catch {
     // Safari refuses when a held key asks too often. The next move notes it.
   }

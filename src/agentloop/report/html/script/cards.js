@@ -1,6 +1,6 @@
 // Drawing a run's items: a turn with each result under its call, or the heading of a fold.
 
-const MOST_PREVIEWS = 3;
+const MOST_PREVIEWS = 6;
 
 /** `view` has the `run`, and is told to `togglePart` and `toggleFold`. */
 function drawItem(item, view) {
@@ -26,6 +26,7 @@ function drawPassage(passage, view) {
       { "data-key": card.key, tabindex: -1 },
       drawCardHeading(card, view.run),
       parts.length ? parts.map((part) => drawOwnPart(part, card)) : make("p.quiet", {}, "(empty)"),
+      card.subagents?.map(drawSubagent),
     );
   });
   return make(`div.passage.${passage.fold ? "folded" : ""}`, {}, cards);
@@ -37,7 +38,7 @@ function drawCardHeading(card, run) {
   return make(
     "div.heading",
     {},
-    make("b.who", {}, card.who),
+    make("b.who", {}, run.speakerOf(card)),
     drawLink(card, run),
     opensTurn && make("span", {}, `turn ${passage.turn}`),
     opensTurn && passage.repeats && make("span.badge.repeat", {}, "nothing new"),
@@ -47,16 +48,28 @@ function drawCardHeading(card, run) {
 }
 
 function drawBadges(card, run) {
-  const findings = (card.findings ?? []).map((rule) => make("span.badge", {}, rule));
-  return card === run.onset ? [make("span.badge.onset", {}, "onset"), ...findings] : findings;
+  const titles = new Set(card.findings?.map((finding) => finding.title));
+  const badges = [...titles].map((title) => make("span.badge", {}, title));
+  return card === run.onset ? [make("span.badge.onset", {}, "loop starts here"), ...badges] : badges;
 }
 
+/** The message's number as a link to it, and a button that copies that link. */
 function drawLink(card, run) {
-  if (card.who === "gap") return null;
-  const isMessage = "message" in card;
-  const label = isMessage ? `Link to message ${card.message}` : "Link to this";
-  const attributes = { href: addressInRun(run.id, card.key), title: label, "aria-label": label };
-  return make("a.number", attributes, isMessage ? `#${card.message}` : "link");
+  if (card.who === "gap") return [];
+  const name = "message" in card ? `message ${card.message}` : "event";
+  const href = addressInRun(run.id, card.key);
+  const button = { onclick: () => copyLink(href), "aria-label": `Copy link to ${name}` };
+  return [make("a.number", { href }, name), make("button.copy-link", button, "Copy link")];
+}
+
+function drawSubagent({ id, name, runaway }) {
+  return make(
+    `p.subagent.${runaway ? "runaway" : ""}`,
+    {},
+    "↳ Started ",
+    id ? make("a", { href: addressInRun(id) }, name) : name,
+    runaway && ", which got stuck",
+  );
 }
 
 const drawDetails = (details) => details && make("span.details", {}, details.join(" · "));
@@ -87,7 +100,7 @@ function drawCall(call, card, answers, view) {
     {},
     drawLabel(call, view),
     isNumbered && make("span", {}, `call ${call.call}`),
-    "same_as" in call && make("a", { href: earlier }, `same call as #${call.same_as}`),
+    "same_as" in call && make("a", { href: earlier }, `same call as in message ${call.same_as}`),
     drawDetails(call.details),
   );
   const isUnanswered = isNumbered && !answers.length;
@@ -104,7 +117,7 @@ function drawAnswer({ card, part }, reply, view) {
   const element = drawPart(part, card, view);
   if (card !== reply) {
     Object.assign(element, { tabIndex: -1 }).dataset.key = card.key;
-    element.firstChild.append(drawLink(card, view.run), ...drawBadges(card, view.run));
+    element.firstChild.append(...drawLink(card, view.run), ...drawBadges(card, view.run));
   }
   return element;
 }
@@ -113,13 +126,14 @@ function drawFold(fold, view) {
   const turns = fold.passages.filter(isTurn);
   const title = turns.length
     ? `turns ${turns[0].turn} to ${turns.at(-1).turn} brought nothing new`
-    : "more requests failed alike";
-  const kinds = tally(fold.passages.map(previewOf));
+    : "more requests failed in the same way";
+  const kinds = tally(fold.passages.flatMap(previewsOf));
   const previews = kinds
     .slice(0, MOST_PREVIEWS)
     .map(([text, times]) =>
       make("code", {}, kinds.length > 1 ? `${NUMBERS.format(times)}× ${text}` : text),
     );
+  const action = make("span.action", {}, fold.isOpen ? "Hide them" : "Show them");
   const rest = kinds.length - MOST_PREVIEWS;
   return make(
     "button.fold",
@@ -128,21 +142,24 @@ function drawFold(fold, view) {
       "aria-expanded": String(fold.isOpen),
       onclick: () => view.toggleFold(fold),
     },
-    make("span", {}, make("b", {}, `×${NUMBERS.format(fold.passages.length)}`), ` ${title}`),
+    make("span", {}, make("b", {}, `×${NUMBERS.format(fold.passages.length)}`), ` ${title}`, action),
     !fold.isOpen && previews,
-    !fold.isOpen && rest > 0 && make("small", {}, `and ${count(rest, "other")}`),
+    !fold.isOpen && rest > 0 && make("small", {}, `and ${count(rest, "other call")}`),
   );
 }
 
-/** `search(q: refund policy) → []`, or the opening words of a passage with no call. */
-function previewOf(passage) {
+/** `search(q: refund policy) → []` for each call, or the opening words of a passage with none. */
+function previewsOf(passage) {
   const short = (text = "", width = 70) => {
     const line = text.slice(0, 4 * width).replace(/\s+/g, " ");
     return line.length > width ? `${line.slice(0, width)}…` : line;
   };
   const parts = partsOf(passage);
-  const [call] = callsIn(passage);
-  if (!call) return short([parts[0]?.label, parts[0]?.text].filter(Boolean).join(": "), 140);
-  const answer = parts.find((part) => part !== call && part.call === call.call);
-  return `${call.label ?? ""}(${short(call.text)}) → ${answer ? short(answer.text) || "(empty)" : "no result"}`;
+  const calls = callsIn(passage);
+  if (!calls.length) return [short([parts[0]?.label, parts[0]?.text].filter(Boolean).join(": "), 140)];
+  return calls.map((call) => {
+    const answer = parts.find((part) => part !== call && part.call === call.call);
+    const result = answer ? short(answer.gist ?? answer.text) || "(empty)" : "no result";
+    return `${call.label ?? ""}(${short(call.text)}) → ${result}`;
+  });
 }

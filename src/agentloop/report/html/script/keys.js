@@ -11,12 +11,12 @@ function bindingsFor({ list, view, leaveRun, openBeside }) {
     ["g Home", "top", "To the start", () => view.goTo(view.run.stops[0])],
     ["G End", "bottom", "To the end", () => view.goTo(view.run.stops.at(-1))],
     [":", "go-to", "Go to message 12, turn t12 or call c12", () => askWhereToGo(view)],
-    ["o", "onset", "To where the runaway began", () => view.openAt(view.run.onset)],
-    ["O", "lead-up", "To the failure that led up to it", () => view.goToLeadUp()],
+    ["o", "onset", "To where the loop began", () => view.goToOnset()],
+    ["O", "lead-up", "To the failure that came before the loop", () => view.goToLeadUp()],
     ["c", "next-finding", "On to the next finding or breakpoint", () => view.stepLandmark(1)],
     ["C", "previous-finding", "Back to the one before", () => view.stepLandmark(-1)],
     ["b", "breakpoint", "Break on this tool, or stop doing so", () => view.toggleBreakpoint()],
-    ["/", "search", "Search; a capital makes case matter", () => byId("find").select()],
+    ["/", "search", "Search this run", () => byId("find").select()],
     ["n", "next-match", "Next match", () => view.stepMatch(1)],
     ["N", "previous-match", "Previous match", () => view.stepMatch(-1)],
     ["f", "only-matches", "Show only the turns that match", () => view.toggleOnlyMatches()],
@@ -25,7 +25,7 @@ function bindingsFor({ list, view, leaveRun, openBeside }) {
     ["Z", "fold-all", "Open or close all repeats", () => view.toggleAllFolds()],
     ["v", "verdict", "To the verdict", () => view.goToVerdict()],
     ["y", "copy", "Copy this message", () => view.copyHere()],
-    ["Y", "copy-link", "Copy a link to it", () => copy(location.href, "the link")],
+    ["Y", "copy-link", "Copy a link to it", () => copyLink(view.address)],
     ["]", "next-run", "Next run", () => openBeside(1)],
     ["[", "previous-run", "Previous run", () => openBeside(-1)],
     ["Escape q", "back", "Leave the search, or the run", leaveRun],
@@ -36,7 +36,7 @@ function bindingsFor({ list, view, leaveRun, openBeside }) {
     ["g", "top", "To the first", () => list.step(-Infinity)],
     ["G", "bottom", "To the last", () => list.step(Infinity)],
     ["l Enter", "open", "Open this run", () => document.activeElement.closest(".row a")?.click()],
-    ["/ f", "filter", "Filter; Enter there searches the messages", () => list.focusFilter()],
+    ["/ f", "filter", "Search names, verdicts and messages", () => list.focusFilter()],
     [
       "Escape",
       "show-all",
@@ -79,12 +79,11 @@ function listenForKeys(page) {
 function keyInField(event, { list, view }) {
   const { key, target } = event;
   const isInRun = target === byId("find");
-  if (key === "Enter") {
+  if (key === "Enter" && isInRun) {
     target.blur();
-    if (!isInRun) return list.searchMessages();
     view.search();
     view.stepMatch(event.shiftKey ? -1 : 1);
-  } else if (key === "ArrowDown" && !isInRun) {
+  } else if (key === "Enter" || (key === "ArrowDown" && !isInRun)) {
     list.step(1);
   } else if (key === "Escape") {
     target.blur();

@@ -28,6 +28,22 @@ class LazyList {
     this.#watchEnds();
   }
 
+  /** Takes a changed list and keeps the reader's place. Only the items that differ are drawn anew. */
+  update(items) {
+    const elements = new Map(this.#drawn.map((each, at) => [this.#items[this.#start + at], each]));
+    this.#items = items;
+    this.#drawn = items
+      .slice(this.#start, this.#start + Math.max(this.#drawn.length, BATCH))
+      .map((item) => elements.get(item) ?? this.#draw(item));
+    for (const old of elements.values()) if (!this.#drawn.includes(old)) old.remove();
+    let next = this.#later;
+    for (const element of this.#drawn.toReversed()) {
+      if (!element.isConnected) next.before(element);
+      next = element;
+    }
+    this.#watchEnds();
+  }
+
   /** The element of an item, which is drawn first if need be. */
   elementOf(item) {
     const index = this.#items.indexOf(item);

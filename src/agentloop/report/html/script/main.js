@@ -20,8 +20,9 @@ class Page {
       if (target.closest("a")?.href === location.href) this.#follow(readAddress());
     });
     const address = readAddress();
-    const isAllRead = !byId("overview").querySelector(".unreadable");
-    this.#follow(!address.path && isAllRead ? { ...address, run: this.list.onlyRun } : address);
+    // A page of one run opens inside it, unless the overview says something that the run does not.
+    const saysMore = byId("overview").querySelector(".unreadable, .skipped, .gone, .trend");
+    this.#follow(!address.path && !saysMore ? { ...address, run: this.list.onlyRun } : address);
   }
 
   leaveRun = () => {
@@ -48,6 +49,10 @@ class Page {
     this.#openRun = address.run;
     byId("overview").hidden = true;
     byId("run").hidden = false;
+    // The list that the run was opened from is kept in the history, and so outlasts a reload.
+    const list = history.state?.list ?? this.list.options;
+    if (addressOf("runs", list) !== this.list.address) this.list.show(list);
+    noteAddress(location.href, { list });
     byId("back").href = this.list.address;
     this.view.open(entry, address).catch((error) => {
       byId("passages").replaceChildren(

@@ -52,7 +52,7 @@ class RunMap {
     svg.onclick = (event) => choose(passageAt(event).cards[0]);
     svg.onpointermove = (event) => {
       const passage = passageAt(event);
-      element.title = `Turn ${passage.column}: ${previewOf(passage)}`;
+      element.title = `Turn ${passage.column}: ${previewsOf(passage).join("\n")}`;
     };
   }
 

@@ -10,6 +10,7 @@ class RunView {
   run = null;
   cursor = null;
   #map;
+  #width = innerWidth;
   #wanted; // the id of the run that is being unpacked
   #list = new LazyList(byId("passages"), (item) => drawItem(item, this));
 
@@ -20,6 +21,30 @@ class RunView {
       afterPause(120, () => this.#followScroll()),
     );
     new ResizeObserver(keepClearOfBars).observe(byId("controls"));
+    // Capturing, since the element that was clicked may be drawn anew before the click bubbles.
+    byId("passages").addEventListener("click", (event) => this.#selectClicked(event), true);
+    addEventListener("resize", () => this.#keepPlace());
+  }
+
+  /** The address of the message at the cursor. */
+  get address() {
+    const { id, searchedFor } = this.run;
+    return addressInRun(id, this.cursor && cardOf(this.cursor).key, searchedFor);
+  }
+
+  #selectClicked({ target }) {
+    const key = target.closest("[data-key]")?.dataset.key;
+    const stop = this.run?.stops.find((each) => each.key === key);
+    if (stop) this.#setCursor(stop);
+  }
+
+  /** Turning a phone wraps every line anew, which would carry the reader far from their message. */
+  #keepPlace() {
+    const hasRewrapped = innerWidth !== this.#width;
+    this.#width = innerWidth;
+    if (!(hasRewrapped && this.run && this.cursor)) return;
+    keepClearOfBars();
+    this.goTo(this.cursor, "start");
   }
 
   /** `entry` is the run's element among the page's plain verdicts. */
@@ -41,7 +66,8 @@ class RunView {
     if (key && !card) toast("This page does not hold that message");
     if (this.run.matches.includes(card)) this.#goToMatch(card);
     else if (card) this.openAt(card);
-    else if (isNew && isWide()) this.goTo(this.run.onset, "start");
+    else if (!isWide()) this.goToVerdict();
+    else if (isNew) this.goTo(this.run.onset ?? this.run.cards.find(hasStuckSubagent), "start");
   }
 
   close() {
@@ -107,9 +133,16 @@ class RunView {
     byId("passages").querySelector(".current mark")?.scrollIntoView({ block: "nearest" });
   }
 
+  /** From the verdict on a phone, this is a step in the history, so that Back returns there. */
+  goToOnset() {
+    if (this.cursor || isWide() || !this.run.onset) this.openAt(this.run.onset);
+    else location.hash = addressInRun(this.run.id, "onset");
+  }
+
   goToLeadUp() {
-    const card = this.run.cards.find((each) => each.findings?.includes("lead-up"));
-    card ? this.openAt(card) : toast("This run has no lead-up");
+    const isLeadUp = (finding) => finding.rule === "lead-up";
+    const card = this.run.cards.find((each) => each.findings?.some(isLeadUp));
+    card ? this.openAt(card) : toast("No unresolved failure comes before the loop");
   }
 
   /** `12` is a message, `t12` a turn and `c12` a call. */
@@ -129,6 +162,7 @@ class RunView {
     if (!isWide()) {
       this.#list.show(this.run.items);
       scrollTo(0, 0);
+      this.#setCursor(null);
     }
     byId("run-verdict").focus({ preventScroll: true });
   }
@@ -211,7 +245,7 @@ class RunView {
     const { items, folds, matches, pattern, onlyMatches } = this.run;
     this.#list.show(items, around ? items.indexOf(itemOf(around)) : 0);
     this.#map.showMatches();
-    byId("fold-all").textContent = folds.every((fold) => fold.isOpen) ? "Fold" : "Unfold";
+    byId("fold-all").textContent = folds.every((fold) => fold.isOpen) ? "Hide repeats" : "Show repeats";
     byId("found").hidden = !pattern;
     byId("only-matches").setAttribute("aria-pressed", onlyMatches);
     for (const button of byId("found").querySelectorAll("button"))
@@ -239,7 +273,7 @@ class RunView {
     byId("found-count").textContent =
       `${match ? `${match} of ` : ""}${count(run.matches.length, "message")}`;
     this.#map.showCursor(card?.passage);
-    noteAddress(addressInRun(run.id, card?.key, run.searchedFor));
+    noteAddress(this.address);
   }
 
   /** Once the cursor has been scrolled out of sight, it moves to what is being read. */

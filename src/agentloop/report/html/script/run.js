@@ -9,6 +9,7 @@ const keyOf = (card) => ("message" in card ? `m${card.message}` : `e${card.event
 const partsOf = (passage) => passage.cards.flatMap((card) => card.parts);
 const callsIn = (passage) => passage.cards[0].parts.filter((part) => part.kind === "call");
 const isTurn = (passage) => "turn" in passage;
+const hasStuckSubagent = (card) => card.subagents?.some((each) => each.runaway);
 const cardHolds = (card, pattern) =>
   card.parts.some((part) => holds(part.label, pattern) || holds(part.text, pattern));
 
@@ -19,7 +20,7 @@ class Run {
   onlyMatches = false;
   breakpoints = new Set();
 
-  /** `verdict` has the `turns`, the `onset` if there is one, and the `findings`. */
+  /** `verdict` has the `turns`, and the marks that `page.py` lists. */
   constructor(id, passages, verdict) {
     this.id = id;
     this.passages = passages;
@@ -33,9 +34,12 @@ class Run {
     }
     this.cards.forEach((card, place) => (card.place = place));
     this.onset = verdict.onset && this.#onsetCard(verdict.onset);
-    for (const finding of verdict.findings) {
-      const card = this.card(`m${finding.first}`);
-      if (card) card.findings = [...new Set([...(card.findings ?? []), finding.rule])];
+    this.subagentName = verdict.subagentName;
+    for (const kind of ["findings", "subagents"]) {
+      for (const mark of verdict[kind] ?? []) {
+        const card = this.card(`m${mark.message}`);
+        if (card) (card[kind] ??= []).push(mark);
+      }
     }
     this.folds = this.#findFolds();
     this.arrange();
@@ -43,6 +47,12 @@ class Run {
 
   card(key) {
     return key === "onset" ? this.onset : this.cards.find((card) => card.key === key);
+  }
+
+  /** Who wrote a card: the agent by its name if it has one, or else `model`, `user` and so on. */
+  speakerOf(card) {
+    if (card.who === "model") return card.agent ?? this.subagentName ?? card.who;
+    return card.who === "user" && this.subagentName ? "parent agent" : card.who;
   }
 
   turnCard(number) {
@@ -62,7 +72,7 @@ class Run {
   }
 
   #findFolds() {
-    const staysInView = (card) => card === this.onset || card.who === "guard";
+    const staysInView = (card) => card === this.onset || card.who === "guard" || hasStuckSubagent(card);
     const rows = [[]];
     for (const passage of this.passages) {
       if (passage.repeats && !passage.cards.some(staysInView)) rows.at(-1).push(passage);
@@ -107,12 +117,16 @@ class Run {
     this.arrange();
   }
 
-  /** Where `c` stops: the onset, each finding, what the guard did, and each breakpoint. */
+  /** Where `c` stops: the onset, findings, the guard's moves, stuck sub-agents and breakpoints. */
   get landmarks() {
     const breaks = (part) => part.kind === "call" && this.breakpoints.has(part.label);
     return this.cards.filter(
       (card) =>
-        card === this.onset || card.findings || card.who === "guard" || card.parts.some(breaks),
+        card === this.onset ||
+        card.findings ||
+        card.who === "guard" ||
+        hasStuckSubagent(card) ||
+        card.parts.some(breaks),
     );
   }
 }

@@ -7,10 +7,21 @@ const MOST_EXCERPTS = 4;
 const MOST_HIGHLIGHTS = 500;
 const ERROR_LINE = /(Error|Exception|error|fatal|panic):|\b(ERROR|FAILED|FAIL|FATAL)\b|^E {3}/gm;
 
-/** Finds plain text. As in the inspector, a capital makes case matter. */
-function patternFor(text) {
-  const escaped = text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-  return text ? new RegExp(escaped, text === text.toLowerCase() ? "gi" : "g") : null;
+/** Finds plain text in any case. `encode` says how the searched text spells a string, if it does. */
+function patternFor(text, encode = (spelling) => spelling) {
+  const escaped = (spelling) => encode(spelling).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const letters = [...text.normalize()].map((letter) => spellingsOf(letter).map(escaped));
+  const source = letters.map((ways) => (ways[1] ? `(?:${ways.join("|")})` : ways[0])).join("");
+  return text ? new RegExp(source, "gi") : null;
+}
+
+/** A log may hold `é` as it is, as `e` with an accent after it, or as the escape `\u00e9`. */
+function spellingsOf(letter) {
+  if (letter < "\x80") return [letter];
+  const asEscapes = (text) =>
+    text.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt().toString(16).padStart(4, "0")}`);
+  const cases = [letter.toLowerCase(), letter.toUpperCase()];
+  return [...new Set([letter, letter.normalize("NFD"), ...cases.map(asEscapes)])];
 }
 
 const holds = (text, pattern) => (text ?? "").search(pattern) >= 0;

@@ -1,14 +1,7 @@
 // Verdicts are written once, as plain markup by `verdict.html`. This reads and copies them.
 
 /** What `Run` needs to know of a run's verdict. */
-function verdictIn(entry) {
-  const { turns, onset, onsetTurn } = entry.dataset;
-  return {
-    turns: +turns,
-    onset: onset === undefined ? null : { message: +onset, turn: +onsetTurn },
-    findings: [...entry.querySelectorAll(".finding")].map((finding) => finding.dataset),
-  };
-}
+const verdictIn = ({ dataset }) => ({ turns: +dataset.turns, ...JSON.parse(dataset.marks) });
 
 /** Fills in the bar and the verdict's pane of the open run. */
 function showVerdict(entry) {
@@ -18,7 +11,7 @@ function showVerdict(entry) {
   byId("run-name").className = entry.dataset.level;
   byId("run-name").title = name.textContent;
   byId("run-name").focus({ preventScroll: true });
-  document.title = `${name.querySelector("b").textContent} · agentloop`;
+  document.title = `${[...name.querySelectorAll("b")].map((part) => part.textContent).join("")} · agentloop`;
 
   const verdict = entry.querySelector(".verdict").cloneNode(true);
   const title = verdict.querySelector("h3");
@@ -30,21 +23,22 @@ function showVerdict(entry) {
     const onclick = () => copy(code, "the command");
     command.append(make("button", { onclick, "aria-label": `Copy ${code}` }, "Copy"));
   }
-  byId("run-verdict").replaceChildren(...drawFaults(entry.dataset.source), verdict);
+  const [errors, notes] = drawNotices(entry.dataset.source);
+  byId("run-verdict").replaceChildren(...[errors, verdict, notes].filter(Boolean));
   byId("run-verdict").scrollTop = 0;
 }
 
 /** What the overview says was not read of a log. Each such notice opens with the log's name. */
-function drawFaults(source) {
+function drawNotices(source) {
   const titles = {
     unreadable: "This log could not be read in full",
-    "passed-over": "Parts of this log were passed over",
+    "reading-notes": "Notes from reading this log",
   };
-  return Object.entries(titles).flatMap(([kind, title]) => {
+  return Object.entries(titles).map(([kind, title]) => {
     const items = [...byId("overview").querySelectorAll(`.${kind} li`)]
       .filter((item) => item.textContent.startsWith(`${source}:`))
       .map((item) => item.cloneNode(true));
     const parts = [make("summary", {}, title), make("ul", {}, items)];
-    return items.length ? [make(`details.notice.${kind}`, {}, parts)] : [];
+    return items.length ? make(`details.notice.${kind}`, {}, parts) : null;
   });
 }

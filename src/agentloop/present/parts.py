@@ -1,0 +1,147 @@
+"""A message's blocks as the parts that are displayed, on a page, in the inspector or a terminal."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from agentloop.diagnosis.features.envelopes import own_message
+from agentloop.diagnosis.features.phrases import FAILING, result_kind, telling_line
+from agentloop.trace.blocks import (
+    WIRE,
+    Call,
+    Result,
+    answered_id,
+    as_blocks,
+    call_of,
+    is_call,
+    is_result,
+    is_thinking,
+    result_of,
+)
+from agentloop.trace.escapes import without_colours
+from agentloop.trace.jsontext import Json, show
+from agentloop.trace.secrets import mask_keys
+from agentloop.trace.text import one_line
+
+_ESCAPED_LETTERS = re.compile(r"(?<!\\)(?:\\u(?!00[0-9])[0-9a-fA-F]{4})+")
+_LOOKED_AT = 20_000
+
+
+class Text(NamedTuple):
+    text: str
+
+
+class Thinking(NamedTuple):
+    text: str
+    """Empty if the provider withheld it."""
+
+
+class ToolCall(NamedTuple):
+    call: Call
+    by_server: str = ""
+    """The type of the block, if the provider's server ran the tool and not the agent."""
+
+
+class ToolResult(NamedTuple):
+    result: Result
+    content: Any
+    """As it was logged, for showing its own parts."""
+    by_server: bool = False
+
+
+class Attachment(NamedTuple):
+    description: str
+    """Such as `[image: image/png, 42 KB]`."""
+
+
+class Unknown(NamedTuple):
+    """A block of any other type."""
+
+    type: str
+    fields: Json
+
+
+Part = Text | Thinking | ToolCall | ToolResult | Attachment | Unknown
+
+
+def parts_of(content: Any, raw_arguments: Mapping[str, str] | None = None) -> Iterator[Part]:
+    """Yield a part for each block of a message, a result or a system prompt."""
+    for block in as_blocks(content):
+        kind = str(block.get("type"))
+        if kind == "text":
+            yield Text(str(block.get("text", "")))
+        elif is_result(block) or answered_id(block) is not None:
+            yield ToolResult(result_of(block), block.get("content"), not is_result(block))
+        elif is_call(block) or ("name" in block and "input" in block):
+            yield ToolCall(call_of(block, raw_arguments), "" if is_call(block) else kind)
+        elif is_thinking(block):
+            yield Thinking(str(block.get("thinking") or ""))
+        elif kind in ("image", "document"):
+            yield Attachment(_describe_attachment(block))
+        else:
+            hidden = ("type", "cache_control", WIRE)
+            yield Unknown(kind, {key: value for key, value in block.items() if key not in hidden})
+
+
+def _describe_attachment(block: Json) -> str:
+    source = block.get("source")
+    source = source if isinstance(source, dict) else {}
+    facts = [one_line(str(source[key])) for key in ("media_type", "url") if source.get(key)]
+    if isinstance(data := source.get("data"), str):
+        size = len(data) * 3 // 4 if source.get("type") == "base64" else len(data)
+        facts.append(f"{max(round(size / 1000), 1):,} KB")
+    return f"[{block['type']}{': ' if facts else ''}{', '.join(facts)}]"
+
+
+def text_of(part: Part) -> str:
+    """Return the whole of a part as text."""
+    match part:
+        case ToolCall(call):
+            return call.raw or by_line(call.arguments)
+        case ToolResult(_, content):
+            return "\n".join(map(text_of, parts_of(content)))
+        case Unknown(kind, fields):
+            return show({"type": kind, **fields})
+    return part[0]
+
+
+def by_line(fields: object) -> str:
+    """Return a line for each field, so that a script or a file reads as it was written."""
+    if not isinstance(fields, dict):
+        return "not recorded" if fields is None else show(fields)
+    return "\n".join(
+        f"{name}: {value if isinstance(value, str) else show(value)}"
+        for name, value in fields.items()
+    )
+
+
+def legible(text: str) -> str:
+    """Return text without a terminal's colour codes and, if it is JSON, with `\\u00e9` as `é`.
+
+    Other text keeps its escapes: in source code, they may be what an edit fails to match.
+    """
+    text = without_colours(text)
+    if "\\u" in text and text.startswith(("{", "[")):
+        return _ESCAPED_LETTERS.sub(_letters, text)
+    return text
+
+
+def _letters(escapes: re.Match[str]) -> str:
+    try:
+        return bytes.fromhex(escapes[0].replace("\\u", "")).decode("utf-16-be")
+    except UnicodeDecodeError:  # half of a surrogate pair
+        return escapes[0]
+
+
+def is_error(result: Result) -> bool:
+    """Return whether a result is flagged as an error, or reads as one."""
+    return result_kind(result) in FAILING
+
+
+def gist(result: Result, width: int) -> str:
+    """Return a result on one line: without a harness's header, and of a failure, the error."""
+    failed, text = is_error(result), result.text
+    if len(text) > _LOOKED_AT:
+        text = text[-_LOOKED_AT:] if failed else text[:_LOOKED_AT]
+    text = own_message(mask_keys(legible(text)), failed=failed)
+    return one_line(telling_line(text) if failed and "\n" in text else text, width)

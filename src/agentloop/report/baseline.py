@@ -1,0 +1,105 @@
+"""Comparing the problems of some runs with those of earlier runs: new, worse, known or gone."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentloop.batch import LogResult
+from agentloop.diagnosis.significance import Rate, p_higher
+from agentloop.diagnosis.verdict import BaselineStatus, Cause
+from agentloop.present import wording
+from agentloop.report.problems import tool_names
+from agentloop.trace.text import count
+
+SIGNIFICANCE = 0.01
+"""The most that chance alone may fail a job. It is stricter than for `prove`: jobs run nightly."""
+
+
+class EarlierRun(Struct, frozen=True, gc=False):
+    """The fields of a verdict that a baseline needs. Every release has written them."""
+
+    runaway: bool
+    signature: str | None
+    cause: Cause | None
+    rule: str | None
+    tools: tuple[str, ...] = ()
+
+
+class GoneProblem(NamedTuple):
+    """A problem of the baseline that no run has now."""
+
+    title: str
+    tools: str
+    before: Rate
+    is_significant: bool
+    """Whether it was common enough that its absence is more than chance."""
+
+
+class Baseline:
+    """How often each problem occurred in some earlier runs."""
+
+    def __init__(self, runs: Iterable[EarlierRun]) -> None:
+        self.runs = 0
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, EarlierRun] = {}
+        for run in runs:
+            self.runs += 1
+            if run.runaway:
+                self._counts[run.signature or ""] += 1
+                self._examples.setdefault(run.signature or "", run)
+
+    def rate_of(self, signature: str) -> Rate:
+        return Rate(self._counts[signature], self.runs)
+
+    def compare(self, results: Sequence[LogResult]) -> list[LogResult]:
+        """Return the results with `baseline` set in the verdict of each runaway."""
+        verdicts = [verdict for result in results for verdict in result.verdicts]
+        now = Counter(verdict.signature or "" for verdict in verdicts if verdict.runaway)
+        statuses = {key: self._status(key, Rate(runs, len(verdicts))) for key, runs in now.items()}
+        return [
+            replace(
+                result,
+                verdicts=tuple(
+                    replace(each, baseline=statuses[each.signature or ""]) if each.runaway else each
+                    for each in result.verdicts
+                ),
+            )
+            for result in results
+        ]
+
+    def _status(self, signature: str, now: Rate) -> BaselineStatus:
+        if signature not in self._counts:
+            return "new"
+        p = p_higher(now, self.rate_of(signature), comparisons=len(self._counts))
+        return "worse" if p <= SIGNIFICANCE else "known"
+
+    def gone(self, present: Collection[str], runs: int) -> list[GoneProblem]:
+        """Return the problems that are not `present` in these many runs, the commonest first."""
+        return [
+            self._gone(signature, runs)
+            for signature, _ in self._counts.most_common()
+            if signature not in present
+        ]
+
+    def _gone(self, signature: str, runs: int) -> GoneProblem:
+        example, before = self._examples[signature], self.rate_of(signature)
+        return GoneProblem(
+            wording.inline(wording.problem_title(example.cause, example.rule)),
+            wording.inline(tool_names(example.tools)),
+            before,
+            p_higher(before, Rate(0, runs)) <= SIGNIFICANCE,
+        )
+
+
+def share(rate: Rate) -> str:
+    """Return `12 of 200 runs (6%)`."""
+    return f"{rate.hits:,} of {count(rate.trials, 'run')} ({percent(rate)})"
+
+
+def percent(rate: Rate) -> str:
+    """Return `6%`, or `0.025%` for a rare problem."""
+    value = 100 * rate.hits / (rate.trials or 1)
+    return f"{value:.0f}%" if value >= 10 else f"{value:.2g}%"
