@@ -60,11 +60,10 @@ class Team:
         """Return whether the job fails. With other `rates`, the night is a trial, not kept."""
         weights = rates or self.rates
         verdicts = self._random.choices(self._verdicts, [*weights, 1 - sum(weights)], k=RUNS)
-        baseline = Baseline(chain(self._accepted, *self._nights))
+        baseline = Baseline(chain(self._accepted, *self._nights), is_learning=not self.has_a_month)
         results = baseline.compare([LogResult("", tuple(verdicts))])
         is_worse = any(verdict.baseline == "worse" for verdict in results[0].verdicts)
         fails = bool(Counts(results, Criteria(baseline=baseline)).failing)
-        fails = fails and (self.has_a_month or is_worse)
         runs = [self._earlier[verdict.signature] for verdict in verdicts]
         if not (fails or rates):
             self._nights.append(runs)

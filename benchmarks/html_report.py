@@ -39,14 +39,17 @@ CHOOSE = (
     + """
     const field = one(`[name=${arguments[0]}]`);
     field.value = arguments[1];
-    field.dispatchEvent(new Event("input"));
+    field.dispatchEvent(new Event(field.options ? "change" : "input"));
     return painted(() => true).then((end) => end - start);"""
 )
 SEARCH = (
     PAINTED
     + """
-    one("#search-messages").click();
-    return painted(() => /message/.test(one("#listed").textContent)).then((end) => end - start);"""
+    one("[name=text]").value = "traceback";
+    one("[name=text]").dispatchEvent(new Event("input"));
+    const isDone = () => !/Searching/.test(one("#listed").textContent);
+    return painted(() => one(".hit") || isDone()).then(async (first) =>
+      [first - start, (await painted(isDone)) - start]);"""
 )
 OPEN = (
     PAINTED
@@ -60,7 +63,8 @@ LINKS = """
       const run = new Run(id, passagesIn(await unpackedText(id)), verdictIn(entry));
       const links = run.passages.flatMap((passage) =>
         [...drawItem(passage, { run }).querySelectorAll("a.number")].map((link) => link.hash));
-      const cited = [...entry.querySelectorAll("a[data-href]")].map((link) => link.dataset.href);
+      const cited = [...entry.querySelectorAll("a[data-href]")]
+        .map((link) => link.dataset.href).filter((link) => link.startsWith(`#${id}-`));
       const keyIn = (link) => link.slice(id.length + 2);
       const dead = [...links, ...cited].filter((link) => !run.card(keyIn(link)));
       return [entry.dataset.source, id, links.map(keyIn), cited.length, dead.length];
@@ -74,7 +78,7 @@ def make_report(logs: Path, page: Path) -> Path:
     command = [sys.executable, "-m", "agentloop", "diagnose", str(logs), "-o", str(page)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     print(f"\n{logs.name}: {done.stderr.splitlines()[-1].partition(' Wrote')[0]}")
-    left_out = re.search(r"The messages of .* are left out", page.read_text("utf-8"))
+    left_out = re.search(r"The page leaves out [^,]*(?:,\d[^,]*)*", page.read_text("utf-8"))
     print(f"  {page.stat().st_size / 1e6:.1f} MB. {left_out[0] if left_out else ''}")
     return page
 
@@ -87,12 +91,13 @@ def time_page(browser, page: Path) -> None:
         for change in FILTERS:
             filters[change].append(browser.run(CHOOSE, *change))
         opens.append(browser.run(OPEN))
-    browser.open(page, "#runs?text=traceback").sees("#listed", "run")
+    browser.open(page, "#runs").sees("#listed", "run")
+    first_match, whole_search = browser.run(SEARCH)
     print(
         f"  {browser.name:9} usable {min(loads):5.0f} ms, "
         f"filter or sort {max(map(min, filters.values())):4.0f} ms, "
         f"open the first run {min(opens):4.0f} ms, "
-        f"search every message {browser.run(SEARCH):5.0f} ms"
+        f"first match {first_match:4.0f} ms, search every message {whole_search:5.0f} ms"
     )
 
 

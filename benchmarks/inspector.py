@@ -33,9 +33,9 @@ from agentloop.trace.events import Message
 ROUNDS = 5
 PRESSES = 30
 ESCAPES = re.compile(rb"\x1b\[[0-9;?<>=$ ]*[A-Za-z]")
-FIRST_SCREEN = "Find the order|Runaway|No runaway"
-VERDICT = "Runaway|No runaway"
-KNOWN_SO_FAR = f"Provisional|no stall at|{VERDICT}"
+VERDICT = "✗ Repeated|Ended normally|Fine so far|Did not finish|Unclear:"
+FIRST_SCREEN = f"Find the order|{VERDICT}"
+KNOWN_SO_FAR = f"So far:|no loop in the first|{VERDICT}"
 BARE = "a bare Textual app"
 BARE_APP = """
 from textual.app import App

@@ -225,7 +225,7 @@ def escaped(span, size, rest):
     check(rest, span)
 
 
-@claim(r"Stuck on <answer>\. <call> got nearly the same <times> times")
+@claim(r"Stuck on <answer>\. <call> got nearly the same answer <times> times")
 def repeated_with_noise(span, call, times, answer):
     assert times in times_made(span, call, answer, to_the_letter=False)
 
@@ -297,11 +297,11 @@ def rejected(span, when, reminder):
     assert says(reminder, refused[-1].reminder)
 
 
-@claim(r"Stuck on <answer>\. <times> calls to <tools> failed alike, the last being <call>")
+@claim(r"Stuck on <answer>\. <times> calls to <tools> got this error, the last being <call>")
 def failed_alike(span, times, tools, answer, call):
     *_, last = (call for call in span.calls if says(answer, call.result))
     alike = [call for call in span.calls if call.meaning == last.meaning]
-    assert (len(alike), {call.tool for call in alike}) == (times, set(tools.split(", ")))
+    assert (len(alike), {call.tool for call in alike}) == (times, set(tools.split(" or ")))
     assert says(answer, alike[-1].result)
     assert describes(call, alike[-1])
 
@@ -426,7 +426,7 @@ def test_no_turn_is_wasted_twice(turns, write):
 def test_a_value_that_varies_is_quoted_only_as_an_example(story, noise):
     verdict = verdict_on(stamped(story.turns, noise))
     assert verdict.runaway
-    assert not re.search(r"(?<!nearly the same) \d+ times", verdict.summary)
+    assert not re.search(r"(?<!nearly the same answer) \d+ times", verdict.summary)
     assert all(re.search("→ much like|^Replies such as", each.text) for each in verdict.evidence)
 
 

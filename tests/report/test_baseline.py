@@ -95,6 +95,9 @@ def test_one_run_is_compared_too_and_a_rare_problem_is_not_called_fixed(cli):
 
 SAVED_AS = {
     "as written": lambda lines: "\n".join(lines).encode(),
+    "with a brace in a name": lambda lines: (
+        "\n".join(lines).replace('"name":null', '"name":"{"').encode()
+    ),
     "gzip": lambda lines: gzip.compress("\n".join(lines).encode()),
     "PowerShell": lambda lines: "\r\n".join(lines).encode("utf-16"),
     "with a BOM": lambda lines: "\n".join(lines).encode("utf-8-sig"),
@@ -148,7 +151,30 @@ def test_runs_that_lie_inside_the_baselines_folder_do_not_excuse_themselves(cli)
     night("runs/tuesday/a.jsonl", write=1)
     assert cli("diagnose", "runs/tuesday", "--baseline", "runs").returncode == 1
     assert "in 1 of 40 runs" in cli("diagnose", "runs", "--baseline", "runs/monday").stdout
-    assert cli("diagnose", "runs/tuesday", "--baseline", "runs/tuesday/").returncode == 0
+    assert cli("diagnose", "runs/tuesday", night("a.jsonl"), "--baseline", "runs").returncode == 1
+    assert (
+        cli("diagnose", "runs/monday", "--baseline", Path("runs/monday").resolve()).returncode == 0
+    )
+    shutil.rmtree("runs/tuesday")
+    assert cli("diagnose", "runs", "--baseline", "runs/monday").returncode == 2
+
+
+def test_a_young_baseline_lets_a_new_problem_pass_only_if_it_may_be_rare(cli):
+    night("monday.jsonl"), night("tuesday.jsonl")
+    baseline = "--baseline", "monday.jsonl", "--baseline", "tuesday.jsonl"
+    rare, common = night("rare.jsonl", write=1), night("common.jsonl", write=9)
+    done = cli("diagnose", rare, *baseline, "--learn", 3)
+    assert (done.returncode, done.stdout[:15]) == (0, "! 1 new problem")
+    assert cli("diagnose", common, *baseline, "--learn", 3).returncode == 1
+    assert cli("diagnose", rare, *baseline, "--learn", 2).returncode == 1
+
+
+def test_what_would_make_a_comparison_false_is_refused(cli, changed):
+    cli("diagnose", "before", "-o", "last.jsonl")
+    kept = Path("last.jsonl").read_bytes()
+    for options in (("-o", "last.jsonl"), ("--run", 0)):
+        assert cli("diagnose", "now.jsonl", "--baseline", "last.jsonl", *options).returncode == 2
+    assert Path("last.jsonl").read_bytes() == kept
 
 
 @pytest.mark.parametrize(
@@ -221,6 +247,7 @@ def test_a_recipe_learns_for_a_month_and_then_keeps_failing_for_a_new_problem(nu
 
     assert is_green(search=1) == (True, 1)
     assert is_green(search=20) == (False, 1)
+    assert is_green(search=1, status=20) == (False, 1)
     (first,) = nights.iterdir()
     for day in range(179):
         shutil.copy(first, nights / f"2000-{day:03}.jsonl.gz")

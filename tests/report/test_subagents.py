@@ -44,6 +44,23 @@ def test_a_loop_marks_every_run_above_it_and_an_agent_that_is_a_tool_has_its_nam
     assert (bottom["agent"], bottom["parent"]) == ("ask_librarian", {"run": 2, "message": 1})
 
 
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        ({"subagent_type": "writer", "prompt": "Find the policy."}, [None, None]),
+        ({"prompt": "Draft a reply."}, ["task", "researcher"]),
+        ({"subagent_type": "writer", "prompt": "Draft a"}, ["writer", "researcher"]),
+    ],
+    ids=["one task for both", "a call that names no agent", "a task that was added to"],
+)
+def test_a_name_is_never_taken_from_the_call_beside_it(arguments, names):
+    parent, writer, researcher = family()
+    reply = next(each for each in parent.events if getattr(each, "index", None) == 5)
+    reply.content[1]["input"] = arguments
+    _, *children = agentloop.diagnose(saved(parent, writer, researcher))
+    assert [child.agent for child in children] == names
+
+
 @pytest.mark.parametrize("format", ["text", "markdown", "github", "junit", "html"])
 def test_every_report_names_the_agent_and_marks_its_parent(cli, format):
     report = " ".join(cli("diagnose", saved(*family()), "--format", format).stdout.split())
@@ -74,7 +91,7 @@ async def test_the_inspector_goes_from_a_call_to_its_sub_agents_and_back():
         await user.is_on("5 2 researcher")
         await user.sees("parent agent   Find the policy.")
         await user.press("p")
-        await user.is_on("5 2 model ↳ sub-agent researcher got stuck (run 2, s opens)")
+        await user.is_on("5 2 model ↳ sub-agent researcher got stuck (run 2)")
         await user.press("s")
         await user.sees("run 1 (sub-agent writer")
         await user.press("p", "s")

@@ -119,7 +119,7 @@ async def test_many_runs_open_as_a_list_with_runaways_first():
         await user.sees("3 runs · 1 runaway")
         await user.is_on("1 ✗ Repeated identical calls")
         await user.press("j", "enter")
-        await user.sees("Ended normally", "Message 0", "esc 3 runs")
+        await user.sees("Ended normally", "Message 0", "esc all 3 runs")
         await user.press("escape")
         await user.is_on("0 ✓ Ended normally")
         await user.answer("f", "empty")

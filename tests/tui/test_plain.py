@@ -49,7 +49,7 @@ def test_the_walk_has_the_verdict_and_every_message_without_importing_textual(cl
         (Run().say("", "pause_turn").say("Done."), "The server paused the reply (pause_turn), so"),
         (Run().use("bash", {}, stop="max_tokens"), "The reply was cut off (max_tokens)"),
         (Run().use("bash", {}).say("Well?"), "asked again with no result in between."),
-        (Run().search("No.", error=True).say("Oh."), "An error is a result like any other"),
+        (Run().search("No.", error=True).say("Oh."), "The tool returned an error, so control went"),
         (Run().end("capped", "deadline"), "nothing followed: the run hit a limit (deadline)."),
         (Run().ask(), "control is with the provider."),
         (Run().use("bash", {}).add(ToolStart(id="c", name="bash")), "control is with the tool."),

@@ -221,7 +221,7 @@ async def test_an_imported_log_says_what_it_lacks_and_shows_no_key():
             await user.press("]", "y")
             assert key not in user.screen + user.app.clipboard
         await user.press("j")
-        await user.sees("tool_choice, stop_reason not recorded", "tokens not recorded")
+        await user.sees("tool_choice and stop_reason not recorded", "tokens not recorded")
 
 
 @piloted

@@ -47,12 +47,20 @@ def diagnose(
         typer.Option(min=1, metavar="N", help="Files to read at once. Default: all cores."),
     ] = None,
     baseline: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="PATH",
             help="Earlier JSON verdicts, or earlier logs. Only a new or worse problem then fails.",
         ),
     ] = None,
+    learn: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Until the baseline has N files, let a new problem pass if it may just be rare.",
+        ),
+    ] = 0,
     fail_on: Annotated[
         Literal["runaway", "unclear", "warning"],
         typer.Option(help="The mildest result that exits with 1."),
@@ -129,8 +137,15 @@ def diagnose(
     module = import_module(f"agentloop.report.{kind}")
     examine = module.examine if kind == "html" else diagnosed
     reviewing = options.reviewing(review, model, api, base_url, max_cost, max_unpriced_tokens)
-    if reviewing and kind == "brief":
-        raise AgentloopError("--format brief prints what --review would send. Give one of them.")
+    conflicts = {
+        "--format brief prints what --review would send. Give one of them.": review
+        and kind == "brief",
+        "--baseline compares shares of all the runs. Leave out --run.": baseline
+        and run is not None,
+        "--learn needs --baseline.": learn and not baseline,
+    }
+    if conflict := next(filter(conflicts.get, conflicts), None):
+        raise AgentloopError(conflict)
     if reviewing or kind == "brief":
         from agentloop.review.verdicts import briefed
 
@@ -140,11 +155,12 @@ def diagnose(
     with redacted_errors(redaction):
         file = ReportFile(output)
         sources = file.other_sources(list(find_sources(paths)))
-        if baseline is not None:
+        if baseline:
             from agentloop.report.baseline_files import read_baseline, separate_sources
 
             earlier, sources = separate_sources(baseline, paths, sources)
-            criteria = Criteria(fail_on, read_baseline(baseline, earlier, settings, jobs))
+            file.refuse_if_among(earlier)
+            criteria = Criteria(fail_on, read_baseline(earlier, settings, jobs, learn=learn))
         counts = Counts(criteria=criteria)
         with file.open(files_behind(sources) if output and redact != "all" else ()) as stream:
             results: Iterable[LogResult] = read_all(

@@ -3,14 +3,13 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from sys import intern
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agentloop.diagnosis.verdict import ParentCall, SubAgent, Verdict
-from agentloop.trace.blocks import Call, calls_in
+from agentloop.trace.blocks import Call, calls_in, prose_in
 from agentloop.trace.events import Event, Message, RunStart
 from agentloop.trace.text import one_line
 
@@ -19,10 +18,23 @@ _NAMING_ARGUMENTS = ("subagent_type", "agent_type", "agent_name", "subagent", "a
 _LONGEST_NAME = 40
 
 
+class _Callee(NamedTuple):
+    """An agent or a tool that a turn called, and the longest text that it was given."""
+
+    name: str
+    task: str
+
+
 class _Child(NamedTuple):
     parent: ParentCall
-    name: str | None
-    """What the call that started it calls it."""
+    callees: Sequence[_Callee]
+    """Those that may be this sub-agent."""
+
+    @property
+    def name(self) -> str | None:
+        """None where that would be a guess between several."""
+        names = {callee.name for callee in self.callees}
+        return one_line(names.pop(), _LONGEST_NAME) if len(names) == 1 else None
 
 
 class RunTree:
@@ -34,10 +46,8 @@ class RunTree:
     def __init__(self) -> None:
         self._replies: dict[int, array[int]] = defaultdict(partial(array, "l"))
         """By run and turn, the number of the model's message."""
-        self._callees: dict[int, list[str | None]] = defaultdict(list)
-        """By run and turn, the agent or tool that was called, if all the calls went to one."""
-        self._names_by_task: dict[int, str] = {}
-        """By the hash of a task, the agent that it was given to. It tells parallel calls apart."""
+        self._callees: dict[int, list[Sequence[_Callee]]] = defaultdict(list)
+        """By run and turn, what was called."""
         self._children: dict[int, _Child] = {}
 
     def watching(self, events: Iterable[Event]) -> Iterator[Event]:
@@ -48,15 +58,18 @@ class RunTree:
     def feed(self, event: Event) -> None:
         if type(event) is Message:
             if event.producer == "model":
-                self._add_reply(event)
+                self._replies[event.run].append(event.index)
+                self._callees[event.run].append(_callees_of(calls_in(event)))
             elif event.run in self._children and event.run not in self._replies:
                 self._add_task(event)
         elif type(event) is RunStart and (parent := event.parent) and parent.trace is None:
             turn, replies = parent.turn, self._replies.get(parent.run, ())
-            message, name = None, None
+            child = _Child(ParentCall(parent.run, None), ())
             if turn is not None and 0 <= turn < len(replies):
-                message, name = replies[turn], self._callees[parent.run][turn]
-            self._children[event.run] = _Child(ParentCall(parent.run, message), name)
+                child = _Child(
+                    ParentCall(parent.run, replies[turn]), self._callees[parent.run][turn]
+                )
+            self._children[event.run] = child
 
     def link(self, verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
         """Return the verdicts with their `parent`, `agent` and `subagents` filled in."""
@@ -66,34 +79,45 @@ class RunTree:
         started: dict[int, list[SubAgent]] = defaultdict(list)
         for verdict in verdicts:
             if child := self._children.get(verdict.run):
-                agent = verdict.agent or (child.name and one_line(child.name, _LONGEST_NAME))
-                verdict = replace(verdict, parent=child.parent, agent=agent or None)
+                verdict = replace(verdict, parent=child.parent, agent=verdict.agent or child.name)
                 entry = SubAgent(verdict.run, child.parent.message, verdict.agent, runaway=False)
                 started[child.parent.run].append(entry)
             linked.append(verdict)
         return mark_parents([replace(each, subagents=tuple(started[each.run])) for each in linked])
 
-    def _add_reply(self, reply: Message) -> None:
-        calls = calls_in(reply)
-        agents = {name for call in calls if (name := self._note_agent(call))}
-        callees = agents or {call.name for call in calls}
-        self._replies[reply.run].append(reply.index)
-        self._callees[reply.run].append(intern(callees.pop()) if len(callees) == 1 else None)
-
-    def _note_agent(self, call: Call) -> str | None:
-        """Return the agent that a call's arguments name, and remember the task given to it."""
-        arguments = call.arguments if isinstance(call.arguments, dict) else {}
-        for key in _NAMING_ARGUMENTS:
-            if isinstance(name := arguments.get(key), str):
-                tasks = (task for task in arguments.values() if isinstance(task, str))
-                self._names_by_task |= dict.fromkeys(map(hash, tasks), name)
-                return name
-        return None
-
     def _add_task(self, task: Message) -> None:
-        for block in task.content:
-            if name := self._names_by_task.get(hash(str(block.get("text")))):
-                self._children[task.run] = self._children[task.run]._replace(name=name)
+        """Tell parallel calls apart by the task that the sub-agent opens with."""
+        child, text = self._children[task.run], prose_in(task.content)
+        if given := [callee for callee in child.callees if callee.task and callee.task in text]:
+            self._children[task.run] = child._replace(callees=given)
+
+
+def _callees_of(calls: list[Call]) -> Sequence[_Callee]:
+    """Return the agents that the calls name. If they name none, return the tools."""
+    if not (delegating := {call.name for call in calls if _agent_named_by(call)}):
+        return _tools(*(call.name for call in calls))
+    return [
+        _Callee(_agent_named_by(call) or call.name, max(_texts(call).values(), key=len, default=""))
+        for call in calls
+        if call.name in delegating
+    ]
+
+
+@lru_cache(maxsize=256)
+def _tools(*names: str) -> Sequence[_Callee]:
+    """Return one shared list for all the turns that call these tools, which keeps memory small."""
+    return [_Callee(name, "") for name in names]
+
+
+def _agent_named_by(call: Call) -> str | None:
+    if not isinstance(call.arguments, dict) or call.arguments.keys().isdisjoint(_NAMING_ARGUMENTS):
+        return None
+    return next(filter(None, map(_texts(call).get, _NAMING_ARGUMENTS)), None)
+
+
+def _texts(call: Call) -> dict[str, str]:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    return {key: value for key, value in arguments.items() if isinstance(value, str)}
 
 
 def mark_parents(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:

@@ -46,6 +46,11 @@ class ReportFile:
                 raise AgentloopError(f"{self._path} is also to be read. Give -o another name.")
         return others
 
+    def refuse_if_among(self, baseline: list[Source]) -> None:
+        """Raise if the report would replace a file of the baseline, which would excuse any run."""
+        if self._target and any(_is_same(source.path, self._target) for source in baseline):
+            raise AgentloopError(f"{self._path} is part of the baseline. Give -o another name.")
+
     @contextmanager
     def open(self, private_as: Collection[Path]) -> Iterator[BinaryIO]:
         """Open the report for writing. An empty one leaves no file, and no stale report either."""

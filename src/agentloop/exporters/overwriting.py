@@ -13,7 +13,7 @@ _REPORT_OPENINGS = (
     r"# A run of an agent: |No run needs a brief",
     r'<\?xml .*\n<testsuites name="agentloop"',  # JUnit
     r"\s*<!doctype html>(?s:.*) · agentloop</title>",
-    r"(?:## )?[✗?!…✓] (?:.*\b(?:runaways? in [\d,]+ runs?|No run could be read)\n"  # many runs
+    r"(?:## )?[✗?!…✓] (?:.*\b(?:runaways? in [\d,]+ runs?|No run could be read)\b"  # many runs
     r"|.*\n(?:  .*\n)+?  .*The (?:run|log) .*after [\d,]+ turns? and )",  # one run, as text
     r"::(?:error|warning|notice) .*title=|(?:Skipped, .*\n)?No runaway in ",  # GitHub
 )

@@ -17,7 +17,7 @@ _NOT_CHECKED: dict[Need, str] = {
     "requests or API errors": "whether requests to the model failed",
     "tools": "whether arguments fit the tools' schemas",
     "stop reasons": "whether replies were cut off",
-    "tool choice": "whether calls were forced",
+    "tool choice": "whether tool_choice forced calls",
     "tool starts": "whether a tool hung",
 }
 """For each thing that a log may lack, what cannot be told without it."""
@@ -133,7 +133,7 @@ def _cost(verdict: Verdict) -> Iterator[Fact]:
         turns = [count(waste.turns, "turn")] if waste.turns else []
         if amounts := ", ".join([*turns, *wording.spending(waste)]):
             cached = waste.cached_tokens and f" ({waste.cached_tokens:,} tokens from the cache)"
-            yield Fact("Wasted", f"{amounts} after the first attempt{cached or ''}")
+            yield Fact("Wasted", f"{amounts}{cached or ''}")
 
 
 def review_facts(verdict: Verdict, *, whole: bool = False, quotes: bool = True) -> Iterator[Fact]:
@@ -167,7 +167,10 @@ def _what_to_do(verdict: Verdict) -> Iterator[Fact]:
     if verdict.fix:
         yield Fact("Fix", verdict.fix)
     if verdict.command:
-        yield Fact("Test a fix", code=verdict.command)
+        is_proof = verdict.command.startswith("agentloop prove")
+        how = "with and without likely fixes" if is_proof else "with any change that you add to it"
+        what = f"This asks the model again through its API, {how}:"
+        yield Fact("Test a fix", what, verdict.command)
     if (
         verdict.runaway
         and verdict.guard

@@ -41,7 +41,11 @@ class GoneProblem(NamedTuple):
 class Baseline:
     """How often each problem occurred in some earlier runs."""
 
-    def __init__(self, runs: Iterable[EarlierRun]) -> None:
+    def __init__(self, runs: Iterable[EarlierRun], *, is_learning: bool = False) -> None:
+        self.is_learning = is_learning
+        """Whether it is too young to have seen the rare problems, which then fail no job."""
+        self.excused: set[str] = set()
+        """The signatures of the problems that `compare` found, and that do not fail the job."""
         self.runs = 0
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, EarlierRun] = {}
@@ -58,7 +62,15 @@ class Baseline:
         """Return the results with `baseline` set in the verdict of each runaway."""
         verdicts = [verdict for result in results for verdict in result.verdicts]
         now = Counter(verdict.signature or "" for verdict in verdicts if verdict.runaway)
-        statuses = {key: self._status(key, Rate(runs, len(verdicts))) for key, runs in now.items()}
+        statuses: dict[str, BaselineStatus] = {}
+        for signature, runs in now.items():
+            is_seen = signature in self._counts
+            p = p_higher(Rate(runs, len(verdicts)), self.rate_of(signature), len(self._counts) or 1)
+            statuses[signature] = (
+                "new" if not is_seen else "worse" if p <= SIGNIFICANCE else "known"
+            )
+            if p > SIGNIFICANCE and (is_seen or self.is_learning):
+                self.excused.add(signature)
         return [
             replace(
                 result,
@@ -69,12 +81,6 @@ class Baseline:
             )
             for result in results
         ]
-
-    def _status(self, signature: str, now: Rate) -> BaselineStatus:
-        if signature not in self._counts:
-            return "new"
-        p = p_higher(now, self.rate_of(signature), comparisons=len(self._counts))
-        return "worse" if p <= SIGNIFICANCE else "known"
 
     def gone(self, present: Collection[str], runs: int) -> list[GoneProblem]:
         """Return the problems that are not `present` in these many runs, the commonest first."""

@@ -1,11 +1,11 @@
 """Reading a baseline from earlier verdicts in JSON, from earlier logs, or from a mix of both."""
 
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from math import inf
+from os.path import realpath
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,47 +14,55 @@ import msgspec
 from agentloop.batch import read_each, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import decompressed
+from agentloop.importers.files.packing import decompressed, with_head_of
 from agentloop.importers.files.records import Damage, Record, records_in
 from agentloop.importers.files.text import as_utf8
 from agentloop.importers.sources import Source, find_sources
 from agentloop.report.baseline import Baseline, EarlierRun
+from agentloop.report.totals import some_of
+from agentloop.trace.fields import has
 
-_HEAD_BYTES = 4096
-_OPENS_AS_VERDICT = re.compile(
-    rb'\s*\[?\s*\{(?=[^{]*"calls": ?\d)(?=[^{]*"(?:runaway|evidence|findings)":)'
-)
-"""Fields before a verdict's first inner object, whether its keys are as written or sorted."""
+_HEAD_BYTES = 2**16
 
 
 def separate_sources(
-    path: str, paths: Sequence[str], compared: list[Source]
+    earlier_paths: Sequence[str], paths: Sequence[str], compared: list[Source]
 ) -> tuple[list[Source], list[Source]]:
-    """Return the baseline's files and those to compare. If one holds the other, it loses those.
+    """Return the baseline's files, and the files to compare with them.
 
-    Otherwise runs would make their own problems known. Only the same path for both asks for that.
+    A file that both sides hold goes to the side whose path is nearer to it, so that runs never
+    make their own problems known by accident. Only the very same path counts it on both sides.
     """
-    earlier = list(find_sources([path]))
-    if list(map(Path, paths)) == [Path(path)]:
-        return earlier, compared
+    earlier = list(find_sources(earlier_paths))
+    shared = set(map(_real_name, earlier)) & set(map(_real_name, compared))
 
-    def without(sources: list[Source], others: list[Source]) -> list[Source]:
-        names = {os.path.realpath(other.name) for other in others}
-        return [source for source in sources if os.path.realpath(source.name) not in names]
+    def nearness(name: str, given: Sequence[str]) -> int:
+        return max((len(path) for path in map(realpath, given) if name.startswith(path)), default=0)
 
-    rest = without(compared, earlier)
-    return (earlier, rest) if rest else (without(earlier, compared), compared)
+    # A link can lead outside all the paths. Such a file is compared, which is the safe side.
+    lead = {name: (nearness(name, paths) or inf) - nearness(name, earlier_paths) for name in shared}
+    return (
+        [source for source in earlier if lead.get(_real_name(source), 0) <= 0],
+        [source for source in compared if lead.get(_real_name(source), 0) >= 0],
+    )
+
+
+def _real_name(source: Source) -> str:
+    return realpath(source.name)
 
 
 def read_baseline(
-    path: str, sources: list[Source], settings: Settings, jobs: int | None
+    sources: list[Source], settings: Settings, jobs: int | None, *, learn: int = 0
 ) -> Baseline:
-    """Read the files found at `path`, or raise if any cannot be read. A folder may be empty."""
-    runs = read_each(partial(_runs_in, settings=settings), sources, jobs)
-    baseline = Baseline(chain.from_iterable(runs))
-    if not baseline.runs and any(not Path(each.name).name.startswith(".") for each in sources):
-        _refuse(f"{path} holds no verdict and no run.")
-    return baseline
+    """Read a baseline, or raise if any of it cannot be read. An empty folder gives no runs.
+
+    It is still learning while fewer than `learn` files have runs.
+    """
+    files = list(read_each(partial(_runs_in, settings=settings), sources, jobs))
+    visible = [source.name for source in sources if not Path(source.name).name.startswith(".")]
+    if visible and not any(files):
+        _refuse(f"{some_of(visible)}: no verdict and no run was found")
+    return Baseline(chain.from_iterable(files), is_learning=sum(map(bool, files)) < learn)
 
 
 def _runs_in(source: Source, settings: Settings) -> list[EarlierRun]:
@@ -68,8 +76,10 @@ def _runs_in(source: Source, settings: Settings) -> list[EarlierRun]:
 
 def _holds_verdicts(source: Source) -> bool:
     with suppress(AgentloopError, OSError), source.open() as packed:  # a log's reader says why
-        head = as_utf8(decompressed(packed, lambda: None)).read(_HEAD_BYTES)
-        return _OPENS_AS_VERDICT.match(head) is not None
+        file = with_head_of(_HEAD_BYTES, as_utf8(decompressed(packed, lambda: None)))
+        if b'"runaway"' in file.peek():  # or a large log would be parsed twice
+            first = next(records_in(file), None)
+            return isinstance(first, Record) and has(first.value, "runaway")
     return False
 
 

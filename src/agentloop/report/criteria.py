@@ -18,8 +18,9 @@ class Criteria(NamedTuple):
         level = wording.level(verdict)
         if self.baseline and level == "warning" and not wording.has_own_warning(verdict):
             return False  # its sub-agent's problem may be known, so that run decides
-        is_bad_enough = wording.LEVELS.index(level) <= wording.LEVELS.index(self.fail_on)
-        return is_bad_enough and verdict.baseline != "known"
+        if self.baseline and verdict.runaway:
+            return (verdict.signature or "") not in self.baseline.excused
+        return wording.LEVELS.index(level) <= wording.LEVELS.index(self.fail_on)
 
 
 DEFAULT_CRITERIA = Criteria()

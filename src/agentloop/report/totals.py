@@ -42,7 +42,7 @@ class Counts:
     ) -> None:
         self.criteria = criteria
         self.levels: Counter[wording.Level] = Counter()
-        self.failing = self.unreadable = self.skipped = self.accepted = 0
+        self.failing = self._failing_others = self.unreadable = self.skipped = self.accepted = 0
         self.redactions: set[str] = set()
         self._statuses: dict[str, BaselineStatus | None] = {}
         """By signature, how each problem compares with the baseline."""
@@ -52,7 +52,9 @@ class Counts:
     def add(self, result: LogResult) -> None:
         verdicts = result.verdicts
         self.levels.update(map(wording.level, verdicts))
-        self.failing += sum(map(self.criteria.fails, verdicts))
+        failing = list(filter(self.criteria.fails, verdicts))
+        self.failing += len(failing)
+        self._failing_others += sum(not verdict.runaway for verdict in failing)
         self.unreadable += result.error is not None
         self.skipped += result.skipped
         self.redactions.update(filter(None, [result.redacted, *(v.redacted for v in verdicts)]))
@@ -77,6 +79,9 @@ class Counts:
         found = f"{count(runaways, 'runaway') if runaways else 'No runaway'} in {runs}"
         if self.criteria.baseline and runaways:
             found = f"{self._changes}: {found}"
+        if self._failing_others:
+            runs = count(self._failing_others, "other run" if runaways else "run")
+            found += f", and --fail-on {self.criteria.fail_on} fails {runs}"
         return "Not all was read. " * bool(self.unreadable and not self.failing) + found
 
     @property
@@ -96,14 +101,10 @@ class Counts:
     @property
     def remarks(self) -> list[str]:
         """The asides that are not counts of a level."""
-        fail_on = self.criteria.fail_on
         remarks = {
             f"a setting accepted a loop in {count(self.accepted, 'run')}": self.accepted,
             f"{count(self.unreadable, 'log')} could not be read in full": self.unreadable,
             f"{count(self.skipped, 'other file')} skipped": self.skipped,
-            f"--fail-on {fail_on} fails {count(self.failing, 'run')}": (
-                fail_on != "runaway" and self.failing
-            ),
         }
         redactions = map(wording.redacted, sorted(self.redactions))
         return [*(text for text, number in remarks.items() if number), *redactions]
@@ -163,10 +164,15 @@ class Totals(Counts):
             sentences.append(
                 f"Problems since the baseline of {count(baseline.runs, 'earlier run')}: {new:,} "
                 f"new, {worse:,} worse, {known:,} known and {len(self.gone):,} gone. "
-                "Only new or worse ones fail the job."
+                "Known ones do not fail the job."
             )
         elif baseline:
             sentences.append("The baseline holds no run yet, so every problem is new.")
+        if baseline and baseline.is_learning:
+            sentences.append(
+                "The baseline is still learning, so a new problem fails the job only if it is too "
+                "common to have been missed by chance."
+            )
         return sentences
 
     def trend(self, problem: DistinctProblem) -> str:

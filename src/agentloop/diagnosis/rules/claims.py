@@ -91,7 +91,8 @@ def most_turns(stall: Stall, test: Callable[[ScoredTurn], object], claim: str) -
 def repeated(stall: Stall, step: Step, more: str = "") -> Reason:
     """Return the reason `Stuck on the result []. search(query: refunds) got it 12 times.`"""
     repeats, call = stall.repeats_of(step), described(step.call)
-    claim = f"{call} got {'it' if repeats.identical else 'nearly the same'} {repeats.times:,} times"
+    answer = "it" if repeats.identical else "nearly the same answer"
+    claim = f"{call} got {answer} {repeats.times:,} times"
     if repeats.times == 1:  # the result changed each time, so no two are counted as one
         made = calls_where(stall, lambda other: other.fingerprint.key == step.fingerprint.key)
         claim = f"{made} the model called {call}"

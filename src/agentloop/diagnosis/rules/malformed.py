@@ -90,7 +90,7 @@ def unparsed_action(run: RunStatus) -> Reason | None:
         return Reason(
             f"Stuck on the complaint {claims.quote(turn.followup, 160)}. "
             f"{claims.turns_where(stall, was_refused)} the reply was rejected.",
-            assumed="That message reads as a harness complaining about the format.",
+            assumed="The quoted message reads as a harness complaining about the format.",
         )
     if turn := stall.mostly_turns(_call_in_text):
         return Reason(

@@ -16,8 +16,8 @@ def permanent_error(run: RunStatus) -> Reason | None:
 
     Small variations on one failing command are `reworded-call` instead.
 
-    Fix: if this error comes from the environment, repair that. If it is about the calls, make it
-    show a call that would work. Either way, let the model give up and report it.
+    Fix: if this error comes from the environment, repair that. If the calls cause it, change
+    the error so that it shows a call that would work. Either way, let the model give up and say so.
     """
     stall = run.stall
     if not (failure := stall.mostly(lambda call: call.failed, share=Thresholds.nearly_all)):
@@ -32,7 +32,7 @@ def permanent_error(run: RunStatus) -> Reason | None:
         return None
     return Reason(
         f"{claims.stuck_on(failure)} {answers.times:,} calls to "
-        f"{one_line(', '.join(sorted(tools)))} failed alike, the last being "
+        f"{one_line(' or '.join(sorted(tools)))} got this error, the last being "
         f"{claims.described(failure.call)}."
     )
 

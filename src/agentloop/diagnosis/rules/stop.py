@@ -82,7 +82,7 @@ def cap_not_enforced(run: RunStatus) -> Reason | None:
         run.stall,
         lambda step: step.kind == "limit" and not was_cut_off(step.turn.reply),
         "a call was refused, and the loop went on",
-        assumed="That result reads as a limit on calls or steps.",
+        assumed="The quoted result reads as a limit on calls or steps.",
     )
 
 

@@ -57,10 +57,11 @@ def not_retryable(run: RunStatus) -> Reason | None:
             f"Stuck on the notice {claims.quote(prose_in(last.turn.reply.content), 160)}. It "
             "arrived as an ordinary reply, and the model was asked again and again.",
             "Make the bridge to the provider return this as an error, and stop on it.",
-            assumed="That reply reads as a provider's notice of a spent quota.",
+            assumed="The quoted reply reads as a provider's notice of a spent quota.",
             start=resent.start if resent else None,
         )
-    claim, assumed = "a call was refused, lastly {call}", "That result reads as a spent quota."
+    claim = "a call was refused, lastly {call}"
+    assumed = "The quoted result reads as a spent quota."
     return claims.most_calls(run.stall, lambda step: step.kind == "quota", claim, assumed=assumed)
 
 
@@ -75,7 +76,7 @@ def tool_outage(run: RunStatus) -> Reason | None:
     try again.
     """
     stall, claim = run.stall, "the model tried again and it failed, lastly with {call}"
-    assumed = "That result reads as an outage or a timeout."
+    assumed = "The quoted result reads as an outage or a timeout."
     reason = claims.most_calls(stall, lambda step: step.kind == "outage", claim, assumed=assumed)
     if (
         reason

@@ -83,7 +83,7 @@ def _after_answer(entry: Entry, reply: Message) -> str:
     stop = f" (stop_reason {one_line(reply.stop_reason)})" if reply.stop_reason else ""
     cause = f"The reply holds no call{stop}"
     if following is None:
-        return f"{cause}, and nothing more is recorded."
+        return f"{cause}, and the log ends here."
     if isinstance(following, End):
         exited = following.outcome == "finished"
         return f"{cause}, {'so the loop exited' if exited else f'and {outcome_of(following)}'}."
@@ -98,7 +98,7 @@ def _after_input(entry: Entry, message: Message) -> str:
     following = entry.following
     if message.producer == "tool":
         errors = sum(map(is_error, entry.results))
-        cause = "An error is a result like any other" if errors else "The tool returned"
+        cause = "The tool returned an error" if errors else "The tool returned"
         if len(entry.results) > 1:
             cause = f"{len(entry.results)} results are in"
     elif message.role == "system":
@@ -120,7 +120,7 @@ def _goes_to_model(event: Event | None) -> bool:
 
 def _unless_over(following: Event | None, effect: str) -> str:
     if following is None:
-        return "and nothing more is recorded"
+        return "and the log ends here"
     if isinstance(following, End):
         return f"but nothing followed: {outcome_of(following)}"
     return effect

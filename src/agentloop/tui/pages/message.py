@@ -81,8 +81,8 @@ def remarks(entry: Entry) -> Iterator[Line]:
     for finding in findings_by_place(entry.run).get(entry.place, ()):
         if finding.severity != "error":
             yield line((finding.summary, WARY), margin=("! ", WARY))
-    for subagent in entry.subagents:
-        yield line(subagent_link(subagent))
+    for number, subagent in enumerate(entry.subagents):
+        yield line(subagent_link(subagent), ("  (s opens it)" * (not number), MUTED))
 
 
 def title(entry: Entry) -> str:
@@ -118,7 +118,7 @@ def heading(entry: Entry) -> Line:
         for name, value in fields.items():
             spans += [DOT, (f"{name} ", MUTED), value] if value else []
         if lacking := [name for name, value in fields.items() if not value]:
-            spans += [DOT, (f"{', '.join(lacking)} not recorded", MUTED)]
+            spans += [DOT, (f"{' and '.join(lacking)} not recorded", MUTED)]
     return line(*spans)
 
 

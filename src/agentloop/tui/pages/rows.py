@@ -130,7 +130,7 @@ def _message_row(entry: Entry, message: Message) -> Row:
 def subagent_link(subagent: SubAgent) -> Styled:
     """Return what a call says of the run that it started."""
     stuck, style = (" got stuck", f"bold {BAD}") if subagent.runaway else ("", KEY)
-    return f"↳ {subagent_name(subagent.agent)}{stuck} (run {subagent.run}, s opens)", style
+    return f"↳ {subagent_name(subagent.agent)}{stuck} (run {subagent.run})", style
 
 
 def _other_part(part: Part) -> Styled:

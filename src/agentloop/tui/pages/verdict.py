@@ -33,11 +33,7 @@ _LEVEL_STYLES = {
 }
 BRIEF_LABEL_WIDTH = 11
 _STYLES = {"Cause": STRONG, "Fix": GOOD}
-_KEY_HINTS = {
-    "Started by": "p goes there",
-    "Sub-agent": "s opens",
-    "Also": "c and C go there",
-}
+_KEY_HINTS = {"Started by": "p goes there", "Sub-agent": "s opens it"}
 
 
 def marked(verdict: Verdict, text: str) -> Styled:
@@ -51,9 +47,9 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
     Without `keys`, it names no key of a run's screen.
     """
 
-    def brief(label: str, *spans: Styled) -> Line:
-        hint = f"  ({_KEY_HINTS[label]})" if keys and label in _KEY_HINTS else ""
-        return field(label, *spans, (hint, MUTED), width=BRIEF_LABEL_WIDTH)
+    def brief(label: str, *spans: Styled, hint: str = "") -> Line:
+        shown = f"  ({hint})" if keys and hint else ""
+        return field(label, *spans, (shown, MUTED), width=BRIEF_LABEL_WIDTH)
 
     yield _headline(verdict, live)
     main = wording.main_finding(verdict)
@@ -70,14 +66,18 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
         yield line(verdict.summary)
     if main:
         yield brief("Fix", ((verdict.fix or main.fix).removesuffix(NOT_GROUNDED), GOOD))
-    yield from (brief(fact.label, fact.text) for fact in islice(relatives(verdict), 2))
+    hints = dict(_KEY_HINTS)  # each is given once, since its key opens the first
+    for fact in islice(relatives(verdict), 2):
+        yield brief(fact.label, fact.text, hint=hints.pop(fact.label, ""))
     if review := verdict.review:
         words = "" if verdict.rule == REVIEWED else f" In its words: {review.root}"
         yield brief("Review", review_heading(verdict) + words)
     if others := [finding for finding in verdict.findings if finding is not main]:
         where = [f"{wording.rule_title(each.rule)}, at message {each.first}" for each in others[:3]]
         more = [f"{len(others) - 3} more"] if others[3:] else []
-        yield brief("Also", *joined(where + more))
+        is_lead_up = [each.rule for each in others] == ["lead-up"]
+        hint = "O goes there" if is_lead_up else "c goes to the next, C to the one before"
+        yield brief("Also", *joined(where + more), hint=hint)
 
 
 def provisional_in_brief(verdict: Verdict, progress: str | None) -> Iterator[Line]:

@@ -14,11 +14,11 @@ from agentloop.tui.widgets.pager import Pager
 _KEY_WIDTH = 18
 SIGNS = {
     "◆ ! ●": "In the margin: where the loop began, a warning, a breakpoint",
-    "= ▸ │": "A turn with nothing new; such turns folded, and opened",
+    "= ▸ │": "A turn with no progress; such turns folded, and opened",
     "└ ✗ …": "A result, one that failed, one that never came",
     "#7": "A call's number, which ties it to its result",
     "↳": "The sub-agent that a call started",
-    "• = ! ✗": "In the strip, a turn: new, a repeat, an error, an error again",
+    "• = ✗": "In the strip, a turn with progress, with none, with an error",
 }
 WORDS = {
     "turn": "One reply of the model, with the results of its calls",

@@ -59,7 +59,7 @@ class JumpingScreen(Screen[None]):
     def action_carry_on(self, step: int) -> None:
         """To the next finding or breakpoint."""
         findings, tools = findings_by_place(self.run), set(self.timeline.breakpoints)
-        nothing = f"No finding or breakpoint {'after' if step > 0 else 'before'} this."
+        nothing = "Nothing more is marked " + ("below. C goes back." if step > 0 else "above.")
         rows = self.timeline.outline.rows if tools else sorted(findings)
         self._find(
             onward(rows, self._here, step),

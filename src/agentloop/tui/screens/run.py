@@ -120,7 +120,7 @@ class RunScreen(JumpingScreen):
         self.watch_runs()
 
     def watch_runs(self) -> None:
-        to_list = f"{self.runs:,} runs" if self.runs > 1 else ""
+        to_list = f"all {self.runs:,} runs" if self.runs > 1 else ""
         self._keybar.way_back = "back" if self._zoomed else to_list
 
     @on(RunShape.TurnPicked)

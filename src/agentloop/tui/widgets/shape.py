@@ -15,10 +15,10 @@ from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, WARY, Styled
 from agentloop.tui.pages.rows import roughly
 from agentloop.tui.widgets.drawing import one_row
 
-_NEW, _REPEATED, _FAILED, _FAILED_AGAIN = ("•", GOOD), ("=", WARY), ("!", BAD), ("✗", BAD)
+_NEW, _REPEATED, _FAILED = ("•", GOOD), ("=", WARY), ("✗", BAD)
 _BARS = "▁▂▃▄▅▆▇"
 _LABEL = 8
-_LEGEND = 35
+_LEGEND = 36
 
 
 class RunShape(Widget):
@@ -64,8 +64,7 @@ class RunShape(Widget):
         cells = list(map(_mark, self._columns))
         mark, style = cells[here := self._column_of(self._turn)]
         cells[here] = mark, f"reverse {style}"
-        legend = [(_NEW, " new  "), (_REPEATED, " repeat  "), (_FAILED, " error  ")]
-        legend.append((_FAILED_AGAIN, " again"))
+        legend = [(_NEW, " progress  "), (_REPEATED, " no progress  "), (_FAILED, " error")]
         key = [span for mark, word in legend for span in (mark, (word, MUTED))]
         return [*((mark * len([*run]), style) for (mark, style), run in groupby(cells)), "  ", *key]
 
@@ -74,7 +73,7 @@ class RunShape(Widget):
         if not (peak := max(sizes, default=0)):
             return [("size not recorded", MUTED)]
         bars = "".join(_BARS[(size * len(_BARS) - 1) // peak] if size else " " for size in sizes)
-        return [(bars, KEY), (f"  its size, up to {roughly(peak)} tokens", MUTED)]
+        return [(bars, KEY), (f"  size by turn; largest {roughly(peak)} tokens", MUTED)]
 
     def _column_of(self, turn: int) -> int:
         return max(bisect_right(self._columns, turn, key=lambda column: column.turn) - 1, 0)
@@ -82,5 +81,5 @@ class RunShape(Widget):
 
 def _mark(column: Column) -> tuple[str, str]:
     if column.failed:
-        return _FAILED_AGAIN if column.repeated else _FAILED
+        return _FAILED
     return _REPEATED if column.repeated else _NEW
