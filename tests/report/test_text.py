@@ -135,9 +135,9 @@ def test_many_runs_lead_with_their_problems_and_end_with_totals(cli):
         "Seen in 2 runs, which wasted 26 turns, 2,600 tokens, 52.0 s, $0.26",
         "Example job/c.jsonl",
         "Inspect agentloop inspect job/c.jsonl",
-        "✗ Repeated identical calls 1 32 29 job/d.jsonl",
-        "✗ Repeated identical calls 2 22 19 job/c.jsonl",
-        "✗ Repeated identical calls 2 10 7 job/b.jsonl",
+        "✗ Repeated identical calls #1 32 29 job/d.jsonl",
+        "✗ Repeated identical calls #2 22 19 job/c.jsonl",
+        "✗ Repeated identical calls #2 10 7 job/b.jsonl",
         "! Did not finish 2 job/e.jsonl",
         "✓ Ended normally 3 job/a.jsonl",
         "model-b 1 1 19 $0.19",
@@ -164,7 +164,7 @@ def test_a_screen_gets_the_worst_in_its_width_and_a_log_gets_everything(verdict)
     assert [line for line in screen.splitlines() if len(line) > 80 and "Tool " not in line] == []
     assert (screen.count("✗ Problem"), log.count("✗ Problem")) == (3, 20)
     assert "185 runs not listed: 185 runaways." in screen
-    assert len(re.findall(r"^✗  Repeated identical calls +\d", log, re.MULTILINE)) == 200
+    assert len(re.findall(r"^✗  Repeated identical calls +#\d", log, re.MULTILINE)) == 200
 
 
 @pytest.mark.parametrize("format", ["text", "markdown"])

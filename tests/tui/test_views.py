@@ -113,7 +113,7 @@ async def test_a_message_shows_thinking_images_and_the_schema_error_beside_its_f
     run = Run(warm_up=False).reply(thinking, use("c", "search", query=7))
     async with inspecting(saved(run.results(result_block("c", [image])))) as user:
         await user.press("j")
-        await user.sees("Try a number.", '"query": 7  ◀ Invalid query')
+        await user.sees("Try a number.", '"query": 7  ◀ agentloop\'s note: Invalid query')
         await user.press("j")
         await user.sees("[image: image/png, 6 KB]")
 
@@ -160,7 +160,7 @@ async def test_an_action_written_in_prose_is_counted_and_compared_like_a_call():
         await user.press("]", "]")
         await user.sees("Arguments  identical", "Result     identical  ls: a")
         await user.press("]")
-        await user.sees("6 calls, all the same")
+        await user.sees("6 calls, all alike")
 
 
 @piloted
@@ -189,7 +189,7 @@ async def test_the_tables_count_calls_and_results_and_lead_to_the_first():
     run.times(9, lambda run, n: run.call("write", {"path": f"{n % 3}"}, "Disk full", error=True))
     async with inspecting(saved(run)) as user:
         await user.click("Repeats")
-        await user.sees("9 calls, 3 different; 9 results, all the same")
+        await user.sees("9 calls, in 3 groups; 9 results, all alike")
         await user.sees("9      2  error  Disk full", "3      5  call   write 2")
         await user.press("tab", "G", "enter")
         await user.sees("Message 5 · from model")
@@ -330,3 +330,12 @@ async def test_search_finds_text_however_the_log_spells_it(logged):
     async with inspecting(saved(Run().search(logged))) as user:
         await user.answer("/", "Café")
         await user.is_on("6 tool")
+
+
+@piloted
+async def test_results_that_are_counted_together_but_differ_are_called_alike():
+    run = Run(warm_up=False).search("Nothing yet, request 5f3a9c1e7b")
+    run.times(5, lambda run, _: run.search("Nothing yet, request 7c2d4e8a1f"))
+    async with inspecting(saved(run)) as user:
+        await user.press("4")
+        await user.sees("6      4  result alike, such as: Nothing yet, request 7c2d4e8a1f")

@@ -73,7 +73,7 @@ def fix_for(match: Match, facts: Facts) -> str:
         line = _INSTRUCTIONS.get(rule.name) or _INSTRUCTIONS.get(str(rule.cause))
         if rule.name in _SETTINGS or is_in_requests or not line:
             return _SETTINGS.get(rule.name, _OTHER_SETTING)
-        cap = f" Or set {agent.cap}." if agent.cap else ""
+        cap = f" The agent's own limit is {agent.cap}." if agent.cap else ""
         fix = (
             f'Add this to {agent.instructions}: "{line}" To end such a loop early, run the agent '
             "under agentloop record --guard-mode steer, which warns the model and then stops it."

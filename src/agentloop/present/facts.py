@@ -133,7 +133,9 @@ def _cost(verdict: Verdict) -> Iterator[Fact]:
         turns = [count(waste.turns, "turn")] if waste.turns else []
         if amounts := ", ".join([*turns, *wording.spending(waste)]):
             cached = waste.cached_tokens and f" ({waste.cached_tokens:,} tokens from the cache)"
-            yield Fact("Wasted", f"{amounts}{cached or ''}")
+            yield Fact(
+                "Wasted", f"{amounts}{cached or ''}" + ", after the loop's first turn" * bool(turns)
+            )
 
 
 def review_facts(verdict: Verdict, *, whole: bool = False, quotes: bool = True) -> Iterator[Fact]:
@@ -169,7 +171,7 @@ def _what_to_do(verdict: Verdict) -> Iterator[Fact]:
     if verdict.command:
         is_proof = verdict.command.startswith("agentloop prove")
         how = "with and without likely fixes" if is_proof else "with any change that you add to it"
-        what = f"This asks the model again through its API, {how}:"
+        what = f"This command asks the model again through its API, {how}:"
         yield Fact("Test a fix", what, verdict.command)
     if (
         verdict.runaway

@@ -211,8 +211,8 @@ def course(verdict: Verdict) -> str:
     parts = [
         verdict.redacted and redacted(verdict.redacted),
         f"{_ENDINGS[outcome]} after {length}",
-        None if verdict.parent else verdict.agent and f"agent {verdict.agent}",
-        verdict.model and f"model {verdict.model}",
+        None if verdict.parent else verdict.agent and f"agent: {verdict.agent}",
+        verdict.model and f"model: {verdict.model}",
         *spending(verdict),
     ]
     return " · ".join(filter(None, parts))

@@ -71,7 +71,7 @@ def count_by_level(verdicts: Sequence[Verdict]) -> str:
 
 def run_table(totals: Totals, verdicts: Sequence[Verdict]) -> Table:
     """Return a row for each of these runs, in which a runaway has the number of its problem."""
-    numbers = {each.signature: str(n) for n, each in enumerate(totals.problems, start=1)}
+    numbers = {each.signature: f"#{n}" for n, each in enumerate(totals.problems, start=1)}
     rows: list[tuple[str, ...]] = [("", "Verdict", "Problem", "Turns", "Wasted", "Run")]
     for verdict in verdicts:
         mark, problem = wording.MARKS[wording.level(verdict)], numbers.get(verdict.signature or "")

@@ -2,8 +2,8 @@
 
 from array import array
 from bisect import bisect_right
-from collections import Counter
-from typing import Literal, NamedTuple
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,6 +17,9 @@ class CallMarks(NamedTuple):
 
     call_key: int
     result_key: int
+    """Equal for results that differ only in ids, times and the like."""
+    text_key: int
+    """Equal for results that are the same to the letter."""
     result_message: int
     echo: int
     """The latest earlier reply with the same or a similar call."""
@@ -27,6 +30,8 @@ class Frequency(NamedTuple):
 
     times: int
     first: int
+    varies: bool = False
+    """Whether these results are only alike. `first` is then that of their commonest text."""
 
 
 _FIELDS = len(CallMarks._fields)
@@ -55,7 +60,8 @@ class Marks:
             answer = -1 if each.call.result_message is None else each.call.result_message
             earlier = each.same_call or (each.same_result if scored.weight else None)
             echo = earlier.message if earlier else -1
-            self._calls.fromlist([each.fingerprint.key, each.result.key, answer, echo])
+            keys = each.fingerprint.key, each.result.key, hash(each.text)
+            self._calls.fromlist([*keys, answer, echo])
         if scored.calls and not turn.calls:
             self.written[turn.number] = replace(scored.calls[0].call, name="action", result=None)
         if turn.speaker and len(self.speakers) < 2:
@@ -77,16 +83,31 @@ class Marks:
         fields = self._calls[slot * _FIELDS : (slot + 1) * _FIELDS]
         return CallMarks(*fields) if fields else None
 
-    def tally(self, of: Literal["call", "result"], turns: range | None = None) -> list[Frequency]:
-        """The distinct calls or results, commonest first and then in the order of the run."""
-        turns = range(len(self.repeats)) if turns is None else turns
-        calls = range(self.first_slot(turns.start), self.first_slot(turns.stop))
-        keys = self._column(f"{of}_key", calls)
-        firsts = dict(zip(reversed(keys), reversed(calls), strict=True))
-        if of == "result":
-            answers = self._column("result_message", calls)
-            keys = array("q", (key for key, at in zip(keys, answers, strict=True) if at >= 0))
+    def tally_calls(self, turns: range | None = None) -> list[Frequency]:
+        """Return the distinct calls, commonest first and then in the order of the run."""
+        slots = self._slots(turns)
+        keys = self._column("call_key", slots)
+        firsts = dict(zip(reversed(keys), reversed(slots), strict=True))
         return [Frequency(times, firsts[key]) for key, times in Counter(keys).most_common()]
+
+    def tally_results(self) -> list[Frequency]:
+        """Return the distinct results. Those that the engine takes for the same count as one."""
+        slots = self._slots(None)
+        columns = (self._column(f, slots) for f in ("result_key", "text_key", "result_message"))
+        texts: dict[int, Counter[int]] = defaultdict(Counter)
+        firsts: dict[int, int] = {}
+        for slot, key, text, message in zip(slots, *columns, strict=True):
+            if message >= 0:
+                texts[key][text] += 1
+                firsts.setdefault(text, slot)
+        return [
+            Frequency(alike.total(), firsts[alike.most_common(1)[0][0]], len(alike) > 1)
+            for alike in texts.values()
+        ]
+
+    def _slots(self, turns: range | None) -> range:
+        turns = range(len(self.repeats)) if turns is None else turns
+        return range(self.first_slot(turns.start), self.first_slot(turns.stop))
 
     def _column(self, field: str, calls: range) -> "array[int]":
         start = calls.start * _FIELDS + CallMarks._fields.index(field)

@@ -75,11 +75,18 @@ def call_lines(call: Call, label: str, fault: Fault | None = None) -> Page:
     if call.raw is not None:
         yield from paragraphs(call.raw)
         if fault:
-            yield line((f"▲ {fault.message}", f"bold {BAD}"), margin="  ")
+            yield line((f"▲ {_remark(fault)}", f"bold {BAD}"), margin="  ")
     elif call.arguments is None:
         yield line(("arguments not recorded", MUTED), margin="  ")
     else:
         yield from json_lines(call.arguments, fault)
+
+
+def _remark(fault: Fault) -> str:
+    """Return a fault in our own voice, so that it is not taken for something in the log."""
+    is_cut_off = fault.rule == "truncated-call"  # its message gives orders to the model
+    words = "The token limit cut this call short." if is_cut_off else fault.message
+    return f"agentloop's note: {words}"
 
 
 def result_heading(failed: bool, *tie: Styled) -> Line:
@@ -120,7 +127,7 @@ def _walk(
     value: Any, path: tuple[str | int, ...], lead: list[Styled], comma: str, fault: Fault | None
 ) -> Iterator[Block]:
     margin = "  " * (len(path) + 1)
-    remark = [(f"  ◀ {fault.message}", f"bold {BAD}")] if fault and fault.path == path else []
+    remark = [(f"  ◀ {_remark(fault)}", f"bold {BAD}")] if fault and fault.path == path else []
     if value and isinstance(value, dict | list) and len(path) < _DEEPEST:
         opening, closing = "{}" if isinstance(value, dict) else "[]"
         yield line(*lead, opening, *remark, margin=margin)

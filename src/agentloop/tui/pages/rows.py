@@ -76,7 +76,7 @@ def fold_row(run: InspectedRun, fold: Fold) -> Row:
     if fold.turns is None:
         last = row_of(Entry(run, fold.places[-1]))
         return Row(last.who, [times, (" more attempts", WARY), hint, *last.preview])
-    calls = run.marks.tally("call", fold.turns)
+    calls = run.marks.tally_calls(fold.turns)
     shown = [[*call_preview(find_call(run, tally.first)[1].call)] for tally in calls[:_MOST_PARTS]]
     first = Entry.of_turn(run, fold.turns.start)
     row = row_of(first)

@@ -21,6 +21,7 @@ class _Tally(NamedTuple):
     times: int
     first: int
     """The slot of the first call that was it, or that got it."""
+    varies: bool
 
 
 class Tallies(Listing):
@@ -39,8 +40,8 @@ class Tallies(Listing):
         """Count again if more turns have been read."""
         marks = self._run.marks
         if len(marks.repeats) != self._turns:
-            calls = [_Tally("call", *each) for each in marks.tally("call")]
-            results = [_Tally("result", *each) for each in marks.tally("result")]
+            calls = [_Tally("call", *each) for each in marks.tally_calls()]
+            results = [_Tally("result", *each) for each in marks.tally_results()]
             self._turns = len(marks.repeats)
             self._summary = f"{_summary(calls, 'call')}; {_summary(results, 'result')}"
             self._tallies = sorted(calls + results, key=lambda each: (-each.times, each.first))
@@ -67,10 +68,14 @@ class Tallies(Listing):
         if tally.kind == "call" or call.result is None or call.result_message is None:
             return site.message, [("call   ", MUTED), *call_preview(site.call)]
         label = ("error  ", BAD) if is_error(call.result) else ("result ", MUTED)
-        return call.result_message, [label, result_preview(call.result)]
+        return call.result_message, [
+            label,
+            ("alike, such as: " * tally.varies, MUTED),
+            result_preview(call.result),
+        ]
 
 
 def _summary(tallies: list[_Tally], noun: str) -> str:
     total = sum(tally.times for tally in tallies)
-    different = "all the same" if len(tallies) == 1 else f"{len(tallies):,} different"
-    return count(total, noun) + f", {different}" * (total > 1)
+    groups = f"in {len(tallies):,} groups" if tallies[1:] else "all alike"
+    return count(total, noun) + f", {groups}" * (total > 1)
