@@ -190,7 +190,7 @@ async def test_the_tables_count_calls_and_results_and_lead_to_the_first():
     async with inspecting(saved(run)) as user:
         await user.click("Repeats")
         await user.sees("9 calls, in 3 groups; 9 results, all alike")
-        await user.sees("9      2  error  Disk full", "3      5  call   write 2")
+        await user.sees("9      2  error  Disk full", "3      5  call   write path=2")
         await user.press("tab", "G", "enter")
         await user.sees("Message 5 · from model")
 
@@ -339,3 +339,12 @@ async def test_results_that_are_counted_together_but_differ_are_called_alike():
     async with inspecting(saved(run)) as user:
         await user.press("4")
         await user.sees("6      4  result alike, such as: Nothing yet, request 7c2d4e8a1f")
+
+
+@piloted
+async def test_a_fold_names_the_argument_where_only_that_differs():
+    run = Run().times(
+        12, lambda run, n: run.call("search", {"qt"[n % 2]: "x"}, "KeyError", error=True)
+    )
+    async with inspecting(saved(run)) as user:
+        await user.sees("search t=x · search q=x")

@@ -51,7 +51,7 @@ class Protocol:
     def _how_broken(self, call: Call, turn: Turn, revised: list[Json] | None) -> str | None:
         view = self._view
         if not view.holds(turn.reply.index):
-            return "left out the turn"
+            return "left out the call and its result"
         if call.result is None or call.result_message is None:
             if turn.followup_text:
                 return "gave the result as plain text"

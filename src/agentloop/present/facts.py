@@ -21,6 +21,10 @@ _NOT_CHECKED: dict[Need, str] = {
     "tool starts": "whether a tool hung",
 }
 """For each thing that a log may lack, what cannot be told without it."""
+_SETTING_AIMS = {
+    "polling": "allow this many calls with an unchanged result, as when waiting for a job",
+    "finish-tools": "say that this tool ends the run",
+}
 _REVIEW_STATES = {"runaway": "the agent was stuck", "sound": "the agent was not stuck"}
 
 
@@ -68,14 +72,19 @@ def facts_of(verdict: Verdict, *, most_findings: int | None = _MOST_FINDINGS) ->
 
 def _where_it_began(verdict: Verdict) -> Iterator[Fact]:
     if onset := verdict.onset:
-        # Failed requests are no messages, so they go by the last message before them.
-        what = "the request after " * (onset.turn >= verdict.turns)
         line = f" (line {onset.line} of the log)" if onset.line else ""
-        yield Fact("Began at", [what, _message(onset.message), line])
+        yield Fact("Began at", [*onset_words(verdict), line])
     # The cause quotes the commonest call. It is left to the evidence only to add other ones.
     is_told = not verdict.tools or any(f"{tool}(" in verdict.summary for tool in verdict.tools)
     if verdict.evidence[1:] or not is_told:
         yield from map(_evidence, verdict.evidence)
+
+
+def onset_words(verdict: Verdict) -> list[str | Link]:
+    """Return where a runaway began. A failed request goes by the last message before it."""
+    assert verdict.onset is not None
+    is_request = verdict.onset.turn >= verdict.turns
+    return ["the request after " * is_request, _message(verdict.onset.message)]
 
 
 def _message(number: int) -> Link:
@@ -134,7 +143,8 @@ def _cost(verdict: Verdict) -> Iterator[Fact]:
         if amounts := ", ".join([*turns, *wording.spending(waste)]):
             cached = waste.cached_tokens and f" ({waste.cached_tokens:,} tokens from the cache)"
             yield Fact(
-                "Wasted", f"{amounts}{cached or ''}" + ", after the loop's first turn" * bool(turns)
+                "Wasted",
+                f"{amounts}{cached or ''}" + ", not counting the first attempt" * bool(turns),
             )
 
 
@@ -173,18 +183,15 @@ def _what_to_do(verdict: Verdict) -> Iterator[Fact]:
         how = "with and without likely fixes" if is_proof else "with any change that you add to it"
         what = f"This command asks the model again through its API, {how}:"
         yield Fact("Test a fix", what, verdict.command)
-    if (
-        verdict.runaway
-        and verdict.guard
-        and verdict.guard.turn >= 0
-        and verdict.outcome != "stopped"
-    ):
+    is_unguarded = verdict.runaway and verdict.outcome != "stopped"
+    if is_unguarded and verdict.guard and 0 < verdict.guard.turn + 1 < verdict.turns:
         turns = count(verdict.guard.turn + 1, "turn")
         yield Fact("Stop early", f"agentloop record --guard would have ended it after {turns}.")
     if verdict.assumed:
         yield Fact("Caveat", f"This cause is inferred, and may be wrong. {verdict.assumed}")
     if verdict.silence:
-        advice = "To accept this loop, add this under [tool.agentloop] in pyproject.toml:"
+        aim = _SETTING_AIMS.get(verdict.silence.partition(" ")[0], "accept this loop")
+        advice = f"To {aim}, add this under [tool.agentloop] in pyproject.toml:"
         yield Fact("If intended", advice, verdict.silence)
 
 

@@ -51,7 +51,8 @@ def broken_history(run: RunStatus) -> Reason | None:
     if turn := stall.mostly_turns(lambda turn: turn.calls and turn.turn.number in broken):
         how = broken[turn.turn.number]
         when = claims.turns_where(stall, lambda each: broken.get(each.turn.number) == how)
-        return Reason(f"{when} the next request {how}, as after {described(turn.calls[0].call)}.")
+        call = described(turn.calls[0].call)
+        return Reason(f"{when} the model made a call such as {call}, but the next request {how}.")
     claim = "the task was sent again after the result, and the model began it again"
     if resent := claims.most_turns(
         stall, lambda turn: turn.calls and turn.followup == facts.task != "", claim

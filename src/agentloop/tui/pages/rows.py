@@ -77,7 +77,9 @@ def fold_row(run: InspectedRun, fold: Fold) -> Row:
         last = row_of(Entry(run, fold.places[-1]))
         return Row(last.who, [times, (" more attempts", WARY), hint, *last.preview])
     calls = run.marks.tally_calls(fold.turns)
-    shown = [[*call_preview(find_call(run, tally.first)[1].call)] for tally in calls[:_MOST_PARTS]]
+    distinct = [find_call(run, tally.first)[1].call for tally in calls[:_MOST_PARTS]]
+    look_alike = len({tuple(call_preview(call)) for call in distinct}) < len(distinct)
+    shown = [[*call_preview(call, with_names=look_alike)] for call in distinct]
     first = Entry.of_turn(run, fold.turns.start)
     row = row_of(first)
     preview = _side_by_side(shown) or row.preview[1:]
@@ -89,13 +91,13 @@ def fold_row(run: InspectedRun, fold: Fold) -> Row:
     )
 
 
-def call_preview(call: Call) -> Iterator[Styled]:
-    """The tool's name, and its arguments without JSON's punctuation."""
+def call_preview(call: Call, *, with_names: bool = False) -> Iterator[Styled]:
+    """Yield the tool's name and its arguments. A lone argument's name is given only on request."""
     yield one_line(call.name, 40), NAME
     arguments = call.arguments
     if call.raw is not None or not isinstance(arguments, dict):
         yield f" {_brief(call.raw or arguments)}" if call.raw or arguments is not None else ""
-    elif len(arguments) == 1:
+    elif len(arguments) == 1 and not with_names:
         yield f" {_brief(*arguments.values())}"
     else:
         for key, value in list(arguments.items())[:_MOST_PARTS]:

@@ -6,7 +6,14 @@ from itertools import islice
 from agentloop.diagnosis.advice import NOT_GROUNDED
 from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.present import wording
-from agentloop.present.facts import LABEL_WIDTH, facts_of, relatives, review_heading
+from agentloop.present.facts import (
+    LABEL_WIDTH,
+    Fact,
+    facts_of,
+    onset_words,
+    relatives,
+    review_heading,
+)
 from agentloop.trace.text import count, dollars, duration
 from agentloop.tui.pages.lines import (
     BAD,
@@ -56,10 +63,8 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
     if verdict.runaway:
         yield brief("Cause", (verdict.summary, STRONG))
         if verdict.onset:
-            yield brief(
-                "Began at",
-                *joined([f"message {verdict.onset.message}" + " (◆)" * keys, *_waste(verdict)]),
-            )
+            began = Fact("", onset_words(verdict)).text + " (◆)" * keys
+            yield brief("Began at", *joined([began, *_waste(verdict)]))
     elif main:
         yield brief("Found", main.summary, (f"  (from message {main.first})", MUTED))
     elif not (live or verdict.ended_itself or verdict.outcome == "finished"):

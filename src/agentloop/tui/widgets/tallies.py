@@ -66,7 +66,7 @@ class Tallies(Listing):
         reply, site = find_call(self._run, tally.first)
         call = reply.paired(site)
         if tally.kind == "call" or call.result is None or call.result_message is None:
-            return site.message, [("call   ", MUTED), *call_preview(site.call)]
+            return site.message, [("call   ", MUTED), *call_preview(site.call, with_names=True)]
         label = ("error  ", BAD) if is_error(call.result) else ("result ", MUTED)
         return call.result_message, [
             label,
