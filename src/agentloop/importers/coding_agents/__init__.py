@@ -1,1 +1,1 @@
-"""The logs that coding agents keep of themselves."""
+"""Importers for the logs that coding agents write."""

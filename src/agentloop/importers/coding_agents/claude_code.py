@@ -1,4 +1,4 @@
-"""Claude Code's transcripts and its stream-json output, which wrap the same messages."""
+"""Imports Claude Code's transcripts and its stream-json output, which wrap the same messages."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _OUTCOMES: dict[str, Outcome] = {
     **dict.fromkeys(["stop_hook_prevented", "hook_stopped", "tool_deferred"], "interrupted"),
     "background_requested": "interrupted",
 }
-"""The words for an ending that do not say so plainly, as `max_turns` and `aborted_tools` do."""
+"""End reasons that `outcome_of` cannot classify by their wording, unlike `max_turns`."""
 _INTERRUPTIONS = ("[Request interrupted by user]", "[Request interrupted by user for tool use]")
 _BY_THE_USER = "interrupted by user"
 
@@ -49,7 +49,7 @@ class _Body(Shape):
     content: str | list[Any]
 
 
-class _Spoken(_Entry):
+class _MessageEntry(_Entry):
     type: Literal["user", "assistant"]
     message: _Body
     is_meta: bool = False
@@ -65,32 +65,32 @@ class _Result(_Entry):
 
 
 class _Status(_Entry):
-    """These may repeat a call or a message that has its own entry."""
+    """A status entry. It may repeat a call or a message that has its own entry."""
 
     type: Literal["system", "progress", "stream_event", "control_request", "attachment"]
 
 
 def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
-    """A job's output may hold several sessions, each opened by an `init` entry."""
+    """Yield the runs of each session. A job's output may hold several, each opened by `init`."""
     session: list[_Entry] = []
     current = ""
     for entry in entries:
         if entry.subtype == "init":
             previous, current = current, entry.session
             if previous not in ("", current):
-                yield from _agents(session)
+                yield from _session_runs(session)
                 session = []
         session.append(entry)
-    yield from _agents(session)
+    yield from _session_runs(session)
 
 
-def _agents(session: list[_Entry]) -> list[RunBuilder]:
-    """Return the main conversation, and then that of each sub-agent."""
+def _session_runs(session: list[_Entry]) -> list[RunBuilder]:
+    """Return a session's runs: the main conversation, and then that of each sub-agent."""
     agents = {_MAIN: RunBuilder(next((entry.session for entry in session if entry.session), ""))}
     withdrawn = {uuid for entry in session for uuid in entry.supersedes + entry.retracted} - {""}
-    # An id that both sides' entries have, as when a log was scrubbed, tells nothing.
+    # An id that user and assistant entries share, as in a scrubbed log, is only a placeholder.
     user, model = ({e.uuid for e in session if e.type == kind} for kind in ("user", "assistant"))
-    stand_ins = {""} | (user & model)
+    placeholders = {""} | (user & model)
     owners: dict[str, str] = {}
     for entry in session:
         owner = entry.parent_tool_use_id
@@ -98,19 +98,19 @@ def _agents(session: list[_Entry]) -> list[RunBuilder]:
             owner = entry.agent_id or owners.get(entry.parent_uuid) or entry.uuid
         run = agents.get(owner) or agents.setdefault(owner, RunBuilder(owner))
         run.at(entry.line, entry.timestamp)
-        if entry.uuid in owners and entry.uuid not in stand_ins:  # as when a session is resumed
+        if entry.uuid in owners and entry.uuid not in placeholders:  # as when a session is resumed
             run.add(Note(text="A line that the log repeats"))
         elif entry.uuid in withdrawn:
             run.add(Note(text="A message that was withdrawn", data=entry.raw))
         else:
-            _add(run, entry)
+            _add_entry(run, entry)
         owners[entry.uuid] = owner
     _link_callers(agents)
     return list(agents.values())
 
 
 def _link_callers(agents: dict[str, RunBuilder]) -> None:
-    """A stream names the call that started a sub-agent. A transcript has only its brief."""
+    """Link each sub-agent to its caller: by the call's id in a stream, or else by its prompt."""
     starts: dict[str, list[tuple[RunBuilder, int | None]]] = defaultdict(list)
     for agent in agents.values() if len(agents) > 1 else ():
         for turn, reply in enumerate(filter(is_reply, agent.events)):
@@ -120,14 +120,14 @@ def _link_callers(agents: dict[str, RunBuilder]) -> None:
     for owner, agent in agents.items():
         if owner != _MAIN:
             first = next((one for one in agent.events if type(one) is Message), None)
-            brief = prose_in(first.content) if first else ""
-            found = starts[owner] or (starts[brief] if brief else [])
+            prompt = prose_in(first.content) if first else ""
+            found = starts[owner] or (starts[prompt] if prompt else [])
             agent.caller = found.pop(0) if found else (agents[_MAIN], None)
             agent.start.depth = 1  # also where its caller is in another file
 
 
-def _add(run: RunBuilder, entry: _Entry) -> None:
-    if isinstance(entry, _Spoken):
+def _add_entry(run: RunBuilder, entry: _Entry) -> None:
+    if isinstance(entry, _MessageEntry):
         try:
             _add_message(run, entry)
         except ShapeError as error:
@@ -144,7 +144,7 @@ def _add(run: RunBuilder, entry: _Entry) -> None:
             run.close("capped", "max_turns")
 
 
-def _add_message(run: RunBuilder, entry: _Spoken) -> None:
+def _add_message(run: RunBuilder, entry: _MessageEntry) -> None:
     message = chat_event(entry.message.raw | {"role": entry.type})
     assert isinstance(message, Message)
     if entry.type == "assistant" and (entry.is_api_error_message or entry.raw.get("error")):
@@ -154,7 +154,7 @@ def _add_message(run: RunBuilder, entry: _Spoken) -> None:
     model = text_at(message.reply, "model")
     if (is_flagged and message.producer == "user") or model == "<synthetic>":
         message.producer, message.stop_reason = "loop", None
-    elif message.producer == "model" and run.reply and _continues(run, run.reply, message):
+    elif message.producer == "model" and run.reply and _continues_reply(run, run.reply, message):
         run.extend_reply(message.content)
         run.reply.stop_reason = message.stop_reason or run.reply.stop_reason
         run.reply.usage = message.usage or run.reply.usage
@@ -167,8 +167,8 @@ def _add_message(run: RunBuilder, entry: _Spoken) -> None:
         run.close("interrupted", _BY_THE_USER)
 
 
-def _continues(run: RunBuilder, reply: Message, part: Message) -> bool:
-    """A reply is logged a block a line, and the results of its first calls come in between."""
+def _continues_reply(run: RunBuilder, reply: Message, part: Message) -> bool:
+    # A reply is logged one block per line, and results of its first calls may come in between.
     if not (reply_id := text_at(part.reply, "id")) or reply_id != text_at(reply.reply, "id"):
         return False
     if run.events[-1] is reply:
@@ -187,7 +187,7 @@ def _add_failure(run: RunBuilder, entry: Json, message: str) -> None:
 
 
 def _close(run: RunBuilder, result: _Result) -> None:
-    """The subtype is `success` for many endings that are none, and `terminal_reason` tells them."""
+    """End the run. Prefer `terminal_reason`, as many unsuccessful runs have subtype `success`."""
     if (word := result.terminal_reason) in ("", "completed"):
         was_interrupted = run.end and run.end.reason == _BY_THE_USER
         word = _BY_THE_USER if was_interrupted else result.subtype or "success"

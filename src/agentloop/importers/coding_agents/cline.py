@@ -1,4 +1,4 @@
-"""The `api_conversation_history.json` of Cline and its forks: Anthropic messages, with extras."""
+"""Imports `api_conversation_history.json` of Cline and its forks: extended Anthropic messages."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from agentloop.trace.fields import list_at, text_at
 from agentloop.trace.jsontext import Json
 
 _DETAILS = "<environment_details>"
-"""Opens the clock, the cost and the open tabs, which Cline adds to every message that it sends."""
+"""Starts the block with the time, cost and open tabs that Cline adds to every message it sends."""
 _INTERRUPTION = "[Response interrupted by user]"
 
 
@@ -25,7 +25,7 @@ class _Message(Shape):
 
 
 def _convert(logged: _Message) -> list[Event]:
-    """Set the details aside, since they would make each result look new."""
+    """Convert a message, moving aside the environment details, which make each result look new."""
     parts = as_blocks(logged.content)
     kept = [part for part in parts if not _is_details(part)] or parts
     details = [part["text"] for part in parts if _is_details(part)]
@@ -46,8 +46,8 @@ def _is_details(part: object) -> bool:
 
 
 def _is_history(value: object) -> bool:
-    held = items_in(glance_at_lists(value, is_chat_message))
-    return any(_is_details(part) for each in (value, *held) for part in list_at(each, "content"))
+    listed = items_in(glance_at_lists(value, is_chat_message))
+    return any(_is_details(part) for each in (value, *listed) for part in list_at(each, "content"))
 
 
 _SPELLING = Spelling(is_chat_message, _Message, _convert)

@@ -1,4 +1,4 @@
-"""Codex rollouts: Responses items among the entries of a session."""
+"""Imports Codex rollouts: session logs whose entries wrap Responses API items."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -14,8 +14,8 @@ from agentloop.trace.events import Message, Outcome
 from agentloop.trace.fields import object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, object_in
 
-_REPEATS_AN_ITEM = {"user_message", "agent_message", "agent_reasoning", "item_completed"}
-_FROM_THE_HARNESS = (
+_DUPLICATE_EVENTS = {"user_message", "agent_message", "agent_reasoning", "item_completed"}
+_HARNESS_PREFIXES = (
     "<environment_context>",
     "<user_instructions>",
     "<turn_aborted>",
@@ -36,13 +36,13 @@ class _Envelope(_Entry):
 
 
 class _BareItem(_Entry):
-    """The first releases had no envelope."""
+    """A Responses item with no envelope, as the first releases wrote it."""
 
     type: Literal["message", "function_call", "custom_tool_call", "local_shell_call"]
 
 
-class _Aside(_Entry):
-    """A summary, or what was said aloud in voice mode."""
+class _CompactionOrVoice(_Entry):
+    """A compaction summary, or what was said aloud in voice mode."""
 
     type: Literal["compacted", "realtime_item"]
 
@@ -75,7 +75,7 @@ class _Session(RunBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._total: Json = {}
-        self._early_usage: Json | None = None
+        self._early_usage: Json | None = None  # some releases log usage before its reply
 
     def add_item(self, item: Json) -> None:
         try:
@@ -90,7 +90,7 @@ class _Session(RunBuilder):
         elif message.producer == "tool":
             if says_error(value_at(object_in(text_at(item, "output")), "metadata")):
                 message.content[0]["is_error"] = True
-        elif (text := prose_in(message.content)).startswith(_FROM_THE_HARNESS):
+        elif (text := prose_in(message.content)).startswith(_HARNESS_PREFIXES):
             message.producer = "loop"
             if text.startswith("<turn_aborted>") and not self.end:
                 self.close("interrupted", "turn_aborted")
@@ -98,7 +98,7 @@ class _Session(RunBuilder):
     def add_status(self, payload: Json) -> None:
         kind = text_at(payload, "type")
         if kind == "token_count":
-            self._count_tokens(object_at(payload, "info"))
+            self._record_usage(object_at(payload, "info"))
         elif kind in ("error", "stream_error"):
             self.add_failure(kind, text_at(payload, "message"))
             self.end = self.close("failed", kind) if kind == "error" else None
@@ -109,11 +109,11 @@ class _Session(RunBuilder):
             # A turn that failed is also reported as complete.
             if not (self.end and self.end.outcome == "failed"):
                 self.close(_OUTCOMES[kind], kind)
-        elif kind not in _REPEATS_AN_ITEM:
+        elif kind not in _DUPLICATE_EVENTS:
             self.add_note(payload)
 
-    def _count_tokens(self, info: Json) -> None:
-        """A count is written more than once, and before or after its reply, by release."""
+    def _record_usage(self, info: Json) -> None:
+        """Record a reply's usage. Codex repeats it, and logs it before or after the reply."""
         if (total := object_at(info, "total_token_usage")) in ({}, self._total):
             return
         self._total, counts = total, usage(object_at(info, "last_token_usage"))

@@ -1,4 +1,4 @@
-"""What `codex exec --json` prints: items that start, may be updated, and complete."""
+"""Imports the output of `codex exec --json`: items that start, may be updated, and complete."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -98,12 +98,12 @@ def _call_and_result(item: _Item) -> tuple[str, Any, Any] | None:
     return None
 
 
-def _is_printed(value: Json) -> bool:
+def _is_exec_output(value: Json) -> bool:
     is_item = value.get("type") == "item.completed" and has(value, "item.type")
     return is_item or (value.get("type") == "thread.started" and "thread_id" in value)
 
 
 CODEX_EXEC = entry_format(
-    "codex-exec", "Codex's JSON output", _is_printed, _Entry, _read, among_text=True
+    "codex-exec", "Codex's JSON output", _is_exec_output, _Entry, _read, among_text=True
 )
 """What `codex exec --json` prints. It lacks the prompt, tools, patches, times and usage."""

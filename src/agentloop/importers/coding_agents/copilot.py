@@ -1,4 +1,4 @@
-"""GitHub Copilot CLI's `events.jsonl`, and what it prints with `--output-format json`."""
+"""Imports GitHub Copilot CLI's `events.jsonl`, and its `--output-format json` output."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from agentloop.trace.fields import has, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 
-class _Request(Shape, rename="camel"):
+class _ToolRequest(Shape, rename="camel"):
     tool_call_id: str
     name: str
     arguments: Any = None
@@ -22,10 +22,10 @@ class _Data(Shape, rename="camel"):
     content: str = ""
     model: str = ""
     reasoning_text: str = ""
-    tool_requests: list[_Request] = []
+    tool_requests: list[_ToolRequest] = []
 
 
-class _Outcome(Shape, rename="camel"):
+class _ToolOutcome(Shape, rename="camel"):
     tool_call_id: str
     success: bool
 
@@ -35,18 +35,18 @@ class _Event(Shape):
     timestamp: Time = None
 
 
-class _Spoken(_Event):
+class _MessageEvent(_Event):
     type: Literal["system.message", "user.message", "assistant.message"]
     data: _Data
 
 
 class _Completed(_Event):
     type: Literal["tool.execution_complete"]
-    data: _Outcome
+    data: _ToolOutcome
 
 
 class _Repeat(_Event):
-    """Repeats a reply or a call. It is declared so as not to be refused as an unknown turn."""
+    """An event that repeats a reply or a call. Undeclared, it would fail as an unknown turn."""
 
     type: Literal["tool.execution_start", "tool.user_requested", "external_tool.requested"]
 
@@ -64,22 +64,22 @@ def _read(events: Iterator[_Event]) -> Iterator[RunBuilder]:
             agents[owner] = RunBuilder(names[owner] or owner)
             agents[owner].caller = caller, caller.turns - 1 if caller.unanswered else None
         agents[owner].at(event.line, event.timestamp)
-        _add(agents[owner], event)
+        _add_event(agents[owner], event)
         if reply := agents[owner].reply:
             reply.agent = names.get(owner) or None
     yield from agents.values()
 
 
-def _add(run: RunBuilder, event: _Event) -> None:
+def _add_event(run: RunBuilder, event: _Event) -> None:
     match event:
-        case _Spoken(type="assistant.message", data=data):
+        case _MessageEvent(type="assistant.message", data=data):
             calls = [call_block(c.tool_call_id, c.name, c.arguments) for c in data.tool_requests]
             run.add_reply(
                 [*thinking(data.reasoning_text), *texts(data.content), *calls], data.model
             )
-        case _Spoken(type="user.message", data=data):
+        case _MessageEvent(type="user.message", data=data):
             run.add_prompt(data.content)
-        case _Spoken(data=data):
+        case _MessageEvent(data=data):
             run.configure(system=data.content)
         case _Completed(data=data):
             text = text_at(data.raw, "result.content", "error.message", "error")

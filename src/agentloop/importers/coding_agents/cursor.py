@@ -1,4 +1,4 @@
-"""Cursor's agent transcripts, which hold no results, and its CLI's stream-json output."""
+"""Imports Cursor's agent transcripts, which hold no results, and its CLI's stream-json output."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -22,7 +22,7 @@ class _Line(Shape):
     status: str = ""
 
 
-class _Spoken(_Line):
+class _MessageLine(_Line):
     role: Literal["user", "assistant"]
     message: _Body
 
@@ -31,7 +31,7 @@ def _read_transcript(lines: Iterator[_Line]) -> Iterator[RunBuilder]:
     run = RunBuilder()
     for line in lines:
         run.at(line.line)
-        if isinstance(line, _Spoken):
+        if isinstance(line, _MessageLine):
             message = run.add(said(line.role, blocks(line.message.content)))
             for number, call in enumerate(filter(is_call, message.content)):
                 call_id = call.setdefault("id", f"{run.turns}.{number}")
@@ -49,7 +49,7 @@ class _Entry(Shape):
     session_id: str = ""
 
 
-class _Printed(_Entry):
+class _MessageEntry(_Entry):
     type: Literal["user", "assistant"]
     message: _Body
 
@@ -68,7 +68,7 @@ def _read_stream(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
             run = RunBuilder(entry.session_id)
             run.configure(model=text_at(entry.raw, "model"))
         run.at(entry.line, entry.raw.get("timestamp_ms"))
-        if isinstance(entry, _Printed):
+        if isinstance(entry, _MessageEntry):
             run.add_part(said(entry.type, blocks(entry.message.content)))
         elif isinstance(entry, _ToolCall):
             _add_call(run, entry)

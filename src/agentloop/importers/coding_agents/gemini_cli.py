@@ -1,4 +1,4 @@
-"""Gemini CLI's saved sessions: one document, or JSON Lines that write each message anew."""
+"""Imports Gemini CLI's saved sessions: one document, or JSON Lines that repeat updated messages."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -56,7 +56,7 @@ def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
         if entry.session_id not in ("", session.start.name) and not entry.type:
             yield session.build()
             session = _Session(entry)
-        session.take(entry)
+        session.collect(entry)
     yield session.build()
 
 
@@ -70,16 +70,16 @@ class _Session(RunBuilder):
         self._call_ids: set[str] = set()
         self._texts: set[str] = set()
 
-    def take(self, entry: _Entry) -> None:
+    def collect(self, entry: _Entry) -> None:
         if entry.rewind_to in self._messages:
             keys = list(self._messages)
             self._rewound.update(keys[keys.index(entry.rewind_to) :])
-        # `$set` retells the history as it is sent from now on: masked, or cut down to a summary.
+        # `$set` holds the history as it is sent from now on: masked, or cut down to a summary.
         retold = entry.retold.messages if entry.retold else []
         new = [each for each in retold if each.id not in self._messages]
         for message in [entry] if entry.type or "toolCalls" in entry.raw else entry.messages + new:
             key: object = message.id or len(self._messages)
-            # A message keeps its time when it is written anew, so another only shares the id.
+            # An updated message keeps its timestamp, so one with another time only shares the id.
             time, known = message.timestamp, self._messages.get(key)
             if time and known and known.timestamp not in (None, time):
                 key = key, time
@@ -107,30 +107,30 @@ class _Session(RunBuilder):
         return self
 
     def _add_reply(self, message: _Reply, content: list[Json]) -> None:
-        logged, spoken = message.tool_calls, [block for block in content if not is_call(block)]
+        logged, non_calls = message.tool_calls, [block for block in content if not is_call(block)]
         self._call_ids.update(str(call.id) for call in logged)
         # Content that was rewritten holds its calls again, with their ids or without.
         calls = [c for c in content if is_call(c) and not logged and c["id"] not in self._call_ids]
-        is_models = logged or calls or message.model or message.tokens
-        if type(message.content) is list and content and not is_models:
-            # The CLI spoke in the model's place, or wrote down again what a summary has spared.
-            if (text := prose_in(spoken)) and text not in self._texts:
-                self.add(Message(role="assistant", producer="loop", content=spoken))
+        is_from_model = logged or calls or message.model or message.tokens
+        if type(message.content) is list and content and not is_from_model:
+            # The CLI wrote this message itself, or logged again one that compression kept.
+            if (text := prose_in(non_calls)) and text not in self._texts:
+                self.add(Message(role="assistant", producer="loop", content=non_calls))
             return
-        self._texts.add(prose_in(spoken))
+        self._texts.add(prose_in(non_calls))
         self._call_ids.update(
             text_at(p, "functionCall.id") for p in list_at(message.raw, "content")
         )
         parts = (
             text_at(one, key) for one in message.thoughts for key in ("subject", "description")
         )
-        opening = [*thinking("\n".join(filter(None, parts))), *spoken, *calls]
-        if logged and self.reply and not (spoken or message.tokens or self.awaits_model):
+        opening = [*thinking("\n".join(filter(None, parts))), *non_calls, *calls]
+        if logged and self.reply and not (non_calls or message.tokens or self.awaits_model):
             self.extend_reply(opening)
         else:
             self.add_reply(opening, message.model).usage = _usage(message.tokens)
-        for place, batch in enumerate(_batches(logged)):
-            if place:
+        for index, batch in enumerate(_batches(logged)):
+            if index:
                 self.add_reply([])
             self._add_calls(batch)
 
@@ -158,7 +158,7 @@ def _blocks(content: Any) -> list[Json]:
 
 
 def _result(call: _Call) -> Json | None:
-    """Once the history has been masked, each call holds the results of its whole turn."""
+    """Return a call's own result. In a masked history, each call holds all its turn's results."""
     content = _blocks(call.result)
     results = list(filter(is_result, content))
     own = [block for block in results if block["tool_use_id"] == call.id]
@@ -166,9 +166,10 @@ def _result(call: _Call) -> Json | None:
 
 
 def _batches(calls: list[_Call]) -> list[list[_Call]]:
-    """Older releases add a reply with nothing but calls to the message before it.
+    """Split a message's calls into one batch per reply, by their timestamps.
 
-    Calls that were made together are recorded in the same instant.
+    Older releases append a reply that has only calls to the message before it. Calls that were made
+    together are recorded in the same instant.
     """
     batches: list[list[_Call]] = []
     previous = None
@@ -182,7 +183,7 @@ def _batches(calls: list[_Call]) -> list[list[_Call]]:
 
 
 def _usage(counts: Json) -> Json | None:
-    """The input's count includes what was cached, and the output's leaves out the thoughts."""
+    """Convert token counts. `input` includes cached tokens, and `output` excludes thoughts."""
     read, cached, tool, written, thoughts = (
         number_at(counts, key) or 0 for key in ("input", "cached", "tool", "output", "thoughts")
     )
@@ -191,8 +192,8 @@ def _usage(counts: Json) -> Json | None:
 
 def _is_session(value: Json) -> bool:
     is_reply = "gemini" in (text_at(one, "type") for one in [value, *list_at(value, "messages")])
-    is_spoken = is_reply and not value.keys().isdisjoint(("content", "messages"))
-    return is_spoken or has(value, "sessionId", "projectHash")
+    has_messages = is_reply and not value.keys().isdisjoint(("content", "messages"))
+    return has_messages or has(value, "sessionId", "projectHash")
 
 
 SESSION = entry_format("gemini-cli", "Gemini CLI sessions", _is_session, _Entry, _read)

@@ -1,4 +1,4 @@
-"""What Gemini CLI itself says, to the model or to the user, in any of its logs."""
+"""Handles the messages and notices that Gemini CLI itself writes, in any of its log formats."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import Note, Outcome
 from agentloop.trace.jsontext import Json
 
-_FROM_THE_HARNESS = (
+_HARNESS_PREFIXES = (
     *("<session_context>", "<state_snapshot>", "<hook_context>"),
     *("This is the Gemini CLI.", "System: ", "[System: "),
 )
@@ -19,14 +19,14 @@ _OUTCOMES: dict[tuple[str, ...], tuple[Outcome, str]] = {
 
 
 def add_user_message(run: RunBuilder, content: list[Json]) -> None:
-    if prose_in(content).lstrip().startswith(_FROM_THE_HARNESS):
+    if prose_in(content).lstrip().startswith(_HARNESS_PREFIXES):
         run.add_reminder(content)
     elif content:
         run.add_prompt(content)
 
 
 def add_notice(run: RunBuilder, severity: str, text: str, entry: Any) -> None:
-    """Only a notice's wording tells that it ended the run."""
+    """Add a CLI notice, and end the run if its wording says so. The log has no other sign."""
     if "[API Error" in text[:40]:
         run.add_failure("api_error", text)
         run.close("failed", "api_error", text)

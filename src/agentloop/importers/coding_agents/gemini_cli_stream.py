@@ -1,4 +1,4 @@
-"""What Gemini CLI prints with `--output-format stream-json`."""
+"""Imports Gemini CLI's `--output-format stream-json` output."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -44,11 +44,11 @@ def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
             yield run
             run = RunBuilder(name)
         run.at(entry.line, entry.timestamp)
-        _add(run, entry)
+        _add_entry(run, entry)
     yield run
 
 
-def _add(run: RunBuilder, entry: _Entry) -> None:
+def _add_entry(run: RunBuilder, entry: _Entry) -> None:
     match entry:
         case _Message(role="user"):
             add_user_message(run, texts(entry.content))
@@ -58,7 +58,7 @@ def _add(run: RunBuilder, entry: _Entry) -> None:
             call = call_block(entry.tool_id, entry.tool_name, entry.parameters)
             run.add_part(said("assistant", [call]))
         case _Result():
-            # What a file held is left out, so an empty output must not pass for an empty result.
+            # The stream omits file contents, so an empty output does not mean an empty result.
             text = text_at(entry.raw, "error.message", "output") or run.unlogged_result(
                 entry.tool_id
             )

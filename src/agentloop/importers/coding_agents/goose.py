@@ -1,4 +1,4 @@
-"""Goose's sessions and exports, and the messages in its stream-json output."""
+"""Imports Goose's sessions and exports, and the messages in its stream-json output."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -42,7 +42,7 @@ class _Response(_Part):
 
 
 class _Confirmation(_Part):
-    """Asks a person to allow a call. It is declared so as not to be refused as an unknown call."""
+    """A request for a person to allow a call. Undeclared, it would fail as an unknown call."""
 
     type: Literal["toolConfirmationRequest", "actionRequired"]
 
@@ -76,13 +76,13 @@ def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
     yield build_run(conversation, settings=settings, in_parts=True)
 
 
-def _unwrapped(record: Record) -> Record:
+def _unwrap_stream_record(record: Record) -> Record:
     return record._replace(value=_message_in(record.value))
 
 
 def _message_in(value: Any) -> Any:
-    is_printed = text_at(value, "type") == "message"
-    return object_at(value, "message") or value if is_printed else value
+    is_stream_entry = text_at(value, "type") == "message"
+    return object_at(value, "message") or value if is_stream_entry else value
 
 
 def _is_message(value: Json) -> bool:
@@ -95,6 +95,6 @@ def _is_message(value: Json) -> bool:
 _LISTS = list_format("goose", "Goose sessions", Spelling(_is_message, _Message, _convert), _read)
 GOOSE = _LISTS._replace(
     detect=lambda value: has(value, "message.role", "message.created") or _LISTS.detect(value),
-    read=lambda records, report: _LISTS.read(map(_unwrapped, records), report),
+    read=lambda records, report: _LISTS.read(map(_unwrap_stream_record, records), report),
 )
 """A Goose session, its export, or its `stream-json` output. It lacks usage and the ending."""

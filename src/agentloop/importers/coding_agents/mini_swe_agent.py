@@ -1,4 +1,4 @@
-"""mini-swe-agent, whose actions are tool calls or, as in version 1, fenced blocks of bash."""
+"""Imports mini-swe-agent trajectories, whose actions are tool calls or, in v1, bash blocks."""
 
 import re
 from collections.abc import Iterator
@@ -37,19 +37,19 @@ def _read(logged: _Trajectory) -> Iterator[RunBuilder]:
             status = status or text_at(entry.extra, "exit_status")
             run.add(Note(text="The harness ended the run.", data=entry.raw))
         else:
-            _add(run, entry)
+            _add_entry(run, entry)
     if status:
         end = run.close(outcome_of(status), status)
         end.usd = number_at(logged.info, "model_stats.instance_cost") or None
     yield run
 
 
-def _add(run: RunBuilder, entry: _Entry) -> None:
+def _add_entry(run: RunBuilder, entry: _Entry) -> None:
     interruption = text_at(entry.extra, "interrupt_type")
     if interruption == "FormatError":
-        # From version 2 on, a reply that was rejected is kept only inside the complaint.
+        # From version 2 on, a rejected reply is kept only inside the format error.
         text = text_at(entry.extra, "model_response", "response.choices.0.message.content")
-        _describe(run.add_reply(text), entry)
+        _add_reply_metadata(run.add_reply(text), entry)
     # A whole reply of the Responses API is one entry.
     for event in map(item_event, list_at(entry.raw, "output") or [entry.raw]):
         if type(event) is not Message or event.producer != "user":
@@ -63,22 +63,22 @@ def _add(run: RunBuilder, entry: _Entry) -> None:
             event.producer = "loop" if run.turns and not interruption.startswith("User") else "user"
             run.add(event)
     if run.is_reply_open and run.reply:
-        _describe(run.reply, entry)
+        _add_reply_metadata(run.reply, entry)
         if not run.unanswered:
             run.extend_reply(_commands(prose_in(run.reply.content), entry.extra))
 
 
-def _describe(reply: Message, entry: _Entry) -> None:
+def _add_reply_metadata(reply: Message, entry: _Entry) -> None:
     add_completion(reply, object_at(entry.extra, "response") or entry.raw)
     reply.usd = number_at(entry.extra, "cost") or None
 
 
 def _commands(text: str, extra: Json) -> list[Json]:
-    """Return the calls that the agent lists, or else a reply's one block, as the agent reads it."""
+    """Return bash calls for the logged `actions`, or else for the reply's only bash block."""
     if "actions" in extra:
         commands = [value_at(action, "command") for action in list_at(extra, "actions")]
     else:
-        # Not beyond the last fence, where every search for a block's end would scan in vain.
+        # Stop at the last fence: past it, each search for a block's end would scan in vain.
         found = _BASH_BLOCK.findall(text, 0, text.rfind("\n```") + 4)
         commands = [found[0].strip()] if len(found) == 1 else []
     return [call_block("", "bash", {"command": command}) for command in commands]

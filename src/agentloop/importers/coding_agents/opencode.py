@@ -1,4 +1,4 @@
-"""opencode's exports and the output of `run --format json`, which hold the same parts."""
+"""Imports opencode's exports and the output of `run --format json`, which hold the same parts."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from agentloop.trace.events import Failure, Message
 from agentloop.trace.fields import has, number_at, object_at, text_at, time_at
 from agentloop.trace.jsontext import Json
 
-_PRINTED = ("step_start", "step_finish", "tool_use", "text", "reasoning")
+_STREAM_TYPES = ("step_start", "step_finish", "tool_use", "text", "reasoning")
 
 
 class _Part(Shape):
@@ -49,13 +49,13 @@ class _Export(Shape):
     parts: list[_Part] | None = None
 
 
-class _Printed(Shape):
+class _StreamEntry(Shape):
     type: str
     session: str = field(name="sessionID")
     timestamp: Time = None
 
 
-class _PrintedPart(_Printed):
+class _StreamPart(_StreamEntry):
     type: Literal["step_start", "step_finish", "tool_use", "text", "reasoning"]
     part: _Part
 
@@ -71,43 +71,43 @@ def _read_exports(exports: Iterator[_Export]) -> list["_Session"]:
             sessions[-1].start.depth = int(has(export.info, "parentID"))
         for message in [export] if export.messages is None else export.messages:
             sessions[-1].add_message(message)
-    return _linked(sessions)
+    return _link_subagents(sessions)
 
 
-def _read_printed(entries: Iterator[_Printed]) -> list["_Session"]:
+def _read_stream(entries: Iterator[_StreamEntry]) -> list["_Session"]:
     sessions: dict[str, _Session] = {}
     for entry in entries:
         run = sessions.get(entry.session) or sessions.setdefault(
             entry.session, _Session(entry.session)
         )
         run.at(entry.line, entry.timestamp)
-        if isinstance(entry, _PrintedPart):
+        if isinstance(entry, _StreamPart):
             run.add_logged_part(entry.part)
         elif entry.type == "error":
             run.fail(object_at(entry.raw, "error"))
         else:
             run.add_note(entry.raw)
-    return _linked(list(sessions.values()))
+    return _link_subagents(list(sessions.values()))
 
 
-def _linked(sessions: list["_Session"]) -> list["_Session"]:
+def _link_subagents(sessions: list["_Session"]) -> list["_Session"]:
     """Link each sub-agent to the turn that started it, and put it after the main sessions."""
-    callers = {name: (run, turn) for run in sessions for name, turn in run.started.items()}
+    callers = {name: (run, turn) for run in sessions for name, turn in run.subagent_turns.items()}
     for run in sessions:
         run.caller = callers.get(run.start.name or "")
     return sorted(sessions, key=lambda run: run.caller is not None)
 
 
 class _Session(RunBuilder):
-    """A step is one request to the model. A message has one, or in older releases many."""
+    """Builds a session's run. A step is one request: one per message, or many in older releases."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.started: dict[str, int] = {}
-        """The sessions of its sub-agents, and the turn that started each."""
+        self.subagent_turns: dict[str, int] = {}
+        """The turn that started each sub-agent, by the sub-agent's session id."""
         self._info: Json = {}
         self._step: Message | None = None
-        self._has_marks = False
+        self._has_step_starts = False
 
     def add_message(self, message: _Message | _Export) -> None:
         info, parts = message.info, [part for part in message.parts or () if not part.ignored]
@@ -136,11 +136,11 @@ class _Session(RunBuilder):
         if isinstance(part, _Tool):
             self._add_call(part)
         elif part.type == "step-start":
-            self._step, self._has_marks = None, True
+            self._step, self._has_step_starts = None, True
         elif part.type == "step-finish":
             self._end_step(part.raw)
         elif part.type in ("text", "reasoning"):
-            self._say((texts if part.type == "text" else thinking)(part.text))
+            self._extend_step((texts if part.type == "text" else thinking)(part.text))
         elif part.type == "retry":
             self.add(_failure(object_at(part.raw, "error")))
         elif part.type not in ("snapshot", "patch"):
@@ -153,7 +153,7 @@ class _Session(RunBuilder):
             self.add(failure)
             self.close("failed", failure.error, failure.message)
 
-    def _say(self, content: list[Json]) -> Message:
+    def _extend_step(self, content: list[Json]) -> Message:
         if self._step is None:
             self._step = self.add_reply([], text_at(self._info, "modelID"))
             self._step.agent = text_at(self._info, "agent", "mode") or None
@@ -162,11 +162,11 @@ class _Session(RunBuilder):
 
     def _add_call(self, part: _Tool) -> None:
         state, call = part.state, call_block(part.call_id, part.tool, part.state.input)
-        # Printed output may have been filtered down to its calls.
-        if not (self._info or self._has_marks) and self.repeats_answered_call([call]):
+        # Streamed output may have been filtered down to its calls.
+        if not (self._info or self._has_step_starts) and self.repeats_answered_call([call]):
             self._step = None
-        self._say([call])
-        # A call that cannot be run is turned into one that completes, with the fault as its input.
+        self._extend_step([call])
+        # opencode logs a call that it cannot run as completed, with the error as its input.
         was_refused = part.tool == "invalid" and has(state.input, "tool", "error")
         failed = state.status == "error" or was_refused or number_at(state.raw, "metadata.exit")
         if state.status in ("completed", "error"):
@@ -175,10 +175,10 @@ class _Session(RunBuilder):
                 part.call_id, text_at(state.raw, "error", "output"), is_error=bool(failed)
             )
         if child := text_at(state.raw, "metadata.sessionId"):
-            self.started.setdefault(child, self.turns - 1)
+            self.subagent_turns.setdefault(child, self.turns - 1)
 
     def _end_step(self, part: Json) -> None:
-        reply, self._step = self._say([]), None
+        reply, self._step = self._extend_step([]), None
         reply.stop_reason = stop_reason(text_at(part, "reason"), reply.content)
         reply.usage, reply.usd = _usage(part.get("tokens")), number_at(part, "cost") or None
         if reply.stop_reason == "end_turn":
@@ -195,7 +195,7 @@ def _failure(error: Json) -> Failure:
 
 
 def _usage(tokens: Any) -> Json | None:
-    """Only the total tells whether a release has counted the reasoning as output."""
+    """Convert token counts. Only the total shows whether `output` already includes reasoning."""
     fresh, output, reasoning, read, written, total = (
         int(number_at(tokens, key) or 0)
         for key in ("input", "output", "reasoning", "cache.read", "cache.write", "total")
@@ -213,8 +213,8 @@ def _is_export(value: Json) -> bool:
     )
 
 
-def _is_printed(value: Json) -> bool:
-    return "sessionID" in value and (value.get("type") in _PRINTED or has(value, "error.name"))
+def _is_stream_entry(value: Json) -> bool:
+    return "sessionID" in value and (value.get("type") in _STREAM_TYPES or has(value, "error.name"))
 
 
 EXPORT = entry_format("opencode", "opencode exports", _is_export, _Export, _read_exports)
@@ -222,9 +222,9 @@ EXPORT = entry_format("opencode", "opencode exports", _is_export, _Export, _read
 STREAM = entry_format(
     "opencode-stream",
     "opencode's JSON output",
-    _is_printed,
-    _Printed,
-    _read_printed,
+    _is_stream_entry,
+    _StreamEntry,
+    _read_stream,
     among_text=True,
 )
 """What `opencode run --format json` prints. It lacks tools and the prompt."""

@@ -1,4 +1,4 @@
-"""OpenHands before its SDK: a stream of actions and of the observations that they cause."""
+"""Imports OpenHands logs from before its SDK: actions, and the observations that they cause."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -16,10 +16,10 @@ from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import number_at, object_at, others, text_at
 from agentloop.trace.jsontext import Json, show
 
-_NO_CALLS = {"null", "recall", "change_agent_state", "start", "initialize", "loop_recovery"}
+_NON_CALLS = {"null", "recall", "change_agent_state", "start", "initialize", "loop_recovery"}
 _SOURCES = ("agent", "user", "environment")
 _ENDINGS = ("finish", "reject")
-_NO_ARGUMENTS = {"thought", "confirmation_state", "is_confirmed", "security_risk", "hidden"}
+_NON_ARGUMENT_KEYS = {"thought", "confirmation_state", "is_confirmed", "security_risk", "hidden"}
 
 
 class _Event(Shape):
@@ -36,14 +36,14 @@ class _Event(Shape):
 
 
 def _read(holder: Json, events: Iterator[_Event]) -> list[RunBuilder]:
-    """A delegate's events stand between the action that starts it and that action's observation."""
+    """Return the main run and its delegates, which last from a `delegate` action to its result."""
     runs = [_Agent(text_at(holder, "instance_id"))]
     runs[0].configure(model=text_at(holder, "metadata.llm_config.model", "metadata.model_name"))
-    working = runs[:]
+    active = runs[:]
     for event in events:
-        if event.observation == "delegate" and len(working) > 1:
-            working.pop()
-        run = working[-1]
+        if event.observation == "delegate" and len(active) > 1:
+            active.pop()
+        run = active[-1]
         run.at(event.line, event.timestamp)
         if event.action:
             run.add_action(event)
@@ -52,10 +52,10 @@ def _read(holder: Json, events: Iterator[_Event]) -> list[RunBuilder]:
         else:
             run.warn("an event has no `action` or `observation`: save the log again", unread=True)
         if event.action == "delegate":
-            working.append(delegate := _Agent(text_at(event.args, "agent")))
+            active.append(delegate := _Agent(text_at(event.args, "agent")))
             delegate.caller = run, run.turns - 1
             runs.append(delegate)
-    for run in working if text_at(holder, "error") else ():
+    for run in active if text_at(holder, "error") else ():
         end_in_error(run, text_at(holder, "error"))
     add_metrics([*runs], [holder.get("metrics")])
     return [*runs]
@@ -64,31 +64,31 @@ def _read(holder: Json, events: Iterator[_Event]) -> list[RunBuilder]:
 class _Agent(RunBuilder):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._untaken: list[str] = []
+        self._pending_calls: list[str] = []
         """The calls of the latest reply whose actions are yet to come."""
         self._last_call = ""
 
     def add_action(self, event: _Event) -> None:
         kind, text = event.action, text_at(event.args, "content", "summary")
-        is_agents = event.source in ("agent", "")
+        by_agent = event.source in ("agent", "")
         if kind == "system":
             self.configure(**settings({"system": text, "tools": event.args.get("tools")}))
-        elif kind == "message" and is_agents and not event.tool_call_metadata:
+        elif kind == "message" and by_agent and not event.tool_call_metadata:
             self._open_reply(blocks(text))
         elif kind == "message" and not event.tool_call_metadata:
-            self._answer_ending()
+            self._answer_ending_call()
             self.add_prompt(text)
         elif kind == "condensation" and text:
             self.add_reminder(text)
         elif kind == "condensation_request" and not event.tool_call_metadata:
             self.add_failure("context_window_exceeded")
-        elif event.tool_call_metadata or (is_agents and kind not in (*_NO_CALLS, "condensation")):
+        elif event.tool_call_metadata or (by_agent and kind not in (*_NON_CALLS, "condensation")):
             self._add_call(event)  # without metadata if the model writes its actions out as text
         elif kind != "null":
             self.add(Note(text=f"Log entry: {kind}", data=event.raw))
 
     def add_observation(self, event: _Event) -> None:
-        kind, text = event.observation, _result(event)
+        kind, text = event.observation, _result_text(event)
         # The code is -1 for a command that is still running.
         code = number_at(event.extras, "metadata.exit_code", "exit_code") or 0
         if kind == "agent_state_changed":
@@ -100,30 +100,30 @@ class _Agent(RunBuilder):
         elif kind == "error" and _is_fatal(text):
             end_in_error(self, text)
         elif kind == "error" and event.source in ("agent", ""):
-            self._open_reply([])  # of a reply that was rejected, only the complaint is kept
+            self._open_reply([])  # the log keeps only the error of a rejected reply
             self.add_reminder(text)
         elif kind != "null":
             self.add(Note(text=f"Log entry: {kind}", data=event.raw))
 
     def _open_reply(self, content: list[Json], model: str = "") -> Message:
-        self._answer_ending()
+        self._answer_ending_call()
         reply = self.add_reply(content, model)
-        self._untaken = list(self.unanswered.elements())
+        self._pending_calls = list(self.unanswered.elements())
         return reply
 
-    def _answer_ending(self) -> None:
-        """Nothing is observed of a call that ends the task, even if the conversation goes on."""
+    def _answer_ending_call(self) -> None:
+        """Add an empty result for a `finish` or `reject` call, which never gets an observation."""
         if self.end and self.end.reason in _ENDINGS and self._last_call in self.unanswered:
             self.add_result(self._last_call, "")
 
     def _add_call(self, event: _Event) -> None:
-        """Each action of a reply repeats that whole reply."""
+        """Add an action's call. Each action repeats its whole reply, which is added only once."""
         call_id = text_at(event.tool_call_metadata, "tool_call_id") or str(event.id)
-        if call_id not in self._untaken or call_id not in self.unanswered:
+        if call_id not in self._pending_calls or call_id not in self.unanswered:
             response = object_at(event.tool_call_metadata, "model_response")
-            reply = self._open_reply(_content(event, call_id), text_at(response, "model"))
+            reply = self._open_reply(_reply_content(event, call_id), text_at(response, "model"))
             add_completion(reply, response)
-        self._untaken.remove(call_id)
+        self._pending_calls.remove(call_id)
         self._last_call = call_id
         if event.action in _ENDINGS:
             self.close("finished", event.action)
@@ -135,7 +135,7 @@ class _Agent(RunBuilder):
             return None
         if event.source == "user" and event.observation != "user_rejected":
             return str(event.cause) if str(event.cause) in self.unanswered else None
-        return next((one for one in self.unanswered if one not in self._untaken), None)
+        return next((one for one in self.unanswered if one not in self._pending_calls), None)
 
     def _change_state(self, extras: Json) -> None:
         state = text_at(extras, "agent_state")
@@ -147,19 +147,19 @@ class _Agent(RunBuilder):
             self.close("interrupted", state)
 
 
-def _content(event: _Event, call_id: str) -> list[Json]:
-    """Return the reply as the model gave it, or else as far as the action tells."""
+def _reply_content(event: _Event, call_id: str) -> list[Json]:
+    """Return the content of the model's logged reply, or else rebuild it from the action."""
     message = object_at(event.tool_call_metadata, "model_response.choices.0.message")
     reply = chat_message({**message, "role": "assistant"})
     if reply and any(is_call(block) and block["id"] == call_id for block in reply.content):
         return reply.content
     name = text_at(event.tool_call_metadata, "function_name") or event.action
-    arguments = others(event.args, _NO_ARGUMENTS) or {}
+    arguments = others(event.args, _NON_ARGUMENT_KEYS) or {}
     return [*blocks(text_at(event.args, "thought")), call_block(call_id, name, arguments)]
 
 
-def _result(event: _Event) -> str:
-    """A command's prefix and suffix say that it timed out, or how it ended."""
+def _result_text(event: _Event) -> str:
+    """Return an observation's text, with the prefix and suffix that say how a command ended."""
     text = event.content or text_at(event.extras, "diff")
     if not text and (outputs := object_at(event.extras, "outputs")):
         text = show(outputs)

@@ -1,4 +1,4 @@
-"""What both generations of OpenHands share: where events are kept, and how a run is said to end."""
+"""Helpers for both OpenHands importers: finding the events, ending a run and adding metrics."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +20,7 @@ from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Report
 
 _LIMIT = re.compile(r"reached maximum|max(imum)?.?(iteration|budget)|budget exceeded", re.I)
-_OF_THE_MODEL = re.compile(r"ERROR_LLM|RATE_LIMIT|^LLM|litellm\.")
+_MODEL_ERROR = re.compile(r"ERROR_LLM|RATE_LIMIT|^LLM|litellm\.")
 
 
 def events_format(
@@ -30,34 +30,34 @@ def events_format(
     shape: type[AnyShape],
     read: Callable[[Json, Iterator[AnyShape]], Iterable[RunBuilder]],
 ) -> Format:
-    """`read` is given an evaluation's record or the SDK's saved state, if any, and the events."""
+    """Define an OpenHands format. `read` gets any evaluation record or saved state, and events."""
 
     def runs(records: Iterable[Record], report: Report) -> Iterator[RunBuilder]:
-        for _, alike in groupby(find_lists(records, is_event, report), _log_of):
-            holder, events = _events_in(list(alike))
+        for _, alike in groupby(find_lists(records, is_event, report), _log_key):
+            holder, events = _holder_and_events(list(alike))
             yield from read_entries(events, title, shape, partial(read, holder), report)
 
     return format_from_runs(name, title, partial(holds_items, is_item=is_event), runs)
 
 
-def _log_of(found: FoundList) -> object:
-    """The first releases kept a list for each step: its action and its observation."""
+def _log_key(found: FoundList) -> object:
+    """Return a key that groups one log's lists. The first releases kept a pair for each step."""
     return found.holders[:1] if len(found.entries) == 2 else object()
 
 
-def _events_in(lists: list[FoundList]) -> tuple[Json, list[Record]]:
+def _holder_and_events(lists: list[FoundList]) -> tuple[Json, list[Record]]:
     entries = [entry for found in lists for entry in found.entries]
     states = [entry.value for entry in entries if _is_saved_state(entry.value)]
     events = [entry for entry in entries if not _is_saved_state(entry.value)]
-    if len(events) == 1 and not lists[0].holders and _needs_others(events[0].value):
+    if len(events) == 1 and not lists[0].holders and _is_mid_conversation(events[0].value):
         raise AgentloopError(
             "it is one event of an OpenHands conversation. Give the folder that holds them all, "
             "as OpenHands wrote it."
         )
-    return [*lists[0].holders, *states, {}][0], oldest_first_by(events, _place)
+    return [*lists[0].holders, *states, {}][0], oldest_first_by(events, _sort_key)
 
 
-def _place(event: Record) -> float | None:
+def _sort_key(event: Record) -> float | None:
     return time_at(event.value, "timestamp") or number_at(event.value, "id")
 
 
@@ -65,14 +65,14 @@ def _is_saved_state(value: Any) -> bool:
     return has(value, "agent", "execution_status") or has(value, "agent", "agent_status")
 
 
-def _needs_others(event: Json) -> bool:
-    is_opening = text_at(event, "kind", "action") in ("SystemPromptEvent", "system")
-    is_spoken = text_at(event, "source") == "agent" and not is_opening
-    return is_spoken or has(event, "tool_call_id") or has(event, "tool_call_metadata")
+def _is_mid_conversation(event: Json) -> bool:
+    is_system_prompt = text_at(event, "kind", "action") in ("SystemPromptEvent", "system")
+    is_from_agent = text_at(event, "source") == "agent" and not is_system_prompt
+    return is_from_agent or has(event, "tool_call_id") or has(event, "tool_call_metadata")
 
 
 def end_in_error(run: RunBuilder, error: str) -> None:
-    """OpenHands reports its limits and its own check for loops as errors too."""
+    """End a run by an OpenHands error, which may also report a limit or a detected loop."""
     code, _, message = error.partition(": ")
     outcome: Outcome = "failed"
     if _LIMIT.search(error):
@@ -80,13 +80,13 @@ def end_in_error(run: RunBuilder, error: str) -> None:
         code = "max budget" if "budget" in error.lower() else "max iterations"
     elif "stuck" in error.lower():
         outcome, code = "interrupted", "stuck"
-    elif _OF_THE_MODEL.search(error) and not (run.end and run.end.outcome == "failed"):
+    elif _MODEL_ERROR.search(error) and not (run.end and run.end.outcome == "failed"):
         run.add_failure(code, message)
     run.close(outcome, code, error)
 
 
 def add_metrics(runs: list[RunBuilder], metrics: list[Any]) -> None:
-    """Tokens and times are listed by the id of each reply, and the cost for all together."""
+    """Add usage and latency to each reply, by its id, and the total cost to a lone run's end."""
     tokens, times = (
         {text_at(one, "response_id"): one for each in metrics for one in list_at(each, key)}
         for key in ("token_usages", "response_latencies")

@@ -1,4 +1,4 @@
-"""The events of the OpenHands SDK, which its CLI, its server and its benchmarks all save."""
+"""Imports the OpenHands SDK's events, which its CLI, its server and its benchmarks all save."""
 
 import re
 from collections.abc import Iterator
@@ -26,15 +26,15 @@ from agentloop.trace.fields import (
 )
 from agentloop.trace.jsontext import Json, dumps, object_in, show
 
-_ABOUT_A_CALL = ("summary", "security_risk")
+_CALL_METADATA_KEYS = ("summary", "security_risk")
 """The SDK takes these out of the arguments before a tool sees them."""
-_WITHOUT_A_SUFFIX = ("Condensation", "CondensationRequest", "UserRejectObservation")
-_COMPLAINT = re.compile(
+_KINDS_WITHOUT_EVENT_SUFFIX = ("Condensation", "CondensationRequest", "UserRejectObservation")
+_REJECTED_REPLY = re.compile(
     r"(Parameter|Function|Missing required parameters for function) '|"
     r"Your previous response was blocked"
 )
-"""All that is kept of a reply that could not be converted, and in the user's name."""
-_PIECES = ("StreamingDeltaEvent", "TokenEvent")
+"""Matches the error, logged as a user message, that is all that remains of a rejected reply."""
+_STREAMING_KINDS = ("StreamingDeltaEvent", "TokenEvent")
 
 
 class _Event(Shape):
@@ -45,7 +45,7 @@ class _Event(Shape):
     llm_response_id: str = ""
 
 
-class _Spoken(_Event):
+class _MessageEvent(_Event):
     kind: Literal["MessageEvent"]
     llm_message: Json
 
@@ -64,7 +64,7 @@ class _Result(_Event):
     observation: Json = {}
 
 
-class _OutsideCall(_Event):
+class _AcpCall(_Event):
     kind: Literal["ACPToolCallEvent"]
     tool_call_id: str
     status: str = ""
@@ -77,9 +77,9 @@ def _read(holder: Json, events: Iterator[_Event]) -> Iterator[RunBuilder]:
     seen: set[object] = set()
     for event in events:
         run.at(event.line, event.timestamp)
-        # A log that was scrubbed may have one stand-in for every id.
+        # A log that was scrubbed may have the same placeholder for every id.
         if not event.id or (event.id, event.timestamp) not in seen:
-            _add(run, event)
+            _add_event(run, event)
         seen.add((event.id, event.timestamp))
     _set_status(run, text_at(holder, "execution_status", "agent_status"))
     if error := text_at(holder, "error"):
@@ -89,16 +89,16 @@ def _read(holder: Json, events: Iterator[_Event]) -> Iterator[RunBuilder]:
     yield run
 
 
-def _add(run: RunBuilder, event: _Event) -> None:
+def _add_event(run: RunBuilder, event: _Event) -> None:
     match event:
-        case _Spoken():
+        case _MessageEvent():
             _add_message(run, event)
         case _Action():
             _add_call(run, event)
         case _Result():
             _add_result(run, event)
-        case _OutsideCall():
-            _add_outside_call(run, event)
+        case _AcpCall():
+            _add_acp_call(run, event)
         case _Event(kind="SystemPromptEvent", raw=raw):
             tools = list(map(_tool, list_at(raw, "tools")))
             run.configure(system=text_at(raw, "system_prompt.text"), tools=tools)
@@ -108,7 +108,7 @@ def _add(run: RunBuilder, event: _Event) -> None:
             run.add_failure("context_window_exceeded")
         case _Event(kind="ConversationErrorEvent", raw=raw):
             end_in_error(run, f"{text_at(raw, 'code')}: {text_at(raw, 'detail')}")
-        case _Event(kind=kind, raw=raw) if kind not in _PIECES:
+        case _Event(kind=kind, raw=raw) if kind not in _STREAMING_KINDS:
             run.add(Note(text=f"Log entry: {kind}", data=raw))
             path = "value" if raw.get("key") == "execution_status" else "value.execution_status"
             is_paused = kind in ("PauseEvent", "InterruptEvent")
@@ -116,19 +116,19 @@ def _add(run: RunBuilder, event: _Event) -> None:
 
 
 def _set_status(run: RunBuilder, status: str) -> None:
-    """`finished` is also the status after any reply with no call, so it adds nothing."""
+    """End a stuck, failed or paused run. Ignore `finished`: any reply without calls sets it."""
     if status == "stuck" or (status == "error" and not run.end):
         end_in_error(run, status)
     elif status == "paused" and not run.end and run.awaits_model:
         run.close("interrupted", status)
 
 
-def _add_message(run: RunBuilder, event: _Spoken) -> None:
-    content = _parts(event.llm_message.get("content"))
+def _add_message(run: RunBuilder, event: _MessageEvent) -> None:
+    content = _text_blocks(event.llm_message.get("content"))
     if event.llm_message.get("role") == "assistant":
         reply = run.add_reply([*_thoughts(event.llm_message), *content])
         reply.reply = present(id=event.llm_response_id) or None
-    elif run.awaits_model and _COMPLAINT.match(prose_in(content)):
+    elif run.awaits_model and _REJECTED_REPLY.match(prose_in(content)):
         run.add_reply([])
         run.add_reminder(content)
     elif event.source == "user":
@@ -138,24 +138,25 @@ def _add_message(run: RunBuilder, event: _Spoken) -> None:
 
 
 def _add_call(run: RunBuilder, event: _Action) -> None:
-    """The calls of one reply are an event each."""
+    """Add a call to the latest reply or to a new one. Each call of a reply is its own event."""
     sent = value_at(event.tool_call, "arguments", "function.arguments")
     arguments = object_in(sent) if type(sent) is str else sent
     if type(arguments) is dict:
-        taken = [key for key in _ABOUT_A_CALL if key not in event.action]
+        taken = [key for key in _CALL_METADATA_KEYS if key not in event.action]
         arguments = {key: value for key, value in arguments.items() if key not in taken}
     elif sent is None and event.action:
         arguments = others(event.action, ["kind"]) or {}
     call = call_block(event.tool_call_id, event.tool_name, sent if arguments is None else arguments)
-    content = [*_thoughts(event.raw), *_parts(event.raw.get("thought")), call]
-    if _continues(run, event.llm_response_id) and not run.repeats_answered_call([call]):
+    content = [*_thoughts(event.raw), *_text_blocks(event.raw.get("thought")), call]
+    if _continues_reply(run, event.llm_response_id) and not run.repeats_answered_call([call]):
         run.extend_reply(content)
     else:
         run.add_reply(content).reply = present(id=event.llm_response_id) or None
 
 
-def _continues(run: RunBuilder, reply_id: str) -> bool:
-    """Some servers give every reply one id, but only a refusal comes amid the calls of a reply."""
+def _continues_reply(run: RunBuilder, reply_id: str) -> bool:
+    # Some servers give every reply the same id, so also require that the reply is still open: only
+    # a refused call gets its result between the calls of one reply.
     if not (run.reply and reply_id and reply_id == text_at(run.reply.reply, "id")):
         return False
     last = run.events[-1]
@@ -165,7 +166,7 @@ def _continues(run: RunBuilder, reply_id: str) -> bool:
 
 def _add_result(run: RunBuilder, event: _Result) -> None:
     observation = event.observation
-    text = text_at(event.raw, "error", "rejection_reason") or _observed(observation)
+    text = text_at(event.raw, "error", "rejection_reason") or _observation_text(observation)
     code = number_at(observation, "exit_code", "metadata.exit_code") or 0  # -1 is still running
     failed = not observation or observation.get("is_error") or observation.get("error") or code > 0
     result = run.add_result(event.tool_call_id, text, is_error=bool(failed))
@@ -174,17 +175,17 @@ def _add_result(run: RunBuilder, event: _Result) -> None:
         run.close("finished", "finish")
 
 
-def _observed(observation: Json) -> str:
-    """Before `content` was common to all tools, each had fields of its own."""
-    parts = _parts(value_at(observation, "content", "output", "message"))
+def _observation_text(observation: Json) -> str:
+    """Return an observation's text. Before all tools had `content`, each had its own fields."""
+    parts = _text_blocks(value_at(observation, "content", "output", "message"))
     text = "\n".join(text_at(part, "text") for part in parts) or text_at(observation, "error")
     if not (text or observation.keys() & {"content", "output"}):
         text = show(others(observation, ["kind"]) or {})
     return text_at(observation, "metadata.prefix") + text + text_at(observation, "metadata.suffix")
 
 
-def _add_outside_call(run: RunBuilder, event: _OutsideCall) -> None:
-    """Another agent, run over ACP, reports each of its calls again as it goes on."""
+def _add_acp_call(run: RunBuilder, event: _AcpCall) -> None:
+    """Add or update a call of an agent that runs over ACP, which reports it as it progresses."""
     call_id, raw = event.tool_call_id, event.raw
     arguments = raw.get("raw_input") or {"title": text_at(raw, "title")}
     call = call_block(call_id, text_at(raw, "tool_kind", "title"), arguments)
@@ -200,7 +201,7 @@ def _add_outside_call(run: RunBuilder, event: _OutsideCall) -> None:
         run.add_result(call_id, value_at(raw, "raw_output", "content"), is_error=failed)
 
 
-def _parts(content: Any) -> list[Json]:
+def _text_blocks(content: Any) -> list[Json]:
     texts = (
         stand_in("image", dumps(part)) if "image_urls" in part else text_at(part, "text")
         for part in as_blocks(content)
@@ -213,7 +214,7 @@ def _thoughts(holder: Json) -> list[Json]:
 
 
 def _tool(logged: Any) -> Json:
-    """Only a tool from an MCP server is saved with its schema, except by the first releases."""
+    """Convert a tool definition. After the first releases, only MCP tools have their schema."""
     if has(logged, "function"):
         return tool(logged)
     return present(
@@ -225,7 +226,7 @@ def _tool(logged: Any) -> Json:
 
 def is_event(value: Any) -> bool:
     kind = text_at(value, "kind")
-    is_kind = kind.endswith("Event") or kind in _WITHOUT_A_SUFFIX
+    is_kind = kind.endswith("Event") or kind in _KINDS_WITHOUT_EVENT_SUFFIX
     return is_kind and value.get("source") in ("agent", "user", "environment", "hook")
 
 

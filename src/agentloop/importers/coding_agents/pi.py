@@ -1,4 +1,4 @@
-"""The pi coding agent's sessions, and what it prints with `--mode json`."""
+"""Imports the pi coding agent's sessions, and its `--mode json` output."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -48,13 +48,13 @@ class _Entry(Shape):
     timestamp: Time = None
 
 
-class _Spoken(_Entry):
+class _MessageEntry(_Entry):
     type: Literal["message", "message_end"]
     message: _Message
 
 
 class _Repeat(_Entry):
-    """Repeats a reply or a call. It is declared so as not to be refused as an unknown turn."""
+    """An entry that repeats a reply or a call. Undeclared, it would fail as an unknown turn."""
 
     type: Literal[
         "message_start",
@@ -72,7 +72,7 @@ def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
             yield run
             run = RunBuilder(entry.raw.get("id"))
         run.at(entry.line, entry.timestamp)
-        if not isinstance(entry, _Spoken):
+        if not isinstance(entry, _MessageEntry):
             continue
         message = entry.message
         parts = message.content
@@ -113,8 +113,8 @@ def _blocks(part: _Part) -> list[Json]:
 
 def _is_entry(value: Json) -> bool:
     is_header = value.get("type") == "session" and value.keys() >= {"id", "cwd"}
-    is_spoken = value.get("type") in ("message", "message_end")
-    return is_header or (is_spoken and text_at(value, "message.role") == "toolResult")
+    is_message = value.get("type") in ("message", "message_end")
+    return is_header or (is_message and text_at(value, "message.role") == "toolResult")
 
 
 PI = entry_format("pi", "pi sessions", _is_entry, _Entry, _read, among_text=True)

@@ -1,4 +1,4 @@
-"""SWE-agent's `.traj` files. `trajectory` has the steps; `history` may be trimmed or stale."""
+"""Imports SWE-agent's `.traj` files by their `trajectory`, as `history` may be trimmed or stale."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from agentloop.trace.events import Note
 from agentloop.trace.fields import has, number_at, object_at, text_at
 from agentloop.trace.jsontext import Json, object_in
 
-_BY_THE_MODEL = ("exit_forfeit", "exit_command")
+_MODEL_EXITS = ("exit_forfeit", "exit_command")
 
 
 class _Step(Shape):
@@ -47,7 +47,7 @@ def _read(logged: _Trajectory) -> Iterator[RunBuilder]:
     if status := text_at(logged.info, "exit_status"):
         # `submitted (exit_cost)`: a limit ended the run, and the harness submitted what it found.
         word = status.removesuffix(")").rpartition("(")[2]
-        end = run.close("finished" if word in _BY_THE_MODEL else outcome_of(word), status)
+        end = run.close("finished" if word in _MODEL_EXITS else outcome_of(word), status)
         end.usd = number_at(logged.info, "model_stats.instance_cost") or None
     yield run
 
@@ -55,7 +55,7 @@ def _read(logged: _Trajectory) -> Iterator[RunBuilder]:
 def _add_step(run: RunBuilder, step: _Step) -> None:
     action, thought = step.action.strip(), step.thought or step.response
     if re.fullmatch(r"(exit_\w+)?", action) and thought.startswith("Exit"):
-        run.add(Note(text=thought, data=step.raw))  # the harness speaking, in the model's place
+        run.add(Note(text=thought, data=step.raw))  # written by the harness, not the model
     elif action:
         run.add_reply([*texts(step.thought), call_block("", "bash", {"command": action})])
         run.add_result("", step.observation)
@@ -65,13 +65,13 @@ def _add_step(run: RunBuilder, step: _Step) -> None:
 
 
 def _is_trajectory(value: Json) -> bool:
-    """Other agents have a `trajectory` too, in whose steps the observation comes first."""
+    """Detect SWE-agent's `trajectory`. In other agents' steps, the observation comes first."""
     keys = list(object_at(value, "trajectory.0"))
     if has(value, "trajectory", "history", "info") and (not keys or has(value, "info.model_stats")):
         return True
-    is_after = "action" in keys and "observation" not in keys[: keys.index("action")]
+    is_action_first = "action" in keys and "observation" not in keys[: keys.index("action")]
     is_own = has(value, "history", "info") or not {"state", "execution_time"}.isdisjoint(keys)
-    return is_after and "response" in keys and is_own
+    return is_action_first and "response" in keys and is_own
 
 
 SWE_AGENT = document_format("swe-agent", "SWE-agent", _is_trajectory, _Trajectory, _read)
