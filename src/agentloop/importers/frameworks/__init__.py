@@ -1,1 +1,1 @@
-"""The messages and the state that agent frameworks save."""
+"""Importers for the messages and the state that agent frameworks save."""

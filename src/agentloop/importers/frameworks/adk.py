@@ -1,4 +1,4 @@
-"""The sessions and events of Google's Agent Development Kit, in snake case or camel case."""
+"""Imports the sessions and events of Google's Agent Development Kit, in snake or camel case."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agentloop.apis.gemini.contents import parts_of
 from agentloop.apis.gemini.parts import PartReader, field
 from agentloop.importers.files.signs import holds_calls
-from agentloop.importers.frameworks.gemini import describe_reply, is_content, message_of
+from agentloop.importers.frameworks.gemini import add_reply_metadata, is_content, message_of
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import list_format, start_run
@@ -17,9 +17,9 @@ from agentloop.trace.events import Event, Failure, Note
 from agentloop.trace.fields import as_time, has, others, text_at
 from agentloop.trace.jsontext import Json
 
-_AT_THE_LIMIT = "LlmCallsLimitExceededError"
-_OWN_REQUESTS = "adk_request_"
-"""How the calls begin by which the kit itself asks for a confirmation or a credential."""
+_LIMIT_ERROR = "LlmCallsLimitExceededError"
+_ADK_CALL_PREFIX = "adk_request_"
+"""The name prefix of the calls that ADK itself makes to ask for a confirmation or a credential."""
 
 
 class _Event(Shape):
@@ -32,20 +32,20 @@ class _Event(Shape):
 
 def _convert(event: _Event, reader: PartReader | None = None) -> list[Event]:
     time, raw = as_time(event.timestamp), event.raw
-    if event.partial:  # the whole reply follows its pieces
+    if event.partial:  # the complete reply follows its streamed chunks
         return []
     if parts := parts_of(event.content):
         is_reply = event.author != "user" and not any(field(p, "functionResponse") for p in parts)
         message = message_of(event.content, reader or PartReader(), is_reply=is_reply)
         message.time = time
         if message.producer == "model":
-            describe_reply(message, raw, raw)
+            add_reply_metadata(message, raw, raw)
             message.agent, calls = event.author, calls_in(message)
-            if calls and all(call.name.startswith(_OWN_REQUESTS) for call in calls):
+            if calls and all(call.name.startswith(_ADK_CALL_PREFIX) for call in calls):
                 message.producer = "loop"
         return [message]
     error, text = (str(field(raw, name) or "") for name in ("errorCode", "errorMessage"))
-    if error == _AT_THE_LIMIT:
+    if error == _LIMIT_ERROR:
         return [Note(text=text, data=error, time=time)]
     if error:
         return [Failure(error=error, message=text, time=time)]
@@ -55,36 +55,36 @@ def _convert(event: _Event, reader: PartReader | None = None) -> list[Event]:
 
 
 def _read(conversation: Conversation[_Event]) -> list[RunBuilder]:
-    """A branch is a run of its own if it works beside another, or within a call.
+    """Return the main run, and one for each branch that runs in parallel or inside a call.
 
-    Any other branch comes of a hand-off, after which the same conversation goes on.
+    Any other branch comes from a hand-off, after which the same conversation continues.
     """
-    apart = _parallel_branches([item.parsed for item in conversation.items if item.parsed])
+    parallel = _parallel_branches([item.parsed for item in conversation.items if item.parsed])
     runs = [start_run(conversation)]
     owners = {"": runs[0]}
     readers: dict[RunBuilder, PartReader] = defaultdict(PartReader)
     for item in conversation.items:
         event = item.parsed or _Event(author="")
         if event.branch not in owners:
-            above = next(
+            parent = next(
                 owners[outer] for outer in _outer_branches(event.branch) if outer in owners
             )
-            if event.branch in apart or above.unanswered:
-                runs.append(below := RunBuilder(event.author))
-                below.caller = above, above.turns - 1 if above.unanswered else None
-                owners[event.branch] = below
+            if event.branch in parallel or parent.unanswered:
+                runs.append(child := RunBuilder(event.author))
+                child.caller = parent, parent.turns - 1 if parent.unanswered else None
+                owners[event.branch] = child
             else:
-                owners[event.branch] = above
+                owners[event.branch] = parent
         run = owners[event.branch]
         run.at(item.line, event.timestamp)
         for each in _convert(event, readers[run]) if item.parsed else item.events:
-            _add(run, each)
+            _add_event(run, each)
     return runs
 
 
-def _add(run: RunBuilder, event: Event) -> None:
+def _add_event(run: RunBuilder, event: Event) -> None:
     match run.add(event):
-        case Note(text=text, data=data) if data == _AT_THE_LIMIT:
+        case Note(text=text, data=data) if data == _LIMIT_ERROR:
             run.close("capped", "max_steps", text)
         case Failure(error=error, message=text):
             run.close("failed", error, text)
@@ -110,7 +110,7 @@ def _parallel_branches(events: list[_Event]) -> set[str]:
 
 
 def _outer_branches(branch: str) -> Iterator[str]:
-    """Yield the branches that it is within, from the nearest to the root."""
+    """Yield a branch's ancestors, from its parent to the root."""
     while branch:
         yield (branch := branch.rpartition(".")[0])
 

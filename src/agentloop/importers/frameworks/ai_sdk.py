@@ -1,4 +1,4 @@
-"""The AI SDK's messages: those that go to a model, and those of its user interface.
+"""Imports the AI SDK's model messages and UI messages.
 
 Version 4 has `args` and `result` where later ones have `input` and `output`.
 """
@@ -36,12 +36,12 @@ class _Part(Shape, rename="camel"):
 
     @property
     def is_invocation(self) -> bool:
-        """Whether it is a call of the interface, which gains its result in place."""
+        """Whether this is a UI message's tool part, which holds both a call and its result."""
         if self.type in _RESULTS or self.type.startswith(_NOT_FOR_THE_MODEL):
             return False
-        is_tools = self.type.startswith("tool-") or self.type == "dynamic-tool" or self.tool_call_id
+        is_tool = self.type.startswith("tool-") or self.type == "dynamic-tool" or self.tool_call_id
         is_plain_call = self.type == "tool-call" and self.output is None and not self.state
-        return bool(is_tools) and not is_plain_call
+        return bool(is_tool) and not is_plain_call
 
     @property
     def call(self) -> Json:
@@ -64,7 +64,7 @@ class _Message(Shape, rename="camel"):
 
 
 def _convert(logged: _Message) -> list[Message]:
-    """A message of the interface holds many replies, with their results."""
+    """Convert a message. One UI message may hold many replies, with their results."""
     parts = _parts_of(logged)
     if logged.role == "assistant":
         messages = [message for step in _steps(parts) for message in _step_messages(step)]
@@ -77,7 +77,7 @@ def _convert(logged: _Message) -> list[Message]:
 
 
 def _parts_of(logged: _Message) -> list[_Part]:
-    """Mastra keeps the parts inside `content`."""
+    """Return a message's parts, without superseded calls. Mastra keeps them inside `content`."""
     content = logged.content
     inner = content.get("parts") or content.get("content") if type(content) is dict else content
     parts = _parse_parts(logged.parts or inner)
@@ -85,25 +85,27 @@ def _parts_of(logged: _Message) -> list[_Part]:
         calls = logged.tool_invocations or list_at(logged.content, "toolInvocations")
         parts[:0] = _parse_parts([{"type": "tool-invocation", "toolInvocation": c} for c in calls])
     # A store may keep a call as it was before its result came, and then again with it.
-    drafts = {id(one) for one, again in pairwise(parts) if _is_draft(one, again)}
-    return [part for part in parts if id(part) not in drafts]
+    superseded = {id(one) for one, later in pairwise(parts) if _is_superseded(one, later)}
+    return [part for part in parts if id(part) not in superseded]
 
 
 def _parse_parts(content: Any) -> list[_Part]:
     return [parse(p | object_at(p, "toolInvocation"), _Part) for p in text_blocks(content)]
 
 
-def _is_draft(part: _Part, again: _Part) -> bool:
-    is_same = part.is_invocation and again.is_invocation and part.tool_call_id == again.tool_call_id
-    return is_same and bool(part.tool_call_id) and _outcome(part) is None
+def _is_superseded(part: _Part, later: _Part) -> bool:
+    is_same = part.is_invocation and later.is_invocation and part.tool_call_id == later.tool_call_id
+    return is_same and bool(part.tool_call_id) and _invocation_result(part) is None
 
 
 def _steps(parts: list[_Part]) -> Iterator[list[_Part]]:
-    """Split at the marks. Where a program kept one or none, split where another turn shows."""
-    marks = sum(part.type == "step-start" for part in parts)
+    """Split parts into steps at each `step-start`. With under two of those, infer the splits."""
+    markers = sum(part.type == "step-start" for part in parts)
     step: list[_Part] = []
     for part in parts:
-        if step and (part.type == "step-start" or (marks < 2 and _follows(step[-1], part, marks))):
+        if step and (
+            part.type == "step-start" or (markers < 2 and _starts_new_step(step[-1], part, markers))
+        ):
             yield step
             step = []
         if not part.type.startswith(_NOT_FOR_THE_MODEL):
@@ -112,38 +114,38 @@ def _steps(parts: list[_Part]) -> Iterator[list[_Part]]:
         yield step
 
 
-def _follows(before: _Part, part: _Part, marks: int) -> bool:
+def _starts_new_step(before: _Part, part: _Part, markers: int) -> bool:
     if before.provider_executed:
         return False
     if not before.is_invocation:
-        return not marks and before.type in _RESULTS and part.type not in _RESULTS
+        return not markers and before.type in _RESULTS and part.type not in _RESULTS
     is_repeat = part.is_invocation and before.call | {"id": ""} == part.call | {"id": ""}
-    return is_repeat or (not marks and (part.step is None or part.step != before.step))
+    return is_repeat or (not markers and (part.step is None or part.step != before.step))
 
 
-def step_messages(parts: Any, word: str) -> list[Message]:
-    """Return one reply, and the results that stand among its parts. `word` says why it stopped."""
-    return _step_messages(_parse_parts(parts), word)
+def step_messages(parts: Any, reason: str) -> list[Message]:
+    """Convert a step's parts to a reply and its results. `reason` is the finish reason."""
+    return _step_messages(_parse_parts(parts), reason)
 
 
-def _step_messages(parts: list[_Part], word: str = "") -> list[Message]:
-    on_the_server = {part.tool_call_id for part in parts if part.provider_executed}
+def _step_messages(parts: list[_Part], reason: str = "") -> list[Message]:
+    server_call_ids = {part.tool_call_id for part in parts if part.provider_executed}
     content: list[Json] = []
     results: list[Json] = []
     for part in parts:
         for block in _blocks(part, is_wrapped="input" not in part.raw):
-            if part.tool_call_id in on_the_server:
+            if part.tool_call_id in server_call_ids:
                 content.append(on_server(block))
             else:
                 (results if is_result(block) else content).append(block)
-    return [reply(content, word), *([said("user", results)] if results else [])]
+    return [reply(content, reason), *([said("user", results)] if results else [])]
 
 
 def _blocks(part: _Part, *, is_wrapped: bool) -> list[Json]:
-    """`is_wrapped` if an output would be as the model is given it, and not the tool's own."""
+    """Convert a part. `is_wrapped` says that an output may be in a `{type, value}` wrapper."""
     kind, raw = part.type, part.raw
     if part.is_invocation or kind == "tool-call":
-        return [part.call, *filter(None, [_outcome(part)])]
+        return [part.call, *filter(None, [_invocation_result(part)])]
     if kind == "text":
         return texts(text_at(raw, "text"))
     if kind in ("reasoning", "redacted-reasoning"):
@@ -156,8 +158,8 @@ def _blocks(part: _Part, *, is_wrapped: bool) -> list[Json]:
     return [] if kind.startswith(_NOT_FOR_THE_MODEL) else [unknown(raw, kind)]
 
 
-def _outcome(call: _Part) -> Json | None:
-    """Return the result in a call of the interface. Version 3 has no states."""
+def _invocation_result(call: _Part) -> Json | None:
+    """Return the result that a UI tool part holds, if any. Version 3 has no `state`."""
     call_id = str(call.tool_call_id)
     if call.state in ("output-error", "output-denied") or call.error_text:
         text = call.error_text or text_at(call.raw, "approval.reason") or _DENIED
@@ -189,10 +191,10 @@ def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
 
 
 def _last_versions(items: list[Item[_Message]]) -> Iterator[Item[_Message]]:
-    """Drop each message of the interface that is given out again as its stream adds to it."""
+    """Yield the items, keeping only the last version of a UI message that grew as it streamed."""
     is_growing = False
     for item, later in pairwise(items):
-        # Equal messages that never grew are turns, from a server that has one id for everything.
+        # Equal messages that never grew are separate turns, from a server that reuses one id.
         is_growing = (is_growing or item.value != later.value) and _grows(item.parsed, later.parsed)
         if not is_growing:
             yield item
@@ -212,7 +214,7 @@ def _grows(old: _Message | None, new: _Message | None) -> bool:
 
 
 def _is_message(value: Json) -> bool:
-    """Whether it is spelled in the SDK's own way. Plain text is the same as in any chat."""
+    """Whether a message has the AI SDK's own fields. Plain text looks the same in any chat."""
     if value.get("role") not in ("system", "user", "assistant", "tool") or value.get("tool_calls"):
         return False
     own, parts = list_at(value, "parts"), list_at(value, "parts", "content.parts", "content")

@@ -1,4 +1,4 @@
-"""The AI SDK's `result.steps`. Each is a reply with its results, and may hold the request."""
+"""Imports the AI SDK's `result.steps`: replies with their results, and sometimes the requests."""
 
 from collections.abc import Iterator
 
@@ -34,7 +34,7 @@ class _Step(Shape, rename="camel"):
 
     @property
     def is_first(self) -> bool | None:
-        """None in version 5, which does not say."""
+        """Whether this is the first step, or None in version 5, which does not say."""
         word = text_at(self.raw, "stepNumber", "stepType")
         return word in ("0", "initial") if word else None
 
@@ -53,8 +53,8 @@ def _convert(step: _Step) -> list[Message]:
         number_at(step.usage, "inputTokenDetails.cacheReadTokens", "cachedInputTokens"),
         number_at(step.usage, "inputTokenDetails.cacheWriteTokens"),
     )
-    about = present(id=text_at(step.response, "id"), model=text_at(step.response, "modelId"))
-    reply.reply, reply.time = about or None, time_at(step.response, "timestamp")
+    metadata = present(id=text_at(step.response, "id"), model=text_at(step.response, "modelId"))
+    reply.reply, reply.time = metadata or None, time_at(step.response, "timestamp")
     return [reply, *results]
 
 
@@ -62,7 +62,7 @@ def _read(conversation: Conversation[_Step]) -> Iterator[RunBuilder]:
     run, before = start_run(conversation), None
     for item in conversation.items:
         step = item.parsed
-        if step and before and _begins_anew(run, before, step):
+        if step and before and _starts_new_run(run, before, step):
             yield run
             run = start_run(conversation)
         run.at(item.line)
@@ -82,14 +82,14 @@ def _read(conversation: Conversation[_Step]) -> Iterator[RunBuilder]:
     yield run
 
 
-def _begins_anew(run: RunBuilder, before: _Step, step: _Step) -> bool:
-    """Whether a step starts a new run. In a program's own loop, every step says it is a first."""
+def _starts_new_run(run: RunBuilder, before: _Step, step: _Step) -> bool:
+    """Whether a step starts a new run. In a hand-written loop, every step is marked as first."""
     made_calls = before.finish_reason == "tool-calls" or (run.reply and calls_in(run.reply))
     return step.is_first is not False and (not made_calls or before.is_first is False)
 
 
 def _request(step: _Step) -> Json:
-    """Return the settings and the messages that were sent, from the provider's own spelling."""
+    """Return the settings and messages of a step's request, decoded from the provider's body."""
     body = object_at(step.request, "body") or object_in(text_at(step.request, "body")) or {}
     if "contents" in body:
         body = GEMINI.decode_request(GEMINI.path, body, {}) or {}
@@ -99,7 +99,7 @@ def _request(step: _Step) -> Json:
 
 
 def _prompt(messages: list[Json]) -> list[Json]:
-    """Return what a person said last. Any history before that is of other runs."""
+    """Return the last message's content if it is a user's prompt. Earlier ones are other runs'."""
     if not messages or text_at(last := messages[-1], "role") != "user":
         return []
     content = (converse.blocks if converse.is_message(last) else blocks)(last.get("content"))
@@ -113,14 +113,14 @@ def _identity(step: _Step) -> str:
 
 
 def _is_step(value: Json) -> bool:
-    """Whether it is a step, whole or with only some fields, and not the result around them."""
+    """Whether a value is a step, even with only some fields, and not the enclosing result."""
     parts = value.get("content", value.get("toolCalls"))
     if type(parts) is not list or "steps" in value:
         return False
     if "finishReason" in value and ("usage" in value or any(has(p, "toolCallId") for p in parts)):
         return True
-    is_picked = value.keys() >= {"text", "toolCalls", "toolResults"}
-    return is_picked and all(has(call, "toolName") for call in list_at(value, "toolCalls"))
+    has_main_fields = value.keys() >= {"text", "toolCalls", "toolResults"}
+    return has_main_fields and all(has(call, "toolName") for call in list_at(value, "toolCalls"))
 
 
 _SPELLING = Spelling(_is_step, _Step, _convert, _identity)

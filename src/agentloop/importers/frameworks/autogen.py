@@ -1,4 +1,4 @@
-"""AutoGen's messages: a team's saved state, a `TaskResult`, or one agent's context."""
+"""Imports AutoGen's messages: a team's saved state, a `TaskResult`, or one agent's context."""
 
 from typing import Any, Literal
 
@@ -14,11 +14,11 @@ from agentloop.trace.events import Event
 from agentloop.trace.fields import list_at, object_at, text_at
 from agentloop.trace.jsontext import Json
 
-_SPOKEN = (
+_CHAT_TYPES = (
     *("TextMessage", "MultiModalMessage", "StructuredMessage", "StopMessage", "HandoffMessage"),
     *("AssistantMessage", "UserMessage"),
 )
-_OF_TOOLS = ("ToolCall", "FunctionExecutionResult")
+_TOOL_TYPE_PREFIXES = ("ToolCall", "FunctionExecutionResult")
 
 
 class _Call(Shape):
@@ -52,7 +52,7 @@ class _Results(_Message):
 
 
 class _Summary(_Message):
-    """Repeats the calls and the results before it, for the other agents."""
+    """A message that repeats the preceding calls and results for the other agents."""
 
     type: Literal["ToolCallSummaryMessage"]
 
@@ -65,7 +65,7 @@ def _convert(logged: _Message) -> list[Event]:
         return [said("user", results)]
     if isinstance(logged, _Calls) and isinstance(logged.content, list):
         content = [call_block(call.id, call.name, call.arguments) for call in logged.content]
-    elif logged.type.partition("[")[0] in _SPOKEN:
+    elif logged.type.partition("[")[0] in _CHAT_TYPES:
         content = texts(as_text(logged.content))
     else:
         return [note(logged.raw)]
@@ -80,12 +80,12 @@ def _convert(logged: _Message) -> list[Event]:
 
 def _is_message(value: Json) -> bool:
     kind = text_at(value, "type")
-    is_spoken = kind in _SPOKEN and "source" in value
-    return "content" in value and (is_spoken or kind.startswith(_OF_TOOLS))
+    is_chat = kind in _CHAT_TYPES and "source" in value
+    return "content" in value and (is_chat or kind.startswith(_TOOL_TYPE_PREFIXES))
 
 
 def _thread(record: Record) -> Record:
-    """Keep a team's thread, which each agent's context and buffer repeat in part.
+    """Reduce a team's state to its message thread, which the agents' own states partly repeat.
 
     A turn that raised never reached the thread, so its calls come from the agent's context.
     """

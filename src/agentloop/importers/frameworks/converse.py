@@ -1,4 +1,4 @@
-"""The messages of Bedrock's Converse API, bare or in a request, as Strands also keeps them."""
+"""Imports Bedrock Converse messages, alone or in a request. Strands saves the same format."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -31,13 +31,13 @@ class _Message(Shape):
 
 
 def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
-    yield build_run(conversation, settings=converse.settings, on_response=_describe)
+    yield build_run(conversation, settings=converse.settings, on_response=_on_response)
 
 
-def _describe(run: RunBuilder, response: Json, request: Json) -> None:
-    if run.reply and (about := converse.reply_in(response)):
-        run.reply.stop_reason, run.reply.usage = about.stop_reason, about.usage
-        run.reply.seconds, run.reply.tool_choice = about.seconds, run.settings.get("tool_choice")
+def _on_response(run: RunBuilder, response: Json, request: Json) -> None:
+    if run.reply and (decoded := converse.reply_in(response)):
+        run.reply.stop_reason, run.reply.usage = decoded.stop_reason, decoded.usage
+        run.reply.seconds, run.reply.tool_choice = decoded.seconds, run.settings.get("tool_choice")
 
 
 _SPELLING = Spelling(converse.is_message, _Message, lambda logged: converse.messages_of(logged.raw))

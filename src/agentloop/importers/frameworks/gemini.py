@@ -1,4 +1,4 @@
-"""Gemini's `contents`: a chat's history, or the body of a request."""
+"""Imports Gemini's `contents`: a chat's history, or the body of a request."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,7 @@ from agentloop.trace.fields import has, object_at, present, text_at
 from agentloop.trace.jsontext import Json
 
 _SETTINGS = ("system", "tools", "tool_choice", "max_tokens")
-_THE_TOOLS_OWN = ("args", "response")
+_TOOL_DATA_KEYS = ("args", "response")
 _TOKEN_COUNTS = ("prompt", "cachedContent", "toolUsePrompt", "candidates", "thoughts")
 
 
@@ -45,8 +45,8 @@ def message_of(content: Any, reader: PartReader, *, is_reply: bool = False) -> M
     return said(decoded["role"], decoded["content"])
 
 
-def describe_reply(reply: Message, response: Json, candidate: Json) -> None:
-    """Add the stop reason and the usage, as the API gives them or as Python's SDK dumps them."""
+def add_reply_metadata(reply: Message, response: Json, candidate: Json) -> None:
+    """Add the stop reason, usage and model from an API response, or its Python SDK dump."""
     # An enum that was saved with `str` has its class in front.
     word = str(field(candidate, "finishReason") or "").rpartition(".")[2]
     content = {
@@ -58,8 +58,8 @@ def describe_reply(reply: Message, response: Json, candidate: Json) -> None:
         candidates=[present(content=content, finishReason=word)],
         usageMetadata=present(**{name: field(counts, name) for name in names}),
     )
-    if about := GEMINI.decode_reply(body):
-        reply.stop_reason, reply.usage = about.stop_reason, about.usage
+    if decoded := GEMINI.decode_reply(body):
+        reply.stop_reason, reply.usage = decoded.stop_reason, decoded.usage
     reply.reply = present(model=field(response, "modelVersion")) or None
 
 
@@ -69,7 +69,7 @@ def _is_call(part: Json) -> bool:
 
 def _without_nulls(fields: Json) -> Json:
     return {
-        key: _without_nulls(value) if type(value) is dict and key not in _THE_TOOLS_OWN else value
+        key: _without_nulls(value) if type(value) is dict and key not in _TOOL_DATA_KEYS else value
         for key, value in fields.items()
         if value is not None
     }
@@ -82,17 +82,17 @@ def _read(conversation: Conversation[_Content]) -> Iterator[RunBuilder]:
             reader = PartReader() if message.producer == "user" else reader
             message.content = message_of(item.value, reader).content
     # A client sends a streamed reply back as a content for each chunk.
-    yield build_run(conversation, settings=_settings, on_response=_describe, in_parts=True)
+    yield build_run(conversation, settings=_settings, on_response=_on_response, in_parts=True)
 
 
-def _describe(run: RunBuilder, response: Json, request: Json) -> None:
+def _on_response(run: RunBuilder, response: Json, request: Json) -> None:
     if run.reply and (candidate := object_at(response, "candidates.0")):
-        describe_reply(run.reply, response, candidate)
+        add_reply_metadata(run.reply, response, candidate)
         run.reply.tool_choice = run.settings.get("tool_choice")
 
 
 def _settings(request: Json) -> Json:
-    """The SDKs keep under `config` what the API has at the top."""
+    """Return a request's settings. The SDKs nest under `config` what the API has at the top."""
     body = _without_nulls({**request, **object_at(request, "config"), "contents": []})
     decoded = GEMINI.decode_request(GEMINI.path, body, {}) or {}
     return {"model": text_at(request, "model")} | {key: decoded.get(key) for key in _SETTINGS}

@@ -1,4 +1,4 @@
-"""LangChain's messages, in Python and JavaScript, and LangGraph's state and streams."""
+"""Imports LangChain's messages, from Python or JavaScript, and LangGraph's state and streams."""
 
 import re
 from collections.abc import Iterator
@@ -32,9 +32,9 @@ from agentloop.trace.turns import is_reply, usual_stop_reason
 
 _KINDS = ("human", "ai", "system", "developer", "tool", "function", "chat", "generic", "remove")
 _CALL_PARTS = ("tool_use", "tool_call", "function_call", "invalid_tool_call", "tool_call_chunk")
-_CALL_PARTS_TOO = ("custom_tool_call", "input_json_delta", "functionCall")
-_STOP_WORDS = ("stop_reason", "stopReason", "finish_reason", "finishReason", "done_reason")
-# LangChain says these in the model's place. Taken for its answer, they would close any runaway.
+_OTHER_CALL_PARTS = ("custom_tool_call", "input_json_delta", "functionCall")
+_STOP_REASON_KEYS = ("stop_reason", "stopReason", "finish_reason", "finishReason", "done_reason")
+# LangChain writes these as AI messages. Read as answers, they would make a runaway look finished.
 _LIMIT = re.compile(
     r"Sorry, need more steps to process this request\.|Agent stopped due to .* limit"
     r"|Model call limits exceeded: |(Tool|'[^']*' tool) call limit reached: "
@@ -86,37 +86,40 @@ def _convert(item: Shape) -> list[Message]:
             return [said("user", [_result(logged)])]
         case "system" | "developer":
             return [said("system", _blocks(logged.content))]
-        case "remove":  # an order to the graph, which no model is sent
+        case "remove":  # an instruction to the graph, never sent to a model
             return []
     return [said("user", _blocks(logged.content))]
 
 
 def _reply(logged: _Message) -> Message:
     parts = text_blocks(logged.content)
-    about, more = logged.response_metadata, logged.additional_kwargs
-    # A call stands both among the parts, as its provider spelled it, and in `tool_calls`.
+    metadata, more = logged.response_metadata, logged.additional_kwargs
+    # A call appears both among the parts, in its provider's format, and in `tool_calls`.
     calls = (
         [*logged.tool_calls, *logged.invalid_tool_calls]
         or list_at(logged.raw, "tool_call_chunks", "additional_kwargs.tool_calls")
         or [part for part in parts if part.get("type") in _CALL_PARTS]
         or as_blocks(more.get("function_call") or None)
     )
-    spelled_twice = (*_CALL_PARTS, *(_CALL_PARTS_TOO if calls else ()))
-    rest = [p for p in parts if (p.get("type") or next(iter(p), "")) not in spelled_twice]
-    thought, refusal = thinking(text_at(more, "reasoning_content")), texts(text_at(more, "refusal"))
+    duplicate_types = (*_CALL_PARTS, *(_OTHER_CALL_PARTS if calls else ()))
+    rest = [p for p in parts if (p.get("type") or next(iter(p), "")) not in duplicate_types]
+    thought, refusal = (
+        thinking(text_at(more, "reasoning_content")),
+        texts(text_at(more, "refusal")),
+    )
     content = [*thought, *_blocks(rest), *refusal, *map(_call, calls)]
 
-    message = reply(content, text_at(about, *_STOP_WORDS, "incomplete_details.reason"))
-    if not message.stop_reason and about.get("status") == "completed":
+    message = reply(content, text_at(metadata, *_STOP_REASON_KEYS, "incomplete_details.reason"))
+    if not message.stop_reason and metadata.get("status") == "completed":
         message.stop_reason = usual_stop_reason(has_calls=bool(calls))
     message.agent = logged.name or None
     details = ("input_token_details.cache_read", "input_token_details.cache_creation")
     counts = (
         number_at(logged.usage_metadata, at) for at in ("input_tokens", "output_tokens", *details)
     )
-    message.usage = tokens(*counts) or usage(object_at(about, "token_usage", "usage"))
-    model = text_at(about, "model_name", "model", "model_id")
-    message.reply = present(id=text_at(about, "id"), model=model) or None
+    message.usage = tokens(*counts) or usage(object_at(metadata, "token_usage", "usage"))
+    model = text_at(metadata, "model_name", "model", "model_id")
+    message.reply = present(id=text_at(metadata, "id"), model=model) or None
     return message
 
 
@@ -161,13 +164,13 @@ def _read(conversation: Conversation[Shape]) -> Iterator[RunBuilder]:
             'Save whole messages: stream with stream_mode="values" or "updates".'
         )
     run = build_run(conversation)
-    run.events = list(map(_unmask_middleware, run.events))
-    _unmask_last_reply(run.events)
+    run.events = list(map(_convert_middleware_reply, run.events))
+    _convert_last_middleware_reply(run.events)
     match run.events[-1:]:
         case [Failure(error=error, message=text)]:
             run.close("failed", error, one_line(text, 200))
         case [Note(text=text)] if _LIMIT.match(text):
-            _set_aside_refusals(run.events if "call limit reached" in text else [])
+            _convert_refusals_to_notes(run.events if "call limit reached" in text else [])
             run.close("capped", "max_steps", text)
     # A snapshot of the state names the task that raised.
     for task in (t for each in conversation.latest.found.holders for t in list_at(each, "tasks")):
@@ -180,8 +183,8 @@ def _read(conversation: Conversation[Shape]) -> Iterator[RunBuilder]:
     yield run
 
 
-def _unmask_middleware(event: Event) -> Event:
-    """Return what LangChain said in the model's place as a note or a failure."""
+def _convert_middleware_reply(event: Event) -> Event:
+    """Turn a reply that LangChain itself wrote into a note or a failure. Keep other events."""
     if not is_reply(event) or calls_in(event) or event.usage:
         return event
     text = prose_in(event.content)
@@ -190,8 +193,8 @@ def _unmask_middleware(event: Event) -> Event:
     return Note(text=text, line=event.line) if _LIMIT.match(text) else event
 
 
-def _unmask_last_reply(events: list[Event]) -> None:
-    """Middleware that ends a run writes a reply which lacks all that the model's others have."""
+def _convert_last_middleware_reply(events: list[Event]) -> None:
+    """Turn the last reply into a note if it alone has no metadata, since middleware wrote it."""
     replies = [event for event in events if is_reply(event)]
     if len(replies) > 1 and (last := replies[-1]) is events[-1] and calls_in(replies[-2]):
         is_bare = not (last.usage or last.stop_reason or last.reply or last.agent or calls_in(last))
@@ -199,12 +202,12 @@ def _unmask_last_reply(events: list[Event]) -> None:
             events[-1] = Note(text=prose_in(last.content), line=last.line)
 
 
-def _set_aside_refusals(events: list[Event]) -> None:
-    """A limit on calls that ends the run answers those it did not run, and no model reads that."""
-    for place in reversed(range(len(events) - 1)):
-        if type(refusal := events[place]) is not Message or refusal.producer != "tool":
+def _convert_refusals_to_notes(events: list[Event]) -> None:
+    """Turn the last results into notes: a call limit wrote them, and no model read them."""
+    for index in reversed(range(len(events) - 1)):
+        if type(refusal := events[index]) is not Message or refusal.producer != "tool":
             break
-        events[place] = Note(text=results_in(refusal.content)[0].text, line=refusal.line)
+        events[index] = Note(text=results_in(refusal.content)[0].text, line=refusal.line)
 
 
 def _is_chunk(value: Any) -> bool:

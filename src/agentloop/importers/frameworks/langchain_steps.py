@@ -1,4 +1,4 @@
-"""What LangChain's `AgentExecutor` returns: each of its steps is an action and an observation."""
+"""Imports the result of LangChain's `AgentExecutor`, whose steps are actions with observations."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -24,7 +24,7 @@ class _Action(Shape):
 
 
 def _action_in(step: Any) -> Json:
-    """Python has a pair for a step, and JavaScript an object."""
+    """Return a step's action. A step is a pair in Python, and an object in JavaScript."""
     return object_at(step, "0.kwargs", "0", "action")
 
 
@@ -33,7 +33,7 @@ def _read(result: Shape) -> Iterator[RunBuilder]:
     run.at(result.line)
     if task := text_at(result.raw, "input"):
         run.add_prompt(task)
-    for _, group in groupby(enumerate(list_at(result.raw, *_STEPS)), _turn_of):
+    for _, group in groupby(enumerate(list_at(result.raw, *_STEPS)), _turn_key):
         steps = [step for _, step in group]
         actions = [parse(_action_in(step), _Action) for step in steps]
         observed = [as_text(s[-1] if type(s) is list else s.get("observation")) for s in steps]
@@ -54,8 +54,8 @@ def _read(result: Shape) -> Iterator[RunBuilder]:
     yield run
 
 
-def _turn_of(numbered: tuple[int, Any]) -> object:
-    """Calls that were made together each hold the reply that made them."""
+def _turn_key(numbered: tuple[int, Any]) -> object:
+    """Return a key that groups steps by turn. Parallel calls each hold the reply that made them."""
     _, message = unwrap(value_at(_action_in(numbered[1]), "message_log.0", "messageLog.0"))
     calls = list_at(message, "tool_calls")
     return (message.get("id"), calls) if len(calls) > 1 else numbered[0]
@@ -67,13 +67,13 @@ def _call(action: _Action) -> Json:
     return call_block(call_id, action.tool, given if type(given) is dict else {"input": given})
 
 
-def _is_result(value: Json) -> bool:
-    """A graph may keep both steps and messages, and its messages say more."""
+def _is_executor_result(value: Json) -> bool:
+    """Whether a value has steps, and no messages with calls, which would be the fuller record."""
     has_calls = any(unwrap(each)[1].get("tool_calls") for each in list_at(value, "messages"))
     return any("tool" in _action_in(step) for step in list_at(value, *_STEPS)) and not has_calls
 
 
 LANGCHAIN_STEPS = document_format(
-    "langchain-steps", "LangChain's intermediate steps", _is_result, Shape, _read
+    "langchain-steps", "LangChain's intermediate steps", _is_executor_result, Shape, _read
 )
 """An `AgentExecutor`'s result, with `return_intermediate_steps=True`."""

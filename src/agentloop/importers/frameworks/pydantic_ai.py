@@ -1,4 +1,4 @@
-"""pydantic-ai's requests and responses, as `all_messages_json()` writes them."""
+"""Imports pydantic-ai's requests and responses, as `all_messages_json()` writes them."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -26,7 +26,7 @@ from agentloop.trace.jsontext import Json
 from agentloop.trace.text import count
 
 _SPEAKERS = {"system-prompt": "system", "user-prompt": "user", "speech": "user"}
-_OUTPUT_TAKEN = "Final result processed."
+_OUTPUT_TOOL_RESULT = "Final result processed."
 """What an output tool returns. Older releases mark such a tool in no other way."""
 
 
@@ -41,7 +41,7 @@ class _Part(Shape):
 
     @property
     def is_output(self) -> bool:
-        return self.tool_kind == "output" or self.content == _OUTPUT_TAKEN
+        return self.tool_kind == "output" or self.content == _OUTPUT_TOOL_RESULT
 
 
 class _Call(_Part):
@@ -72,14 +72,14 @@ class _Message(Shape):
 
 
 def _convert(logged: _Message) -> list[Message]:
-    """A response is one reply. A request gives a message for each speaker in it."""
+    """Convert a response to one reply, or a request to a message for each speaker in it."""
     kinds = {part.part_kind for part in logged.parts}
     if logged.kind == "response" or (not logged.kind and kinds & {"text", "thinking", "tool-call"}):
         return [_reply(logged)]
     messages = []
     for speaker, group in groupby(logged.parts, _speaker):
         parts = list(group)
-        if content := [block for part in parts for block in _sent(part)]:
+        if content := [block for part in parts for block in _request_blocks(part)]:
             message = from_harness(content) if speaker == "loop" else said(speaker, content)
             message.time = as_time(parts[-1].timestamp or logged.timestamp)
             messages.append(message)
@@ -87,20 +87,20 @@ def _convert(logged: _Message) -> list[Message]:
 
 
 def _speaker(part: _Part) -> str:
-    """A retry that names no tool is about the reply's text, and answers no call."""
+    """Return who a request's part is from. A retry with no tool is about text, not a call."""
     is_result = isinstance(part, _Return) and (part.tool_name or "return" in part.part_kind)
     return "tool" if is_result else _SPEAKERS.get(part.part_kind, "loop")
 
 
-def _sent(part: _Part) -> list[Json]:
+def _request_blocks(part: _Part) -> list[Json]:
     if isinstance(part, _Return):
         block = _result(part)
         return [block] if _speaker(part) == "tool" else texts(block["content"])
     items = part.content if type(part.content) is list else [part.content or part.transcript]
-    return [block for item in items for block in _prompted(item)]
+    return [block for item in items for block in _content_blocks(item)]
 
 
-def _prompted(item: Any) -> list[Json]:
+def _content_blocks(item: Any) -> list[Json]:
     if data := text_at(item, "url", "data"):
         return [attachment(text_at(item, "media_type", "kind"), data)]
     is_marker = text_at(item, "kind") == "cache-point"
@@ -115,7 +115,7 @@ def _result(part: _Return) -> Json:
 
 
 def _reply(logged: _Message) -> Message:
-    content = [block for part in logged.parts for block in _replied(part)]
+    content = [block for part in logged.parts for block in _response_blocks(part)]
     message = reply(content, text_at(logged.raw, "finish_reason", "provider_details.finish_reason"))
     message.usage = tokens(
         number_at(logged.usage, "input_tokens", "request_tokens"),
@@ -125,13 +125,13 @@ def _reply(logged: _Message) -> Message:
     )
     reply_id = text_at(logged.raw, "provider_response_id", "vendor_id")
     message.reply = present(id=reply_id, model=logged.model_name) or None
-    message.time, asked = as_time(logged.timestamp), as_time(logged.request_timestamp)
-    if message.time and asked and message.time >= asked:
-        message.seconds = round(message.time - asked, 3)
+    message.time, requested = as_time(logged.timestamp), as_time(logged.request_timestamp)
+    if message.time and requested and message.time >= requested:
+        message.seconds = round(message.time - requested, 3)
     return message
 
 
-def _replied(part: _Part) -> list[Json]:
+def _response_blocks(part: _Part) -> list[Json]:
     match part:
         case _Call():
             # The first releases wrapped the arguments.
@@ -143,7 +143,7 @@ def _replied(part: _Part) -> list[Json]:
         case _Part(part_kind="thinking"):
             return thinking(as_text(part.content))
         case _Part(part_kind="text" | "speech" | "file"):
-            return _prompted(part.content or part.transcript)
+            return _content_blocks(part.content or part.transcript)
     return [unknown(part.raw, part.part_kind)]
 
 
@@ -171,8 +171,8 @@ def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
 
 
 def _is_message(value: Json) -> bool:
-    is_either = value.get("kind") in ("request", "response") and type(value.get("parts")) is list
-    return is_either or has(value, "parts.0.part_kind")
+    has_kind = value.get("kind") in ("request", "response") and type(value.get("parts")) is list
+    return has_kind or has(value, "parts.0.part_kind")
 
 
 SPELLING = Spelling(_is_message, _Message, _convert)

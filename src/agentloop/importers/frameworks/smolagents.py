@@ -1,4 +1,4 @@
-"""smolagents' memory, as `get_succinct_steps()` and `get_full_steps()` give it."""
+"""Imports smolagents' memory, as `get_succinct_steps()` and `get_full_steps()` return it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -68,7 +68,7 @@ def call_of(call: Any) -> Json:
 
 
 def results_of(calls: list[Json], observed: str | None, error: str) -> list[Message]:
-    """One text stands for all of a step's results. It is shared out if each has a line of it."""
+    """Convert a step's output to results. Each call gets a line if the counts match, else all."""
     text = "\n".join(filter(None, [observed, error]))
     if not calls:
         return [from_harness(texts(text))] if text else []
@@ -81,7 +81,7 @@ def results_of(calls: list[Json], observed: str | None, error: str) -> list[Mess
 
 
 def _convert(step: _Step) -> list[Message]:
-    """The answer that is forced at the limit is left to the run's end: the agent did not stop."""
+    """Convert a step. Skip the answer forced at the limit, since the agent did not stop itself."""
     raw = step.raw
     if step.task is not None:
         return [said("user", texts(step.task))]
@@ -106,17 +106,17 @@ def _convert(step: _Step) -> list[Message]:
 
 
 def _read(conversation: Conversation[_Step]) -> Iterator[RunBuilder]:
-    """An agent that is given another task keeps its memory, and each task is a run."""
+    """Yield a run for each task. An agent that is given another task keeps its memory."""
     items: list[Item[_Step]] = []
     latest = 0.0
     for item in _in_order(conversation.items):
         step = item.parsed or _Step()
         if latest and (step.task is not None or (step.number or latest) < latest):
-            yield _run(conversation, items)
+            yield _build_task_run(conversation, items)
             items, latest = [], 0
         items.append(item)
         latest = step.number or latest
-    yield _run(conversation, items)
+    yield _build_task_run(conversation, items)
 
 
 def _in_order(items: list[Item[_Step]]) -> list[Item[_Step]]:
@@ -130,7 +130,7 @@ def _in_order(items: list[Item[_Step]]) -> list[Item[_Step]]:
     return [item for item in placed if item]
 
 
-def _run(conversation: Conversation[_Step], items: list[Item[_Step]]) -> RunBuilder:
+def _build_task_run(conversation: Conversation[_Step], items: list[Item[_Step]]) -> RunBuilder:
     run, steps = build_run(conversation, items), [item.parsed for item in items if item.parsed]
     run.start.finish_tool = FINISH_TOOL
     firsts = (object_at(step.raw, "model_input_messages.0") for step in steps)

@@ -1,4 +1,4 @@
-"""smolagents' `write_memory_to_messages()`, which retells calls and results as text."""
+"""Imports smolagents' `write_memory_to_messages()`, which writes calls and results as text."""
 
 import re
 from collections.abc import Iterator
@@ -24,15 +24,15 @@ _FAILED_CALL = re.compile(r"Error executing tool '(.*?)' with arguments (\{.*?\}
 _CALLING = "Calling tools:"
 
 
-class _Retold(Shape):
+class _ToolMessage(Shape):
     role: Literal["tool-call", "tool-response"]
     content: str | list[Json]
 
 
-def _convert(retold: _Retold) -> list[Message]:
-    if retold.role == "tool-call":
-        return [said("assistant", _calls_in(_text(retold.raw)))]
-    return [Message(role="user", producer="tool", content=blocks(retold.content))]
+def _convert(logged: _ToolMessage) -> list[Message]:
+    if logged.role == "tool-call":
+        return [said("assistant", _calls_in(_text(logged.raw)))]
+    return [Message(role="user", producer="tool", content=blocks(logged.content))]
 
 
 def _calls_in(text: str) -> list[Json]:
@@ -42,7 +42,7 @@ def _calls_in(text: str) -> list[Json]:
     return [call_of(call) for call in listed]
 
 
-def _read(conversation: Conversation[_Retold]) -> Iterator[RunBuilder]:
+def _read(conversation: Conversation[_ToolMessage]) -> Iterator[RunBuilder]:
     run, items = start_run(conversation), conversation.items
     run.start.finish_tool = FINISH_TOOL
     observed = None
@@ -79,7 +79,7 @@ def _add_response(run: RunBuilder, text: str, printed: str | None) -> None:
         return
     reply = run.reply if run.reply and (run.unanswered or run.is_reply_open) else run.add_reply([])
     if error and not run.unanswered and not _NO_CALL_FOUND.match(error):
-        # A call that raised is left out, so its error is all that there is to know it by.
+        # A call that raised is left out, so rebuild it from its error message.
         named = _FAILED_CALL.match(error)
         run.extend_reply(
             [call_block("", named[1] if named else "", named and from_python(named[2]))]
@@ -87,11 +87,11 @@ def _add_response(run: RunBuilder, text: str, printed: str | None) -> None:
     calls = list(filter(is_call, reply.content))
     for message in results_of(calls, printed if error else _OBSERVATION.sub("", text), error):
         run.add(message)
-    if not error and any(_finishes(call.name, call.arguments) for call in calls_in(reply)):
+    if not error and any(_is_final_answer(call.name, call.arguments) for call in calls_in(reply)):
         run.close("finished", "finish_tool")
 
 
-def _finishes(name: str, arguments: Any) -> bool:
+def _is_final_answer(name: str, arguments: Any) -> bool:
     code = text_at(arguments, "code")
     return name == FINISH_TOOL or bool(re.search(rf"^{FINISH_TOOL}\(", code, re.MULTILINE))
 
@@ -100,10 +100,10 @@ def _text(message: Any) -> str:
     return prose_in(blocks(value_at(message, "content")))
 
 
-def _is_retold(value: Json) -> bool:
+def _is_tool_message(value: Json) -> bool:
     return value.get("role") in ("tool-call", "tool-response")
 
 
-_SPELLING = Spelling(_is_retold, _Retold, _convert)
+_SPELLING = Spelling(_is_tool_message, _ToolMessage, _convert)
 SMOLAGENTS_MESSAGES = list_format("smolagents-messages", "smolagents messages", _SPELLING, _read)
 """smolagents' `write_memory_to_messages()`. It lacks rejected calls."""
