@@ -1,5 +1,5 @@
-"""The spans that tracing tools export.
+"""Importers for the spans that tracing tools export.
 
-Each tool's file is read into `Span`s. `models` and `tools` say what a span means in any of the
-conventions, `nesting` and `pairing` count each thing once, and `assembly` makes runs of them.
+Each tool's file is read into `Span`s. Model spans become `Exchange`s and tool spans `Execution`s,
+`nesting` and `pairing` deduplicate and match them, and `assembly` builds runs from them.
 """

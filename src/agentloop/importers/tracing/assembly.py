@@ -1,4 +1,4 @@
-"""Spans into runs: the one way for every tracing tool."""
+"""Builds runs from spans, in the same way for every tracing tool."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from agentloop.importers.tracing.conventions import error_in
 from agentloop.importers.tracing.histories import Histories
 from agentloop.importers.tracing.models import Exchange
 from agentloop.importers.tracing.nesting import Tree
-from agentloop.importers.tracing.omissions import is_opening, omits_history, retells_results
+from agentloop.importers.tracing.omissions import has_results_as_text, is_prompt_only, omits_history
 from agentloop.importers.tracing.pairing import Pairing
 from agentloop.importers.tracing.span import Span
 from agentloop.importers.tracing.tools import Execution
@@ -39,8 +39,8 @@ from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import count, one_line
 from agentloop.trace.turns import is_final, is_reply
 
-_THREAD = "previous_response_id"
-_A_CAP = re.compile(
+_PREVIOUS_ID = "previous_response_id"
+_LIMIT_ERROR = re.compile(
     r"(?i)(recursion|request|usage|step|turn|iteration|calls?).?limit|max\w*.?(turn|step|iter)"
     r"|max\w* number of"
 )
@@ -54,17 +54,18 @@ def span_format(name: str, title: str, container: Container) -> Format:
 
 
 def assemble(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
+    """Yield the events of all the runs in some spans, and report what the spans lack."""
     tree = Tree(spans)
     pairing = Pairing(tree.work)
     assembly = _Assembly(tree, pairing, origin)
-    # A trace at a time, so that agents which ran side by side are not taken for one another.
+    # Go one trace at a time, so that concurrent agents are not mistaken for one another.
     traces: dict[str, list[Exchange]] = {}
-    exchanges, incomplete = gaps.readable(pairing, spans, report)
+    exchanges, incomplete = gaps.usable_exchanges(pairing, spans, report)
     for exchange in exchanges:
         traces.setdefault(exchange.span.trace, []).append(exchange)
     events = [event for each in chain(*traces.values()) for event in assembly.add(each)]
     for event in (*events, *assembly.ends()):
-        if not assembly.misleads(event):
+        if not assembly.is_misleading(event):
             yield event
         if type(event) is RunStart and (event.name or "") in incomplete:
             yield Note(text=INCOMPLETE, run=event.run, line=event.line)
@@ -72,8 +73,8 @@ def assemble(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
         report(Problem(None, f"the spans lack the results of some calls in {count(gapped, 'run')}"))
 
 
-class _Linked(OpenAiChat):
-    """Lets a request say which reply it follows, as if a server held the history."""
+class _LinkedChatApi(OpenAiChat):
+    """A chat API in which a request can name the reply it follows, as with server-held history."""
 
     follows: str | None = None
 
@@ -95,8 +96,8 @@ class _Run:
 
 
 @dataclass(slots=True)
-class _Agents:
-    """Those within one tool, or within none. No others can be the same run."""
+class _RunGroup:
+    """The runs started inside one tool call, or outside any. Only these are stitched together."""
 
     stitcher: Stitcher
     runs: list[_Run] = field(default_factory=list)
@@ -105,8 +106,8 @@ class _Agents:
 class _Assembly:
     def __init__(self, tree: Tree, pairing: Pairing, origin: str) -> None:
         self._tree, self._pairing, self._origin = tree, pairing, origin
-        self._api, self._histories = _Linked(), Histories()
-        self._agents: dict[Execution | None, _Agents] = {}
+        self._api, self._histories = _LinkedChatApi(), Histories()
+        self._groups: dict[Execution | None, _RunGroup] = {}
         self._runs: list[_Run] = []
         self._turn_of: dict[Exchange, tuple[_Run, int]] = {}
         self._latest: dict[tuple[str, ...], Exchange] = {}
@@ -115,24 +116,24 @@ class _Assembly:
         """Runs whose requests cannot be rebuilt, and would seem to have left results out."""
 
     def add(self, exchange: Exchange) -> Iterator[Event]:
-        known, unseen = self._histories.unseen(exchange)
-        # Unless the latest reply comes before them, they are that reply under other ids.
-        is_lost = known and known.caller is exchange.caller and self._is_latest(known)
-        for each in (*unseen, exchange) if is_lost else (exchange,):
+        known, unseen = self._histories.turns_without_spans(exchange)
+        # Unless they follow the run's latest reply, these turns are that reply under other ids.
+        are_missing = known and known.caller is exchange.caller and self._is_latest(known)
+        for each in (*unseen, exchange) if are_missing else (exchange,):
             yield from self._stitch(each)
 
     def _stitch(self, exchange: Exchange) -> Iterator[Event]:
         span = exchange.span
-        if exchange.caller not in self._agents:
-            self._agents[exchange.caller] = _Agents(Stitcher(RunStart(origin=self._origin)))
-        agents = self._agents[exchange.caller]
-        placement = self._begin(agents.stitcher, exchange)
+        if exchange.caller not in self._groups:
+            self._groups[exchange.caller] = _RunGroup(Stitcher(RunStart(origin=self._origin)))
+        group = self._groups[exchange.caller]
+        placement = self._begin(group.stitcher, exchange)
         answer = exchange.reply or exchange.failure or Failure(error=UNLOGGED)
         seconds = max(span.end - span.start, 0) if span.start and span.end else None
-        agents.stitcher.finish(placement, answer, seconds)
+        group.stitcher.finish(placement, answer, seconds)
         if isinstance(start := next(iter(placement.news), None), RunStart):
-            self._open(start, exchange, agents)
-        run = agents.runs[placement.run]
+            self._open_run(start, exchange, group)
+        run = group.runs[placement.run]
         is_logged = exchange.reply or exchange.failure
         for event in (*placement.news, placement.request, *([answer] if is_logged else [])):
             event.run, event.line = run.number, span.line
@@ -149,93 +150,93 @@ class _Assembly:
             self._histories.remember(exchange)
 
     def ends(self) -> Iterator[Event]:
-        """No request holds the results of a run's last calls, so they come from the tools."""
-        for agents in self._agents.values():
-            ends = {end.run: end for end in agents.stitcher.ends()}
-            for number, run in enumerate(agents.runs):
+        """Yield each run's last results, from tool spans as no request has them, and its end."""
+        for group in self._groups.values():
+            ends = {end.run: end for end in group.stitcher.ends()}
+            for number, run in enumerate(group.runs):
                 if results := self._histories.results_of(run.last, are_last=True):
                     message = said("user", results)
                     times = [each.span.end for each in run.last.executions.values()]
                     message.time = round(max(filter(None, times), default=0), 3) or None
                     message.run, message.index = run.number, run.messages
                     yield message
-                broken = self._broken_off(run.last)
-                is_capped = broken and broken.outcome == "capped"
-                if end := broken if is_capped else ends.get(number) or broken:
+                error_end = self._end_from_error(run.last)
+                is_capped = error_end and error_end.outcome == "capped"
+                if end := error_end if is_capped else ends.get(number) or error_end:
                     end.run = run.number
                     yield end
 
-    def misleads(self, event: Event) -> bool:
-        """Whether a request would show a fault that is only something missing from the spans."""
+    def is_misleading(self, event: Event) -> bool:
+        """Whether an event would show a fault that is really only data missing from the spans."""
         run = self._runs[event.run]
         if event is run.request and not (run.last.reply or run.last.failure):
             return run.last.span.end is not None
         return event.run in self.with_gaps and isinstance(event, Request | Revision)
 
     def _begin(self, stitcher: Stitcher, exchange: Exchange) -> Placement:
-        settings = {key: value for key, value in exchange.settings.items() if key != _THREAD}
-        earlier = self._followed(exchange)
+        settings = {key: value for key, value in exchange.settings.items() if key != _PREVIOUS_ID}
+        earlier = self._continued_exchange(exchange)
         self._api.follows = str(id(earlier.reply)) if earlier else None
         if earlier is None:
-            body = {**settings, "messages": self._histories.whole(exchange)}
+            body = {**settings, "messages": self._histories.full_history(exchange)}
             return stitcher.begin(self._api, body, exchange.span.start)
         exchange.settings = settings = earlier.settings | settings
-        settings.pop(_THREAD, None)
-        told = [] if is_opening(exchange) or self._stops_short(exchange) else exchange.messages
-        news = self._histories.news(earlier, told)
+        settings.pop(_PREVIOUS_ID, None)
+        sent = [] if is_prompt_only(exchange) or self._is_outdated(exchange) else exchange.messages
+        news = self._histories.messages_after(earlier, sent)
         if sum(is_result(block) for each in news for block in each["content"]) < len(earlier.calls):
             self.with_gaps.add(self._turn_of[earlier][0].number)
-        # Spans may overlap, and without a time the run is never taken to be busy.
+        # Spans may overlap, so pass no time: the stitcher then never treats the run as busy.
         placement = stitcher.begin(self._api, {**settings, "messages": news}, None)
         placement.request.time, placement.request.held_messages = exchange.span.start, 0
         return placement
 
-    def _followed(self, exchange: Exchange) -> Exchange | None:
-        """The exchange that this one goes on from, if its own span lacks the history."""
+    def _continued_exchange(self, exchange: Exchange) -> Exchange | None:
+        """Return the exchange that this one continues, if its own span lacks the history."""
         latest, messages = self._latest.get(exchange.scope), exchange.messages
-        if thread := text_at(exchange.settings, _THREAD):
+        if previous_id := text_at(exchange.settings, _PREVIOUS_ID):
             exchange.is_whole = False
-            earlier = self._by_reply_id.get(thread, latest)
+            earlier = self._by_reply_id.get(previous_id, latest)
         elif not exchange.is_whole or not self._histories.is_readable(messages):
-            answered = self._histories.answered_in(messages)
-            earlier = answered if answered and not self._stops_short(exchange) else latest
-        elif latest and retells_results(exchange, latest):
+            answered = self._histories.last_answered(messages)
+            earlier = answered if answered and not self._is_outdated(exchange) else latest
+        elif latest and has_results_as_text(exchange, latest):
             earlier = latest
         else:
             earlier = latest if latest and omits_history(exchange, latest) else None
         return earlier if earlier and earlier.caller is exchange.caller else None
 
-    def _stops_short(self, exchange: Exchange) -> bool:
-        """Whether its messages end before the latest reply of their run."""
-        answered = self._histories.answered_in(exchange.messages)
+    def _is_outdated(self, exchange: Exchange) -> bool:
+        """Whether an exchange's messages end before the latest reply of their run."""
+        answered = self._histories.last_answered(exchange.messages)
         return answered is not None and not self._is_latest(answered)
 
     def _is_latest(self, exchange: Exchange) -> bool:
         run, turn = self._turn_of[exchange]
         return turn == run.turns - 1
 
-    def _open(self, start: RunStart, exchange: Exchange, agents: _Agents) -> None:
-        """The spans say which call started a run. Without that, the stitcher may have seen it."""
-        asked = exchange.caller and self._pairing.asked_by.get(exchange.caller)
-        above, turn = self._turn_of.get(asked, (None, None)) if asked else (None, None)
+    def _open_run(self, start: RunStart, exchange: Exchange, group: _RunGroup) -> None:
+        """Register a new run. Its parent is the one that the stitcher found, or else the spans'."""
+        asker = exchange.caller and self._pairing.asked_by.get(exchange.caller)
+        outer, turn = self._turn_of.get(asker, (None, None)) if asker else (None, None)
         if start.parent:
-            above, turn = agents.runs[start.parent.run], start.parent.turn
-        start.parent = Parent(run=above.number, turn=turn) if above else None
-        start.depth = above.depth + 1 if above else 0
+            outer, turn = group.runs[start.parent.run], start.parent.turn
+        start.parent = Parent(run=outer.number, turn=turn) if outer else None
+        start.depth = outer.depth + 1 if outer else 0
         start.name = exchange.span.trace or None
         self._runs.append(_Run(len(self._runs), start.depth, exchange))
-        agents.runs.append(self._runs[-1])
+        group.runs.append(self._runs[-1])
 
-    def _broken_off(self, last: Exchange) -> End | None:
-        """How a run ended that the model did not end, if the span around it says."""
+    def _end_from_error(self, last: Exchange) -> End | None:
+        """Return a failed or capped end if the enclosing span failed before a final reply."""
         spans = [last.span, *(execution.span for execution in last.executions.values())]
-        around = next(filter(None, map(self._tree.failed.get, spans)), None)
-        error = around and error_in(around)
-        if not around or not error or (last.reply and is_final(last.reply)):
+        enclosing = next(filter(None, map(self._tree.failed.get, spans)), None)
+        error = enclosing and error_in(enclosing)
+        if not enclosing or not error or (last.reply and is_final(last.reply)):
             return None
         return End(
-            time=around.end and round(around.end, 3),
-            outcome="capped" if _A_CAP.search(" ".join(error)) else "failed",
+            time=enclosing.end and round(enclosing.end, 3),
+            outcome="capped" if _LIMIT_ERROR.search(" ".join(error)) else "failed",
             reason=error[0] or None,
             detail=one_line(error[1], 300) or None,
         )

@@ -1,4 +1,4 @@
-"""What kind of work a span stands for, and where each convention keeps its content."""
+"""Classifies spans as model, tool or agent, and lists where each convention keeps their content."""
 
 import re
 from typing import Literal
@@ -18,9 +18,9 @@ OUTPUTS = (
     *("output.value", "langfuse.observation.output", "gen_ai.completion", "gen_ai.output"),
     *("mlflow.spanOutputs", "response", "output"),
 )
-"""With `INPUTS`: what went into and came out of a span of any kind."""
+"""With `INPUTS`: the attributes that hold the input and the output of a span of any kind."""
 
-_SAYS_KIND = (
+_KIND_ATTRIBUTES = (
     *("openinference.span.kind", "gen_ai.operation.name", "llm.request.type"),
     *("traceloop.span.kind", "langsmith.span.kind", "langfuse.observation.type"),
     *("mlflow.spanType", "gen_ai.span.kind"),
@@ -34,69 +34,69 @@ _KINDS: dict[Kind, str] = {
     "guardrail evaluator create_agent invoke_workflow workflow",
 }
 _KIND_OF_WORD = {word: kind for kind, words in _KINDS.items() for word in words.split()}
-_OF_A_TOOL = ("gen_ai.tool.name", "ai.toolCall.name", "gcp.vertex.agent.tool_call_args")
-_OF_A_MODEL = re.compile(
+_TOOL_ATTRIBUTES = ("gen_ai.tool.name", "ai.toolCall.name", "gcp.vertex.agent.tool_call_args")
+_MODEL_ATTRIBUTE = re.compile(
     r"gen_ai\.(input\.messages|output\.messages|request\.model|(prompt|completion)\.\d)"
     r"|llm\.(input_messages|output_messages)|gcp\.vertex\.agent\.llm_request|request_data$"
 )
-_OF_THE_AI_SDK = re.compile(
+_AI_SDK_OPERATION = re.compile(
     r"ai\.((generate|stream)(Text|Object)|(?P<embeds>embed\w*))(?P<step>\.do\w+)?"
 )
 _MODEL_EVENTS = ("gen_ai.choice", "gen_ai.user.message", "gen_ai.content.prompt")
 
-_BY_THE_CONVENTIONS = (
+_GENAI_ENV_VARS = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY and "
     "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
 )
-_CAPTURE = {
+_CAPTURE_ADVICE = {
     "langfuse.": "export the observations with their input and output, and trace with "
     "capture_input and capture_output on, and no mask",
     "langsmith.": "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS",
     "openinference.": "unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
     "OPENINFERENCE_HIDE_ variables",
-    "gcp.vertex.agent.": f"set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true, {_BY_THE_CONVENTIONS}",
+    "gcp.vertex.agent.": f"set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true, {_GENAI_ENV_VARS}",
     "ai.": "set recordInputs and recordOutputs to true in the AI SDK's telemetry settings",
     "traceloop.": "set TRACELOOP_TRACE_CONTENT=true",
     "llm.request.type": "set TRACELOOP_TRACE_CONTENT=true",
     "anthropic.message.": "set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content",
     "model_request_parameters": "set include_content=True in pydantic-ai's InstrumentationSettings",
 }
-_CAPTURE_BY_DEFAULT = f"set {_BY_THE_CONVENTIONS} (for OpenLLMetry, TRACELOOP_TRACE_CONTENT=true)"
-_AT_THE_LIMIT = range(128, 137)
+_DEFAULT_ADVICE = f"set {_GENAI_ENV_VARS} (for OpenLLMetry, TRACELOOP_TRACE_CONTENT=true)"
+_COUNTS_AT_LIMIT = range(128, 137)
 """The SDK keeps 128 attributes, and a viewer adds a few of its own."""
 
 
 def kind_of(span: Span) -> Kind | None:
-    """None for a span that says nothing of it, as most do."""
-    if operation := _OF_THE_AI_SDK.fullmatch(span.text("ai.operationId") or span.name):
+    """Return a span's kind, or None if nothing in it shows one, as with most spans."""
+    if operation := _AI_SDK_OPERATION.fullmatch(span.text("ai.operationId") or span.name):
         return "other" if operation["embeds"] else "model" if operation["step"] else "agent"
     # ADK adds a span for the event in which it joins the results of several calls.
     event = span.text("gcp.vertex.agent.event_id")
     if event and event == span.text("gen_ai.tool.call.id"):
         return "other"
-    words = [str(word).strip('"').lower() for word in span.values(*_SAYS_KIND)]
-    if any(word.startswith(("{", "[")) for word in words):  # it would pass for a span of no kind
+    words = [str(word).strip('"').lower() for word in span.values(*_KIND_ATTRIBUTES)]
+    if any(word.startswith(("{", "[")) for word in words):  # or it would be read as having no kind
         what = "the kind of a span is not a word: export the spans again"
         raise AgentloopError(f"line {span.line or 1}: {what}")
     kind = next((_KIND_OF_WORD[word] for word in words if word in _KIND_OF_WORD), None)
-    if kind is None and span.values(*_OF_A_TOOL):
+    if kind is None and span.values(*_TOOL_ATTRIBUTES):
         return "tool"
     if kind is None and (
-        any(map(_OF_A_MODEL.match, span.attributes))
+        any(map(_MODEL_ATTRIBUTE.match, span.attributes))
         or any(name in _MODEL_EVENTS for name, _ in span.events)
     ):
         kind = "model"
     return "other" if kind == "model" and "embedding" in span.name.lower() else kind
 
 
-def is_full(span: Span) -> bool:
-    """Whether it may have lost attributes to the SDK's limit. Few files say how many."""
+def hit_attribute_limit(span: Span) -> bool:
+    """Whether a span may have lost attributes to the SDK's limit. Few files say how many."""
     dropped = span.dropped or span.number("otel.dropped_attributes_count")
-    return bool(dropped) or len(span.attributes) in _AT_THE_LIMIT
+    return bool(dropped) or len(span.attributes) in _COUNTS_AT_LIMIT
 
 
-def has_calls_beside_reply(span: Span) -> bool:
-    """Whether its output is a message with calls in some field other than what was said."""
+def has_calls_outside_content(span: Span) -> bool:
+    """Whether a span's output is a message with calls outside its `content` and `parts`."""
     outputs = (each for each in map(parsed, span.values(*OUTPUTS)) if has(each, "role"))
     return any(
         holds_calls({key: value for key, value in each.items() if key not in ("content", "parts")})
@@ -105,24 +105,24 @@ def has_calls_beside_reply(span: Span) -> bool:
 
 
 def how_to_capture(span: Span) -> str:
-    """What would have put the missing content in a span."""
-    if is_full(span):
+    """Return advice on how to make the instrumentation capture the content that a span lacks."""
+    if hit_attribute_limit(span):
         return "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, since each span is cut off at that limit"
     texts = (value for value in span.values(*span.attributes) if isinstance(value, str))
     if any(
         text.startswith(("[{", '{"')) and not text.rstrip().endswith(("]", "}")) for text in texts
     ):
         return "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, since its messages are cut off"
-    if has_calls_beside_reply(span):
+    if has_calls_outside_content(span):
         return "log each reply with its calls as OpenAI or Anthropic spell them"
-    for start, advice in _CAPTURE.items():
+    for start, advice in _CAPTURE_ADVICE.items():
         if any(name.startswith(start) for name in span.attributes):
             return advice
-    return _CAPTURE_BY_DEFAULT
+    return _DEFAULT_ADVICE
 
 
 def error_in(span: Span) -> tuple[str, str] | None:
-    """The type and the message of what made a span fail. Either may be empty."""
+    """Return the type and the message of a span's error, if any. Either may be empty."""
     if span.error is None and not span.text("error.type"):
         return None
     raised = next((fields for name, fields in span.events[::-1] if name == "exception"), {})

@@ -1,6 +1,7 @@
-"""Spans that we exported: they hold what was said, and `agentloop.events` holds the remainders.
+"""Imports OpenTelemetry spans, and restores the original events of those that agentloop exported.
 
-They are known by their attributes alone, since a collector may reorder, repeat or respell them.
+Our spans hold the messages, and `agentloop.events` holds the rest of each event. They are
+recognised by their attributes alone, since a collector may reorder, repeat or re-encode them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -29,40 +30,40 @@ from agentloop.trace.reader import Report
 
 _MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
 _LAST_MESSAGES = ("agentloop.last_messages",)
-"""Of the run's own span, whose input and output only repeat the prompt and the answer."""
+"""Read from a run's root span, whose input and output only repeat the prompt and the answer."""
 _ADVICE = "Read the file that was exported, or fetch the whole trace"
 
 
 def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
-    """Other programs' runs come first, where one file has both."""
+    """Yield the runs in other programs' spans, and then those that agentloop exported."""
     ours: dict[tuple[str, int], list[Span]] = {}
     others = []
     for span in otel.SPANS.spans(records, report):
         if export := span.text("agentloop.export"):
-            ours.setdefault((export, _whole(span, "agentloop.run")), []).append(span)
+            ours.setdefault((export, _int_at(span, "agentloop.run")), []).append(span)
         else:
             others.append(span)
     numbering = RunNumbering()
     if not ours or Tree(others).work:
         yield from numbering.next_log(assemble(others, "otel", report))
-    restored = (Restored(*key, _events(ours[key], key[1])) for key in ours)
+    restored = (Restored(*key, _restore_events(ours[key], key[1])) for key in ours)
     yield from numbering.next_log(in_first_order(restored))
 
 
-def _events(spans: list[Span], run: int) -> list[Event]:
-    """A verdict on a part of a run could be a false pass, so it is all or nothing."""
+def _restore_events(spans: list[Span], run: int) -> list[Event]:
+    """Restore an exported run's events. Raise if any is missing, as a part could falsely pass."""
     parts = {
-        _whole(span, "agentloop.part"): span for span in spans if span.values("agentloop.part")
+        _int_at(span, "agentloop.part"): span for span in spans if span.values("agentloop.part")
     }
     root = next((span for span in spans if span.values("agentloop.version")), None)
-    if root is None or len(parts) != _whole(root, "agentloop.part") + 1:
+    if root is None or len(parts) != _int_at(root, "agentloop.part") + 1:
         raise AgentloopError(f"some spans of the exported run {run} are missing. {_ADVICE}")
-    check_version(_whole(root, "agentloop.version"))
+    check_version(_int_at(root, "agentloop.version"))
     try:
         events = [
             event
             for _, span in sorted(parts.items())
-            for event in _in_span(span, _LAST_MESSAGES if span is root else _MESSAGES)
+            for event in _events_in_span(span, _LAST_MESSAGES if span is root else _MESSAGES)
         ]
         check_order(events)
     except (LookupError, TypeError, ValueError):
@@ -72,21 +73,21 @@ def _events(spans: list[Span], run: int) -> list[Event]:
     return events
 
 
-def _in_span(span: Span, holders: tuple[str, ...]) -> list[Event]:
-    messages = chain.from_iterable(_listed(span, name) for name in holders)
-    left: list[Json] = [part for message in messages for part in message["parts"]][::-1]
+def _events_in_span(span: Span, attribute_names: tuple[str, ...]) -> list[Event]:
+    messages = chain.from_iterable(_list_at(span, name) for name in attribute_names)
+    unused_parts: list[Json] = [part for message in messages for part in message["parts"]][::-1]
     remainders = parsed(span.attributes["agentloop.events"])
-    events = [put_together(each, lambda _: left.pop(), span.line) for each in remainders]
-    if left:
+    events = [put_together(each, lambda _: unused_parts.pop(), span.line) for each in remainders]
+    if unused_parts:
         raise ValueError("it holds more than was exported")
     return events
 
 
-def _listed(span: Span, name: str) -> Any:
+def _list_at(span: Span, name: str) -> Any:
     return parsed(span.attributes.get(name)) or []
 
 
-def _whole(span: Span, name: str) -> int:
+def _int_at(span: Span, name: str) -> int:
     return int(span.number(name) or 0)
 
 

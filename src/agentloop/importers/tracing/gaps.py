@@ -1,4 +1,4 @@
-"""Whether the spans hold enough of what was said for a verdict to be trusted."""
+"""Checks that spans hold enough of the conversation for a verdict, and reports what they lack."""
 
 import re
 from collections import Counter
@@ -13,15 +13,15 @@ from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import count, one_line
 
 _ENOUGH_TO_HIDE_A_LOOP = 3
-_NAME_OF_A_CALL = re.compile(r"tool_calls[._]\d")
+_CALL_ATTRIBUTE = re.compile(r"tool_calls[._]\d")
 
 
-def readable(
+def usable_exchanges(
     pairing: Pairing, spans: list[Span], report: Report
 ) -> tuple[list[Exchange], set[str]]:
-    """The exchanges of the agents that anything is known of. What is missing is reported.
+    """Return the exchanges of agents with captured content, and the ids of incomplete traces.
 
-    With them come the traces of which enough is missing to hide a loop.
+    A trace is incomplete if it lacks enough to hide a loop. What is missing is reported.
     """
     exchanges = pairing.exchanges
     lost: list[Span] = []
@@ -35,32 +35,34 @@ def readable(
             f"none of its {count(len(spans), 'span')} is of a model or a tool, in any convention "
             f"that is read (GenAI, OpenInference, OpenLLMetry): {advice}"
         )
-    if blind := [each for each in exchanges if not (each.failure or _is_told(each))]:
-        what = f"the spans do not hold what was said in {len(blind)} of "
+    if uncaptured := [each for each in exchanges if not (each.failure or _is_captured(each))]:
+        what = f"the spans do not hold what was said in {len(uncaptured)} of "
         what += count(len(exchanges), "turn")
-        advice = f"To capture it, {how_to_capture(_span_of(blind[-1]))}"
+        advice = f"To capture it, {how_to_capture(_logged_span(uncaptured[-1]))}"
         answered = sum(not each.failure for each in exchanges)
-        if len(blind) == answered:
+        if len(uncaptured) == answered:
             raise AgentloopError(f"{what}, so there is no verdict. {advice}")
-        is_grave = len(blind) >= _ENOUGH_TO_HIDE_A_LOOP
-        report(Problem(blind[0].span.line, f"{what}. {advice}", unread=is_grave))
-        lost += (each.span for each in blind if is_grave)
+        could_hide_loop = len(uncaptured) >= _ENOUGH_TO_HIDE_A_LOOP
+        report(Problem(uncaptured[0].span.line, f"{what}. {advice}", unread=could_hide_loop))
+        lost += (each.span for each in uncaptured if could_hide_loop)
     if times_run := Counter(execution.name for execution in pairing.unasked):
         what = f"no reply asked for {count(len(pairing.unasked), 'tool span')}, left out: "
         what += f"{one_line(', '.join(times_run))}. Instrument the client that asks for them"
-        is_grave = max(times_run.values()) >= _ENOUGH_TO_HIDE_A_LOOP
-        report(Problem(pairing.unasked[0].span.line, what, unread=is_grave))
-        lost += (each.span for each in pairing.unasked if is_grave)
-    if len(later := _passed_over(exchanges, spans)) >= _ENOUGH_TO_HIDE_A_LOOP:
+        could_hide_loop = max(times_run.values()) >= _ENOUGH_TO_HIDE_A_LOOP
+        report(Problem(pairing.unasked[0].span.line, what, unread=could_hide_loop))
+        lost += (each.span for each in pairing.unasked if could_hide_loop)
+    if len(later := _unrecognised_call_spans(exchanges, spans)) >= _ENOUGH_TO_HIDE_A_LOOP:
         what = f"{count(len(later), 'later span')} hold calls, in no convention that is read"
         report(Problem(later[0].line, f"{what}: {RESPELL}", unread=True))
         lost += later
-    known = {each.scope for each in exchanges if _is_told(each) or (each.failure and not blind)}
+    known = {
+        each.scope for each in exchanges if _is_captured(each) or (each.failure and not uncaptured)
+    }
     return [each for each in exchanges if each.scope in known], {span.trace for span in lost}
 
 
-def _passed_over(exchanges: list[Exchange], spans: list[Span]) -> list[Span]:
-    """Spans of no kind that hold calls, after a trace's last known reply has asked for more."""
+def _unrecognised_call_spans(exchanges: list[Exchange], spans: list[Span]) -> list[Span]:
+    """Return the unclassified spans with calls that start after a trace's last known calls."""
     last = {each.span.trace: each for each in exchanges}
     ends = {
         trace: max(
@@ -74,11 +76,11 @@ def _passed_over(exchanges: list[Exchange], spans: list[Span]) -> list[Span]:
 
 
 def _holds_calls(span: Span) -> bool:
-    return holds_calls(span.attributes) or any(map(_NAME_OF_A_CALL.search, span.attributes))
+    return holds_calls(span.attributes) or any(map(_CALL_ATTRIBUTE.search, span.attributes))
 
 
-def _is_told(exchange: Exchange) -> bool:
-    """The name of a tool is not enough: all calls of it would look the same."""
+def _is_captured(exchange: Exchange) -> bool:
+    """Whether a reply was captured. A call needs arguments or a result, or all would look alike."""
     if exchange.reply is None:
         return False
     for call in exchange.calls:
@@ -86,11 +88,11 @@ def _is_told(exchange: Exchange) -> bool:
         result = execution.result if execution else None
         if "input" not in call and not (result and result.get("content")):
             return False
-    # An empty reply is a true one only where the span is seen to hold content.
+    # Trust an empty reply only if the span captured the request's content.
     return bool(exchange.reply.content) or any(message.content for message in exchange.messages)
 
 
-def _span_of(exchange: Exchange) -> Span:
+def _logged_span(exchange: Exchange) -> Span:
     if exchange.span.id:
         return exchange.span
     return next((execution.span for execution in exchange.executions.values()), exchange.span)

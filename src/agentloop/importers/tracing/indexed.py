@@ -1,4 +1,4 @@
-"""Messages that a convention spreads over many attributes or events, put together as chat."""
+"""Reassembles chat messages that a convention flattens into numbered attributes or span events."""
 
 from typing import Any
 
@@ -11,37 +11,37 @@ COMPLETIONS = ("llm.output_messages", "gen_ai.completion", "llm.completions")
 _CHOICE = "gen_ai.choice"
 
 
-def numbered(span: Span, names: tuple[str, ...]) -> dict[int, Json]:
-    """By their numbers, of which some are missing where attributes were dropped."""
+def indexed_messages(span: Span, names: tuple[str, ...]) -> dict[int, Json]:
+    """Return the messages in `name.0.key` attributes, by index. Dropped attributes leave gaps."""
     for name in names:
-        is_spread = name.startswith("llm.") or not isinstance(span.attributes.get(name), str | list)
-        if is_spread and (items := span.listed(name)):
+        is_flat = name.startswith("llm.") or not isinstance(span.attributes.get(name), str | list)
+        if is_flat and (items := span.listed(name)):
             return {number: _message(item) for number, item in items.items()}
     return {}
 
 
-def told_in_events(span: Span) -> tuple[list[Json], list[Json]]:
-    """The request's messages and the reply's, where each is an event."""
+def event_messages(span: Span) -> tuple[list[Json], list[Json]]:
+    """Return the request's messages and the reply's, from a span that logs each as an event."""
     listed = list_at([parsed(span.attributes.get("events"))], "0")  # as Logfire keeps them
     events = [(str(each.get("event.name")), each) for each in listed if isinstance(each, dict)]
-    asked, replied = [], []
+    request_messages, reply_messages = [], []
     for name, fields in events + span.events:
         body = object_at([parsed(fields.get("gen_ai.event.content"))], "0") or fields
         if name == _CHOICE and not body.get("index"):
             message = parsed(body.get("message"))
-            said = message if isinstance(message, dict) else {"content": message}
-            replied.append(
-                {"role": "assistant", "finish_reason": body.get("finish_reason"), **said}
+            reply = message if isinstance(message, dict) else {"content": message}
+            reply_messages.append(
+                {"role": "assistant", "finish_reason": body.get("finish_reason"), **reply}
             )
         elif name.startswith("gen_ai.") and name.endswith(".message"):
             role = name.split(".")[1]
-            answered = {"tool_call_id": body.get("id")} if role == "tool" else {}
-            asked.append({**answered, **body, "role": body.get("role") or role})
-    return asked, replied
+            id_field = {"tool_call_id": body.get("id")} if role == "tool" else {}
+            request_messages.append({**id_field, **body, "role": body.get("role") or role})
+    return request_messages, reply_messages
 
 
 def _message(item: Json) -> Json:
-    """OpenInference wraps each level in an object that names it."""
+    """Convert a flattened message to chat. OpenInference wraps each level in a named object."""
     message = dict(object_at(item, "message") or item)
     if parts := [_part(part) for part in list_at(message, "contents")]:
         text = message.get("content")

@@ -1,10 +1,10 @@
-"""Langfuse's traces and observations, as its pages, its API and its SDKs give them."""
+"""Imports Langfuse's traces and observations, from its web UI, its API or its SDKs."""
 
 import re
 
 from agentloop.importers.tracing.assembly import span_format
 from agentloop.importers.tracing.containers import Container
-from agentloop.importers.tracing.span import Span, dotted, moment, parsed
+from agentloop.importers.tracing.span import Span, flatten, parse_time, parsed
 from agentloop.trace.fields import has, object_at, present, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -12,11 +12,11 @@ _TYPES = {
     *("GENERATION", "SPAN", "EVENT", "TOOL", "AGENT", "CHAIN"),
     *("RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"),
 }
-_SENT = re.compile(r"(generation|span|tool|agent|chain|observation)-(create|update)")
-"""The events by which an SDK sends an observation, in parts."""
+_INGESTION_EVENT = re.compile(r"(generation|span|tool|agent|chain|observation)-(create|update)")
+"""The types of the ingestion events in which an SDK sends an observation, in parts."""
 _HOLDERS = ("trace", "traces", "data", "observations", "children", "batch")
 _START = ("startTime", "start_time")
-# The names by which Langfuse itself takes these fields from OpenTelemetry.
+# The keys are the OpenTelemetry attribute names that Langfuse itself maps to these fields.
 _ATTRIBUTES = {
     "type": ("type",),
     "input": ("input",),
@@ -30,7 +30,7 @@ _ATTRIBUTES = {
 def _span_of(value: Json, _parent: Span | None) -> Span | None:
     if text_at(value, "type") in _TYPES and text_at(value, "id") and value_at(value, *_START):
         return _span(value)
-    if (sent := _SENT.fullmatch(text_at(value, "type"))) and has(value, "body.id"):
+    if (sent := _INGESTION_EVENT.fullmatch(text_at(value, "type"))) and has(value, "body.id"):
         kind = None if sent[1] == "observation" else sent[1].upper()
         return _span(present(type=kind) | value["body"])
     if text_at(value, "id") and type(value_at(value, "observations.0")) is str:
@@ -52,9 +52,9 @@ def _span(observation: Json) -> Span:
         id=text_at(observation, "id"),
         parent=text_at(observation, "parentObservationId", "parent_observation_id"),
         name=text_at(observation, "name"),
-        start=moment(value_at(observation, *_START)),
-        end=moment(value_at(observation, "endTime", "end_time")),
-        attributes=dotted(object_at([sent], "0")) | present(**own),
+        start=parse_time(value_at(observation, *_START)),
+        end=parse_time(value_at(observation, "endTime", "end_time")),
+        attributes=flatten(object_at([sent], "0")) | present(**own),
         error=reason if text_at(observation, "level") == "ERROR" else None,
     )
 

@@ -1,4 +1,4 @@
-"""LangSmith's runs, whole or as the `post` and the `patch` that its client sends for each."""
+"""Imports LangSmith's runs, whole or as the `post` and `patch` that its client sends for each."""
 
 from math import inf
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from agentloop.importers.frameworks import langchain
 from agentloop.importers.tracing.assembly import span_format
 from agentloop.importers.tracing.containers import Container
-from agentloop.importers.tracing.span import Span, moment, parsed
+from agentloop.importers.tracing.span import Span, parse_time, parsed
 from agentloop.trace.fields import has, object_at, present, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -23,8 +23,8 @@ def _is_run(value: Json) -> bool:
 def _span_of(run: Json, parent: Span | None) -> Span | None:
     if not _is_run(run):
         return None
-    own = text_at(run, "id", "run_id")
-    # The names by which LangSmith itself takes these fields from OpenTelemetry.
+    run_id = text_at(run, "id", "run_id")
+    # The keys are the OpenTelemetry attribute names that LangSmith itself maps to these fields.
     attributes = {
         "langsmith.span.kind": text_at(run, "run_type"),
         "gen_ai.prompt": _unwrapped(run.get("inputs"), "input"),
@@ -40,44 +40,44 @@ def _span_of(run: Json, parent: Span | None) -> Span | None:
     error = text_at(run, "error")
     return Span(
         trace=text_at(run, "trace_id") or (parent.trace if parent else ""),
-        id=own,
+        id=run_id,
         parent=text_at(run, "parent_run_id") or (parent.id if parent else ""),
         name=text_at(run, "name"),
-        start=moment(run.get("start_time")),
-        end=moment(run.get("end_time")),
+        start=parse_time(run.get("start_time")),
+        end=parse_time(run.get("end_time")),
         attributes=present(**attributes),
         error=(error.partition(_TRACEBACK)[0].strip() or error) if error else None,
     )
 
 
-def _linked(spans: list[Span]) -> list[Span]:
-    """`collect_runs` makes a trace of each step of a graph. It goes back into the run around it."""
+def _relink(spans: list[Span]) -> list[Span]:
+    """Move graph steps, which `collect_runs` saves as separate traces, under their parent run."""
     by_task: dict[tuple[str, str], Span] = {}
     traces: dict[str, str] = {}
     parents = {span.parent for span in spans}
     for span in spans:
         if not span.parent:
             thread, task = span.text(_THREAD), span.text(_TASK)
-            around = by_task.get((thread, task.rpartition("|")[0])) if task else None
+            enclosing = by_task.get((thread, task.rpartition("|")[0])) if task else None
             by_task[thread, task] = span
-            if around and (span.start or 0) <= (around.end or inf):
-                span.parent, traces[span.trace] = around.id, around.trace
-                if span.id not in parents and _gives_reply(span):  # its model's run was not saved
+            if enclosing and (span.start or 0) <= (enclosing.end or inf):
+                span.parent, traces[span.trace] = enclosing.id, enclosing.trace
+                if span.id not in parents and _is_model_chain(span):  # its LLM run was not saved
                     span.attributes["langsmith.span.kind"] = "llm"
         span.trace = traces.get(span.trace, span.trace)
     return spans
 
 
-def _gives_reply(span: Span) -> bool:
+def _is_model_chain(span: Span) -> bool:
     kind, _ = langchain.unwrap(span.attributes.get("gen_ai.completion"))
     return span.text("langsmith.span.kind") == "chain" and kind == "ai"
 
 
 def _unwrapped(value: Any, key: str) -> Any:
-    """Inputs and outputs have to be objects, so anything else is put in one."""
+    """Return the value inside `{key: value}`, in which LangSmith wraps what is not an object."""
     value = parsed(value)
     return value[key] if isinstance(value, dict) and value.keys() == {key} else value
 
 
-LANGSMITH = span_format("langsmith", "LangSmith runs", Container(_span_of, _HOLDERS, _linked))
+LANGSMITH = span_format("langsmith", "LangSmith runs", Container(_span_of, _HOLDERS, _relink))
 """LangSmith's runs."""

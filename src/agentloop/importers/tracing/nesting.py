@@ -1,4 +1,4 @@
-"""The work in a tree of spans, each piece once, with the agent that it belongs to.
+"""Finds the model requests and tool executions in a span tree, without duplicates, by agent.
 
 Frameworks, clients and their instrumentations each open a span for the same request or call.
 """
@@ -17,12 +17,12 @@ from agentloop.trace.jsontext import dumps
 Work = Exchange | Execution
 
 
-class _Above(NamedTuple):
-    """What a span lies within."""
+class _Ancestors(NamedTuple):
+    """The tool, agent and model spans that enclose a span."""
 
     tool: Execution | None = None
     agent: Span | None = None
-    """Only one that is itself within `tool`. Likewise `model`, within both."""
+    """Set only if it is itself inside `tool`. Likewise, `model` is inside both."""
     model: Exchange | None = None
     failed: Span | None = None
     """The outermost span within `tool`, if it failed."""
@@ -40,31 +40,31 @@ class Tree:
         self._work: dict[Span, Work] = {
             span: exchange_of(span) for span in spans if self._kinds[span] == "model"
         }
-        self._summaries = self._in_place_of_models(spans)
-        self._work |= self._summaries
+        self._agent_exchanges = self._exchanges_from_agent_spans(spans)
+        self._work |= self._agent_exchanges
         exchanges = [work for work in self._work.values() if isinstance(work, Exchange)]
         self._asked_for = {(e.span.trace, call.get("name")) for e in exchanges for call in e.calls}
-        self._within: dict[Exchange, list[Exchange]] = {}
+        self._nested: dict[Exchange, list[Exchange]] = {}
         self.failed: dict[Span, Span] = {}
-        """By the span of some work, the one around its whole run, if that failed."""
+        """The failed span that encloses a whole run, by each model or tool span in that run."""
         self._walk(spans)
-        for outer in reversed(self._within):
-            self._unwrap(outer)
-        self.work = list(_without_twins(self._work[span] for span in spans if span in self._work))
-        """In the order in which it began."""
+        for outer in reversed(self._nested):
+            self._collapse_nested(outer)
+        self.work = list(_deduplicate(self._work[span] for span in spans if span in self._work))
+        """The exchanges and the executions, in order of their start times."""
 
-    def _in_place_of_models(self, spans: list[Span]) -> dict[Span, Exchange]:
-        """In a trace with no span of a model, an agent's own span may tell what was said."""
+    def _exchanges_from_agent_spans(self, spans: list[Span]) -> dict[Span, Exchange]:
+        """Return exchanges read from agent spans, for the traces that have no model span."""
         # Where each request is a trace of its own, an agent's span may only repeat them.
         alone = [w for w in self._work.values() if isinstance(w, Exchange) and not w.span.parent]
         called = {name for exchange in alone for name in _tools_called(exchange)}
-        modelled = {span.trace for span in self._work}
+        with_models = {span.trace for span in self._work}
         with_tools = {span.trace for span in spans if self._kinds[span] == "tool"}
         found = {}
         for span in spans:
             kind = self._kinds[span]
             is_agent = kind == "agent" or (kind != "tool" and not span.parent)
-            if is_agent and span.trace not in modelled:
+            if is_agent and span.trace not in with_models:
                 exchange = exchange_of(span)
                 names = _tools_called(exchange)
                 if alone and (not names or names & called):
@@ -83,7 +83,7 @@ class Tree:
         ]
         seen: set[Span] = set()
         for root in (*roots, *spans):  # parents that form a circle leave some without a root
-            waiting = [(root, _Above())]
+            waiting = [(root, _Ancestors())]
             while waiting:
                 span, above = waiting.pop()
                 if span not in seen:
@@ -92,7 +92,7 @@ class Tree:
                     inner = children.get((span.trace, span.id), []) if span.id else []
                     waiting += ((child, below) for child in reversed(inner))
 
-    def _visit(self, span: Span, above: _Above) -> _Above:
+    def _visit(self, span: Span, above: _Ancestors) -> _Ancestors:
         kind = self._kinds[span]
         # Some tools are plain spans, known only by the name that the model called.
         if kind is None and (span.trace, name_of(span)) in self._asked_for:
@@ -100,60 +100,63 @@ class Tree:
         if kind == "tool":
             return self._visit_tool(span, above)
         exchange = self._work.get(span)
-        if above.is_top and error_in(span) and (not exchange or span in self._summaries):
+        if above.is_top and error_in(span) and (not exchange or span in self._agent_exchanges):
             above = above._replace(failed=span)
-        if span in self._summaries:
+        if span in self._agent_exchanges:
             above = above._replace(agent=span)
         elif kind == "agent":
             above = above._replace(agent=span, model=None)
         if isinstance(exchange, Exchange):
-            self._place(exchange, above)
+            self._set_scope(exchange, above)
             if above.model:
-                self._within.setdefault(above.model, []).append(exchange)
+                self._nested.setdefault(above.model, []).append(exchange)
             above = above._replace(model=exchange)
         return above._replace(is_top=False)
 
-    def _visit_tool(self, span: Span, above: _Above) -> _Above:
+    def _visit_tool(self, span: Span, above: _Ancestors) -> _Ancestors:
         execution, outer = execution_of(span), above.tool
         if outer and execution.name == outer.name and not above.agent:
-            _complete_execution(outer, execution)
+            _merge_execution(outer, execution)
             return above
         self._work[span] = execution
-        self._place(execution, above)
-        return _Above(execution)
+        self._set_scope(execution, above)
+        return _Ancestors(execution)
 
-    def _place(self, work: Work, above: _Above) -> None:
+    def _set_scope(self, work: Work, above: _Ancestors) -> None:
         span, work.caller = work.span, above.tool
-        around = above.agent or (above.tool and above.tool.span)
+        enclosing = above.agent or (above.tool and above.tool.span)
         # With no span around them, a loop's requests and calls are each a trace.
-        is_alone = not (span.parent or around or (span.trace and self._sizes[span.trace] > 1))
-        work.scope = () if is_alone else (span.trace, around.id if around else "")
+        is_alone = not (span.parent or enclosing or (span.trace and self._sizes[span.trace] > 1))
+        work.scope = () if is_alone else (span.trace, enclosing.id if enclosing else "")
         if above.failed:
             self.failed[span] = above.failed
 
-    def _unwrap(self, outer: Exchange) -> None:
-        """Those within a span are its request, its attempts or its steps, if they say anything."""
-        inner = [each for child in self._within[outer] for each in self._standing_for(child)]
+    def _collapse_nested(self, outer: Exchange) -> None:
+        """Replace a model span with those nested in it, unless only the outer one has a reply.
+
+        The nested spans are the same request, its retries or its steps.
+        """
+        inner = [each for child in self._nested[outer] for each in self._surviving_exchanges(child)]
         answered = [each for each in inner if not each.failure]
         if len(answered) == 1:
-            _complete(answered[0], outer)
+            _merge_exchange(answered[0], outer)
         if answered and outer.reply and not any(each.reply for each in answered):
             for each in inner:
                 del self._work[each.span]
         else:
             del self._work[outer.span]
-            self._within[outer] = inner
+            self._nested[outer] = inner
 
-    def _standing_for(self, exchange: Exchange) -> list[Exchange]:
-        return [exchange] if exchange.span in self._work else self._within[exchange]
+    def _surviving_exchanges(self, exchange: Exchange) -> list[Exchange]:
+        return [exchange] if exchange.span in self._work else self._nested[exchange]
 
 
 def _tools_called(exchange: Exchange) -> set[str]:
-    told = [*exchange.messages, *filter(None, [exchange.reply])]
-    return {str(block.get("name")) for each in told for block in each.content if is_call(block)}
+    history = [*exchange.messages, *filter(None, [exchange.reply])]
+    return {str(block.get("name")) for each in history for block in each.content if is_call(block)}
 
 
-def _complete(kept: Exchange, other: Exchange) -> None:
+def _merge_exchange(kept: Exchange, other: Exchange) -> None:
     if (other.is_whole, bool(other.messages)) > (kept.is_whole, bool(kept.messages)):
         kept.messages, kept.is_whole = other.messages, other.is_whole
     if other.reply and (not kept.reply or (other.calls and not kept.calls)):
@@ -162,7 +165,7 @@ def _complete(kept: Exchange, other: Exchange) -> None:
     kept.settings = other.settings | kept.settings
 
 
-def _complete_execution(kept: Execution, other: Execution) -> None:
+def _merge_execution(kept: Execution, other: Execution) -> None:
     kept.call_id, kept.result = kept.call_id or other.call_id, kept.result or other.result
     kept.arguments = other.arguments if kept.arguments is None else kept.arguments
 
@@ -171,38 +174,40 @@ def _is_blank(work: Work) -> bool:
     return isinstance(work, Exchange) and not (work.reply or work.messages)
 
 
-def _without_twins(work: Iterator[Work]) -> Iterator[Work]:
-    """Two instrumentations that do not share a context each give a span, one during the other."""
+def _deduplicate(work: Iterator[Work]) -> Iterator[Work]:
+    """Merge the overlapping spans that two unconnected instrumentations log for the same work."""
     latest: dict[Hashable, Work] = {}
     last: Work | None = None
     for each in work:
-        signs = list(_signs(each))
-        alike = [latest[sign] for sign in signs if sign in latest]
+        keys = list(_match_keys(each))
+        alike = [latest[key] for key in keys if key in latest]
         if isinstance(each, Exchange) and last and _is_blank(last) != _is_blank(each):
             alike.append(last)
-        first = next((other for other in alike if _are_twins(other.span, each.span)), None)
-        latest |= dict.fromkeys(signs, first or each)
+        first = next((other for other in alike if _are_duplicates(other.span, each.span)), None)
+        latest |= dict.fromkeys(keys, first or each)
         last = (first or each) if isinstance(each, Exchange) else last
         if first is None:
             yield each
         elif isinstance(first, Exchange) and isinstance(each, Exchange):
-            _complete(first, each)
+            _merge_exchange(first, each)
         elif isinstance(first, Execution) and isinstance(each, Execution):
-            _complete_execution(first, each)
+            _merge_execution(first, each)
 
 
-def _signs(work: Work) -> Iterator[Hashable]:
+def _match_keys(work: Work) -> Iterator[Hashable]:
     if isinstance(work, Execution):
         yield from [("ran", work.name, work.call_id)] if work.call_id else []
         yield "given", work.name, dumps(work.arguments, sort_keys=True)
     else:
         yield from [("reply", work.reply_id)] if work.reply_id else []
-        said = work.reply and (tuple(c["id"] for c in work.calls) or prose_in(work.reply.content))
-        yield from [("said", said)] if said else []
+        content = work.reply and (
+            tuple(c["id"] for c in work.calls) or prose_in(work.reply.content)
+        )
+        yield from [("said", content)] if content else []
 
 
-def _are_twins(one: Span, other: Span) -> bool:
-    """Spans of one name are from one instrumentation, and so are requests made side by side."""
+def _are_duplicates(one: Span, other: Span) -> bool:
+    """Whether two spans overlap and differ in name. Equal names mean concurrent requests."""
     is_during = bool(one.end and other.start and other.start < one.end - CLOCK_ERROR)
-    is_apart = one.trace != other.trace and bool(one.parent and other.parent)
-    return is_during and not is_apart and one.name != other.name
+    are_separate_traces = one.trace != other.trace and bool(one.parent and other.parent)
+    return is_during and not are_separate_traces and one.name != other.name

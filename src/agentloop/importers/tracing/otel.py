@@ -1,10 +1,10 @@
-"""OpenTelemetry's spans, in each of the shapes that SDKs, collectors and viewers save them in."""
+"""Parses OpenTelemetry spans from the JSON layouts that SDKs, collectors and viewers save."""
 
 import re
 from typing import Any
 
 from agentloop.importers.tracing.containers import Container
-from agentloop.importers.tracing.span import Span, dotted, moment, parsed
+from agentloop.importers.tracing.span import Span, flatten, parse_time, parsed
 from agentloop.trace.fields import list_at, number_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -46,14 +46,14 @@ _EVENT_NAME = ("eventName", "event_name")
 
 
 def _span_of(value: Json, _parent: Span | None) -> Span | None:
-    fields = _with_columns(value)
+    fields = _nest_columns(value)
     if "body" in fields and text_at(fields, *_ID) and not text_at(fields, *_NAME):
         return _log_record(fields)
     return _span(fields) if _is_span(fields) else None
 
 
-def _with_columns(row: Json) -> Json:
-    """A row of Phoenix's table has a column for each attribute."""
+def _nest_columns(row: Json) -> Json:
+    """Nest the `context.*` and `attributes.*` columns of a row of Phoenix's table."""
     if "context.span_id" not in row:
         return row
     fields = dict(row)
@@ -66,7 +66,7 @@ def _with_columns(row: Json) -> Json:
 
 
 def _is_span(fields: Json) -> bool:
-    # Node's SDK and Zipkin call a span's id just that.
+    # Node's SDK and Zipkin name a span's id `id`.
     has_id = text_at(fields, *_ID) or (text_at(fields, "id") and text_at(fields, "traceId"))
     is_timed = value_at(fields, *_START) is not None and bool(text_at(fields, *_ID))
     is_described = any(key in fields for key in _ATTRIBUTES)
@@ -84,9 +84,9 @@ def _span(fields: Json) -> Span:
         end = start + microseconds / 1e6
     parents = (each for each in list_at(fields, "references") if text_at(each, "spanID"))
     span = Span(
-        trace=_id(text_at(fields, *_TRACE)),
-        id=_id(text_at(fields, *_ID, "id")),
-        parent=_id(text_at(fields, *_PARENT) or text_at(next(parents, None), "spanID")),
+        trace=_clean_id(text_at(fields, *_TRACE)),
+        id=_clean_id(text_at(fields, *_ID, "id")),
+        parent=_clean_id(text_at(fields, *_PARENT) or text_at(next(parents, None), "spanID")),
         name=text_at(fields, *_NAME),
         start=start,
         end=end,
@@ -101,12 +101,14 @@ def _span(fields: Json) -> Span:
 
 
 def _log_record(fields: Json) -> Span:
-    """Some instrumentations send each message as a log record, which names its span."""
+    """Convert a log record to an event of its span. Some instrumentations log messages this way."""
     attributes = _attributes(fields.get("attributes"))
     name = text_at(fields, *_EVENT_NAME) or str(attributes.get("event.name", ""))
     body = parsed(_any_value(fields["body"]))
     event = name, attributes | (body if isinstance(body, dict) else {})
-    return Span(_id(text_at(fields, *_TRACE)), _id(text_at(fields, *_ID)), events=[event])
+    return Span(
+        _clean_id(text_at(fields, *_TRACE)), _clean_id(text_at(fields, *_ID)), events=[event]
+    )
 
 
 def _event(event: Any) -> tuple[str, Json]:
@@ -114,37 +116,37 @@ def _event(event: Any) -> tuple[str, Json]:
     return text_at(event, "name", "event_name", "Name") or text_at(attributes, "event"), attributes
 
 
-def _id(text: str) -> str:
+def _clean_id(text: str) -> str:
     return text.removeprefix("0x") if text.removeprefix("0x").strip("0") else ""
 
 
 def _time(value: Any) -> float | None:
     match value:
         case [int(seconds), int(nanoseconds)]:  # Node's SDK
-            return moment(seconds + nanoseconds / 1e9)
-    return moment(value)
+            return parse_time(seconds + nanoseconds / 1e9)
+    return parse_time(value)
 
 
 def _attributes(given: Any) -> Json:
     given = parsed(given)
     if isinstance(given, list):
-        return {key: _any_value(value) for key, value in map(_pair, given) if key}
-    return dotted(given) if isinstance(given, dict) else {}
+        return {key: _any_value(value) for key, value in map(_key_and_value, given) if key}
+    return flatten(given) if isinstance(given, dict) else {}
 
 
-def _pair(pair: Any) -> tuple[str, Any]:
+def _key_and_value(pair: Any) -> tuple[str, Any]:
     return text_at(pair, "key", "Key", "name"), value_at(pair, "value", "Value.Value")
 
 
 def _any_value(value: Any) -> Any:
-    """OTLP wraps each value in an object whose key is its type. The others may be there as null."""
+    """Unwrap an OTLP `AnyValue`, whose key is its type. The other types' keys may be null."""
     if not isinstance(value, dict) or not all(map(_TYPE.fullmatch, value)):
         return value
     kind, inner = next(((key, each) for key, each in value.items() if each is not None), ("", None))
     if kind.lower().startswith("array"):
         return [_any_value(item) for item in list_at(inner, "values")]
     if kind.lower().startswith("kvlist"):
-        pairs = map(_pair, list_at(inner, "values"))
+        pairs = map(_key_and_value, list_at(inner, "values"))
         return {key: _any_value(each) for key, each in pairs if key}
     return inner
 

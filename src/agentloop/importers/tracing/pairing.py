@@ -1,4 +1,4 @@
-"""Which call each execution was of, and the turns that only the tools' spans tell of."""
+"""Matches tool executions with the model's calls, and infers turns that only tool spans show."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -7,15 +7,15 @@ from itertools import islice
 
 from agentloop.importers.tracing.models import Exchange
 from agentloop.importers.tracing.nesting import Work
-from agentloop.importers.tracing.replies import goes_on, recover_replies
+from agentloop.importers.tracing.replies import continues_reply, recover_replies
 from agentloop.importers.tracing.span import CLOCK_ERROR, Span
 from agentloop.importers.tracing.tools import Execution
 from agentloop.trace.blocks import call_block, is_call, prose_in, said
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json
 
-_FEW = 32
-"""How many calls that wait for one tool are compared with an execution."""
+_MAX_CANDIDATES = 32
+"""The most waiting calls, or earlier executions, that one execution is compared with."""
 
 Waiting = deque[tuple[Exchange, Json]]
 
@@ -23,47 +23,49 @@ Waiting = deque[tuple[Exchange, Json]]
 class Pairing:
     def __init__(self, work: list[Work]) -> None:
         self.exchanges: list[Exchange] = []
-        """With those that no span of a model stands for."""
+        """All exchanges, including inferred ones that have no model span."""
         self.asked_by: dict[Execution, Exchange] = {}
         self.unasked: list[Execution] = []
-        """Those that the program ran of its own accord, as far as the spans say."""
+        """The executions that no reply asked for, as far as the spans show."""
         self._by_id: dict[tuple[str, str], tuple[Exchange, Json]] = {}
         self._by_name: dict[tuple[str, str], Waiting] = {}
         self._latest: dict[tuple[str, ...], Exchange] = {}
-        self._last_run: dict[tuple[str, str], Execution] = {}
+        self._last_execution: dict[tuple[str, str], Execution] = {}
         self._inferred: set[Exchange] = set()
-        """Those whose calls are known from executions alone."""
+        """The exchanges whose calls are known from executions alone."""
         exchanges = [each for each in work if isinstance(each, Exchange)]
-        self._modelled = {exchange.span.trace for exchange in exchanges}
+        self._traces_with_models = {exchange.span.trace for exchange in exchanges}
         recover_replies(exchanges)
-        told = [(e.span.trace, call) for e in exchanges for call in _calls_in(e.messages)]
-        self._retold = {call["id"] for _, call in told}
-        self._calling = {trace for trace, _ in told} | {e.span.trace for e in exchanges if e.calls}
+        past = [(e.span.trace, call) for e in exchanges for call in _calls_in(e.messages)]
+        self._history_call_ids = {call["id"] for _, call in past}
+        self._calling_traces = {trace for trace, _ in past} | {
+            e.span.trace for e in exchanges if e.calls
+        }
         """The traces in which a model is seen to make calls."""
         self._last_history = {
             e.scope: e.span.start or 0 for e in exchanges if _calls_in(e.messages)
         }
         self._lone_argument: dict[str, str] = {}
-        self._answers: dict[tuple[str, ...], Exchange] = {}
-        """By scope, the reply of a span that is around its tools, until they have all run."""
+        self._final_replies: dict[tuple[str, ...], Exchange] = {}
+        """By scope, the reply of a span that encloses its tools, held until they have all run."""
         for each in work:
             if isinstance(each, Exchange):
-                self._ask(each)
+                self._add_exchange(each)
             else:
-                self._run(each)
-        self.exchanges += self._answers.values()
+                self._add_execution(each)
+        self.exchanges += self._final_replies.values()
 
-    def _ask(self, exchange: Exchange) -> None:
-        if answer := self._answers.pop(exchange.scope, None):
-            self._add(answer)
+    def _add_exchange(self, exchange: Exchange) -> None:
+        if answer := self._final_replies.pop(exchange.scope, None):
+            self._append(answer)
         earlier = self._latest.get(exchange.scope)
-        if earlier and earlier.reply and exchange.reply and goes_on(earlier, exchange):
+        if earlier and earlier.reply and exchange.reply and continues_reply(earlier, exchange):
             earlier.reply.content += exchange.reply.content
             earlier.reply.stop_reason = exchange.reply.stop_reason
             calls, exchange = exchange.calls, earlier
         else:
             calls = exchange.calls
-            self._add(exchange)
+            self._append(exchange)
         for trace in (exchange.span.trace, ""):
             for call in calls:
                 self._by_id[trace, call["id"]] = exchange, call
@@ -71,27 +73,27 @@ class Pairing:
                 waiting = self._by_name.setdefault((trace, str(call.get("name"))), deque())
                 waiting.appendleft((exchange, call))
 
-    def _add(self, exchange: Exchange) -> None:
+    def _append(self, exchange: Exchange) -> None:
         self.exchanges.append(exchange)
         self._latest[exchange.scope] = exchange
 
-    def _run(self, execution: Execution) -> None:
+    def _add_execution(self, execution: Execution) -> None:
         span = execution.span
-        trace = span.trace if span.trace in self._modelled else ""
-        last = self._last_run.get((trace, execution.name))
-        self._last_run[trace, execution.name] = execution
-        if found := self._call_of(execution, trace):
+        trace = span.trace if span.trace in self._traces_with_models else ""
+        last = self._last_execution.get((trace, execution.name))
+        self._last_execution[trace, execution.name] = execution
+        if found := self._find_call(execution, trace):
             self._pair(execution, *found)
-        elif last in self.asked_by and last and self._repeats(execution, last, trace):
+        elif last in self.asked_by and last and self._is_repeat(execution, last, trace):
             self.asked_by[execution] = self.asked_by[last]
-        elif found := self._under_another_name(execution):
+        elif found := self._find_similar_call(execution):
             self._pair(execution, *found)
-        elif exchange := self._asking_for(execution):
-            self._infer(execution, exchange)
-        elif not (execution.caller or self._is_settled(execution)):
+        elif exchange := self._exchange_for_inferred_call(execution):
+            self._infer_call(execution, exchange)
+        elif not (execution.caller or self._is_covered_by_history(execution)):
             self.unasked.append(execution)
 
-    def _infer(self, execution: Execution, exchange: Exchange) -> None:
+    def _infer_call(self, execution: Execution, exchange: Exchange) -> None:
         call_id = execution.call_id
         if not call_id or call_id in exchange.executions:
             call_id = f"{execution.name}#{len(exchange.executions)}"
@@ -102,8 +104,8 @@ class Pairing:
         self._inferred.add(exchange)
         self._pair(execution, exchange, call)
 
-    def _under_another_name(self, execution: Execution) -> tuple[Exchange, Json] | None:
-        """A span may be named for the function, and the call for its server or namespace too."""
+    def _find_similar_call(self, execution: Execution) -> tuple[Exchange, Json] | None:
+        """Find an open call with a similar name or equal arguments. Names may add a namespace."""
         latest = self._latest.get(execution.scope)
         if latest is None or latest in self._inferred:
             return None
@@ -114,12 +116,15 @@ class Pairing:
                 return latest, call
         return None
 
-    def _is_settled(self, execution: Execution) -> bool:
-        """Whether a later history says if a model asked for it."""
+    def _is_covered_by_history(self, execution: Execution) -> bool:
+        """Whether a later history shows if a model asked for this execution."""
         last_history = self._last_history.get(execution.scope, 0)
-        return execution.call_id in self._retold or (execution.span.start or 0) < last_history
+        return (
+            execution.call_id in self._history_call_ids
+            or (execution.span.start or 0) < last_history
+        )
 
-    def _call_of(self, execution: Execution, trace: str) -> tuple[Exchange, Json] | None:
+    def _find_call(self, execution: Execution, trace: str) -> tuple[Exchange, Json] | None:
         if (found := self._by_id.get((trace, execution.call_id))) and _is_open(found):
             return found
         waiting = self._by_name.get((trace, execution.name), deque())
@@ -127,7 +132,7 @@ class Pairing:
             waiting.popleft()
         candidates = [
             each
-            for each in islice(waiting, _FEW)
+            for each in islice(waiting, _MAX_CANDIDATES)
             if _is_open(each)
             and (not found or found[1]["id"] == execution.name)
             and (trace or not (each[0].scope and execution.scope) or not execution.span.trace)
@@ -160,45 +165,47 @@ class Pairing:
             return execution.arguments
         return {self._lone_argument.get(execution.name, "input"): execution.arguments}
 
-    def _repeats(self, execution: Execution, last: Execution, trace: str) -> bool:
-        """Whether it is a retry of a call, or a second instrumentation's span of it."""
+    def _is_repeat(self, execution: Execution, last: Execution, trace: str) -> bool:
+        """Whether an execution is a retry of a call, or a second instrumentation's span of it."""
         if (trace, execution.call_id) in self._by_id:
             return True
-        is_told = self.asked_by[last] not in self._inferred
-        return is_told and not execution.call_id and _is_during(execution.span, [last.span])
+        is_logged = self.asked_by[last] not in self._inferred
+        return is_logged and not execution.call_id and _is_during(execution.span, [last.span])
 
-    def _asking_for(self, execution: Execution) -> Exchange | None:
-        """The exchange that an execution is the only sign of a call in."""
+    def _exchange_for_inferred_call(self, execution: Execution) -> Exchange | None:
+        """Find or create the exchange for a model's call that only its execution shows."""
         latest = self._latest.get(execution.scope)
         if latest and latest not in self._inferred and _is_whole_loop(latest, execution.span):
-            self._answer_later(latest)
+            self._defer_final_reply(latest)
             return latest
-        if latest and not latest.failure and self._takes(latest, execution):
+        if latest and not latest.failure and self._could_own_call(latest, execution):
             return latest
         is_within_tool = execution.caller and execution.scope[1:] == (execution.caller.span.id,)
         is_alone = not execution.scope
-        is_calling = self._calling if is_alone else execution.span.trace in self._calling
-        is_the_programs = not execution.call_id and (is_calling or is_within_tool)
-        if is_the_programs or self._is_settled(execution):
+        is_calling = (
+            self._calling_traces if is_alone else execution.span.trace in self._calling_traces
+        )
+        is_run_by_program = not execution.call_id and (is_calling or is_within_tool)
+        if is_run_by_program or self._is_covered_by_history(execution):
             return None
         span = execution.span
         unseen = Span(span.trace, "", span.parent, start=span.start, line=span.line)
-        self._add(exchange := Exchange(unseen, caller=execution.caller, scope=execution.scope))
+        self._append(exchange := Exchange(unseen, caller=execution.caller, scope=execution.scope))
         return exchange
 
-    def _takes(self, latest: Exchange, execution: Execution) -> bool:
+    def _could_own_call(self, latest: Exchange, execution: Execution) -> bool:
         if latest not in self._inferred:
             return not latest.calls and _may_have_called(latest, execution)
-        others = islice(reversed(latest.executions.values()), _FEW)
+        others = islice(reversed(latest.executions.values()), _MAX_CANDIDATES)
         return bool(latest.span.id) or _is_during(execution.span, (each.span for each in others))
 
-    def _answer_later(self, whole: Exchange) -> None:
-        """A span around a whole loop has its first request and its last reply."""
+    def _defer_final_reply(self, whole: Exchange) -> None:
+        """Split a span around a whole loop into its first request and a deferred last reply."""
         span = whole.span
         if whole.reply:
             last = replace(span, start=span.end)
-            self._answers[whole.scope] = replace(whole, span=last, messages=[], executions={})
-            self._answers[whole.scope].is_whole = False
+            self._final_replies[whole.scope] = replace(whole, span=last, messages=[], executions={})
+            self._final_replies[whole.scope].is_whole = False
         whole.span, whole.reply, whole.failure = replace(span, id="", end=None), None, None
 
 
@@ -207,7 +214,7 @@ def _calls_in(messages: list[Message]) -> list[Json]:
 
 
 def _is_whole_loop(exchange: Exchange, tool: Span) -> bool:
-    """Whether a span that tells of no call is around a tool."""
+    """Whether a model span encloses a tool span, though it shows no calls."""
     span = exchange.span
     ends_within = tool.end and span.end and tool.end < span.end and _is_during(tool, [span])
     is_around = bool(span.id) and (tool.parent == span.id or bool(ends_within))
@@ -223,7 +230,7 @@ def _is_during(span: Span, others: Iterable[Span]) -> bool:
 
 
 def _may_have_called(exchange: Exchange, execution: Execution) -> bool:
-    """A reply may be missing, have lost its calls, or ask for them in prose or in code."""
+    """Whether a reply may have made a call: it is missing, lost its calls or names the tool."""
     reply = exchange.reply
     if reply is None or reply.stop_reason == "tool_use":
         return True

@@ -1,4 +1,4 @@
-"""The request or the reply in one attribute, which may be a whole body or only its messages."""
+"""Parses the request or the reply in a span attribute, which may be a body or only its messages."""
 
 import re
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from agentloop.apis.gemini.tools import decode_choice, decode_tools
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.importers import messages as chat
 from agentloop.importers.tracing.span import parsed
-from agentloop.importers.tracing.spellings import messages_in, plain
+from agentloop.importers.tracing.spellings import messages_in, normalise
 from agentloop.trace.blocks import WIRE, as_blocks, call_block, said
 from agentloop.trace.events import Message
 from agentloop.trace.fields import has, list_at, object_at, present, text_at, value_at
@@ -21,40 +21,40 @@ _HISTORIES = ("messages", "contents", "input", "prompt", "prompts", "kwargs.mess
 _CALL_NAMES = ("toolName", "tool.name")
 _CALL_ARGUMENTS = ("input", "args", "tool.args")
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
-_A_CALL = re.compile(
+_CALL_MARKER = re.compile(
     r"""(?i)["']?(tool|function)_?(calls?|use)["']?(: ?|=)(\[[^]]|\{|\w+\()"""
     r"""|["'](tool|function)[-_](call|use)["'], ?["']|ToolUseBlock\("""
 )
-"""Shows that what cannot be read as a message is not merely an answer."""
-_PRINTED = re.compile(r"\s*([\[{]|\w+\(\w+=|\w+=)")
+"""Matches signs of a tool call in unparsed output, which is then not taken for an answer."""
+_SERIALISED = re.compile(r"\s*([\[{]|\w+\(\w+=|\w+=)")
 """The start of JSON that was cut off, or of an object as Python prints it."""
 
 
-class Asked(NamedTuple):
+class ParsedRequest(NamedTuple):
     messages: list[Message]
     settings: Json
 
 
-def request_in(payload: Any) -> Asked:
+def request_in(payload: Any) -> ParsedRequest:
     value = parsed(payload)
     if isinstance(value, str):
-        return Asked([] if _PRINTED.match(value) else [said("user", texts(value))], {})
+        return ParsedRequest([] if _SERIALISED.match(value) else [said("user", texts(value))], {})
     if isinstance(value, list):
         items = value[0] if len(value) == 1 and isinstance(value[0], list) else value
         # Langfuse's handler for LangChain adds each tool's schema as a message.
-        tools = [item["content"] for item in items if _is_schema(item)]
-        history = messages_in([item for item in items if not _is_schema(item)])
-        return Asked(history, present(tools=tools_in(tools)))
+        tools = [item["content"] for item in items if _is_tool_schema(item)]
+        history = messages_in([item for item in items if not _is_tool_schema(item)])
+        return ParsedRequest(history, present(tools=tools_in(tools)))
     if not isinstance(value, dict):
-        return Asked([], {})
+        return ParsedRequest([], {})
     if history := messages_in([value]):
-        return Asked(history, {})
+        return ParsedRequest(history, {})
     inner = request_in(value_at(value, *_HISTORIES))
-    return Asked(inner.messages, inner.settings | settings_in(value))
+    return ParsedRequest(inner.messages, inner.settings | settings_in(value))
 
 
 def settings_in(body: Any) -> Json:
-    """Those that a diagnosis can use, from a request to any API."""
+    """Return the settings that a diagnosis can use, from the body of a request to any API."""
     if not isinstance(body := parsed(body), dict):
         return {}
     config = object_at(body, "config") or body
@@ -88,18 +88,18 @@ def tools_in(payload: Any) -> list[Json]:
 
 
 def reply_in(payload: Any) -> list[Message]:
-    """What the model said, or a longer conversation that ends in that. Empty if it is neither."""
+    """Parse a reply, or a conversation that ends in one. Return no messages for anything else."""
     value = parsed(payload)
     if isinstance(value, str):
-        return [] if _PRINTED.match(value) else [said("assistant", texts(value))]
+        return [] if _SERIALISED.match(value) else [said("assistant", texts(value))]
     if isinstance(value, dict):
-        return _in_object(value)
+        return _reply_in_object(value)
     if not isinstance(value, list):
         return []
     if calls := _bare_calls(value):
-        return [plain(said("assistant", calls))]
+        return [normalise(said("assistant", calls))]
     if any(has(item, "choices") or has(item, "output.0.type") for item in value[:1]):
-        return _in_object(value[0])
+        return _reply_in_object(value[0])
     kinds = {text_at(item, "type") for item in value}
     if not any(has(item, "role") for item in value):  # they may be the parts of a reply
         if kinds & {"text", "tool_use", "function"} or any(has(each, "toolUse") for each in value):
@@ -110,15 +110,15 @@ def reply_in(payload: Any) -> list[Message]:
 
 
 def structured_reply(payload: Any) -> list[Message]:
-    """What is in none of the spellings that we know is taken for an answer in a form of its own."""
+    """Read output in an unknown format as an answer, unless it is cut off or has calls."""
     value = parsed(payload)
     text = as_text(value or None)
     is_cut_off = isinstance(value, str) and value.startswith(('{"', '[{"'))
-    is_answer = text and not is_cut_off and not _A_CALL.search(text)
+    is_answer = text and not is_cut_off and not _CALL_MARKER.search(text)
     return [said("assistant", texts(text))] if is_answer else []
 
 
-def _in_object(body: Json) -> list[Message]:
+def _reply_in_object(body: Json) -> list[Message]:
     if generation := value_at(body, "generations.0.0", "generations.0"):
         found = reply_in(value_at(generation, "message", "text"))
         for message in found:
@@ -127,10 +127,10 @@ def _in_object(body: Json) -> list[Message]:
         return found
     if has(body, "function.name", "function.arguments"):  # a call with no message around it
         return messages_in([{"role": "assistant", "tool_calls": [body]}])
-    if decoded := _from_provider(body):
-        return [plain(decoded)]
+    if decoded := _decode_provider_reply(body):
+        return [normalise(decoded)]
     if calls := _bare_calls(list_at([parsed(value_at(body, "toolCalls", "tool_calls"))], "0")):
-        return [plain(said("assistant", [*texts(text_at(body, "text", "content")), *calls]))]
+        return [normalise(said("assistant", [*texts(text_at(body, "text", "content")), *calls]))]
     inner = value_at(body, "choices.0.message", "choices.0.delta", "message", "messages", "output")
     if "role" in body or not isinstance(inner, dict | list):
         return messages_in([_as_reply(body)])
@@ -140,7 +140,7 @@ def _in_object(body: Json) -> list[Message]:
     return found
 
 
-def _from_provider(body: Json) -> Message | None:
+def _decode_provider_reply(body: Json) -> Message | None:
     if has(body, "content.parts") and "role" not in body:  # ADK's form of Gemini's reply
         candidate = {"content": body["content"], "finishReason": field(body, "finishReason")}
         body = {"candidates": [candidate]}
@@ -152,7 +152,7 @@ def _from_provider(body: Json) -> Message | None:
 
 
 def _as_reply(item: Any) -> Any:
-    """What stands in a span's output is the model's, though it may not say so."""
+    """Give an output message the assistant's role if it has none, and unwrap a choice."""
     if not isinstance(item, dict):
         return item
     if isinstance(message := item.get("message"), dict):  # a choice
@@ -162,7 +162,7 @@ def _as_reply(item: Any) -> Any:
 
 
 def _bare_calls(items: list[Any]) -> list[Json]:
-    """Calls with no message around them, as the AI SDK and any-agent list them."""
+    """Convert calls that have no message around them, as the AI SDK and any-agent list them."""
     calls = []
     for item in items:
         names = [item[key] for key in _CALL_NAMES if isinstance(item, dict) and key in item]
@@ -172,7 +172,7 @@ def _bare_calls(items: list[Any]) -> list[Json]:
     return calls
 
 
-def _is_schema(item: Any) -> bool:
+def _is_tool_schema(item: Any) -> bool:
     if chat.role_of(item) != "tool" or has(item, "tool_call_id"):
         return False
     spec = object_at(item, "content.function", "content")

@@ -1,4 +1,4 @@
-"""OTLP in protobuf: one request, or a collector's file with a length before each."""
+"""Decodes OTLP protobuf: one request, or a collector's file of length-prefixed requests."""
 
 import io
 import re
@@ -17,15 +17,18 @@ _OPENING = re.compile(rb"(?P<length>[\0-\x09]...)?\n[\x80-\xff]{0,4}[\0-\x7f][\n
 
 
 def unpack(file: io.BufferedReader, report: Report) -> Iterable[Record] | None:
-    """Protobuf has no signature, and its opening could be text, so a span's ids must show too."""
+    """Return the records of an OTLP protobuf file, or None for any other file."""
+    # Protobuf has no signature, and its first bytes could be text, so also look for span ids.
     head = file.peek()
     if not (opening := _OPENING.match(head)) or not BINARY_IDS.search(head):
         return None
     data = read_whole(file)
-    return (Record(_decoded(message)) for message in (_cut(data) if opening["length"] else [data]))
+    return (
+        Record(_decode(each)) for each in (_split_frames(data) if opening["length"] else [data])
+    )
 
 
-def _cut(data: bytes) -> Iterator[bytes]:
+def _split_frames(data: bytes) -> Iterator[bytes]:
     start = 0
     while start < len(data):
         end = start + 4 + int.from_bytes(data[start : start + 4], "big")
@@ -35,7 +38,7 @@ def _cut(data: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _decoded(message: bytes) -> Json:
+def _decode(message: bytes) -> Json:
     from google.protobuf.json_format import MessageToDict
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
@@ -47,11 +50,11 @@ def _decoded(message: bytes) -> Json:
     for resource in document.get("resourceSpans", ()):
         for scope in resource.get("scopeSpans", ()):
             for span in scope.get("spans", ()):
-                _spell_ids_in_hex(span)
+                _convert_ids_to_hex(span)
     return document
 
 
-def _spell_ids_in_hex(span: Any) -> None:
-    """As OTLP's JSON and every viewer have them, where protobuf's own JSON has base64."""
+def _convert_ids_to_hex(span: Any) -> None:
+    """Convert a span's ids from protobuf's base64 to hex, as in OTLP's JSON and every viewer."""
     for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
         span[key] = b64decode(span[key]).hex()

@@ -1,4 +1,4 @@
-"""Replies that are not whole in one span."""
+"""Recovers replies that are missing from their span, incomplete, or split over several spans."""
 
 from itertools import groupby
 
@@ -9,13 +9,13 @@ from agentloop.trace.jsontext import Json
 
 
 def recover_replies(exchanges: list[Exchange]) -> None:
-    """A reply that its own span lacks is still known if the next request sends it back."""
+    """Fill in each missing reply, or its missing calls, from the next request's history."""
     latest: dict[tuple[str, ...], Exchange] = {}
     made: set[str] = set()
     for exchange in exchanges:
         earlier = latest.get(exchange.scope)
         if earlier and not (earlier.calls or earlier.failure):
-            content = _sent_back(earlier, exchange)
+            content = _reply_in_history(earlier, exchange)
             ids = {call["id"] for call in filter(is_call, content)}
             is_linked = (earlier.is_whole and exchange.is_whole) or made.isdisjoint(ids)
             if content and is_linked and not earlier.reply:
@@ -27,8 +27,8 @@ def recover_replies(exchanges: list[Exchange]) -> None:
         latest[exchange.scope] = exchange
 
 
-def _sent_back(earlier: Exchange, exchange: Exchange) -> list[Json]:
-    """The reply that follows the earlier request, or else the last, if that is not known."""
+def _reply_in_history(earlier: Exchange, exchange: Exchange) -> list[Json]:
+    """Return the reply after `earlier`'s messages in a later history, or else its last reply."""
     known = len(earlier.messages) if earlier.is_whole and exchange.is_whole else 0
     if exchange.messages[:known] != earlier.messages[:known]:
         return []
@@ -38,13 +38,13 @@ def _sent_back(earlier: Exchange, exchange: Exchange) -> list[Json]:
 
 
 def _lost_its_calls(reply: Message, sent_back: list[Json], made_before: set[str]) -> bool:
-    """Some log only the text of a reply that has both."""
+    """Whether `reply` is `sent_back` without its calls. Some instrumentations log only the text."""
     is_another = any("#" not in call_id for call_id in made_before)
     return not is_another and prose_in(reply.content) == prose_in(sent_back)
 
 
-def goes_on(earlier: Exchange, exchange: Exchange) -> bool:
-    """Whether a span holds more of a reply: it has calls, and nothing new was sent for them."""
+def continues_reply(earlier: Exchange, exchange: Exchange) -> bool:
+    """Whether a span continues the earlier reply: it has new calls, and no request messages."""
     is_unended = bool(earlier.reply and not earlier.reply.stop_reason and not earlier.executions)
     ids = {call["id"] for call in earlier.calls}
     is_new = bool(exchange.calls) and all(

@@ -1,11 +1,11 @@
-"""What a model's span says beside its messages: how it was asked, and the tokens used."""
+"""Reads the request's settings and the token usage from a model span."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from agentloop.apis.content import tokens
 from agentloop.apis.openai.common import usage
-from agentloop.importers.tracing.conventions import is_full
+from agentloop.importers.tracing.conventions import hit_attribute_limit
 from agentloop.importers.tracing.payloads import settings_in, system_in, tools_in
 from agentloop.importers.tracing.span import Span, parsed
 from agentloop.trace.fields import number_at, object_at, present, value_at
@@ -40,7 +40,7 @@ def settings_of(span: Span) -> Json:
 
 def _tool_lists(span: Span) -> Iterator[Any]:
     yield from span.values("gen_ai.tool.definitions", "ai.prompt.tools")
-    if not is_full(span):  # a part of the list would make the other tools seem unknown
+    if not hit_attribute_limit(span):  # a part of the list would make the other tools seem unknown
         yield [value_at(tool, "tool.json_schema") for tool in span.listed("llm.tools").values()]
         yield list(span.listed("llm.request.functions").values())
 

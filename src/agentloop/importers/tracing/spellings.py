@@ -1,4 +1,4 @@
-"""Messages in a span, which are in the conventions' spelling or in that of whatever was traced."""
+"""Converts the messages in a span, from a tracing convention's format or the traced library's."""
 
 from itertools import groupby
 from typing import Any
@@ -24,73 +24,73 @@ from agentloop.trace.events import Message
 from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
-_OF_THE_WIRE = (WIRE, "signature", "cache_control", "caller", "citations")
-"""Instrumentations keep these in one place and not in another, which is no fault of the agent."""
+_API_SPECIFIC_KEYS = (WIRE, "signature", "cache_control", "caller", "citations")
+"""API-specific keys. Instrumentations keep them inconsistently, which is not the agent's fault."""
 _FRAMEWORKS: tuple[Spelling[Any], ...] = (langchain.SPELLING, pydantic_ai.SPELLING, ai_sdk.SPELLING)
 _STRUCTURED = ("text", "tool_use", "tool_result", "thinking", "tool-call", "tool-result")
 
 
 def messages_in(items: list[Any]) -> list[Message]:
-    """An item that is no message gives none."""
+    """Convert items in any known format to messages, skipping those that are not messages."""
     messages: list[Message] = []
-    opened = [_opened(item) for item in map(parsed, items) if isinstance(item, dict)]
-    for spelling, group in groupby(opened, _spelling):
+    decoded = [_decode_nested_json(item) for item in map(parsed, items) if isinstance(item, dict)]
+    for spelling, group in groupby(decoded, _api_format):
         if spelling == "gemini":
-            messages += map(_decoded, decode_contents(list(group)))
+            messages += map(_to_message, decode_contents(list(group)))
         elif spelling == "responses":
-            messages += map(_decoded, decode_input(list(group), {}))
+            messages += map(_to_message, decode_input(list(group), {}))
         else:
             messages += (message for item in group for message in _messages_of(item))
-    return [plain(message) for message in messages]
+    return [normalise(message) for message in messages]
 
 
-def plain(message: Message) -> Message:
-    """With its arguments parsed, and without what only its own API would need."""
-    message.content = [_plain_block(block) for block in message.content if _says_something(block)]
+def normalise(message: Message) -> Message:
+    """Parse a message's arguments, and strip empty blocks and API-specific fields, in place."""
+    message.content = [_clean_block(block) for block in message.content if _has_content(block)]
     message.extra = message.logged = None
-    message.reply = _plain_block(message.reply or {}) or None
+    message.reply = _clean_block(message.reply or {}) or None
     if message.role == "assistant":
         unparsed = reply(message.content).raw_arguments
         message.raw_arguments = message.raw_arguments or unparsed
     return message
 
 
-def _plain_block(block: Json) -> Json:
-    kept = {key: value for key, value in block.items() if key not in _OF_THE_WIRE}
+def _clean_block(block: Json) -> Json:
+    kept = {key: value for key, value in block.items() if key not in _API_SPECIFIC_KEYS}
     if is_result(block) and isinstance(block.get("content"), list):
-        kept["content"] = [_plain_block(part) for part in as_blocks(block["content"])]
+        kept["content"] = [_clean_block(part) for part in as_blocks(block["content"])]
     return kept
 
 
-def _says_something(block: Json) -> bool:
+def _has_content(block: Json) -> bool:
     return bool(block.get(block["type"])) if block.get("type") in ("text", "thinking") else True
 
 
-def _opened(item: Json) -> Json:
-    """An attribute can only be text, so a message's parts are often JSON within JSON."""
-    opened = dict(item)
+def _decode_nested_json(item: Json) -> Json:
+    """Decode a message's parts and calls if they are JSON text, as they often are in spans."""
+    decoded = dict(item)
     if isinstance(calls := parsed(item.get("tool_calls")), list):
-        opened["tool_calls"] = list(map(parsed, calls))
+        decoded["tool_calls"] = list(map(parsed, calls))
     if isinstance(content := item.get("content"), str) and content.startswith("[{"):
         parts = parsed(content)
-        if isinstance(parts, list) and _are_parts(parts, is_tools=role_of(item) == "tool"):
-            opened["content"] = parts
+        if isinstance(parts, list) and _are_parts(parts, is_from_tool=role_of(item) == "tool"):
+            decoded["content"] = parts
     elif content in ("null", "None") and role_of(item) == "assistant":
-        opened["content"] = None
-    return opened
+        decoded["content"] = None
+    return decoded
 
 
-def _are_parts(parts: list[Any], *, is_tools: bool) -> bool:
-    """A tool's own data can look like parts, and stays as it is."""
+def _are_parts(parts: list[Any], *, is_from_tool: bool) -> bool:
+    """Whether a list is message parts, and not a tool's own data that looks like them."""
     if any(has(part, "toolResult") or text_at(part, "tool_use_id", "toolCallId") for part in parts):
         return True
-    return not is_tools and (
+    return not is_from_tool and (
         any(text_at(part, "type") in _STRUCTURED for part in parts)
         or converse.is_message({"role": "user", "content": parts})
     )
 
 
-def _spelling(item: Json) -> str:
+def _api_format(item: Json) -> str:
     parts = list_at(item, "parts")
     if parts and all(isinstance(p, dict) and not p.keys() & {"type", "part_kind"} for p in parts):
         return "gemini"
@@ -98,7 +98,7 @@ def _spelling(item: Json) -> str:
     return "responses" if is_reference or is_responses_item(item) else ""
 
 
-def _decoded(message: Json) -> Message:
+def _to_message(message: Json) -> Message:
     return said(message["role"], message["content"])
 
 
@@ -107,17 +107,17 @@ def _messages_of(item: Json) -> list[Message]:
         if spelling.is_item(item):
             return spelling.messages(item)
     if isinstance(item.get("parts"), list):
-        return _by_parts(item)
+        return _from_genai_message(item)
     if converse.is_message(as_user := {**item, "role": "user"}) and role_of(item):
         if role_of(item) != "tool":
             return converse.messages_of({**item, "role": role_of(item)})
         if any(has(part, "toolResult") for part in item["content"]):
             return converse.messages_of(as_user)
-    return list(filter(None, [chat_message(_with_calls(item))]))
+    return list(filter(None, [chat_message(_gather_calls(item))]))
 
 
-def _with_calls(item: Json) -> Json:
-    """A chat message whose calls may stand among its parts, or where LangChain keeps them."""
+def _gather_calls(item: Json) -> Json:
+    """Return a chat message with calls from its parts or `additional_kwargs` in `tool_calls`."""
     parts = list_at(item, "content")
     among = [part for part in parts if has(part, "function.name", "id")]
     calls = list_at(item, "tool_calls", "toolCalls", "additional_kwargs.tool_calls") or among
@@ -130,8 +130,8 @@ def _with_calls(item: Json) -> Json:
     return {**item, "role": "assistant", "content": content, "tool_calls": calls}
 
 
-def _by_parts(item: Json) -> list[Message]:
-    """The GenAI conventions' own spelling."""
+def _from_genai_message(item: Json) -> list[Message]:
+    """Convert a message in the GenAI conventions' own format, which has `parts`."""
     role = role_of(item) or "user"
     content = [block for part in as_blocks(item["parts"]) for block in _blocks_of(part)]
     results = list(filter(is_result, content))

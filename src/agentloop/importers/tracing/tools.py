@@ -1,4 +1,4 @@
-"""A span of a tool's work, as an execution."""
+"""Converts the span of a tool call to an `Execution`: its name, arguments and result."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from agentloop.importers.frameworks import langchain
 from agentloop.importers.messages import from_python, result_message
 from agentloop.importers.tracing.conventions import INPUTS, OUTPUTS, error_in
-from agentloop.importers.tracing.indexed import told_in_events
+from agentloop.importers.tracing.indexed import event_messages
 from agentloop.importers.tracing.span import Span, parsed
 from agentloop.importers.tracing.spellings import messages_in
 from agentloop.trace.blocks import is_call, is_result, result_block
@@ -24,14 +24,14 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gcp.vertex.agent.tool_response", "ai.toolCall.result"),
     *("ai.toolCall.output", "tool_response", "traceloop.entity.output", *OUTPUTS),
 )
-_DECORATION = re.compile(
+_NAME_AFFIXES = re.compile(
     r"(?i)^(running tool:|execute_tool|tools/call|function:|tool:) |^tool\.|\.tool$"
 )
 _LONGEST_LITERAL = 100_000
 """LangChain logs arguments as Python prints them, which is costly to parse."""
-_OF_A_RESPONSE = {"id", "name", "response"}
+_GEMINI_RESULT_KEYS = {"id", "name", "response"}
 """The fields of Gemini's part for a result."""
-_IN_PLACE_OF_ANY = ("{}", "")
+_EMPTY_VALUES = ("{}", "")
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +40,7 @@ class Execution:
     name: str
     call_id: str
     arguments: Any
-    """None where the span does not hold them. A lone one may stand without its name."""
+    """None if the span lacks them. A single argument may be a bare value, without its name."""
     result: Json | None
     """A result block, whose id is yet to be given."""
     caller: "Execution | None" = None
@@ -48,21 +48,21 @@ class Execution:
 
 
 def name_of(span: Span) -> str:
-    return span.text(*_NAMES) or _DECORATION.sub("", span.text("logfire.msg") or span.name)
+    return span.text(*_NAMES) or _NAME_AFFIXES.sub("", span.text("logfire.msg") or span.name)
 
 
 def execution_of(span: Span) -> Execution:
-    asked, replied = told_in_events(span)
-    given = [*span.values(*_ARGUMENTS), *(message.get("content") for message in asked)]
-    returned = [*span.values(*_RESULTS), *(message.get("content") for message in replied)]
-    given += _in_messages(span, "gen_ai.input.messages", "input")
-    returned += _in_messages(span, "gen_ai.output.messages", "content")
-    # Next to other content, an empty value is a true one and does not stand for one withheld.
-    if returned and any(span.attributes.get(name) in _IN_PLACE_OF_ANY for name in _ARGUMENTS):
+    inputs, outputs = event_messages(span)
+    given = [*span.values(*_ARGUMENTS), *(message.get("content") for message in inputs)]
+    returned = [*span.values(*_RESULTS), *(message.get("content") for message in outputs)]
+    given += _block_values(span, "gen_ai.input.messages", "input")
+    returned += _block_values(span, "gen_ai.output.messages", "content")
+    # If the span captured other content, an empty value is real and not a placeholder.
+    if returned and any(span.attributes.get(name) in _EMPTY_VALUES for name in _ARGUMENTS):
         given.append({})
     if given:
         returned += (
-            span.attributes[n] for n in _RESULTS if span.attributes.get(n) in _IN_PLACE_OF_ANY
+            span.attributes[n] for n in _RESULTS if span.attributes.get(n) in _EMPTY_VALUES
         )
     result = _result(returned[0]) if returned else None
     if error := error_in(span):
@@ -72,14 +72,14 @@ def execution_of(span: Span) -> Execution:
     return Execution(span, name_of(span), call_id, _arguments(given[0]) if given else None, result)
 
 
-def _in_messages(span: Span, name: str, key: str) -> list[Any]:
+def _block_values(span: Span, name: str, key: str) -> list[Any]:
     lists = (value for value in map(parsed, span.values(name)) if isinstance(value, list))
     blocks = [block for items in lists for each in messages_in(items) for block in each.content]
     return [block.get(key) for block in blocks if is_call(block) or is_result(block)]
 
 
 def _arguments(given: Any) -> Any:
-    """Decorators log how the function was called, with the model's arguments somewhere inside."""
+    """Extract the model's arguments, which decorators log inside a record of the function call."""
     value = parsed(given)
     if isinstance(value, dict) and "input_str" in value:
         value = object_at(value, "inputs") or parsed(value["input_str"])
@@ -94,7 +94,7 @@ def _result(returned: Any) -> Json:
     value = parsed(returned)
     if isinstance(value, dict) and value.keys() == {"output", "kwargs"}:
         returned = value = value["output"]
-    if isinstance(value, dict) and {"name", "response"} <= value.keys() <= _OF_A_RESPONSE:
+    if isinstance(value, dict) and {"name", "response"} <= value.keys() <= _GEMINI_RESULT_KEYS:
         return messages_in([{"parts": [{"function_response": value}]}])[0].content[0]
     if langchain.SPELLING.is_item(value):
         blocks = [block for message in messages_in([value]) for block in message.content]
