@@ -1,4 +1,4 @@
-"""`agentloop.load` and `agentloop.diagnose`: any supported log, from Python."""
+"""The Python API for reading logs of any supported format: `agentloop.load` and `diagnose`."""
 
 import os
 import warnings
@@ -46,7 +46,7 @@ class Run:
         return self._index.messages()
 
     def request(self, turn: int) -> Json:
-        """What the model saw at `turn`, spelled as a Messages API request whatever the API.
+        """Return what the model saw at `turn`, as a Messages API request whatever the API.
 
         `request(run.turns)` is a last request that got no reply. Where a log holds no requests, all
         the earlier messages are assumed.
@@ -63,19 +63,19 @@ class Run:
 
 
 def load(path: str | os.PathLike[str]) -> list[Run]:
-    """The runs in a log of any supported format, or in a folder or an archive of logs.
+    """Load the runs in a log of any supported format, or in a folder or an archive of logs.
 
     Raises `AgentloopError` if a log's turns cannot all be read or no run is found, and warns of
-    anything else that was passed over. It keeps whole runs in memory, which `diagnose` does not.
+    anything else that was skipped. It keeps whole runs in memory, which `diagnose` does not.
     """
 
-    def take(log: Log) -> list[Run]:
+    def extract(log: Log) -> list[Run]:
         tree = RunTree()
         return [
             Run(log.source, log.format, run, tree) for run in index_runs(tree.watching(log.events))
         ]
 
-    return _gather(path, take, lambda run: (run.number, False))
+    return _collect_runs(path, extract, lambda run: (run.number, False))
 
 
 @overload
@@ -85,7 +85,7 @@ def diagnose(target: str | os.PathLike[str], *, review: str | None = None) -> li
 def diagnose(
     target: Run | str | os.PathLike[str], *, review: str | None = None
 ) -> Verdict | list[Verdict]:
-    """The verdict on a loaded run, or those on all the runs that `load` would find at a path.
+    """Return the verdict on a loaded run, or the verdicts on all the runs at a path.
 
     Where a log was read only in part, a runaway is returned with a warning. With none, it raises.
     A loaded run is diagnosed alone, so its verdict lists no `subagents`.
@@ -102,24 +102,24 @@ def diagnose(
         examine = briefed
     results: list[LogResult] = []
 
-    def take(log: Log) -> tuple[Verdict, ...]:
+    def extract(log: Log) -> tuple[Verdict, ...]:
         results.append(linked(examine, log, settings))
         return results[-1].verdicts
 
     if isinstance(target, Run):
-        verdicts = [*take(Log(target.source, target.format, iter(target._index)))]
+        verdicts = [*extract(Log(target.source, target.format, iter(target._index)))]
     else:
-        verdicts = _gather(target, take, lambda verdict: (verdict.run, verdict.runaway))
+        verdicts = _collect_runs(target, extract, lambda verdict: (verdict.run, verdict.runaway))
     if review:
         kept = set(map(id, verdicts))
         results = [
             only_runs({v.run for v in one.verdicts if id(v) in kept}, one) for one in results
         ]
-        verdicts = _reviewed(results, review, settings)
+        verdicts = _add_reviews(results, review, settings)
     return target._tree.link(verdicts)[0] if isinstance(target, Run) else verdicts
 
 
-def _reviewed(results: list[LogResult], model: str, settings: Settings) -> list[Verdict]:
+def _add_reviews(results: list[LogResult], model: str, settings: Settings) -> list[Verdict]:
     from agentloop.review.reviewer import Reviewer, ReviewOptions
     from agentloop.review.verdicts import to_review, with_reviews
 
@@ -143,28 +143,31 @@ def _sources(path: str | os.PathLike[str]) -> Iterator[Source]:
         let_go_of_archives()
 
 
-def _gather(
+def _collect_runs(
     path: str | os.PathLike[str],
-    take: Callable[[Log], Sequence[T]],
-    judged: Callable[[T], tuple[int, bool]],
+    extract: Callable[[Log], Sequence[T]],
+    run_state: Callable[[T], tuple[int, bool]],
 ) -> list[T]:
-    """`judged` gives a run's number, and whether it is known to have run away."""
+    """Collect what `extract` returns for each log at `path`, for the runs that can be trusted.
+
+    `run_state` gives an item's run number, and whether that run is known to be a runaway.
+    """
     gathered: list[T] = []
     errors: list[str] = []
     for source in _sources(path):
         try:
             with open_log(source) as log:
-                taken = take(log)
+                items = extract(log)
         except NotATrace:
             if source.named:
                 raise
             continue
-        trusted = log.trusted(map(judged, taken))
-        gathered += (one for one in taken if judged(one)[0] in trusted)
+        trusted = log.trusted(map(run_state, items))
+        gathered += (one for one in items if run_state(one)[0] in trusted)
         errors += filter(None, [log.error])
         for problem in log.warnings:
             warnings.warn(f"{source.name}: {problem}", stacklevel=3)
-    if errors and not any(judged(one)[1] for one in gathered):
+    if errors and not any(run_state(one)[1] for one in gathered):
         raise AgentloopError(errors[0])
     for error in errors:
         warnings.warn(error, stacklevel=3)

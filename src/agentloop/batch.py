@@ -1,4 +1,4 @@
-"""Diagnosing any number of files, in order, on every core, with no file able to hide another."""
+"""Diagnoses many log files in parallel, in order. A failure in one file does not hide the rest."""
 
 import os
 import signal
@@ -32,24 +32,24 @@ if TYPE_CHECKING:
 _Read = TypeVar("_Read")
 
 _CUT_SHORT = "the log was cut short, so what happened after that is not known."
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 _SECONDS_ALONE = 0.5
 """Workers take about this long to start, so a sweep that is done sooner never starts them."""
 
 
 class Drawing(NamedTuple):
-    """A run as the HTML report holds it."""
+    """A run's chart and messages, rendered for the HTML report."""
 
     shape: str
     """An SVG with a bar for each turn."""
     packed: str
-    """Its messages."""
+    """The run's messages, packed for the page."""
     is_whole: bool
     """False if the run was too long, and lost some of them."""
 
 
 class LogResult(Struct, frozen=True):
-    """What came of one file."""
+    """The verdicts, warnings and error from reading one log file."""
 
     source: str
     verdicts: tuple[Verdict, ...] = ()
@@ -61,7 +61,7 @@ class LogResult(Struct, frozen=True):
     error: str | None = None
     """Why it could not be read, or not all of it. Like a warning, this names the file."""
     skipped: bool = False
-    """It lay in a folder or an archive, and is no trace."""
+    """Whether the file was found in a folder or an archive, and is not a log."""
     found: str = ""
     """For one that was skipped, its name and what it is."""
     redacted: RedactionLevel | None = None
@@ -71,6 +71,7 @@ Examine = Callable[[Log, Settings], LogResult]
 
 
 def diagnosed(log: Log, settings: Settings) -> LogResult:
+    """Diagnose every run in a log."""
     engines = Engines(
         settings, lambda engine: engine.verdict(log.source, log.format), contiguous=log.contiguous
     )
@@ -78,7 +79,7 @@ def diagnosed(log: Log, settings: Settings) -> LogResult:
 
 
 def linked(examine: Examine, log: Log, settings: Settings) -> LogResult:
-    """Return what `examine` makes of a log, with each sub-agent linked to its parent."""
+    """Run `examine` on a log, and link each sub-agent's verdict to its parent's."""
     tree = RunTree()
     log.events = tree.watching(log.events)
     result = examine(log, settings)
@@ -86,7 +87,7 @@ def linked(examine: Examine, log: Log, settings: Settings) -> LogResult:
 
 
 def redacted(redaction: "Redaction", examine: Examine, log: Log, settings: Settings) -> LogResult:
-    """`examine` sees only stand-ins. The result still names the file, until it is `shareable`."""
+    """Run `examine` on the redacted log. The result names the file until `shareable` hides it."""
     from agentloop.redaction.verdicts import held_to, witness
 
     source = witness(settings)
@@ -97,7 +98,7 @@ def redacted(redaction: "Redaction", examine: Examine, log: Log, settings: Setti
 
 
 def shareable(redaction: "Redaction", result: LogResult) -> LogResult:
-    """With the file's name redacted, and without what was said of reading it."""
+    """Redact the file's name in a result, and withhold the text of its warnings and error."""
     from agentloop.redaction.redactor import NOT_ALL_READ, WITH_WARNINGS
 
     withheld = partial(redaction.withheld, result.source)
@@ -118,14 +119,14 @@ def sweep(
     examine: Examine = diagnosed,
     run: int | None = None,
 ) -> Iterator[LogResult]:
-    """A result for each source."""
+    """Yield the result of `examine` for each source, in order, keeping only `run` if given."""
     return read_each(partial(_read, examine=examine, settings=settings, run=run), sources, jobs)
 
 
 def read_each(
     read: Callable[[Source], _Read], sources: Iterable[Source], jobs: int | None = None
 ) -> Iterator[_Read]:
-    """In order. With no `jobs`, all cores join in once that is worth it."""
+    """Yield `read(source)` in order. Without `jobs`, use all cores once the work proves slow."""
     workers = jobs or _cores()
     alone_until = time.monotonic() + (0 if jobs else _SECONDS_ALONE)
     sources = iter(sources)
@@ -146,11 +147,12 @@ def _read(source: Source, examine: Examine, settings: Settings, run: int | None)
     if not result.verdicts and not log.error:
         log.problems.insert(0, Problem(None, "it holds no run"))
     runs = len(result.verdicts)
-    result = _vouched_for(result, log) if log.problems else result
-    return result if run is None else _only(run, result, runs)
+    result = _apply_log_problems(result, log) if log.problems else result
+    return result if run is None else _select_run(run, result, runs)
 
 
 def not_read(source: Source, error: Exception) -> LogResult:
+    """Return the result for a source that raised `error`: skipped, or failed with a message."""
     if isinstance(error, NotATrace) and not source.named:
         return LogResult(source.name, skipped=True, found=mask_keys(str(error)))
     fault = f"a fault in agentloop stopped the reading ({error!r}). Please report it."
@@ -158,8 +160,8 @@ def not_read(source: Source, error: Exception) -> LogResult:
     return LogResult(source.name, error=mask_keys(text))
 
 
-def _only(run: int, result: LogResult, runs: int) -> LogResult:
-    """A log that gives no verdict on the run asked for is an error, and never a pass."""
+def _select_run(run: int, result: LogResult, runs: int) -> LogResult:
+    """Keep only the verdict on `run`. If the log has none, report an error and not a pass."""
     result = only_runs({run}, result)
     if result.verdicts or result.error or not runs:
         return result
@@ -179,7 +181,8 @@ def only_runs(runs: set[int], result: LogResult) -> LogResult:
     )
 
 
-def _vouched_for(result: LogResult, log: Log) -> LogResult:
+def _apply_log_problems(result: LogResult, log: Log) -> LogResult:
+    """Drop the verdicts that reading problems make unreliable, and add the warnings and error."""
     trusted = log.trusted((verdict.run, verdict.runaway) for verdict in result.verdicts)
     is_torn = any(problem.text == TORN for problem in log.problems)
     error = log.error or (f"{log.source}: {_CUT_SHORT}" if is_torn else None)
@@ -190,8 +193,8 @@ def _vouched_for(result: LogResult, log: Log) -> LogResult:
 
 def warnings_of(log: Log) -> tuple[str, ...]:
     problems = log.warnings
-    texts = [*map(str, problems[:_MOST_WARNINGS])]
-    if rest := problems[_MOST_WARNINGS:]:
+    texts = [*map(str, problems[:_MAX_WARNINGS])]
+    if rest := problems[_MAX_WARNINGS:]:
         texts.append(f"and {count(len(rest), 'more warning')}")
     return tuple(mask_keys(f"{log.source}: {text}") for text in texts)
 
@@ -205,16 +208,16 @@ def _cores() -> int:
 def _in_parallel(
     read: Callable[[Source], _Read], sources: Iterator[Source], workers: int
 ) -> Iterator[_Read]:
-    """`Executor.map` would take every source at once. A short queue keeps memory flat."""
+    """Map `read` over a process pool, with a short queue. `Executor.map` would queue them all."""
     from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
     from multiprocessing import get_context
 
     queue: deque[Future[_Read]] = deque()
     # A forked worker would share the position of every archive that is open here.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), _end_with_parent)
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), _init_worker)
     try:
         for source in sources:
-            with _holding_ctrl_c():
+            with _sigint_blocked():
                 queue.append(pool.submit(read, source))
             if len(queue) > 4 * workers:
                 yield queue.popleft().result()
@@ -229,8 +232,8 @@ def _in_parallel(
 
 
 @contextmanager
-def _holding_ctrl_c() -> Iterator[None]:
-    """A new worker inherits this, or else Ctrl-C during its imports would print a traceback."""
+def _sigint_blocked() -> Iterator[None]:
+    """Block SIGINT. A new worker inherits this, so Ctrl-C in its imports prints no traceback."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
@@ -238,8 +241,8 @@ def _holding_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _end_with_parent() -> None:
-    """Have a worker die quietly at Ctrl-C, and never outlive a job that was killed."""
+def _init_worker() -> None:
+    """Set up a worker to exit quietly on Ctrl-C, and as soon as its parent process dies."""
     from multiprocessing import parent_process
     from threading import Thread
 

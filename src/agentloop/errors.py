@@ -1,4 +1,4 @@
-"""The one error that agentloop raises on purpose."""
+"""The exception that agentloop raises for expected failures."""
 
 
 class AgentloopError(Exception):

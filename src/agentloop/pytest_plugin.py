@@ -1,4 +1,4 @@
-"""The `agentloop_recorder` fixture. Every pytest run loads this, so it imports next to nothing."""
+"""The `agentloop_recorder` pytest fixture. Every pytest run loads this, so it imports lazily."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _KEPT_ASKING = "The agent kept asking after the replay had refused it."
 
 
 class AgentRecorder:
-    """`agentloop.record` and `agentloop.run`, guarded and named after the test, and a replay."""
+    """Records or runs a test's agent under the guard, in a trace named after it, or replays one."""
 
     def __init__(self, item: pytest.Item) -> None:
         self._item, self._test_id = item, item.nodeid
@@ -68,7 +68,7 @@ class AgentRecorder:
     def replay(
         self, client: Client, path: str | os.PathLike[str], *, mask: str | Iterable[str] = ()
     ) -> Client:
-        """A copy of an SDK client that is answered from the trace at `path`, and sends nothing.
+        """Return a copy of an SDK client that answers from the trace at `path`, and sends nothing.
 
         The test fails unless it makes the recorded requests, apart from text that matches a `mask`.
         A relative path is looked for in the working folder, beside the test, and in pytest's root.
@@ -79,7 +79,7 @@ class AgentRecorder:
         from agentloop.replay.recorded import LoadedLog
         from agentloop.replay.replay_client import ReplayedClient
 
-        log = LoadedLog.load(self._find(Path(path)), self._warn)
+        log = LoadedLog.load(self._find_trace(Path(path)), self._warn)
         log.require_requests(log.runs)
         comparison = Comparison([mask] if isinstance(mask, str) else mask, FreshValues(log.runs))
         replayed = ReplayedClient(client, log.runs, comparison, _give_up)
@@ -87,7 +87,7 @@ class AgentRecorder:
         wrapped: Client = replayed.client
         return wrapped
 
-    def _find(self, path: Path) -> str:
+    def _find_trace(self, path: Path) -> str:
         folders = (Path(), self._item.path.parent, self._item.config.rootpath)
         return str(next(filter(Path.exists, (folder / path for folder in folders)), path))
 
@@ -95,6 +95,7 @@ class AgentRecorder:
         self._item.warn(pytest.PytestWarning(f"agentloop: {text}"))
 
     def _path(self) -> Path:
+        """Return an unused path for a trace, named after the test."""
         from agentloop.trace.secrets import mask_keys
 
         stem = _file_stem(mask_keys(self._test_id))
@@ -104,7 +105,7 @@ class AgentRecorder:
         return path
 
     def _close(self, interrupt: BaseException | None = None, *, has_raised: bool) -> list[str]:
-        """End every trace and replay, and return the faults not yet returned."""
+        """Close every recording and replay, and return the failure messages not yet reported."""
         clients, self._clients = self._clients, []
         verdicts, self._loop_verdicts = self._loop_verdicts, []
         replays, self._replays = self._replays, []
@@ -125,7 +126,7 @@ class AgentRecorder:
         replayed.close("the test ended")
         if replayed.others.refused:
             self._warn(refusals_text(list(replayed.others.refused)))
-        # A test that broke off by itself has a better message than the requests that it left.
+        # If the test raised by itself, its own error says more than the requests it never made.
         if (found := playback.divergence) and (had_diverged or not has_raised):
             run = found.run if len(log.runs) > 1 else None
             text = divergence_text(Terminal(), run, found.turn, found.what, found.differences)
@@ -141,7 +142,7 @@ def _verdicts_of_workers(path: Path | None) -> list[Verdict]:
 
 
 def _file_stem(test_id: str) -> str:
-    """`tests/test_shop.py::test_refund[late]` as `tests.test_shop.test_refund-late`."""
+    """Turn `tests/test_shop.py::test_refund[late]` into `tests.test_shop.test_refund-late`."""
     dotted = re.sub(r"(\.py)?::|/", ".", test_id)
     stem = re.sub(r"[^\w.-]+", "-", dotted, flags=re.ASCII).strip(".-")
     if re.fullmatch(r"[\w./:-]+(\[[\w.-]+\])?", test_id, re.ASCII) and len(stem) <= _LONGEST_STEM:
@@ -166,12 +167,12 @@ def agentloop_recorder(request: pytest.FixtureRequest) -> Iterator[AgentRecorder
     yield recorder
     # For an agent that ran in a fixture, with no call to fail. If a fixture broke off or skipped
     # the test, a replay was not meant to be finished.
-    _fail_for(recorder._close(has_raised=not request.node.stash.get(_WAS_CALLED, False)))
+    _fail_if_any(recorder._close(has_raised=not request.node.stash.get(_WAS_CALLED, False)))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    """Fail in the call, since a failure in teardown would be an error beside a pass."""
+    """Fail the test in its call phase, since a failure in teardown is an error beside a pass."""
     item.stash[_WAS_CALLED] = True
 
     def close(interrupt: BaseException | None = None, *, has_raised: bool = True) -> list[str]:
@@ -184,9 +185,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
         close(interrupt)
         raise
     except BaseException:
-        _fail_for(close())
+        _fail_if_any(close())
         raise
-    _fail_for(close(has_raised=False))
+    _fail_if_any(close(has_raised=False))
     return result
 
 
@@ -200,7 +201,7 @@ def _diagnoses(runaways: list[Verdict]) -> list[str]:
     return [summary, *map(verdict_text, runaways)]
 
 
-def _fail_for(faults: list[str]) -> None:
+def _fail_if_any(faults: list[str]) -> None:
     if faults:
         raise pytest.fail.Exception("\n\n".join(faults), pytrace=False) from None
 

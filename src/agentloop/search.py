@@ -1,4 +1,4 @@
-"""Finding a pattern in the messages of any logs."""
+"""Searches the messages of logs for a regular expression."""
 
 import re
 import warnings
@@ -32,13 +32,13 @@ from agentloop.trace.text import one_line, printable
 PartKind = Literal["prose", "thinking", "arguments", "result"]
 
 _BEFORE, _LONGEST_MATCH, _AFTER = 60, 200, 100
-"""The characters of an excerpt."""
+"""The maximum lengths of the three parts of an excerpt."""
 
 
 class Query(NamedTuple):
     pattern: re.Pattern[str]
     tools: frozenset[str] = frozenset()
-    """If there are any, only their arguments and results are searched."""
+    """If not empty, only the arguments and results of these tools are searched."""
 
 
 class SearchHit(Struct, frozen=True):
@@ -59,25 +59,25 @@ class SearchHit(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """`result of bash`, or for prose, who wrote it."""
+        """Where the match is, such as `result of bash`. For prose, who wrote it."""
         if self.part == "prose":
             return self.producer
         return f"{self.part} of {one_line(self.tool, 40)}" if self.tool else self.part
 
     def on_one_line(self) -> tuple[str, str, str]:
-        """What precedes the match, the match and what follows, safe to show."""
+        """Return `before`, `match` and `after` as printable text without line breaks."""
         texts = (self.before.lstrip(), self.match, self.after.rstrip())
         before, match, after = (re.sub(r"\s+", " ", printable(text)) for text in texts)
         return before, match, after
 
 
 class Searched(NamedTuple):
-    """How much of a log was searched, which follows its hits."""
+    """The summary of one searched log, which is yielded after its hits."""
 
     result: LogResult
     runs: int = 0
     tools: frozenset[str] = frozenset()
-    """Those that it calls."""
+    """The tools that the log calls."""
 
 
 class _Part(NamedTuple):
@@ -87,7 +87,7 @@ class _Part(NamedTuple):
 
 
 def compiled(regex: str) -> re.Pattern[str]:
-    """As in grep, `^` and `$` match at each line."""
+    """Compile a user's regex, in which `^` and `$` match at each line, as in grep."""
     try:
         with warnings.catch_warnings():
             # Python only warns of `[[:digit:]]`, and would then look for something else.
@@ -101,7 +101,7 @@ def compiled(regex: str) -> re.Pattern[str]:
 
 
 def search_logs(query: Query, sources: Sequence[Source]) -> Iterator[SearchHit | Searched]:
-    """In the order of the input. One log's hits come as they are found; those of many, by log."""
+    """Yield each log's hits and then its summary, in order. Only a single log is streamed."""
     if len(sources) == 1:
         return _search_log(query, sources[0])
     return chain.from_iterable(read_each(partial(_search_whole_log, query), sources))
@@ -126,7 +126,7 @@ def _search_log(query: Query, source: Source) -> Iterator[SearchHit | Searched]:
 
 
 class Searcher:
-    """Feed it a log's events in order.
+    """Finds the hits in one log, whose events are fed to it in order.
 
     It matches the text as logged, so that a leaked key can be found, and quotes it masked.
     """
@@ -155,14 +155,14 @@ class Searcher:
     def _search(self, message: Message) -> list[SearchHit]:
         pattern, wanted = self._query
         shown = parts_of(message.content, message.raw_arguments)
-        parts = (self._searched(part, message) for part in shown)
+        parts = (self._searchable_part(part, message) for part in shown)
         return [
             self._hit(message, part)
             for part in parts
             if (not wanted or part.tool in wanted) and _first_match(pattern, part.value)
         ]
 
-    def _searched(self, part: Part, message: Message) -> _Part:
+    def _searchable_part(self, part: Part, message: Message) -> _Part:
         tools = self._tools_by_id.setdefault(message.run, {})
         match part:
             case ToolResult(result):
@@ -196,11 +196,11 @@ class Searcher:
 
 
 def _first_match(pattern: re.Pattern[str], value: Any) -> re.Match[str] | None:
-    return next(filter(None, map(pattern.search, _texts(value))), None)
+    return next(filter(None, map(pattern.search, _searchable_texts(value))), None)
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Each string as the tool got it, and then all of it as JSON, as a verdict quotes it."""
+def _searchable_texts(value: Any) -> Iterator[str]:
+    """Yield each string in a JSON value, and then the whole value as JSON, as verdicts quote it."""
     pending = [value]
     while pending:
         item = pending.pop()
@@ -215,7 +215,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _excerpt(match: re.Match[str]) -> tuple[str, str, str]:
-    """The match, between what precedes and follows it on its lines. An ellipsis marks a cut."""
+    """Return the text before the match, the match and the text after. An ellipsis marks a cut."""
     text, start = match.string, match.start()
     end = min(match.end(), start + _LONGEST_MATCH)
     before = text[max(start - _BEFORE - 1, 0) : start].rpartition("\n")[2]

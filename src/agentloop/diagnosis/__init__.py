@@ -1,1 +1,1 @@
-"""Whether a run ran away, and why. `docs/diagnosis.md` explains the engine on one page."""
+"""Decides whether a run is a runaway, and why. `docs/diagnosis.md` explains the engine."""

@@ -1,4 +1,4 @@
-"""Deciding which loops the user's settings accept, and saying so in the verdict."""
+"""Applies the user's settings that accept a loop, and reports each accepted loop as a finding."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -15,28 +15,28 @@ from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Finding, Verdict
 from agentloop.trace.jsontext import dumps
 from agentloop.trace.secrets import mask_keys
 
-_MOST_ENTRIES = 8
-_ACCEPTING = ("repeats", "polling", "finish_tools", "finish_arguments")
+_MAX_IGNORE_ENTRIES = 8
+_CAN_HIDE_LOOPS = ("repeats", "polling", "finish_tools", "finish_arguments")
 """The settings that can keep a loop from being seen at all, since they change how turns count."""
 
 
-class Remainder(NamedTuple):
-    """A run without the loops that `ignore` accepts, and the rule that still fits it, if any."""
+class IgnoreResult(NamedTuple):
+    """A run's status without the loops that `ignore` accepts, and any rule that still matches."""
 
     status: RunStatus
     match: Match | None
     accepted: tuple[Finding, ...]
 
 
-def apply_ignore(status: RunStatus, ignore: Collection[str]) -> Remainder:
-    """Take out each accepted loop. A loop on another tool, beside it or after it, remains."""
+def apply_ignore(status: RunStatus, ignore: Collection[str]) -> IgnoreResult:
+    """Remove the loops that `ignore` accepts. A loop on another tool, beside or after, remains."""
     accepted: list[Finding] = []
     while match := first_match(status):
         stall = Stall() if match.reason.start else status.stall
         called = tools_called(status._replace(stall=stall))
-        loops = {tool: loop for tool in called if (loop := _listed(tool, match, status, ignore))}
+        loops = {tool: loop for tool in called if (loop := _ignored(tool, match, status, ignore))}
         entries = [f"{loop.rule.name}:{tool}" for tool, loop in loops.items()]
-        rest = _without(loops, status) if stall else None
+        rest = _stall_without(loops, status) if stall else None
         if match.rule.name in ignore:
             rest, entries = None, [match.rule.name]
         elif rest is not None or (not stall and loops and len(loops) == len(called)):
@@ -48,13 +48,13 @@ def apply_ignore(status: RunStatus, ignore: Collection[str]) -> Remainder:
         found = Finding(rule.name, "error", first, last, reason.summary, "")
         accepted.append(as_accepted(found, ignore_line(entries), is_past=status.is_past))
         if rest is None:
-            return Remainder(status, None, tuple(accepted))
+            return IgnoreResult(status, None, tuple(accepted))
         status = status._replace(stall=rest)
-    return Remainder(status, match, tuple(accepted))
+    return IgnoreResult(status, match, tuple(accepted))
 
 
-def _listed(tool: str, match: Match, status: RunStatus, ignore: Collection[str]) -> Match | None:
-    """Return the match that `ignore` lists for this tool: the run's, or that of its turns alone.
+def _ignored(tool: str, match: Match, status: RunStatus, ignore: Collection[str]) -> Match | None:
+    """Return the match that `ignore` lists for this tool, on the whole run or on the tool's turns.
 
     A few calls of another tool can make the run as a whole fit another rule.
     """
@@ -71,16 +71,16 @@ def _calls_only(tools: Collection[str], turn: ScoredTurn) -> bool:
     return bool(turn.calls) and all(call.call.name in tools for call in turn.calls)
 
 
-def _without(tools: Collection[str], status: RunStatus) -> Stall | None:
-    """Return the stall that the other turns make alone, or None if these tools did not loop."""
+def _stall_without(tools: Collection[str], status: RunStatus) -> Stall | None:
+    """Return the stall without the turns of these tools, or None if these tools did not loop."""
     stall, limit = status.stall, status.stalls.limit
     others = [turn for turn in stall.turns if not _calls_only(tools, turn)]
 
     def weight(turns: Iterable[ScoredTurn]) -> float:
         return sum(each.weight if status.is_finished else each.guard_weight for each in turns)
 
-    theirs = weight(stall.turns) - weight(others)
-    if not theirs or theirs < min(weight(turn for turn in others if turn.calls), limit):
+    tools_weight = weight(stall.turns) - weight(others)
+    if not tools_weight or tools_weight < min(weight(turn for turn in others if turn.calls), limit):
         return None
     return Stall(others, stall.before) if weight(others) >= limit else Stall()
 
@@ -95,12 +95,12 @@ def tools_called(status: RunStatus) -> list[str]:
 
 
 def narrowest_ignore(status: RunStatus, match: Match, ignore: Collection[str]) -> str:
-    """Return the setting that accepts this runaway for the tools that looped, and no other.
+    """Return the `ignore` line that accepts this runaway for only the tools that looped.
 
     It names the whole rule only where no tool makes the loop, or too many do.
     """
     entries: list[str] = []
-    rest = Remainder(status, match, ())
+    rest = IgnoreResult(status, match, ())
     while rest.match:
         stall = Stall() if rest.match.reason.start else rest.status.stall
         calls = Counter(call.call.name for call in stall.calls)
@@ -109,7 +109,7 @@ def narrowest_ignore(status: RunStatus, match: Match, ignore: Collection[str]) -
             wanted = (f"{rest.match.rule.name}:{tool}" for tool in tools)
             if new := [entry for entry in wanted if entry not in entries]:
                 break
-        if not new or len(entries) + len(new) > _MOST_ENTRIES:
+        if not new or len(entries) + len(new) > _MAX_IGNORE_ENTRIES:
             return ignore_line([match.rule.name])
         entries += new
         rest = apply_ignore(status, {*ignore, *entries})
@@ -121,7 +121,7 @@ def ignore_line(entries: list[str]) -> str:
 
 
 def as_accepted(loop: Finding, setting: str, *, is_past: bool) -> Finding:
-    """Turn a loop into the finding that a setting accepted it: a warning if the run ends in it."""
+    """Return a finding that `setting` accepted the loop. It is a warning if the run ends in it."""
     summary = f"{setting} accepted this loop ({loop.rule}): {loop.summary}"
     fix = "If it is not meant to happen, take that setting out."
     return Finding(
@@ -130,17 +130,19 @@ def as_accepted(loop: Finding, setting: str, *, is_past: bool) -> Finding:
 
 
 def default_settings(settings: Settings) -> Settings | None:
-    """Return the settings that show what these accept. None if only `ignore` can accept a loop."""
-    return Settings(noise=settings.noise) if _changed(settings) else None
+    """Return the defaults (keeping `noise`), or None if none of `_CAN_HIDE_LOOPS` is changed."""
+    return Settings(noise=settings.noise) if _overridden(settings) else None
 
 
-def _changed(settings: Settings) -> list[str]:
-    return [name for name in _ACCEPTING if getattr(settings, name) != getattr(Settings(), name)]
+def _overridden(settings: Settings) -> list[str]:
+    return [
+        name for name in _CAN_HIDE_LOOPS if getattr(settings, name) != getattr(Settings(), name)
+    ]
 
 
 def compare_with_default(verdict: Verdict, by_default: Verdict, settings: Settings) -> Verdict:
-    """Add a finding for each loop that only the verdict under `default_settings` has."""
-    names = " or ".join(name.replace("_", "-") for name in _changed(settings))
+    """Add a finding for each loop that the default settings find and the user's settings hide."""
+    names = " or ".join(name.replace("_", "-") for name in _overridden(settings))
     accepted = [
         as_accepted(loop, f"The setting {names}", is_past=loop.severity != "error")
         for loop in _loops(by_default)

@@ -1,4 +1,4 @@
-"""Fitting a rule's fix to its reader: the user of a coding agent cannot change its tools."""
+"""Chooses a runaway's fix, adapted for coding agents, whose users cannot edit tools."""
 
 import re
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from agentloop.diagnosis.rules import Match
 
 class _Agent(NamedTuple):
     instructions: str
-    """Where its user's standing instructions go."""
+    """The file or setting that holds the user's instructions to the agent."""
     cap: str = ""
-    """Its own limit on turns, if it has one."""
+    """The agent's own option for limiting turns, if it has one."""
 
 
 _AGENTS = {
@@ -50,16 +50,16 @@ _INSTRUCTIONS = {
     "you are done.",
     "unchanged-outcome": f"When three edits leave a check unchanged, stop editing. {_GIVE_UP}",
 }
-"""By rule, or else by cause, a standing instruction. None quotes the log, since it is a prompt."""
-_SETTINGS = {
+"""Lines for an agent's instructions, by rule or cause. They are prompts, so none quotes the log."""
+_SETUP_FIXES = {
     "provider-outage": "Run it again when the provider is back, or switch to another model.",
     "not-retryable": "Deal with what the error names, such as the plan's limit, and run it again.",
     "stop-vetoed": "Look for a stop hook or a script that sends it back, and make that let it stop "
     "when it reports that it is done or blocked.",
     "futile-compaction": "Start a new session, with shorter instructions or fewer MCP servers.",
 }
-"""By rule, a fix for what no instruction to the model can mend."""
-_OTHER_SETTING = (
+"""Fixes for the rules whose problem no instruction to the model can solve."""
+_DEFAULT_SETUP_FIX = (
     "The fault is in the agent or its model, and not in your task. Update the agent or choose "
     "another model, and check any proxy between the two."
 )
@@ -67,12 +67,13 @@ NOT_GROUNDED = "(This advice is general. diagnose --review asks a model for the 
 
 
 def fix_for(match: Match, facts: Facts) -> str:
+    """Return the rule's fix or, for a known coding agent, an instruction or a setting to change."""
     rule, fix = match.rule, match.rule.fix_for(match.reason)
     if agent := _coding_agent(facts):
         is_in_requests = rule.name == "broken-history"
         line = _INSTRUCTIONS.get(rule.name) or _INSTRUCTIONS.get(str(rule.cause))
-        if rule.name in _SETTINGS or is_in_requests or not line:
-            return _SETTINGS.get(rule.name, _OTHER_SETTING)
+        if rule.name in _SETUP_FIXES or is_in_requests or not line:
+            return _SETUP_FIXES.get(rule.name, _DEFAULT_SETUP_FIX)
         cap = f" The agent's own limit is {agent.cap}." if agent.cap else ""
         fix = (
             f'Add this to {agent.instructions}: "{line}" To end such a loop early, run the agent '

@@ -1,4 +1,4 @@
-"""Working out the facts of each call, once, and looking them up in the scoring table."""
+"""Scores each tool call by comparing it and its result with the run's earlier ones."""
 
 from collections import deque
 
@@ -16,12 +16,12 @@ from agentloop.diagnosis.features.calls import (
 from agentloop.diagnosis.features.envelopes import without_footer
 from agentloop.diagnosis.features.numbers import Moment, Movement
 from agentloop.diagnosis.features.phrases import FAILING, FOUND_NOTHING, RECEIPT, ResultKind
-from agentloop.diagnosis.features.results import Recent, SeenResults
+from agentloop.diagnosis.features.results import AgingCache, SeenResults
 from agentloop.diagnosis.features.words import words_in
 from agentloop.diagnosis.finishing import Finishing
 from agentloop.diagnosis.scoring import CallFact, KindFact, ResultFact, ScoreRow, row_for
 from agentloop.diagnosis.settings import Settings
-from agentloop.diagnosis.steps import Sighting, Step
+from agentloop.diagnosis.steps import PastCall, Step
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.diagnosis.view import View
 from agentloop.trace.blocks import Call
@@ -37,34 +37,34 @@ class CallScorer:
     def __init__(self, settings: Settings, finishing: Finishing, view: View) -> None:
         self._settings, self._finishing, self._view = settings, finishing, view
         self._results = SeenResults(settings.noise)
-        self._sightings: Recent[int | tuple[int, int], Sighting] = Recent()
-        """By a call's family, by a result's key, and by both."""
-        self._latest: deque[Fingerprint] = deque(maxlen=2 * Thresholds.compared_calls)
+        self._past_calls: AgingCache[int | tuple[int, int], PastCall] = AgingCache()
+        """Earlier calls, keyed by the call's family, by the result's key, and by both."""
+        self._fingerprints: deque[Fingerprint] = deque(maxlen=2 * Thresholds.compared_calls)
         self._previous: tuple[Step, ...] = ()
         """The calls of the latest turn that had any."""
-        self._calls = 0
+        self._call_count = 0
         self._last_work = -1
         """The latest turn with a call that may have changed something."""
         self.last_change = -1
-        """The same, or the latest turn that learnt something new in any other way."""
+        """The latest turn that may have changed something, or that learnt something new."""
         self.check: Step | None = None
-        """The latest call that only got a result which the run had had before."""
-        self.news: deque[str] = deque(maxlen=Thresholds.searched_results)
-        """The latest results and requests that were new, in which a batch may be listed."""
+        """The latest call whose row is in `scoring.CHECKS`: it got an old result again."""
+        self.new_texts: deque[str] = deque(maxlen=Thresholds.searched_results)
+        """The latest new results and user requests, which may list the targets of a batch."""
 
     def score(
         self, calls: tuple[Call, ...], turn: Turn, toolbox: Toolbox, *, followed: bool
     ) -> tuple[Step, ...]:
-        """A parallel batch is one attempt, so its calls are remembered only once all are scored."""
+        """Score one turn's calls. They count as one attempt, so none is compared with another."""
         if self.check and turn.number - self.check.turn.number > Thresholds.attempt_turns:
             self.check = None
-        steps = tuple([self._step(call, turn, toolbox, followed) for call in calls])
-        sightings, reply = self._sightings.young, turn.reply
+        steps = tuple([self._score_call(call, turn, toolbox, followed) for call in calls])
+        past, reply = self._past_calls.young, turn.reply
         for step in steps:
             family, key = step.fingerprint.family, step.result.key
-            seen = Sighting(step.call, family, step.result, turn.number, reply.index, reply.time)
-            sightings[family] = sightings[key] = sightings[family, key] = seen
-            self._latest.append(step.fingerprint)
+            seen = PastCall(step.call, family, step.result, turn.number, reply.index, reply.time)
+            past[family] = past[key] = past[family, key] = seen
+            self._fingerprints.append(step.fingerprint)
             if _may_change_things(step):
                 self.last_change = self._last_work = turn.number
             elif step.row.name in scoring.CHECKS:
@@ -73,28 +73,28 @@ class CallScorer:
         return steps
 
     def is_new_text(self, text: str, turn: Turn) -> bool:
-        """Whether text beside the results is new. It may be a person's, or a snapshot of a page."""
-        moment = Moment(turn.number, self._calls, turn.reply.time)
+        """Whether text sent beside the results, such as a user message or a page, is new."""
+        moment = Moment(turn.number, self._call_count, turn.reply.time)
         _, moved = self._results.read(text, _NO_CALL, moment, None)
-        # A single line of moving numbers is a harness's meter.
+        # A single line of moving numbers is a harness's usage counter.
         return moved is None or (moved in ("rising", "falling") and "\n" in text)
 
     def is_plain_repeat(self, call: Call, turn: Turn) -> bool:
-        """Whether this very call got this very result, with no change since and nothing pending."""
+        """Whether the call got this result before, with no change since and nothing pending."""
         result = call.result and self._results.find(call.result.text)
-        earlier = result and self._sightings.get((fingerprint(call).family, result.key))
+        earlier = result and self._past_calls.get((fingerprint(call).family, result.key))
         if not (call.result and earlier) or earlier.turn < self.last_change:
             return False
         kind = earlier.result.kind(call.result.is_error)
         return not self._allowed_checks(call, kind, earlier, turn)
 
-    def _step(self, call: Call, turn: Turn, toolbox: Toolbox, followed: bool) -> Step:
-        self._calls += 1
-        if self._calls % Thresholds.window == 0:
-            self._sightings.age()
-        this, find = fingerprint(call, self._calls), self._sightings.get
+    def _score_call(self, call: Call, turn: Turn, toolbox: Toolbox, followed: bool) -> Step:
+        self._call_count += 1
+        if self._call_count % Thresholds.window == 0:
+            self._past_calls.age()
+        this, find = fingerprint(call, self._call_count), self._past_calls.get
         same_call, text = find(this.family), call.result.text if call.result else ""
-        moment = Moment(turn.number, self._calls, turn.reply.time)
+        moment = Moment(turn.number, self._call_count, turn.reply.time)
         before = same_call.result if same_call else None
         result, moved = self._results.read(text, this, moment, before)
         same_result = (find((this.family, result.key)) or find(result.key)) if moved else None
@@ -108,18 +108,18 @@ class CallScorer:
         elif moved or self.check or call.raw or (call.result and call.result.is_error):
             step.row = self._row_of_other_call(step, moved)  # or else it is a new result
         if moved != "none":
-            self.news.append(text)
+            self.new_texts.append(text)
         return step
 
-    def _row_of_same_call(self, step: Step, before: Sighting, moved: Movement | None) -> ScoreRow:
+    def _row_of_same_call(self, step: Step, before: PastCall, moved: Movement | None) -> ScoreRow:
         if moved is None and before.turn < self._last_work:
             return scoring.NEW_RESULT  # whatever its kind, which is slow to work out
         kind, is_repeat = step.kind, step.is_repeat
         step.evicted, failed = is_repeat and not self._view.shows(before.call), kind in FAILING
-        # What a person says does not mend a failing call.
+        # A user's message does not fix a failing call.
         after_change = before.turn < (self._last_work if failed else self.last_change)
         result = _result_fact(step, moved)
-        if moved is None and failed and before.failed:  # a refusal is no news for being reworded
+        if moved is None and failed and before.failed:  # a reworded error is not a new result
             result = "moved"
         elif result == "same" and step.same_call and not is_repeat:  # only another call has had it
             result = "new" if before.failed and not failed else "moved"
@@ -140,26 +140,26 @@ class CallScorer:
         return row_for(step.call_fact, result, kind, False)
 
     def _call_fact(self, step: Step, kind: KindFact, *, is_new: bool) -> CallFact:
-        """Return how a call differs from earlier ones. With a new result only attempts matter."""
+        """Classify how a call differs from earlier ones. A new result gives `new` or `attempt`."""
         this, check = step.fingerprint, self.check
-        kin = [each for each in self._latest if each.name == this.name]
-        kin = kin[-Thresholds.compared_calls :]
+        same_tool = [each for each in self._fingerprints if each.name == this.name]
+        same_tool = same_tool[-Thresholds.compared_calls :]
         is_edit = check is not None and not are_similar(this, check.fingerprint)
         has_failed = check is not None and check.failed
         if is_new:
-            is_attempt = (has_failed and step.failed) or (is_edit and is_redraft(this, kin))
+            is_attempt = (has_failed and step.failed) or (is_edit and is_redraft(this, same_tool))
             return "attempt" if is_attempt else "new"
         may_be_listed = kind in ("failed", "empty", "blank") and step.kind != "outage"
-        if may_be_listed and is_listed(this, kin, self.news):
+        if may_be_listed and is_listed(this, same_tool, self.new_texts):
             return "listed"
-        fact = "new" if kind == "waiting" else compare(this, kin)
+        fact = "new" if kind == "waiting" else compare(this, same_tool)
         is_attempt = fact == "redraft" or has_failed
         return "attempt" if is_edit and is_attempt else fact
 
     def _allowed_checks(
-        self, call: Call, kind: ResultKind | None, earlier: Sighting, turn: Turn
+        self, call: Call, kind: ResultKind | None, earlier: PastCall, turn: Turn
     ) -> int | None:
-        """Return how many unchanged checks are fine, if this call is waiting for something."""
+        """Return how many unchanged polls are allowed, or None if the call is not polling."""
         if budget := self._settings.polling.get(call.name):
             return budget + 1
         if kind in ("limit", "quota"):
@@ -178,16 +178,17 @@ class CallScorer:
 
 
 def _result_fact(step: Step, moved: Movement | None) -> ResultFact:
+    """Classify a result as `same`, `moved` or `new`, from how its numbers moved."""
     if moved == "none":
         return "same"
     if moved is None or (moved == "falling" and step.kind != "limit"):
         return "new"
     is_jitter = moved == "jitter" and step.same_call
-    return "moved" if is_jitter or step.failed else "new"  # more errors are no news
+    return "moved" if is_jitter or step.failed else "new"  # a rising error count is not progress
 
 
 def _kind_fact(step: Step, moved: Movement | None) -> KindFact:
-    """Return what kind of thing the result of a call that was not made before says."""
+    """Classify the result of a call that was not made before: failed, empty, an answer, etc."""
     call, text = step.call, without_footer(step.text)
     if moved is None:  # checking every call would be slow, and a refusal is nearly always flagged
         is_doubtful = call.raw or (call.result and call.result.is_error)

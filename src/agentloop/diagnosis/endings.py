@@ -1,4 +1,4 @@
-"""Whether a run is a runaway: what trouble it is in at its end, or when the guard looks."""
+"""Decides whether a run is a runaway, either for its verdict or for the guard while it runs."""
 
 from itertools import takewhile
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Hang(NamedTuple):
 
 
 class RunStatus(NamedTuple):
-    """Each kind of trouble is there only if it has gone on for long enough to make a runaway."""
+    """The state that the rules examine. A trouble is set only once it is enough for a runaway."""
 
     facts: Facts
     stalls: Stalls
@@ -39,9 +39,9 @@ class RunStatus(NamedTuple):
     resending: Resending | None = None
     hang: Hang | None = None
     delegation: Start | None = None
-    """A run, itself briefed by a long line of others, that hands the same brief on."""
+    """Set if the run is a deeply nested sub-agent that delegates its task yet again."""
     rejection: Start | None = None
-    """The replies on whose format the harness gave up."""
+    """Set if the harness gave up because the replies were in the wrong format."""
     is_finished: bool = False
     """Whether no more events will come."""
     ended_itself: bool = False
@@ -51,7 +51,7 @@ class RunStatus(NamedTuple):
     is_past: bool = False
     """Whether the run has left this trouble behind."""
     escaped: tuple[str, str] | None = None
-    """If so, the summary and the fix of the rule that fits it."""
+    """For a past trouble, the summary and the fix of the rule that matches it."""
 
     @property
     def has_trouble(self) -> bool:
@@ -60,46 +60,46 @@ class RunStatus(NamedTuple):
 
 
 def for_guard(facts: Facts, stalls: Stalls, repeats: int) -> RunStatus:
-    """The guard waits longer than a verdict, since the harness may yet end the run itself."""
+    """Return the status for the guard, with higher limits, as the harness may yet end the run."""
     is_stalled = stalls.current.is_ongoing and stalls.guard_pressure >= stalls.limit
     stall = stalls.current if is_stalled else Stall()
     forced_turns = Thresholds.forced_turns + (0 if stall else repeats)
-    return _status(facts, stalls, stall, forced_turns, repeats * _failures_allowed(facts) + 1)
+    return _build_status(facts, stalls, stall, forced_turns, repeats * _failures_allowed(facts) + 1)
 
 
 def for_verdict(facts: Facts, stalls: Stalls, repeats: int, *, live: bool) -> RunStatus:
-    """A verdict may use how the run ended. While `live`, whatever is open may yet return."""
-    if _was_bystander(facts):  # so its end says nothing about it
+    """Return the status for a verdict, using how the run ended. If `live`, it has not ended yet."""
+    if _ended_for_another_run(facts):  # so how it ended is no evidence
         return for_guard(facts, stalls, repeats)._replace(is_finished=True)
     if live:
         stall = stalls.current if stalls.current.is_ongoing or facts.guard_wrapped_up else Stall()
-        return _status(facts, stalls, stall, Thresholds.forced_turns, repeats)
+        return _build_status(facts, stalls, stall, Thresholds.forced_turns, repeats)
     failures = min(repeats, Thresholds.rejections) if _ends_on_a_rate_limit(facts) else repeats
-    status = _status(facts, stalls, Stall(), Thresholds.forced_turns, failures)
+    status = _build_status(facts, stalls, Stall(), Thresholds.forced_turns, failures)
     if not stalls.recent:
         return status._replace(is_finished=True)
     last, sent = stalls.recent[-1], facts.start.samples_before + 1
-    if sent >= repeats and is_unanswered(last):
+    if sent >= repeats and is_quota_notice(last):
         status = status._replace(resending=Resending(Start.of(last.turn, last.spent), sent))
     if _ended_itself(facts, stalls):
         return status._replace(forcing=None, is_finished=True, ended_itself=not facts.outage)
     stall = _final_stall(facts, stalls)
     return status._replace(
         stall=stall,
-        rejection=None if stall else _rejection(facts, stalls),
-        hang=_hang(facts, last),
-        delegation=_delegation(facts, last, repeats),
+        rejection=None if stall else _find_rejection(facts, stalls),
+        hang=_find_hang(facts, last),
+        delegation=_find_delegation(facts, last, repeats),
         is_finished=True,
         is_over=True,
     )
 
 
 def seconds_hung(facts: Facts, since: float | None) -> float | None:
-    """Return how long something had been open when the run was cut off, if it hung."""
+    """Return the seconds from `since` until the run was cut off, or None if that is no hang."""
     end, began = facts.end, facts.first_time
     if not (since and began and end and end.time and end.outcome in _CUT_SHORT):
         return None
-    if _was_bystander(facts):
+    if _ended_for_another_run(facts):
         return None
     seconds, allowed = end.time - since, end.time - began
     # A program's deadline is for all its runs, and the last may have only just begun.
@@ -110,19 +110,20 @@ def seconds_hung(facts: Facts, since: float | None) -> float | None:
     return seconds if took_the_deadline or seconds >= Thresholds.hung_seconds else None
 
 
-def was_refused(turn: ScoredTurn) -> bool:
-    """Whether a harness rejected the format of a reply without calls."""
+def was_format_rejected(turn: ScoredTurn) -> bool:
+    """Whether the harness rejected the format of a reply without calls."""
     return not turn.calls and is_complaint(turn.turn, turn.followup)
 
 
-def is_unanswered(turn: ScoredTurn) -> bool:
-    """Whether its reply is only a notice that the provider's limit has been reached."""
+def is_quota_notice(turn: ScoredTurn) -> bool:
+    """Whether the turn's reply is only a notice that the provider's limit has been reached."""
     return not turn.calls and is_limit_notice(prose_in(turn.turn.reply.content))
 
 
-def _status(
+def _build_status(
     facts: Facts, stalls: Stalls, stall: Stall, forced_turns: int, failures: int
 ) -> RunStatus:
+    """Build a status with the outage, forced turns and resent requests that reach their limits."""
     outage = facts.outage if facts.outage and facts.outage.requests >= failures else None
     forcing = facts.forcing if facts.forcing and facts.forcing.turns >= forced_turns else None
     resent = facts.resending
@@ -131,7 +132,7 @@ def _status(
 
 
 def _failures_allowed(facts: Facts) -> int:
-    """Return how many times `repeats` requests may fail in a row before the guard steps in."""
+    """Return the multiplier of `repeats` that gives the guard's limit on failures in a row."""
     if facts.is_opening:
         return Thresholds.opening_failures
     last = facts.outage.recent[-1] if facts.outage else None
@@ -145,16 +146,16 @@ def _ends_on_a_rate_limit(facts: Facts) -> bool:
     return outage is not None and outage.recent[-1].status == 429 and facts.outcome == "failed"
 
 
-def _was_bystander(facts: Facts) -> bool:
+def _ended_for_another_run(facts: Facts) -> bool:
     return facts.end is not None and facts.end.reason == FOR_ANOTHER_RUN
 
 
 def _ended_itself(facts: Facts, stalls: Stalls) -> bool:
     """Whether the run closed on the agent's own answer, and not one that it was made to give."""
     last, stall, end = stalls.recent[-1], stalls.current, facts.end
-    if facts.outcome not in ("finished", "unknown") or is_unanswered(last):
+    if facts.outcome not in ("finished", "unknown") or is_quota_notice(last):
         return False
-    is_stuck = bool(stall) and not _real_work(stall)
+    is_stuck = bool(stall) and not _progress_since(stall)
     if _was_made_to_stop(facts, stalls, is_stuck=is_stuck):
         return False
     # An outcome that merely restates the last stop reason does not show that the loop exited.
@@ -168,12 +169,12 @@ def _ended_itself(facts: Facts, stalls: Stalls) -> bool:
         return False
     if (last.followup and is_scripted(last.turn, last.followup)) or (last.weight and is_stuck):
         return False
-    # In a stall of answers, one more ends nothing, unless it is a new one right after our note.
-    return not (is_stuck and _holds_answers(stall)) or facts.noted_at == facts.spent.turns - 1
+    # In a stall of answers, only a new answer right after the guard's note ends the run.
+    return not (is_stuck and _has_text_replies(stall)) or facts.noted_at == facts.spent.turns - 1
 
 
 def _was_made_to_stop(facts: Facts, stalls: Stalls, *, is_stuck: bool) -> bool:
-    """Whether the last turn is the harness's notice, or the answer that someone demanded."""
+    """Whether the last turn is a harness's stop notice, or an answer that the model had to give."""
     *earlier, last = stalls.recent
     said = "" if last.calls else prose_in(last.turn.reply.content)
     if len(said) < Thresholds.long_notice and said in STOP_NOTICE:
@@ -185,10 +186,11 @@ def _was_made_to_stop(facts: Facts, stalls: Stalls, *, is_stuck: bool) -> bool:
     # Some harnesses take the tools away for every last answer, or remind of one in every turn.
     if not any(turn.stale for turn in earlier[-Thresholds.recent_turns :]):
         return False
-    return facts.wrapped_up or (_has_notice(earlier[-1]) and not _has_notice(earlier[0]))
+    return facts.wrapped_up or (_has_stop_notice(earlier[-1]) and not _has_stop_notice(earlier[0]))
 
 
-def _holds_answers(stall: Stall) -> bool:
+def _has_text_replies(stall: Stall) -> bool:
+    """Whether any of the stall's last stale turns is a reply without calls."""
     turns = [turn for turn in stall.turns if turn.stale and turn.row is not OPEN]
     return any(not turn.calls for turn in turns[-Thresholds.final_phase :])
 
@@ -197,19 +199,19 @@ def _is_interruption(turn: ScoredTurn, stall: Stall) -> bool:
     """Whether a person, a hook, a limit or a loop detector broke into a stall after this turn."""
     is_still_stuck = all(step.row.weight is not None for step in turn.calls)
     is_unusual = turn.followup and not (turn.stale and stall.first.followup)
-    if is_unusual and is_still_stuck and (turn.calls or _holds_answers(stall)):
+    if is_unusual and is_still_stuck and (turn.calls or _has_text_replies(stall)):
         return True
-    return _has_notice(turn) and not _has_notice(stall.first)
+    return _has_stop_notice(turn) and not _has_stop_notice(stall.first)
 
 
-def _has_notice(turn: ScoredTurn) -> bool:
-    heard = (turn.followup, *(step.text for step in turn.calls))
-    return any(text[-Thresholds.short_text :] in STOP_NOTICE for text in heard)
+def _has_stop_notice(turn: ScoredTurn) -> bool:
+    texts = (turn.followup, *(step.text for step in turn.calls))
+    return any(text[-Thresholds.short_text :] in STOP_NOTICE for text in texts)
 
 
-def _real_work(stall: Stall) -> int:
-    """Return how many turns since a stall were the agent's own progress. The last never counts."""
-    progress = [turn for turn in stall.strays[:-1] if not turn.stale]
+def _progress_since(stall: Stall) -> int:
+    """Count the turns since the stall, except the last, in which the agent made progress itself."""
+    progress = [turn for turn in stall.turns_since[:-1] if not turn.stale]
     return len(progress) - (bool(progress) and _is_interruption(progress[0], stall))
 
 
@@ -222,22 +224,23 @@ def _final_stall(facts: Facts, stalls: Stalls) -> Stall:
         answered = next(turn for turn in reversed(stalls.recent) if turn.row is not OPEN)
         has_relapsed = stalls.is_suspect and answered.weight
         is_held = stalls.pressure >= stalls.limit or facts.guard_wrapped_up
-        if _real_work(stall) and not (has_relapsed or is_held):
+        if _progress_since(stall) and not (has_relapsed or is_held):
             return Stall()
         if not facts.guard_wrapped_up:
-            stall.take_back_repeats()
+            stall.absorb_repeats()
         return stall
     if is_decayed(last.turn):
         return Stall([last], list(stalls.recent)[:-1])
-    # A harness's own check often ends a run a turn or two before ours would be sure.
+    # A harness's own loop detector often ends a run a turn or two before a stall is complete.
     return stalls.partial_stall() if end and (end.reason or "") in GAVE_UP else Stall()
 
 
-def _rejection(facts: Facts, stalls: Stalls) -> Start | None:
+def _find_rejection(facts: Facts, stalls: Stalls) -> Start | None:
+    """Return where the rejected replies began, if the harness gave up on their format."""
     if facts.end is None or facts.outcome == "finished":
         return None
     answered = (turn for turn in reversed(stalls.recent) if turn.row is not OPEN)
-    refused = list(takewhile(was_refused, answered))
+    refused = list(takewhile(was_format_rejected, answered))
     gave_up = facts.outcome == "failed" and len(refused) >= Thresholds.rejections
     if not (gave_up or "format" in (facts.end.reason or "").lower()):
         return None
@@ -245,14 +248,15 @@ def _rejection(facts: Facts, stalls: Stalls) -> Start | None:
     return Start.of(first.turn, first.spent)
 
 
-def _hang(facts: Facts, last: ScoredTurn) -> Hang | None:
+def _find_hang(facts: Facts, last: ScoredTurn) -> Hang | None:
     for call in last.turn.calls:
         if seconds := seconds_hung(facts, facts.running.get(call.id)):
             return Hang(Start.of(last.turn, last.spent), call, seconds)
     return None
 
 
-def _delegation(facts: Facts, last: ScoredTurn, repeats: int) -> Start | None:
+def _find_delegation(facts: Facts, last: ScoredTurn, repeats: int) -> Start | None:
+    """Return the last turn's start, if a deeply nested run ends in yet another open call."""
     if facts.start.depth < repeats - 1 or last.row is not OPEN or not last.calls:
         return None
     return Start.of(last.turn, last.spent)

@@ -1,4 +1,4 @@
-"""The plain facts of a run so far: counts, costs, what is under way, and what its log holds."""
+"""Tracks a run's state as its events arrive: counts, costs, open calls and failing requests."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Spent(Struct, frozen=True, gc=False):
 
 
 class Start(NamedTuple):
-    """Where some trouble began, and what had been spent by its first attempt."""
+    """Where a stall or other trouble began, and the run's totals as of its first attempt."""
 
     onset: Onset
     spent: Spent
@@ -55,7 +55,7 @@ class Outage:
     requests: int = 0
     changes_of_model: int = 0
     model: object = None
-    """The one that the latest request asked for."""
+    """The model that the latest request asked for."""
     recent: deque[Failure] = field(default_factory=lambda: deque(maxlen=Thresholds.final_phase))
 
 
@@ -75,7 +75,7 @@ class Resending:
 
     start: Start
     requests: int
-    """Those in the runs just before this one count too."""
+    """How many times it was sent, including in the runs just before this one."""
 
 
 class Facts:
@@ -89,7 +89,7 @@ class Facts:
         self.instructions: Message | None = None
         """The first system message, if the log has its system prompt among the messages."""
         self.hosts = {start.host} if start.host else set[str]()
-        """The servers that it was recorded against."""
+        """The model servers that the run was recorded against."""
         self.reply: Message | None = None
         """The model's latest reply."""
         self.outage: Outage | None = None
@@ -111,7 +111,7 @@ class Facts:
         self.guard_wrapped_up = False
         """Whether our own guard has asked for a last answer, which ends the run as stopped."""
         self.noted_at: int | None = None
-        """How many turns it had taken at our note, if that was our latest move."""
+        """The number of turns at the guard's note, if that note was its latest intervention."""
         self._could_write_action = False
 
     @property
@@ -121,13 +121,13 @@ class Facts:
 
     def add_message(self, message: Message) -> None:
         self.last_message = message.index
-        self._at(message.time)
+        self._record_time(message.time)
 
     def add_reply(self, reply: Message) -> None:
         self.add_message(reply)
         before = self.spent
         used, usd = tokens_used(reply.usage), before.usd + (reply.usd or 0)
-        listed = None if usd else self._listed(reply, used, reply.reply)
+        listed = None if usd else self._list_cost(reply, used, reply.reply)
         self.spent = Spent(before.turns + 1, before.tokens.plus(used), usd, reply.time, listed)
         self.wrapped_up = self.tools_withdrawn
         self.reply, self.outage, self.waiting = reply, None, None
@@ -141,7 +141,7 @@ class Facts:
     def add_failure(self, failure: Failure) -> None:
         before = self.spent
         used = tokens_used(failure.usage)
-        listed = self._listed(failure, used, failure.partial)
+        listed = self._list_cost(failure, used, failure.partial)
         self.spent = Spent(before.turns, before.tokens.plus(used), before.usd, failure.time, listed)
         model = self.view.history.settings.get("model")
         if self.outage is None:
@@ -152,7 +152,7 @@ class Facts:
         self.outage.requests += 1
         self.outage.recent.append(failure)
         self.waiting = None
-        self._at(failure.time)
+        self._record_time(failure.time)
 
     def add_forced(self, turn: Turn, choice: Json) -> None:
         if self.forcing is None or self.forcing.choice != choice:
@@ -167,7 +167,7 @@ class Facts:
 
     def add_end(self, end: End) -> None:
         self.end = end
-        self._at(end.time)
+        self._record_time(end.time)
 
     @property
     def is_opening(self) -> bool:
@@ -176,7 +176,7 @@ class Facts:
 
     @property
     def tools_withdrawn(self) -> bool:
-        """Whether the next reply can hold no call or written action, though the latest could."""
+        """Whether the next request forbids the calls or written actions that the last allowed."""
         reply, settings = self.reply, self.view.history.settings
         if reply and reply.tool_choice:
             return forbids_calls(choice_in(settings)) and not forbids_calls(reply.tool_choice)
@@ -194,8 +194,10 @@ class Facts:
         name = self.view.history.settings.get("model") or reply.get("model")
         return name if isinstance(name, str) else None
 
-    def _listed(self, answer: Message | Failure, used: Tokens, about: Json | None) -> float | None:
-        """The list price of the run with this answer."""
+    def _list_cost(
+        self, answer: Message | Failure, used: Tokens, about: Json | None
+    ) -> float | None:
+        """Return the run's cost at list prices with this answer added, or None if unknown."""
         before = self.spent.listed
         if before is None or self.start.recorded_live:  # a recorder prices what it can
             return None
@@ -206,7 +208,7 @@ class Facts:
         usd = price(answer.usage, self.view.history.settings, about, time, self.start.host)
         return None if usd is None else before + usd
 
-    def _at(self, time: float | None) -> None:
+    def _record_time(self, time: float | None) -> None:
         if time is not None:
             self.last_time = time
             self.first_time = self.first_time or time

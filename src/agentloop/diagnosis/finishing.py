@@ -1,4 +1,4 @@
-"""Which calls are meant to end a run or hand it over."""
+"""Detects the tools and calls that are meant to end a run or hand it over to another agent."""
 
 import re
 from functools import lru_cache
@@ -22,13 +22,14 @@ Certainty = Literal["sure", "likely"] | None
 
 
 class Finishing:
-    """Goes by what the harness and the user declare, and otherwise by wording."""
+    """Detects finish tools: those the harness or the user declares, and others by their wording."""
 
     def __init__(self, settings: Settings, declared: str | None) -> None:
         self._declared = {*settings.finish_tools, declared}
         self._patterns = settings.finish_arguments
 
     def is_call(self, call: Call, toolbox: Toolbox) -> bool:
+        """Whether the call is meant to end the run or hand it over."""
         if self._patterns and any(re.search(one, show(call.arguments)) for one in self._patterns):
             return True
         certainty = self._certainty(call.name, toolbox)
@@ -37,12 +38,12 @@ class Finishing:
         return certainty is not None
 
     def tool_in(self, toolbox: Toolbox) -> str | None:
-        """The one that surely ends the run, as opposed to handing it over."""
+        """Return the name of a tool that surely ends the run, and is not a hand-off."""
         sure = (name for name in toolbox.tools if self._certainty(name, toolbox) == "sure")
         return next((name for name in sure if name not in HANDOFF_NAME), None)
 
     def output_tool(self, choice: Json | None, toolbox: Toolbox) -> str | None:
-        """Frameworks offer structured output as a tool named after its class, and force a call."""
+        """Return the structured-output tool: the one named like a class, when a call is forced."""
         if not (choice and forces_call(choice)) or "name" in choice:
             return None
         classes = [name for name in toolbox.tools if name[:1].isupper()]
@@ -58,15 +59,15 @@ class Finishing:
         return bool(names) and not any(self._certainty(name, toolbox) for name in names)
 
     def _certainty(self, name: str, toolbox: Toolbox) -> Certainty:
-        """How sure it is that this is a finish tool."""
+        """Return how certain it is that this tool is a finish tool."""
         if name in self._declared:
             return "sure"
         tool = toolbox.tools.get(name)
-        return _by_wording(name, str(tool.get("description", ""))[:120] if tool else "")
+        return _certainty_from_wording(name, str(tool.get("description", ""))[:120] if tool else "")
 
 
 @lru_cache(maxsize=1024)
-def _by_wording(name: str, description: str) -> Certainty:
+def _certainty_from_wording(name: str, description: str) -> Certainty:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name)
     if words in FINISH_NAME or description in HANDOFF_DESCRIPTION:
         return "sure"

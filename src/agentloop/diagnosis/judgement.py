@@ -1,4 +1,4 @@
-"""Writing the verdict, from a run's facts and the rule that fits how it stands."""
+"""Builds a run's `Verdict` from its status and the rule that matches it."""
 
 import shlex
 from collections import Counter
@@ -21,7 +21,7 @@ from agentloop.diagnosis.facts import Facts, Outage, Spent
 from agentloop.diagnosis.features.phrases import FAILING
 from agentloop.diagnosis.features.speech import spoken
 from agentloop.diagnosis.rules import RULES, Match, findings
-from agentloop.diagnosis.rules.claims import answer_to, quote, told_apart
+from agentloop.diagnosis.rules.claims import quote, show_calls, show_result
 from agentloop.diagnosis.rules.progress import shows_progress
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
@@ -31,10 +31,11 @@ from agentloop.trace.fields import END_OF_DATES
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line
 
-_MOST_EVIDENCE = 4
+_MAX_EVIDENCE = 4
 
 
 def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Verdict:
+    """Return the verdict on a run, after removing the loops that the settings accept."""
     status, match, accepted = apply_ignore(status, settings.ignore)
     facts = status.facts
     stall = status.stall if match and not match.reason.start else Stall()
@@ -58,10 +59,10 @@ def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Ve
         guard=facts.guard,
         summary=how_it_ended(facts, ended_itself=status.ended_itself),
         findings=tuple(sorted(found, key=lambda finding: finding.first)),
-        unchecked=_unchecked(facts),
+        unchecked=_unchecked_rules(facts),
         command=command_for("prove", facts, source) if stopped else None,
         signature=signature_of("stopped") if stopped else None,
-        started=_in_iso(facts.first_time),
+        started=_iso_timestamp(facts.first_time),
         tokens=whole.tokens,
         seconds=whole.seconds,
         usd=(facts.end and facts.end.usd) or whole.usd,
@@ -80,6 +81,7 @@ def is_accepted(match: Match, status: RunStatus, settings: Settings) -> bool:
 
 
 def _as_runaway(verdict: Verdict, status: RunStatus, match: Match, silence: str) -> Verdict:
+    """Return the verdict marked as a runaway, with the matched rule's cause, onset and fix."""
     (rule, reason), facts, stall = match, status.facts, status.stall
     onset, first_attempt, _ = reason.start or stall.start
     summary, fix = reason.summary, fix_for(match, facts)
@@ -109,6 +111,7 @@ def _as_runaway(verdict: Verdict, status: RunStatus, match: Match, silence: str)
 def _findings(
     status: RunStatus, accepted: tuple[Finding, ...], settings: Settings
 ) -> Iterator[Finding]:
+    """Yield the findings other than the cause: accepted loops, escaped loops and other warnings."""
     yield from accepted
     facts, stalls = status.facts, status.stalls
     left = [stalls.current] if stalls.current.guard_agrees and not status.stall else []
@@ -139,7 +142,7 @@ def _findings(
 
 
 def _signature(match: Match, stall: Stall, tools: list[str]) -> str:
-    """Stray calls differ from run to run, so it is the final phase that tells the problem."""
+    """Return the problem's id. It uses only the stall's last turns, as other calls vary by run."""
     if match.reason.culprit is not None:
         return signature_of(match.rule.name, match.reason.culprit)
     involved = sorted({call.call.name for call in stall.calls} or tools)
@@ -155,7 +158,7 @@ def signature_of(*parts: str) -> str:
     return sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
-def _in_iso(time: float | None) -> str | None:
+def _iso_timestamp(time: float | None) -> str | None:
     if time is None or not 0 < time < END_OF_DATES:
         return None
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
@@ -176,6 +179,7 @@ def how_it_ended(facts: Facts, *, ended_itself: bool) -> str:
 
 
 def _evidence(status: RunStatus) -> tuple[Evidence, ...]:
+    """Return what the run repeated most: a failing request, a reply, or calls and their results."""
     stall = status.stall
     if outage := status.outage:
         text = f"The request up to here → {one_line(outage.recent[-1].error)}"
@@ -185,20 +189,20 @@ def _evidence(status: RunStatus) -> tuple[Evidence, ...]:
         then = quote(turn.followup, 60) if turn.followup else "asked again"
         text = f"Replies such as {quote(spoken(prose_in(turn.turn.reply.content)), 60)} → {then}"
         return (Evidence(text, stall.replies, tuple(stall.first_replies)),)
-    by_call = len(stall.pairs) <= _MOST_EVIDENCE or len(stall.results) > _MOST_EVIDENCE
+    by_call = len(stall.pairs) <= _MAX_EVIDENCE or len(stall.results) > _MAX_EVIDENCE
     counted = list((stall.pairs if by_call else stall.results).values())
-    commonest = sorted(counted, key=lambda repeats: -repeats.times)[:_MOST_EVIDENCE]
+    commonest = sorted(counted, key=lambda repeats: -repeats.times)[:_MAX_EVIDENCE]
     shown = [
         each for each in counted if each in commonest and (each.times > 1 or each is commonest[0])
     ]
     return tuple(
         Evidence(
             f"{'' if by_call else 'Calls such as '}{call} → "
-            f"{'' if each.identical else 'much like '}{answer_to(each.first, 60)}",
+            f"{'' if each.identical else 'much like '}{show_result(each.first, 60)}",
             each.times,
             tuple(each.messages),
         )
-        for each, call in zip(shown, told_apart([each.first for each in shown], 60), strict=True)
+        for each, call in zip(shown, show_calls([each.first for each in shown], 60), strict=True)
     )
 
 
@@ -218,9 +222,10 @@ def waste_since(facts: Facts, since: Spent) -> Waste:
     return Waste(turns, tokens.total, tokens.cache_read, seconds, usd)
 
 
-def _unchecked(facts: Facts) -> tuple[str, ...]:
+def _unchecked_rules(facts: Facts) -> tuple[str, ...]:
+    """Return the names of the rules that need data which this log does not hold."""
     requests = facts.view.has_requests
-    held = {
+    available = {
         None: True,
         "requests": requests,
         "requests or API errors": requests,
@@ -229,11 +234,11 @@ def _unchecked(facts: Facts) -> tuple[str, ...]:
         "tool choice": requests or facts.has_tool_choice,
         "tool starts": facts.has_tool_starts or facts.start.recorded_live,
     }
-    return tuple(name for name, rule in RULES.items() if not held[rule.needs])
+    return tuple(name for name, rule in RULES.items() if not available[rule.needs])
 
 
 def command_for(name: str, facts: Facts, source: str) -> str | None:
-    """None for a run in which the model never spoke, and so has no turn to be asked again."""
+    """Return the command line `agentloop NAME` for this run, or None if the model never replied."""
     if not facts.spent.turns:
         return None
     is_like_a_flag = source.startswith("-") and source != "-"

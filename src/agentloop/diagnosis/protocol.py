@@ -1,4 +1,4 @@
-"""Noticing when a harness breaks the tool-use protocol."""
+"""Detects a harness that breaks the tool-use protocol, as by dropping or altering a tool result."""
 
 from collections import OrderedDict
 
@@ -10,7 +10,7 @@ from agentloop.trace.turns import Turn
 
 
 class Breach:
-    """All the times that one protocol rule was broken."""
+    """The violations of one protocol rule: their count, first and last message, and an example."""
 
     def __init__(self, message: int, example: str) -> None:
         self.first = self.last = message
@@ -23,17 +23,17 @@ class Protocol:
         self._view = view
         self.breaches: dict[str, Breach] = {}
         self.broken: OrderedDict[int, str] = OrderedDict()
-        """By turn, how the next request mangled it."""
+        """By turn number, how the next request lost or garbled that turn."""
         self._has_results = False
 
     def check_carried(self, turn: Turn) -> None:
-        """The run has gone on from `turn`: was it handed back whole?"""
+        """Record a breach if the next request did not include `turn` and its results unchanged."""
         view, index = self._view, turn.reply.index
         revised = view.revision_of(index)
         self._has_results = self._has_results or any(call.result for call in turn.calls)
         if turn.followup_text and not self._has_results:
-            return  # some harnesses always retell their history as text, and it works
-        if revised is not None and _binding(revised) != _binding(turn.reply.content):
+            return  # some harnesses always send their history as plain text, and it works
+        if revised is not None and _protected(revised) != _protected(turn.reply.content):
             self.breach("altered-turn", index, "")
         for call in turn.calls:
             if call.result is None and view.holds(index):
@@ -49,6 +49,7 @@ class Protocol:
         breach.times += 1
 
     def _how_broken(self, call: Call, turn: Turn, revised: list[Json] | None) -> str | None:
+        """Describe how the next request lost or garbled this call or its result, if it did."""
         view = self._view
         if not view.holds(turn.reply.index):
             return "left out the call and its result"
@@ -58,13 +59,13 @@ class Protocol:
             return "left out the result" if view.has_requests else None
         if not view.holds(call.result_message):
             return "left out the result"
-        if revised is not None and not _binding(revised):
+        if revised is not None and not _protected(revised):
             return "left the call out of the turn"
         return None if call.result.id == call.id else "gave the result under the wrong id"
 
 
-def _binding(content: list[Json]) -> list[object]:
-    """The blocks that the API needs back as it sent them."""
+def _protected(content: list[Json]) -> list[object]:
+    """Return the call and signed blocks, which the API needs back exactly as it sent them."""
     return [
         [block.get(field) for field in ("type", "id", "name", "input", "signature", "data")]
         for block in content

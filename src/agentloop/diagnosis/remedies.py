@@ -1,4 +1,4 @@
-"""What to tell a stuck model, worded for its stall. The guard says it, and `prove` tests it.
+"""The messages that tell a stuck model how to recover. The guard sends them; `prove` tests them.
 
 `docs/figures.md` has what these wordings did for a real model. Measure again before changing one.
 """
@@ -17,7 +17,7 @@ class Remedies(NamedTuple):
     instruction: str
     """To add to the system prompt."""
     result: str | None
-    """What a mended tool would have returned, where the rule says."""
+    """What a fixed tool would have returned, if the rule has such a text."""
 
 
 # A small model goes on calling after a statement. It is the question that makes it answer.
@@ -113,7 +113,7 @@ def remedies_for(rule: str | None, stall: Stall) -> Remedies:
 
 
 def wrap_up_text(finish_tool: str | None) -> str:
-    """A model that loses its tools without being told why writes its calls out as text."""
+    """Return the request for a last answer. Without it, a model denied tools writes out calls."""
     how = (
         f"Call {one_line(finish_tool)} now, with what you have." if finish_tool else f"What {_ASK}"
     )

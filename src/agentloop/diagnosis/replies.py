@@ -1,4 +1,4 @@
-"""The facts of a turn without calls: its reply counts as the call, and the answer as the result."""
+"""Classifies turns without tool calls: the reply counts as the call, the followup as the result."""
 
 from agentloop.diagnosis.features.phrases import (
     ASKS_BY_NUMBER,
@@ -6,7 +6,7 @@ from agentloop.diagnosis.features.phrases import (
     REJECTED,
     rejection_in,
 )
-from agentloop.diagnosis.features.speech import SeenSpeech, Utterance, has_decayed
+from agentloop.diagnosis.features.speech import SeenSpeech, TextNovelty, has_decayed
 from agentloop.diagnosis.scoring import CallFact, KindFact, ResultFact
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.diagnosis.view import View
@@ -18,10 +18,11 @@ from agentloop.trace.turns import Turn, resumes_reply, was_cut_off, was_paused
 def reply_facts(
     turn: Turn, prose: str, followup: str, speech: SeenSpeech, view: View, followed: bool
 ) -> tuple[CallFact, ResultFact, KindFact]:
+    """Return the call, result and kind facts by which a turn without calls is scored."""
     said = speech.hear(prose)
     heard = speech.hear(followup) if followup else None
-    is_much = said.new_words > Thresholds.few_words or said.new_numbers > 1
-    reply: CallFact = "same" if said.repeated and not is_much else "new" if is_much else "varied"
+    is_novel = said.new_words > Thresholds.few_words or said.new_numbers > 1
+    reply: CallFact = "same" if said.repeated and not is_novel else "new" if is_novel else "varied"
     if is_decayed(turn):
         return "same", "same", "refused"
     goes_on = followed and not said.repeated and _is_continued(turn, view)
@@ -41,9 +42,9 @@ def reply_facts(
         return reply, "same", "failed" if reply == "new" else "refused"
     is_relayed = said.words >= Thresholds.receipt_words and prose in followup  # as by a router
     if is_relayed or is_scripted(turn, followup):
-        return "new" if is_much else "same", "same", "reminder"
-    is_about_numbers = (said.new_numbers and heard.new_numbers) or _means_numbers(followup, heard)
-    if is_about_numbers or (is_much and not heard.repeated):
+        return "new" if is_novel else "same", "same", "reminder"
+    is_about_numbers = (said.new_numbers and heard.new_numbers) or _is_new_figure(followup, heard)
+    if is_about_numbers or (is_novel and not heard.repeated):
         return reply, "new", "answer"
     return "varied" if reply == "same" and not heard.repeated else reply, "same", "answer"
 
@@ -61,7 +62,7 @@ def is_scripted(turn: Turn, followup: str) -> bool:
 
 
 def is_complaint(turn: Turn, followup: str) -> bool:
-    """Whether it rejects the reply's format. Some harnesses keep nothing else of a refused call."""
+    """Whether the followup rejects the reply's format, or is all that is left of a refused call."""
     return followup[:2000] in COMPLAINT or (turn.from_harness and bool(rejection_in(followup)))
 
 
@@ -73,7 +74,7 @@ def _is_continued(turn: Turn, view: View) -> bool:
     return view.holds(reply.index - 1) or resumes_reply(view.history.settings)
 
 
-def _is_new(heard: Utterance) -> bool:
+def _is_new(heard: TextNovelty) -> bool:
     return heard.new_words > min(Thresholds.familiar_share * heard.words, Thresholds.few_words)
 
 
@@ -81,8 +82,8 @@ def _is_farewell(text: str) -> bool:
     return len(text) < Thresholds.long_notice and "?" not in text and text in FAREWELL
 
 
-def _means_numbers(said: str, heard: Utterance) -> bool:
-    """Whether it is a person's new figure or numbered question, and no reminder with a counter."""
+def _is_new_figure(said: str, heard: TextNovelty) -> bool:
+    """Whether a followup is a user's new number or numbered question, not a reminder's counter."""
     if said.replace(".", "").isdigit():
         return not heard.repeated
     return heard.new_numbers > 0 and said[-200:] in ASKS_BY_NUMBER

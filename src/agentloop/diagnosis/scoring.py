@@ -1,4 +1,4 @@
-"""The scoring table: how far one call, or one reply without calls, goes towards a stall."""
+"""The scoring table, which gives each call, or reply without calls, its weight towards a stall."""
 
 from functools import cache
 from typing import Literal, NamedTuple
@@ -76,7 +76,7 @@ TABLE = (
 )
 # fmt: on
 CHECKS = ("repeat", "failed again", "reread")
-"""The rows of a check that came out as before. The edits that follow one are attempts."""
+"""The rows of a call that got an earlier result again. Edits soon after one count as attempts."""
 
 
 @cache

@@ -1,4 +1,4 @@
-"""`[tool.agentloop]`: how a user corrects the diagnosis."""
+"""Loads and validates the user's settings from `[tool.agentloop]` in `pyproject.toml`."""
 
 import re
 from collections.abc import Iterable
@@ -38,19 +38,19 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
 
 
 def load_settings(ignore: Iterable[str] = ()) -> Settings:
-    """The settings in the nearest `pyproject.toml`, with these entries added to `ignore`."""
+    """Load the settings in the nearest `pyproject.toml`, and add these entries to `ignore`."""
     here = Path.cwd()
     files = (folder / "pyproject.toml" for folder in (here, *here.parents))
     path = next(filter(Path.is_file, files), None)
     try:
-        settings = _read(path) if path else Settings()
-        ignored = frozenset(map(_checked, settings.ignore))
+        settings = _read_pyproject(path) if path else Settings()
+        ignored = frozenset(map(_valid_entry, settings.ignore))
     except (AgentloopError, OSError, OverflowError, ValueError, re.error) as error:
         raise AgentloopError(f"{path}: cannot use [tool.agentloop]: {error}") from None
-    return msgspec.structs.replace(settings, ignore=ignored.union(map(_checked, ignore)))
+    return msgspec.structs.replace(settings, ignore=ignored.union(map(_valid_entry, ignore)))
 
 
-def _checked(entry: str) -> str:
+def _valid_entry(entry: str) -> str:
     """Return an entry of `ignore`, or raise if it could never apply."""
     from agentloop.diagnosis.rules import rule_named
 
@@ -62,7 +62,7 @@ def _checked(entry: str) -> str:
     return entry
 
 
-def _read(path: Path) -> Settings:
+def _read_pyproject(path: Path) -> Settings:
     text = path.read_text("utf-8-sig")
     if "agentloop" not in text:  # someone else's file, which need not even be valid
         return Settings()

@@ -1,4 +1,4 @@
-"""Telling a real difference between two rates from chance, for `prove` and for baselines."""
+"""Tests whether one rate is significantly higher than another, for `prove` and for baselines."""
 
 from math import exp, lgamma
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""A call and a turn as the engine has scored them. Stalls, rules and reports read these."""
+"""The records of a scored call and a scored turn, which stalls, rules and reports read."""
 
 from msgspec import Struct
 
@@ -13,8 +13,8 @@ from agentloop.trace.toolbox import Fault, Toolbox
 from agentloop.trace.turns import Turn, was_cut_off
 
 
-class Sighting(Struct, frozen=True, gc=False):
-    """What is remembered of a call. It links to no earlier one, so that memory stays bounded."""
+class PastCall(Struct, frozen=True, gc=False):
+    """An earlier call and its result. It links to no other call, so that memory stays bounded."""
 
     call: Call
     family: int
@@ -30,7 +30,7 @@ class Sighting(Struct, frozen=True, gc=False):
 
 
 class Step(Struct, eq=False, gc=False):
-    """One call and its result."""
+    """One tool call, its result and its score."""
 
     call: Call
     turn: Turn
@@ -38,10 +38,10 @@ class Step(Struct, eq=False, gc=False):
     """The tools that its turn was offered."""
     fingerprint: Fingerprint
     result: SeenResult
-    same_call: Sighting | None
-    """When the same call was last made."""
-    same_result: Sighting | None
-    """When this result last came: to the same call if it ever did, or else to any."""
+    same_call: PastCall | None
+    """The last time that the same call was made."""
+    same_result: PastCall | None
+    """The last call that got this result: the same call if it ever did, or else any."""
     finishing: bool
     """Whether the call is meant to end the run or hand it over."""
     call_fact: CallFact = "new"
@@ -63,7 +63,7 @@ class Step(Struct, eq=False, gc=False):
 
     @property
     def is_sleep(self) -> bool:
-        """Whether it did nothing but wait."""
+        """Whether the call did nothing but wait."""
         is_brief = len(self.text) <= Thresholds.long_answer
         return is_brief and seconds_asleep(self.call.name, self.call.arguments) > 0
 
@@ -73,20 +73,20 @@ class Step(Struct, eq=False, gc=False):
         return self.same_result is not None and self.same_result.family == self.fingerprint.family
 
     @property
-    def earlier(self) -> Sighting | None:
+    def earlier(self) -> PastCall | None:
         """The call that this one repeats most closely."""
         return self.same_result if self.is_repeat else self.same_call or self.same_result
 
     @property
     def fault(self) -> Fault | None:
-        """What our own check finds wrong with the call."""
+        """What validating the call against the offered tools finds wrong with it."""
         reply = self.turn.reply
         cut_off = was_cut_off(reply) and reply.content[-1].get("id") == self.call.id
         return self.toolbox.fault(self.call, cut_off=cut_off) if self.turn.calls else None
 
     @property
     def invalid_as(self) -> str | None:
-        """The rule that the call breaks, by our check or else by the words of its refusal."""
+        """The rule that makes the call invalid, from our validation or else from its error text."""
         fault = self.fault
         if fault and not (fault.rule == "invalid-json" and self.kind == "empty"):
             return fault.rule
@@ -100,13 +100,13 @@ class ScoredTurn(Struct, frozen=True, eq=False, gc=False):
     """Its calls or, for a harness that has none, the action that the reply wrote out."""
     row: ScoreRow
     stale: bool
-    """Whether its row is no progress."""
+    """Whether the turn made no progress."""
     weight: float
     guard_weight: float
     spent: Spent
     """The run's totals as of its reply."""
     followup: str = ""
-    """What was said back that is no call's result."""
+    """The text sent back after the reply, apart from tool results."""
     is_request: bool = False
     """Whether a person said something new after it, which lets the run start afresh."""
 
@@ -117,8 +117,8 @@ class ScoredTurn(Struct, frozen=True, eq=False, gc=False):
         return bool(self.weight) or (is_open and any(step.same_call for step in self.calls))
 
     @property
-    def is_made_again(self) -> bool:
-        """Whether it is stale, and every call in it was made before."""
+    def repeats_calls(self) -> bool:
+        """Whether the turn is stale, and every call in it was made before."""
         return self.stale and all(step.same_call for step in self.calls)
 
     @property

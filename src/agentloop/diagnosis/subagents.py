@@ -1,4 +1,4 @@
-"""Linking each sub-agent's verdict to the call that started it, and marking its parents."""
+"""Links each sub-agent's verdict to the call that started it, and flags the parents of runaways."""
 
 from array import array
 from collections import defaultdict
@@ -28,11 +28,11 @@ class _Callee(NamedTuple):
 class _Child(NamedTuple):
     parent: ParentCall
     callees: Sequence[_Callee]
-    """Those that may be this sub-agent."""
+    """The calls that may have started this sub-agent."""
 
     @property
     def name(self) -> str | None:
-        """None where that would be a guess between several."""
+        """The sub-agent's name, or None unless there is exactly one candidate."""
         names = {callee.name for callee in self.callees}
         return one_line(names.pop(), _LONGEST_NAME) if len(names) == 1 else None
 
@@ -61,7 +61,7 @@ class RunTree:
                 self._replies[event.run].append(event.index)
                 self._callees[event.run].append(_callees_of(calls_in(event)))
             elif event.run in self._children and event.run not in self._replies:
-                self._add_task(event)
+                self._match_by_task(event)
         elif type(event) is RunStart and (parent := event.parent) and parent.trace is None:
             turn, replies = parent.turn, self._replies.get(parent.run, ())
             child = _Child(ParentCall(parent.run, None), ())
@@ -85,8 +85,8 @@ class RunTree:
             linked.append(verdict)
         return mark_parents([replace(each, subagents=tuple(started[each.run])) for each in linked])
 
-    def _add_task(self, task: Message) -> None:
-        """Tell parallel calls apart by the task that the sub-agent opens with."""
+    def _match_by_task(self, task: Message) -> None:
+        """Narrow a sub-agent's candidate calls to those whose task is in its opening message."""
         child, text = self._children[task.run], prose_in(task.content)
         if given := [callee for callee in child.callees if callee.task and callee.task in text]:
             self._children[task.run] = child._replace(callees=given)
@@ -95,16 +95,18 @@ class RunTree:
 def _callees_of(calls: list[Call]) -> Sequence[_Callee]:
     """Return the agents that the calls name. If they name none, return the tools."""
     if not (delegating := {call.name for call in calls if _agent_named_by(call)}):
-        return _tools(*(call.name for call in calls))
+        return _tool_callees(*(call.name for call in calls))
     return [
-        _Callee(_agent_named_by(call) or call.name, max(_texts(call).values(), key=len, default=""))
+        _Callee(
+            _agent_named_by(call) or call.name, max(_strings(call).values(), key=len, default="")
+        )
         for call in calls
         if call.name in delegating
     ]
 
 
 @lru_cache(maxsize=256)
-def _tools(*names: str) -> Sequence[_Callee]:
+def _tool_callees(*names: str) -> Sequence[_Callee]:
     """Return one shared list for all the turns that call these tools, which keeps memory small."""
     return [_Callee(name, "") for name in names]
 
@@ -112,10 +114,10 @@ def _tools(*names: str) -> Sequence[_Callee]:
 def _agent_named_by(call: Call) -> str | None:
     if not isinstance(call.arguments, dict) or call.arguments.keys().isdisjoint(_NAMING_ARGUMENTS):
         return None
-    return next(filter(None, map(_texts(call).get, _NAMING_ARGUMENTS)), None)
+    return next(filter(None, map(_strings(call).get, _NAMING_ARGUMENTS)), None)
 
 
-def _texts(call: Call) -> dict[str, str]:
+def _strings(call: Call) -> dict[str, str]:
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     return {key: value for key, value in arguments.items() if isinstance(value, str)}
 

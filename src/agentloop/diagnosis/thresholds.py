@@ -12,7 +12,7 @@ class Thresholds:
     searched_results = 8
     """A call's target is listed if it is in this many of the latest new results and requests."""
     kept_characters = 16_000
-    """Of a long text, this much at each end is compared. Its middle is only equal or not."""
+    """This many characters at each end of a long text are kept. Its middle is compared by hash."""
 
     # Calls and replies
     long_call = 100
@@ -20,15 +20,15 @@ class Thresholds:
     redraft_share = 0.5
     """A long call is a redraft if at most this share of it is in new lines."""
     varied_share = 0.85
-    """A question in prose is an earlier one varied if at most this share of its words are new."""
+    """A prose query is a variation of an earlier one if at most this share of its words are new."""
     redraft_word_share = 0.25
-    """So is one with few lines, if at most this share of its words are new."""
+    """A long call under 300 bytes is also a redraft if at most this share of its words are new."""
     attempt_turns = 3
     """Edits this soon after a check that came out as before are attempts to change its outcome."""
     listed_words = 4
     """A call is one of a list only if it differs from the calls before by this few words."""
     few_words = 7
-    """A reply with at most this many new words is an earlier one varied."""
+    """A reply with at most this many new words is a variation of an earlier one."""
     familiar_share = 0.2
     """A person says nothing new if at most this share of the words, and only a few, are new."""
     decay_ratio = 14
@@ -42,7 +42,7 @@ class Thresholds:
     long_answer = 100
     """A longer result is a document, which a new call can only have read again."""
     long_notice = 200
-    """A receipt, a farewell or a harness's notice is told within this many characters."""
+    """A receipt, a farewell or a harness's notice is recognised within this many characters."""
     new_share = 0.15
     """A call's result is nearly the same as its last if at most this share has new words."""
     compared_lines = 12
@@ -62,7 +62,7 @@ class Thresholds:
     some, most, nearly_all = 0.24, 0.45, 0.7
     """The shares of those turns, or of their calls, that a rule may ask for."""
     suspect_share = 0.5
-    """This share of a stall's weight is a loop that has begun, or begun again."""
+    """Pressure of this share of a stall's limit suggests that a loop has begun, or begun again."""
 
     # Endings
     recent_turns = 8
@@ -76,6 +76,6 @@ class Thresholds:
     opening_failures = 100
     """Many jobs may send one opening request, so the guard lets it fail this many times more."""
     passing_failures = 2
-    """The same for a later request whose error can clear, since the SDK's retries multiply."""
+    """A later request with a transient error may fail this many times more, as SDKs also retry."""
     hung_seconds = 60
     """A tool or a request that took this long hung, as did one that took half of a deadline."""

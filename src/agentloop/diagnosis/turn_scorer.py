@@ -1,4 +1,4 @@
-"""Scoring a whole turn, by its calls or, if it has none, by its reply and what was said back."""
+"""Scores a whole turn by its tool calls or, if it has none, by its reply and the followup."""
 
 from operator import attrgetter
 
@@ -28,12 +28,12 @@ class TurnScorer:
         self._speech, self._view = SeenSpeech(), view
 
     def add_prompt(self, text: str) -> None:
-        """Take what was said before the first turn."""
+        """Remember a user message from before the first turn."""
         self._speech.add_prompt(text)
-        self.calls.news.append(text)
+        self.calls.new_texts.append(text)
 
     def score(self, turn: Turn, toolbox: Toolbox, spent: Spent, *, followed: bool) -> ScoredTurn:
-        """`followed` is false for a run's last turn, after which the model was not asked again."""
+        """Score a turn. `followed` is false if the model was not asked again after it."""
         calls, followup = turn.calls, turn.followup_text and spoken(turn.followup_text)
         steps: tuple[Step, ...] = ()
         if not calls:
@@ -41,7 +41,7 @@ class TurnScorer:
             calls = self._written_calls(prose, turn, followup)
         if calls:
             if followup and (not turn.calls or was_retold(turn)):
-                calls, followup = tuple(_answered(call, turn, followup) for call in calls), ""
+                calls, followup = tuple(_with_result(call, turn, followup) for call in calls), ""
             steps = self.calls.score(calls, turn, toolbox, followed=followed)
             row, is_request = steps[0].row if len(steps) == 1 else _row_of_batch(steps), False
             is_new = followed and followup and self.calls.is_new_text(followup, turn)
@@ -52,14 +52,14 @@ class TurnScorer:
         else:
             row, is_request = self._score_reply(turn, prose, followup, followed)
         if is_request:
-            self.calls.news.append(followup)
+            self.calls.new_texts.append(followup)
         if is_request or row.weight is None:
             self.calls.last_change = turn.number
         stale, weights = row.weight is not None, (row.weight or 0, row.guard_weight)
         return ScoredTurn(turn, steps, row, stale, *weights, spent, followup, is_request)
 
     def _written_calls(self, prose: str, turn: Turn, followup: str) -> tuple[Call, ...]:
-        """A trace keeps its messages as they were sent, so no reader has converted its actions."""
+        """Parse the actions written in a reply's text, which a recorded trace leaves unparsed."""
         if not followup or turn.calls_before or self._view.toolbox.tools:
             return ()
         calls = written_calls(prose)
@@ -71,18 +71,18 @@ class TurnScorer:
         """Return the row of a turn without calls, and whether a person then said something new."""
         reply, result, kind = reply_facts(turn, prose, said, self._speech, self._view, followed)
         is_request, check = result == "new" and kind == "answer", self.calls.check
-        # Telling a person of a failure, and being told to try again, does not mend it.
+        # Telling a person of a failure, and being told to try again, does not fix it.
         if is_request and check and check.turn.number + 1 == turn.number and check.failed:
             reply = "attempt"
         return row_for(reply, result, kind, False), is_request
 
 
 def _row_of_batch(steps: tuple[Step, ...]) -> ScoreRow:
-    """Parallel calls are progress if any of them is, and otherwise weigh as their heaviest."""
+    """Return the row for parallel calls: progress if any call is, or else the heaviest row."""
     rows = [step.row for step in steps]
     progress = (row for row in rows if row.weight is None)
     return next(progress, None) or max(rows, key=attrgetter("weight", "guard_weight"))
 
 
-def _answered(call: Call, turn: Turn, text: str) -> Call:
+def _with_result(call: Call, turn: Turn, text: str) -> Call:
     return replace(call, result=Result(call.id, text, False), result_message=turn.last_message)

@@ -1,4 +1,4 @@
-"""What a diagnosis says. Its fields are those of `diagnose --format json`."""
+"""The `Verdict` on a run and its parts, whose fields are those of `diagnose --format json`."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ State = Literal["runaway", "unclear", "sound"]
 BaselineStatus = Literal["new", "worse", "known"]
 Severity = Literal["error", "warning", "note"]
 ACCEPTED_LOOP = "accepted-loop"
-"""The finding that a setting accepted a loop. It is no rule, so that it cannot be ignored."""
+"""The finding that a setting accepted a loop. It is not a rule, so that it cannot be ignored."""
 REVIEWED = "reviewed"
 """The rule of a run that a model's review made a runaway."""
 
@@ -37,7 +37,7 @@ class GuardPoint(Struct, frozen=True):
 
 
 class Waste(Struct, frozen=True):
-    """What was spent after the first attempt."""
+    """What a run spent after the first attempt of its loop."""
 
     turns: int
     tokens: int | None
@@ -73,7 +73,7 @@ class Quote(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Review(Struct, frozen=True, kw_only=True):
-    """What a model made of the run's brief. All of its text is the model's."""
+    """A model's review of the run's brief. All of its text is the model's."""
 
     model: str
     state: State
@@ -149,7 +149,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     """The rules that need something that this log does not hold."""
     evidence: tuple[Evidence, ...] = ()
     assumed: str | None = None
-    """What the rule read from wording, and so may have wrong.
+    """What the rule inferred from wording, and so may have got wrong.
 
     Wording that only helped to score the turns, or to pass over another rule, is not mentioned.
     """

@@ -1,4 +1,4 @@
-"""What the model could see at the latest request: its messages, settings and tools."""
+"""Tracks the model's context at the latest request: its messages, settings and tools."""
 
 from collections import OrderedDict
 
@@ -17,7 +17,7 @@ class View:
         self.toolbox = NO_TOOLS
         self.has_requests = False
         self._revised: OrderedDict[int, list[Json]] = OrderedDict()
-        self._coming: list[Revision] = []
+        self._pending_revisions: list[Revision] = []
 
     def set_up(self, setup: Setup) -> None:
         self.history.apply(setup)
@@ -28,13 +28,13 @@ class View:
         self.toolbox = self.toolbox.with_additions(message.content)
 
     def revise(self, revision: Revision) -> None:
-        self._coming.append(revision)
+        self._pending_revisions.append(revision)
 
     def send(self, request: Request) -> None:
         self.has_requests = True
         self.history.apply(request)
-        while self._coming:
-            revision = self._coming.pop(0)
+        while self._pending_revisions:
+            revision = self._pending_revisions.pop(0)
             self._revised.pop(revision.index, None)
             if revision.message is not None:
                 self._revised[revision.index] = as_blocks(revision.message.get("content"))
@@ -42,13 +42,14 @@ class View:
                     self._revised.popitem(last=False)
 
     def holds(self, index: int) -> bool:
+        """Whether the latest request included this message. True if the log has no requests."""
         return not self.has_requests or self.history.holds(index)
 
     def revision_of(self, index: int) -> list[Json] | None:
         return self._revised.get(index)
 
     def shows(self, call: Call) -> bool:
-        """Whether a call's result is still there as it came."""
+        """Whether a call's result is still in the model's context, unchanged."""
         if call.result is None or call.result_message is None:
             return True
         revised = self._revised.get(call.result_message)

@@ -1,1 +1,1 @@
-"""What a turn's calls, results and prose are, and how new. Nothing here says how bad that is."""
+"""Classifies a turn's calls, results and prose, and measures how new they are, without scoring."""

@@ -1,4 +1,4 @@
-"""Comparing a call with the earlier ones: the same, varied, another draft, or new."""
+"""Fingerprints tool calls, and compares each with earlier ones: same, varied, redrafted or new."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from agentloop.diagnosis.features.numbers import TALLIED
+from agentloop.diagnosis.features.numbers import COUNTED_NOUNS
 from agentloop.diagnosis.features.phrases import (
     COMMENTARY_FIELDS,
     OPERATIVE_FIELDS,
     RUNNABLE_FIELDS,
     SOMETIMES_CONTENT,
 )
-from agentloop.diagnosis.features.words import is_random, lines_in, words_in
+from agentloop.diagnosis.features.words import lines_in, looks_like_id, words_in
 from agentloop.diagnosis.scoring import CallFact
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call
@@ -22,10 +22,10 @@ from agentloop.trace.jsontext import dumps
 _PUNCTUATION = bytes.maketrans(b".,:;!?'\"\\{}[]`=()", b" " * 17)
 _COMMENT_OR_BREAK = re.compile(rb'(?:"|\\n) *(?:#|--|//) [^"\\]*(?=\\n)|\\[nt]')
 _PATH = re.compile(r"(?<![\w.-])[\w.-]*\w[/@][\w./-]+|\b\w{2,}\.[a-z]{1,4}\b(?!\()")
-_OF_CODE = re.compile(r"[=;{}|<>]| -")
-_PART_OF_MORE = rf"(?ai)(?:[^\W_]|\d:|\b{TALLIED}\W{{1,3}})\x00|\x00(?:[^\W_]|:\d)"
+_CODE_SYNTAX = re.compile(r"[=;{}|<>]| -")
+_INSIDE_TOKEN = rf"(?ai)(?:[^\W_]|\d:|\b{COUNTED_NOUNS}\W{{1,3}})\x00|\x00(?:[^\W_]|:\d)"
 _SHORT_ARGUMENTS = 300
-"""Longer ones hold code or a document, where case and punctuation are not cosmetic."""
+"""Longer arguments hold code or a document, where case and punctuation are not cosmetic."""
 
 
 class Fingerprint(Struct, eq=False, gc=False):
@@ -52,7 +52,7 @@ class _Parts(Struct, frozen=True, gc=False):
 
 
 def fingerprint(call: Call, number: int = 0) -> Fingerprint:
-    """`number` tells apart the calls whose arguments the log left out, which equal nothing."""
+    """Hash a call for comparison. A call without logged arguments gets `number` as a unique key."""
     name, arguments = call.name, call.arguments if call.raw is None else call.raw
     if arguments is None:
         return Fingerprint(name, None, number, number, number, b"", False)
@@ -85,7 +85,7 @@ def _words(name: str, opening: bytes) -> frozenset[bytes]:
 
 
 def compare(call: Fingerprint, earlier: Sequence[Fingerprint]) -> CallFact:
-    """Return how a call that has not been made before differs from the latest to its tool."""
+    """Classify how a call that was not made before differs from recent calls to the same tool."""
     if not earlier or call.arguments is None:
         return "new"
     if is_redraft(call, earlier):
@@ -96,10 +96,10 @@ def compare(call: Fingerprint, earlier: Sequence[Fingerprint]) -> CallFact:
     if targets := parts.targets.difference(*(_parts(other).targets for other in earlier)):
         return (
             "renumbered"
-            if all(is_random(each.encode(errors="replace")) for each in targets)
+            if all(looks_like_id(each.encode(errors="replace")) for each in targets)
             else "new"
         )
-    if call.is_long or any(map(_OF_CODE.search, parts.lines)):
+    if call.is_long or any(map(_CODE_SYNTAX.search, parts.lines)):
         return "new"
     words = frozenset(words_in(" ".join(parts.lines)))
     is_varied = len(new_words(call, earlier)) <= Thresholds.varied_share * len(words)
@@ -129,28 +129,29 @@ def new_words(call: Fingerprint, earlier: Iterable[Fingerprint]) -> frozenset[by
 
 
 def is_listed(call: Fingerprint, earlier: Sequence[Fingerprint], texts: Iterable[str]) -> bool:
-    """Whether a call is the one before it, for another thing that is named in these texts."""
+    """Whether a call is like the previous one, but for a new target that `texts` mention."""
     if not earlier or call.is_long:
         return False
     words, dropped = new_words(call, earlier), words_of(earlier[-1]) - words_of(call)
     if not words or max(len(words), len(dropped)) > Thresholds.listed_words:
         return False
     text = "\n".join(texts)
-    return all(_stands_in(word.decode(errors="ignore"), text) for word in words)
+    return all(_occurs_alone(word.decode(errors="ignore"), text) for word in words)
 
 
-def _stands_in(word: str, text: str) -> bool:
-    """Whether a word stands in a text by itself, and not as part of a clock or a counter."""
+def _occurs_alone(word: str, text: str) -> bool:
+    """Whether `word` occurs in `text` by itself, and not as part of a time or a counter."""
     at = text.find(word)
     while at >= 0:
         lead, tail = text[max(at - 12, 0) : at], text[at + len(word) : at + len(word) + 2]
-        if not re.search(_PART_OF_MORE, f"{lead}\0{tail}"):
+        if not re.search(_INSIDE_TOKEN, f"{lead}\0{tail}"):
             return True
         at = text.find(word, at + 1)
     return False
 
 
 def are_similar(one: Fingerprint, other: Fingerprint) -> bool:
+    """Whether two calls share at least half of their words."""
     words, other_words = words_of(one), words_of(other)
     return 2 * len(words & other_words) >= len(words | other_words)
 
@@ -178,7 +179,7 @@ def values_in(arguments: object) -> list[str]:
 
 
 def seconds_asleep(name: str, arguments: object) -> float:
-    """How long a call asks to wait. Starting a server and giving it a moment is not waiting."""
+    """Return how long a call asks to sleep. A short pause after starting a server counts as 0."""
     if not isinstance(arguments, dict):
         return 0
     if _is_sleep_tool(name):

@@ -1,4 +1,4 @@
-"""Taking a result's own message out of what a tool, a protocol or a harness put round it."""
+"""Strips the JSON wrappers, headers and footers that tools and harnesses put around a result."""
 
 import re
 
@@ -19,7 +19,7 @@ def own_message(text: str, *, failed: bool) -> str:
 
 
 def unwrapped(text: str, keys: tuple[str, ...]) -> str:
-    """Return the text under the first of these keys, at any depth, or else `text` itself."""
+    """Return the text under the first of `keys` in a JSON text, at any depth, or else `text`."""
     if not text.lstrip().startswith(("{", "[")):
         return text
     try:
@@ -29,7 +29,7 @@ def unwrapped(text: str, keys: tuple[str, ...]) -> str:
 
 
 def without_footer(text: str) -> str:
-    """Return a result without a last element such as `<environment_details>` after its own text."""
+    """Strip a trailing element such as `<environment_details>`, if other text precedes it."""
     closing = re.search(r"</(\w+[_-]\w+)>\s*\Z", text[-60:]) if ">" in text[-3:] else None
     own = closing and text.rpartition(f"<{closing[1]}>")[0]
     return own.rstrip() if own else text

@@ -1,4 +1,4 @@
-"""How the numbers in a result have moved since it last came, apart from clocks and counters."""
+"""Detects how the numbers in a repeated result have changed, ignoring clocks, ids and counters."""
 
 import re
 from functools import cache, lru_cache
@@ -16,7 +16,7 @@ _LONGEST_LINE = 2000
 _ID_DIGITS = 7
 """A number this long may be an id, so one move of it shows nothing."""
 
-TALLIED = r"(?:step|turn|call|attempt|retr[yi]e?|tr[yi]e?|iteration|request|token)s?"
+COUNTED_NOUNS = r"(?:step|turn|call|attempt|retr[yi]e?|tr[yi]e?|iteration|request|token)s?"
 _PLACE = r"[xyz]|position|row|col|column|page|floor|level|frame|\w*code|remaining|left|pending"
 _GOAL = r"%|\ \w*\ ?(?:left|remain)|\ (?:tests\ )?(?:failed|failing|errors|passed)\b"
 _NUMBER = rf"""(?aix)
@@ -29,8 +29,8 @@ _NUMBER = rf"""(?aix)
         | (?!\w*(?:val|pa)id\b|(?:last|next|max)_?id)              # a labelled id or time
           (?:\w*(?:id|_at|time|stamp|_m?s|secs|seconds|duration|elapsed)|process|receipt|ref)
           \b["':=\#\ ]{{1,4}}[\w.-]*\d[\w.-]*
-        | \d[\d,./\ km]{{0,24}}\ (?:\w+\ )?{TALLIED}\b(?:\ used\ \(\d+%)?  # a tally of calls
-        | {TALLIED}\ ?(?:left|remaining|used)?\W{{1,3}}\d+(?=\ ?/|\ of\ )
+        | \d[\d,./\ km]{{0,24}}\ (?:\w+\ )?{COUNTED_NOUNS}\b(?:\ used\ \(\d+%)?  # a tally of calls
+        | {COUNTED_NOUNS}\ ?(?:left|remaining|used)?\W{{1,3}}\d+(?=\ ?/|\ of\ )
         | (?:cost|spent|context)[^\d\n]{{0,24}}[\d.,]+ | [\d.]+%\ used          # a harness's meter
         | (?:\d+[a-z_]+\d|[a-z]\w*?\d|(?=\d*[a-f])[0-9a-f]{{7}})[\w-]*             # an id
         | [0-9a-f]{{8}}-[0-9a-f-]{{27}}
@@ -38,7 +38,7 @@ _NUMBER = rf"""(?aix)
     | (\d{{4}}-\d\d-|\b(?:{_PLACE})\W{{1,4}})?
       (\d+(?:\.\d+)?)(?=({_GOAL})|(?:\ ?/\ ?|\ of\ )(\d+)|)
 """
-"""Matches noise, and captures each other number with any sign that it is a place or has a goal."""
+"""Matches noise, and captures other numbers with any sign that it is a position or has a goal."""
 
 
 class Moment(Struct, frozen=True, gc=False):
@@ -71,7 +71,7 @@ def movement(
     moves, found = moves or [0] * len(new), [_MOVEMENTS[0]]
     for place, ((was, _), (now, has_goal)) in enumerate(zip(old, new, strict=True)):
         step = float(now) - float(was)
-        if not step or now in quoted or (not has_goal and _only_counts(step, *moments)):
+        if not step or now in quoted or (not has_goal and _is_counter(step, *moments)):
             continue
         direction = 1 if step > 0 else -1
         trend = moves[place] or direction * (steady if len(now) < _ID_DIGITS else 1)
@@ -80,8 +80,8 @@ def movement(
     return max(found, key=_MOVEMENTS.index), tuple(moves)
 
 
-def _only_counts(step: float, then: Moment, now: Moment) -> bool:
-    """Whether a number moved by just the receipts, calls, turns or seconds that went by."""
+def _is_counter(step: float, then: Moment, now: Moment) -> bool:
+    """Whether a number changed only by 1, or by the calls, turns or seconds that have passed."""
     calls, seconds = now.calls - then.calls, (now.time or 0) - (then.time or 0)
     is_clock = step > 0 < seconds and abs(step - seconds) < 1.5
     return calls > 0 and (step == 1 or abs(step) in (calls, now.turn - then.turn) or is_clock)
@@ -90,14 +90,14 @@ def _only_counts(step: float, then: Moment, now: Moment) -> bool:
 def _numbers(lines: list[str]) -> list[tuple[str, bool]]:
     half = Thresholds.compared_lines // 2
     ends = lines[:half] + lines[half:][-half:]
-    # A line whose numbers are all noise, such as a clock, is known again by its shape.
-    telling = (line for line in ends if _numbers_in(line.translate(_AS_ONES)))
-    return [number for line in telling for number in _numbers_in(line)]
+    # A line whose numbers are all noise, such as a clock, hits the cache once its digits are 1s.
+    meaningful = (line for line in ends if _numbers_in(line.translate(_AS_ONES)))
+    return [number for line in meaningful for number in _numbers_in(line)]
 
 
 @lru_cache(maxsize=8 * Thresholds.compared_lines)
 def _numbers_in(line: str) -> list[tuple[str, bool]]:
-    """Return those that are not noise, each with whether it is a place or closes in on a goal."""
+    """Return a line's numbers, except noise, each with whether it is a position or has a goal."""
     return [
         (measure or number, bool(place or goal) or float(whole or -1) >= float(measure or number))
         for measure, place, number, goal, whole in _pattern().findall(line, 0, _LONGEST_LINE)

@@ -1,4 +1,4 @@
-"""The word families that some rules rest on: how programs report failure, delay and the end."""
+"""Regular expressions that classify text: errors, outages, limits, empty results, finish tools."""
 
 import re
 from functools import lru_cache
@@ -145,7 +145,7 @@ STOP_NOTICE = Family(
     *LIMIT.phrasings,
     cues="|".join(["loop|stopped due|hook|user|final answer", *LIMIT.cues]),
 )
-"""What a harness says when it, or a person, breaks into a run."""
+"""What a harness says when it, or a person, interrupts a run."""
 RECEIPT = Family(
     r"success|\b(?:ok|done|sent|saved|queued|created|updated|added|recorded|posted|written)\b"
 )
@@ -183,7 +183,7 @@ COMMENTARY_FIELDS = frozenset(
     "description comment".split()
 )
 SOMETIMES_CONTENT = frozenset(("description", "comment"))
-"""Commentary on a command or a query, but the very content of a ticket or a review."""
+"""Fields that are commentary beside a command or a query, but content in a ticket or a review."""
 
 
 def result_kind(result: Result) -> ResultKind:
@@ -191,20 +191,20 @@ def result_kind(result: Result) -> ResultKind:
 
 
 def text_kind(text: str, is_error: bool) -> ResultKind:
-    """Return what kind of thing a result says, going by its two ends."""
+    """Classify a result's text as an error, an outage, pending, etc., by its start and its end."""
     if '"text"' in text[:100] and (inner := unwrapped(text, ("content", "text"))) != text:
         return text_kind(inner, is_error or f"{text[:40]}\n{text[-40:]}" in ERROR)
     if len(text := without_footer(text)) <= Thresholds.short_text:
-        return _kind(text, is_error, whole=True)
-    return _kind(f"{text[:200]}\n{text[-400:]}", is_error, whole=False)
+        return _classify(text, is_error, whole=True)
+    return _classify(f"{text[:200]}\n{text[-400:]}", is_error, whole=False)
 
 
 @lru_cache(maxsize=256)
-def _kind(text: str, flagged: bool, whole: bool) -> ResultKind:
-    # A document may mention anything, so only how it closes says what became of the call.
+def _classify(text: str, flagged: bool, whole: bool) -> ResultKind:
+    # A document may mention anything, so only its last lines show how the call went.
     lines = text.strip().splitlines()[0 if whole else -3 :]
     failed = flagged or text in FAILED_EXIT or "\n".join(lines) in ERROR
-    report = text if failed else "\n".join(filter(_reports, lines if whole else lines[-1:]))
+    report = text if failed else "\n".join(filter(_is_status_line, lines if whole else lines[-1:]))
     if report in LIMIT:
         return "limit"
     if failed and report in QUOTA:
@@ -218,25 +218,25 @@ def _kind(text: str, flagged: bool, whole: bool) -> ResultKind:
     return "empty" if whole and text in EMPTY else "useful"
 
 
-def _reports(line: str) -> bool:
+def _is_status_line(line: str) -> bool:
+    """Whether a line could be a status report, as opposed to a paragraph or an explanation."""
     return line.count(". ") < 3 and line not in EXPLAINING
 
 
 def rejection_in(failure: str) -> str | None:
-    """The rule under which a harness refused a call. A command that ran has an exit status."""
+    """Return the rule that fits a harness's rejection of a call, or None if the command ran."""
     opening = failure[:200]
     if f"{opening}\n{failure[-200:]}" in _COMMAND_RAN:
         return None
     return next((rule for rule, family in _REJECTIONS.items() if opening in family), None)
 
 
-def says_nothing(failure: str) -> bool:
-    """Whether it holds no more than an exit status."""
+def is_only_exit_status(failure: str) -> bool:
     return re.sub(rf"(?:command )?{_EXIT}\d+", "", failure.lower()) in EMPTY
 
 
 def telling_line(failure: str) -> str:
-    """The line of a failure's text that says what went wrong."""
+    """Return the line of an error text that says what went wrong, or else the whole text."""
     lines = [line for line in failure[-4000:].splitlines() if len(line.strip()) > 8]
     for family in (LIMIT, OUTAGE, ERROR, _TROUBLE):
         if line := next((line for line in reversed(lines) if line in family), None):

@@ -1,4 +1,4 @@
-"""Whether a run has seen a result before, apart from ids, counters and quotations of the call."""
+"""Detects results that a run has seen before, ignoring ids, counters and echoes of the call."""
 
 import re
 from itertools import compress, filterfalse
@@ -10,7 +10,7 @@ from msgspec import Struct
 from agentloop.diagnosis.features.calls import Fingerprint, words_of
 from agentloop.diagnosis.features.numbers import Moment, Movement, movement
 from agentloop.diagnosis.features.phrases import LOOP_WARNING, ResultKind, text_kind
-from agentloop.diagnosis.features.words import lines_in, without_ids, wording_of, words_in
+from agentloop.diagnosis.features.words import lines_in, shape_hash, without_ids, words_in
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import STAND_IN, stand_in
 
@@ -18,8 +18,8 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Key, Value]):
-    """A mapping that, at each call of `age`, forgets what was not stored since the call before."""
+class AgingCache(Generic[Key, Value]):
+    """A cache that, at each call of `age`, drops what was not stored since the previous call."""
 
     def __init__(self) -> None:
         self.young: dict[Key, Value] = {}
@@ -33,7 +33,7 @@ class Recent(Generic[Key, Value]):
 
 
 class SeenResult(Struct, eq=False, gc=False):
-    """One text that came back."""
+    """A remembered tool result, with the key and the lines by which it is compared."""
 
     key: int
     """Equal for results that are the same apart from noise."""
@@ -47,31 +47,31 @@ class SeenResult(Struct, eq=False, gc=False):
     known_kind: tuple[bool, ResultKind] | None = None
 
     def kind(self, is_error: bool) -> ResultKind:
-        """Return what kind of thing it says. That is slow to work out, and seldom needed."""
+        """Classify the result as an error, an outage, etc. That is slow, so it is cached."""
         if not (self.known_kind and self.known_kind[0] == is_error):
             self.known_kind = is_error, text_kind(self.text, is_error)
         return self.known_kind[1]
 
 
 class SeenResults:
-    """A run's latest results. The cheap comparisons come first: whole texts, and then lines."""
+    """Remembers a run's latest results, and compares each new one: whole first, then by line."""
 
     def __init__(self, noise: tuple[str, ...]) -> None:
         self._noise = noise
-        self._results: Recent[str | int, SeenResult] = Recent()
+        self._results: AgingCache[str | int, SeenResult] = AgingCache()
         """By their text, and by each key of their wording."""
         self._lines, self._old_lines = set[str](), set[str]()
         self._last: SeenResult | None = None
         self._reads = 0
 
     def find(self, text: str) -> SeenResult | None:
-        """Return the result with this very text, without remembering that it came again."""
+        """Return the remembered result with exactly this text, without recording a repeat."""
         return self._results.get(self._without_noise(text))
 
     def read(
         self, text: str, call: Fingerprint, moment: Moment, before: SeenResult | None
     ) -> tuple[SeenResult, Movement | None]:
-        """Remember a result. Returns it, with how its numbers moved, or None if it has new words.
+        """Remember and return a result, with how its numbers moved (None if it has new words).
 
         `before` is the last result of the same call, if it has been made before.
         """
@@ -86,7 +86,7 @@ class SeenResults:
             return known, "none"
         lines = lines_in(text)
         self._last = results.young[text] = this = SeenResult(hash(text), text, lines, call, moment)
-        like = self._with_the_same_wording(this)
+        like = self._match_wording(this)
         if like and len(lines) == len(like.lines):
             differ = list(map(ne, lines, like.lines))
             added = list(compress(lines, differ))
@@ -96,7 +96,7 @@ class SeenResults:
         self._lines |= fresh
         if not (fresh or like):  # as when the same lines come in another order
             this.key = next(
-                (each.key for each in (before, last) if _has_lines(each, lines)), this.key
+                (each.key for each in (before, last) if _has_same_lines(each, lines)), this.key
             )
             return this, "none"
         other = like or before or (last if _is_mostly_old(text, fresh) else None)
@@ -105,7 +105,7 @@ class SeenResults:
         added = list(filterfalse(set(other.lines).__contains__, lines))
         gone = list(filterfalse(set(lines).__contains__, other.lines))
         if news := "" if like else "\n".join(_reworded(added, this, gone, other)):
-            return this, self._movement_despite(news, this, before) if before else None
+            return this, self._minor_movement(news, this, before) if before else None
         return this, _movement(this, added, other, gone)
 
     def _without_noise(self, text: str) -> str:
@@ -113,10 +113,10 @@ class SeenResults:
             text = re.sub(pattern, "", text)
         return text
 
-    def _with_the_same_wording(self, this: SeenResult) -> SeenResult | None:
+    def _match_wording(self, this: SeenResult) -> SeenResult | None:
         """Remember a result's wording, and return the latest other result that had it."""
         results = self._results
-        plain, unquoted = _wordings(this.text, this.call)
+        plain, unquoted = _wording_keys(this.text, this.call)
         like = results.get(plain)
         if not like and plain != unquoted and (like := results.get(unquoted)):
             this.echoes = like.call.family != this.call.family
@@ -124,8 +124,8 @@ class SeenResults:
         results.young[plain] = results.young[unquoted] = this
         return like
 
-    def _movement_despite(self, news: str, this: SeenResult, before: SeenResult) -> Movement | None:
-        """Return how a repeated call's result moved, if its lines with new words do not matter."""
+    def _minor_movement(self, news: str, this: SeenResult, before: SeenResult) -> Movement | None:
+        """Return how a repeated call's result moved, or None if its new text is significant."""
         lines, end = this.lines, next(filter(None, reversed(before.lines)), "")
         if len(news) < Thresholds.short_text and news in LOOP_WARNING:
             return _movement(this, [], before, [])
@@ -141,7 +141,7 @@ class SeenResults:
 
 
 def condensed(text: str) -> str:
-    """Return a long text with a digest for its middle, so that keeping it takes bounded memory."""
+    """Replace the middle of a long text with a digest, so that keeping it takes bounded memory."""
     kept = Thresholds.kept_characters
     if len(text) <= 2 * kept:
         return text
@@ -160,7 +160,7 @@ def _movement(this: SeenResult, added: list[str], other: SeenResult, gone: list[
     return moved
 
 
-def _has_lines(result: SeenResult | None, lines: list[str]) -> TypeGuard[SeenResult]:
+def _has_same_lines(result: SeenResult | None, lines: list[str]) -> TypeGuard[SeenResult]:
     return result is not None and set(result.lines) == set(lines)
 
 
@@ -169,23 +169,23 @@ def _is_mostly_old(text: str, fresh: set[str]) -> bool:
     return len(text) > Thresholds.short_text >= sum(map(len, fresh))
 
 
-def _wordings(text: str, call: Fingerprint) -> tuple[int, int]:
-    """Return a key of a text without its ids and numbers, and one without its call's words too."""
+def _wording_keys(text: str, call: Fingerprint) -> tuple[int, int]:
+    """Hash a text without its ids and numbers, and again without the words of its call too."""
     data = text.encode(errors="replace")
     if len(data) > Thresholds.short_text:
-        return (plain := wording_of(data)), plain
+        return (plain := shape_hash(data)), plain
     data = without_ids(data)
-    plain, words, quoted = wording_of(data), words_in(data.decode(errors="ignore")), words_of(call)
+    plain, words, quoted = shape_hash(data), words_in(data.decode(errors="ignore")), words_of(call)
     if quoted.isdisjoint(words):
         return plain, plain
-    return plain, wording_of(b"".join(filterfalse(quoted.__contains__, words)))
+    return plain, shape_hash(b"".join(filterfalse(quoted.__contains__, words)))
 
 
 def _reworded(added: list[str], this: SeenResult, gone: list[str], other: SeenResult) -> list[str]:
     """Return the added lines that differ from those they replace by more than ids and echoes."""
     if len(added) + len(gone) > 2 * Thresholds.compared_lines:  # too many to go through by word
-        known = {wording_of(line.encode(errors="replace")) for line in gone}
-        return [line for line in added if wording_of(line.encode(errors="replace")) not in known]
+        known = {shape_hash(line.encode(errors="replace")) for line in gone}
+        return [line for line in added if shape_hash(line.encode(errors="replace")) not in known]
     keys = 1 if this.call.family == other.call.family else 2
-    known = {key for line in gone for key in _wordings(line, other.call)[:keys]}
-    return [line for line in added if known.isdisjoint(_wordings(line, this.call))]
+    known = {key for line in gone for key in _wording_keys(line, other.call)[:keys]}
+    return [line for line in added if known.isdisjoint(_wording_keys(line, this.call))]

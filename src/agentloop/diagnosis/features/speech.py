@@ -1,4 +1,4 @@
-"""Prose: whether what the model, a person or a harness says has just been said."""
+"""Detects repetition in the prose of the model, the user and the harness."""
 
 import re
 from collections import deque
@@ -9,7 +9,7 @@ from msgspec import Struct
 from agentloop.diagnosis.features.words import real_words, words_in
 from agentloop.diagnosis.thresholds import Thresholds
 
-_COMPARED = 8000
+_COMPARED_CHARACTERS = 8000
 _THOUGHT = r"think\w*|thought\w*|reasoning|scratchpad"
 _ASIDE = rf"(?s)<({_THOUGHT})>(?:(?!<(?:{_THOUGHT})>).)*?</\1>|\[agentloop\][^\n]*"
 _CALL_IN_TEXT = (
@@ -18,7 +18,9 @@ _CALL_IN_TEXT = (
 )
 
 
-class Utterance(Struct, frozen=True, gc=False):
+class TextNovelty(Struct, frozen=True, gc=False):
+    """How much of a message is new, compared with the recent messages."""
+
     words: int
     new_words: int
     new_numbers: int
@@ -27,7 +29,7 @@ class Utterance(Struct, frozen=True, gc=False):
 
 
 class SeenSpeech:
-    """The last few things that were said. Both sides share it, so that parroting is not new."""
+    """Remembers the words of recent messages from both sides, so that an echo is not new."""
 
     def __init__(self) -> None:
         self._said: deque[frozenset[bytes]] = deque(maxlen=Thresholds.compared_messages)
@@ -35,14 +37,15 @@ class SeenSpeech:
         self._prompt = ""
 
     def add_prompt(self, text: str) -> None:
-        """Take what was said before the first turn. It is read only if anything else is said."""
-        self._prompt = f"{self._prompt[-_COMPARED:]}\n{text}"
+        """Store a prompt from before the first turn. It is processed only once `hear` is called."""
+        self._prompt = f"{self._prompt[-_COMPARED_CHARACTERS:]}\n{text}"
 
-    def hear(self, text: str) -> Utterance:
+    def hear(self, text: str) -> TextNovelty:
+        """Remember a message, and return how much of it is new."""
         if prompt := self._prompt:
             self._prompt = ""
             self.hear(prompt)
-        in_order, said = words_in(text[-_COMPARED:].lower()), self._said
+        in_order, said = words_in(text[-_COMPARED_CHARACTERS:].lower()), self._said
         words, wording = frozenset(in_order), hash(tuple(in_order))
         new = words.difference(*said)
         new_words, repeated = len(real_words(new)), wording in self._wordings
@@ -50,16 +53,16 @@ class SeenSpeech:
             repeated = any(map(frozenset(real_words(words) or words).issubset, said))
         said.append(words)
         self._wordings.append(wording)
-        return Utterance(len(words), new_words, sum(map(bytes.isdigit, new)), repeated)
+        return TextNovelty(len(words), new_words, sum(map(bytes.isdigit, new)), repeated)
 
 
 def spoken(text: str) -> str:
-    """Return text without thoughts that were written out, and without what our own guard said."""
+    """Strip inline thinking, such as `<think>` elements, and the guard's own notes from a text."""
     return (re.sub(_ASIDE, "", text) if "</" in text or "[" in text else text).strip()
 
 
 def has_decayed(prose: str) -> bool:
-    """Whether a long text ends in one phrase over and over. A regular table packs far less well."""
+    """Whether a long text ends in one phrase over and over. Even a table compresses far less."""
     tail = prose[-2000:].encode(errors="replace")
     if len(tail) < 2000 or tail[-16:] not in tail[:-16]:
         return False

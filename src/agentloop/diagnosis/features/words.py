@@ -1,4 +1,4 @@
-"""Cutting text into the lines and words by which it is compared, in any language."""
+"""Splits text in any language into lines and words for comparison, and recognises random ids."""
 
 import re
 from collections.abc import Iterable
@@ -14,15 +14,15 @@ _PROSE_BREAKS = ("。", ". ", "\\n", ', "', ',"')
 
 _TOKEN = re.compile(rb"[\w-]{3,}")
 _is_no_word = re.compile(rb"\d|^[!-~]{20}").search
-is_random = re.compile(
+looks_like_id = re.compile(
     rb"\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]|tmp\w{6}|^[0-9a-f-]{7,}$"
     rb"|^(?=.{16})(?=.*[a-z][A-Z])(?=.*(?:[A-Z]{2}|[A-Z][a-z][A-Z]))(?:[^A-Z]*[A-Z]){3}"
 ).search
-"""Whether a word is a made-up id: letters and digits in turn, a temporary name, a hash, a token."""
+"""Whether a word is a random id: mixed letters and digits, a temporary name, a hash or a token."""
 
 
 def lines_in(text: str) -> list[str]:
-    """Return its lines or, if they are long, its fields or sentences."""
+    """Split a text into lines or, if those are long, into JSON fields or sentences."""
     lines = text.split("\n")
     for soft_break in _JSON_BREAKS if text.startswith(("{", "[")) else _PROSE_BREAKS:
         if len(lines) * _LONG_LINE > len(text):
@@ -39,18 +39,18 @@ def words_in(text: str) -> list[bytes]:
 
 
 def real_words(words: Iterable[bytes]) -> list[bytes]:
-    """Return those that are neither ids nor numbers."""
+    """Return the words that are neither ids nor numbers."""
     return list(filterfalse(_is_no_word, words))
 
 
 def without_ids(data: bytes) -> bytes:
     classes = data.translate(_CLASSES)
     if b"0a" in classes or b"a0" in classes or b"a" * 16 in classes or b"tmp" in data:
-        for made_up in filter(is_random, _TOKEN.findall(data)):
-            data = data.replace(made_up, b"")
+        for random_id in filter(looks_like_id, _TOKEN.findall(data)):
+            data = data.replace(random_id, b"")
     return data
 
 
-def wording_of(data: bytes) -> int:
+def shape_hash(data: bytes) -> int:
     """Return a key that is equal for texts that differ only in their numbers."""
     return hash(data.translate(None, b"0123456789"))

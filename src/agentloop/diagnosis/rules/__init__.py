@@ -1,4 +1,4 @@
-"""Every rule, and the order in which they are tried: which single fix would have ended the run?"""
+"""The registry of rules, tried in an order that finds the one fix that would have ended the run."""
 
 from typing import NamedTuple
 
@@ -31,8 +31,8 @@ def first_match(status: RunStatus) -> Match | None:
 def rule_named(name: str) -> Rule:
     if name in RULES:
         return RULES[name]
-    if kin := [rule.name for rule in RULES.values() if rule.cause == name]:
-        raise AgentloopError(f"{name} is a cause. Name one of its rules: {', '.join(kin)}.")
+    if of_cause := [rule.name for rule in RULES.values() if rule.cause == name]:
+        raise AgentloopError(f"{name} is a cause. Name one of its rules: {', '.join(of_cause)}.")
     from difflib import get_close_matches
 
     hint = "".join(f" Did you mean {close}?" for close in get_close_matches(name, RULES, 1))

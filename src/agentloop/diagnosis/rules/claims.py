@@ -1,4 +1,4 @@
-"""The phrases that summaries are made of. Each count and quotation can be checked in the run."""
+"""Builds the sentences of the rules' summaries. Each count and quote can be checked in the run."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,13 +25,13 @@ def name_of(step: Step) -> str:
     return one_line(step.call.name) or "the tool"
 
 
-def described(call: Call, width: int = 80) -> str:
-    """Return a call in words: `search(query: refunds, page: 2)`."""
+def show_call(call: Call, width: int = 80) -> str:
+    """Format a call as `search(query: refunds, page: 2)`."""
     return f"{one_line(call.name, width)}({one_line(arguments_of(call), width)})"
 
 
-def answer_to(step: Step, width: int = _WIDTH) -> str:
-    """Return what came back. Of a failure that is its message, and of long JSON its fields."""
+def show_result(step: Step, width: int = _WIDTH) -> str:
+    """Format a call's result on one line: the message of an error, or the fields of long JSON."""
     if step.call.result is None:
         return "no result"
     if not (text := mask_keys(step.text).strip()):  # first, while each secret has its label
@@ -41,7 +41,7 @@ def answer_to(step: Step, width: int = _WIDTH) -> str:
         text = telling_line(text)
     if text.startswith(("[", "{")) and len(text) > width:
         with suppress(ValueError, RecursionError):
-            text = _in_words(loads(text))
+            text = _plain_json(loads(text))
     is_json = text.startswith(("[", "{")) and text.endswith(("]", "}")) and len(text) <= width
     return one_line(text, width) if is_json else quote(text, width)
 
@@ -50,7 +50,7 @@ def stuck_on(step: Step) -> str:
     """Return the sentence that opens a summary: the error or the result that keeps coming."""
     if not step.text.strip():
         return f"Stuck on {'an empty result' if step.call.result else 'a call with no result'}."
-    return f"Stuck on the {'error' if step.failed else 'result'} {answer_to(step)}."
+    return f"Stuck on the {'error' if step.failed else 'result'} {show_result(step)}."
 
 
 def turns_where(stall: Stall, test: Callable[[ScoredTurn], object]) -> str:
@@ -63,7 +63,7 @@ def turns_where(stall: Stall, test: Callable[[ScoredTurn], object]) -> str:
 
 
 def calls_where(stall: Stall, test: Callable[[Step], object]) -> str:
-    """The same for the turns with a call that passes `test`."""
+    """Return the phrase of `turns_where` for the turns with a call that passes `test`."""
     return turns_where(stall, lambda turn: any(map(test, turn.calls)))
 
 
@@ -78,7 +78,7 @@ def most_calls(
     if not (step := stall.mostly(test, share)):
         return None
     summary = (
-        f"{stuck_on(step)} {calls_where(stall, test)} {claim.format(call=described(step.call))}."
+        f"{stuck_on(step)} {calls_where(stall, test)} {claim.format(call=show_call(step.call))}."
     )
     return Reason(summary, tool=name_of(step), assumed=assumed or None)
 
@@ -90,7 +90,7 @@ def most_turns(stall: Stall, test: Callable[[ScoredTurn], object], claim: str) -
 
 def repeated(stall: Stall, step: Step, more: str = "") -> Reason:
     """Return the reason `Stuck on the result []. search(query: refunds) got it 12 times.`"""
-    repeats, call = stall.repeats_of(step), described(step.call)
+    repeats, call = stall.repeats_of(step), show_call(step.call)
     answer = "it" if repeats.identical else "nearly the same answer"
     claim = f"{call} got {answer} {repeats.times:,} times"
     if repeats.times == 1:  # the result changed each time, so no two are counted as one
@@ -99,9 +99,9 @@ def repeated(stall: Stall, step: Step, more: str = "") -> Reason:
     return Reason(f"{stuck_on(step)} {claim}. {more}".strip(), tool=name_of(step))
 
 
-def told_apart(steps: list[Step], width: int = 40) -> list[str]:
-    """Return calls in words. Long ones that begin alike are quoted from where they differ."""
-    whole = [described(step.call, width) for step in steps]
+def show_calls(steps: list[Step], width: int = 40) -> list[str]:
+    """Format calls. Long ones that would look the same are quoted from where they differ."""
+    whole = [show_call(step.call, width) for step in steps]
     if len(set(whole)) == len(whole):
         return whole
     texts = [" ".join(arguments_of(step.call).split()) for step in steps]
@@ -114,20 +114,20 @@ def told_apart(steps: list[Step], width: int = 40) -> list[str]:
 
 
 def arguments_of(call: Call) -> str:
-    """Return a call's arguments in words, with its keys masked."""
+    """Format a call's arguments as `key: value` text, with secrets masked."""
     if call.raw or call.arguments is None:
         return mask_keys(call.raw or "…")
     text = mask_keys(show(call.arguments))  # as JSON, in which each secret has its label
     with suppress(ValueError, RecursionError):
-        return _in_words(loads(text))
+        return _plain_json(loads(text))
     return text
 
 
-def _in_words(value: object) -> str:
-    """Return JSON without its braces, quotes and escapes, so that its start reads well alone."""
+def _plain_json(value: object) -> str:
+    """Format JSON without braces, quotes and escapes, so that it reads well when truncated."""
     if isinstance(value, dict):
-        return ", ".join(f"{key}: {_in_words(item) or show(item)}" for key, item in value.items())
+        return ", ".join(f"{key}: {_plain_json(item) or show(item)}" for key, item in value.items())
     if isinstance(value, list):
         is_flat = all(isinstance(item, str) for item in value)  # as the words of a command are
-        return (" " if is_flat else "; ").join(map(_in_words, value))
+        return (" " if is_flat else "; ").join(map(_plain_json, value))
     return value if isinstance(value, str) else show(value)

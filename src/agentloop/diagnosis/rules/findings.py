@@ -1,10 +1,10 @@
-"""What is worth reporting though it is not why a run did not end."""
+"""Rules for warnings and notes that are worth reporting, but are never the cause of a runaway."""
 
 from agentloop.diagnosis.endings import RunStatus, seconds_hung
 from agentloop.diagnosis.features.calls import are_similar
-from agentloop.diagnosis.features.phrases import TIMED_OUT, says_nothing
-from agentloop.diagnosis.rules.claims import answer_to, described
-from agentloop.diagnosis.rules.progress import doubt_about, last_turns, shows_progress
+from agentloop.diagnosis.features.phrases import TIMED_OUT, is_only_exit_status
+from agentloop.diagnosis.rules.claims import show_call, show_result
+from agentloop.diagnosis.rules.progress import last_turns, shows_progress, stall_suspicion
 from agentloop.diagnosis.rules.rule import Reason, finding
 from agentloop.diagnosis.steps import Step
 from agentloop.diagnosis.thresholds import Thresholds
@@ -81,7 +81,7 @@ def possible_stall(run: RunStatus) -> Reason | None:
 
     Fix: read the run from here before you give it more turns.
     """
-    if not (run.is_over and (evidence := doubt_about(run))):
+    if not (run.is_over and (evidence := stall_suspicion(run))):
         return None
     turns = list(run.stalls.recent)[-Thresholds.recent_turns :]
     first = next((turn for turn in turns if turn.stale), turns[-1]).turn.reply.index
@@ -158,16 +158,16 @@ def lead_up(run: RunStatus) -> Reason | None:
     unresolved = [
         call
         for place, call in enumerate(calls)
-        if call.failed and not _made_good(call, calls[place + 1 :])
+        if call.failed and not _succeeded_later(call, calls[place + 1 :])
     ]
     blocked = (call for call in unresolved if call.kind != "error" or call.text[-400:] in TIMED_OUT)
     # A bare exit status is how `which` and `grep` say no.
-    explained = (call for call in unresolved if not says_nothing(call.text[-400:]))
+    explained = (call for call in unresolved if not is_only_exit_status(call.text[-400:]))
     if not (call := next(blocked, None) or next(explained, None)):
         return None
-    how = "timed out" if call.text[-400:] in TIMED_OUT else f"failed with {answer_to(call)}"
+    how = "timed out" if call.text[-400:] in TIMED_OUT else f"failed with {show_result(call)}"
     return Reason(
-        f"Before the loop began, {described(call.call, 60)} {how}, and no call like it succeeded.",
+        f"Before the loop began, {show_call(call.call, 60)} {how}, and no call like it succeeded.",
         messages=(call.turn.reply.index, call.call.result_message or call.turn.reply.index),
     )
 
@@ -179,6 +179,6 @@ def _breach(run: RunStatus, rule: str, unit: str, summary: str) -> Reason | None
     return Reason(summary, messages=(breach.first, breach.last))
 
 
-def _made_good(failure: Step, later: list[Step]) -> bool:
+def _succeeded_later(failure: Step, later: list[Step]) -> bool:
     retries = (call for call in later if call.call.name == failure.call.name and not call.failed)
     return any(are_similar(failure.fingerprint, call.fingerprint) for call in retries)

@@ -1,6 +1,6 @@
-"""Cause: calls that could not be run as they were made."""
+"""Rules for the cause `malformed_arguments`: calls that could not be run as they were made."""
 
-from agentloop.diagnosis.endings import RunStatus, was_refused
+from agentloop.diagnosis.endings import RunStatus, was_format_rejected
 from agentloop.diagnosis.features.speech import call_in_text
 from agentloop.diagnosis.rules import claims
 from agentloop.diagnosis.rules.rule import Reason, rule
@@ -32,7 +32,7 @@ def unknown_tool(run: RunStatus) -> Reason | None:
 
     Fix: reject the call with the list of valid tool names, and check the prompt for stale ones.
     """
-    return _invalid(run.stall, "unknown-tool", "the model called a tool that does not exist")
+    return _invalid_calls(run.stall, "unknown-tool", "the model called a tool that does not exist")
 
 
 @rule("malformed_arguments", 42, "the arguments are not valid JSON")
@@ -46,7 +46,7 @@ def invalid_json(run: RunStatus) -> Reason | None:
     """
     claim = "the server could not parse the model's call, and left it out"
     dropped = claims.most_turns(run.stall, lambda turn: garbled_its_call(turn.turn.reply), claim)
-    return dropped or _invalid(run.stall, "invalid-json", "the arguments were not valid JSON")
+    return dropped or _invalid_calls(run.stall, "invalid-json", "the arguments were not valid JSON")
 
 
 @rule("malformed_arguments", 43, "the arguments do not fit the tool's schema", needs="tools")
@@ -60,7 +60,7 @@ def schema_violation(run: RunStatus) -> Reason | None:
     call before it runs, and name the bad field in the error.
     """
     stall = run.stall
-    if not (reason := _invalid(stall, "schema-violation", "the arguments were invalid")):
+    if not (reason := _invalid_calls(stall, "schema-violation", "the arguments were invalid")):
         return None
     if stall.mostly(lambda step: step.call.arguments == {}, share=Thresholds.nearly_all):
         fix = "Every call arrived with no arguments. Check the adapter or the server for the loss."
@@ -81,15 +81,15 @@ def unparsed_action(run: RunStatus) -> Reason | None:
     """
     stall = run.stall
     if run.rejection and (end := run.facts.end):
-        complaints = [turn.followup for turn in run.stalls.recent if was_refused(turn)]
+        complaints = [turn.followup for turn in run.stalls.recent if was_format_rejected(turn)]
         lead = f"Stuck on the complaint {claims.quote(complaints[-1], 160)}. " if complaints else ""
         why = f" ({one_line(end.reason)})" if end.reason else ""
         summary = f"{lead}The harness gave up on the format of the replies{why}."
         return Reason(summary, start=run.rejection)
-    if turn := stall.mostly_turns(was_refused):
+    if turn := stall.mostly_turns(was_format_rejected):
         return Reason(
             f"Stuck on the complaint {claims.quote(turn.followup, 160)}. "
-            f"{claims.turns_where(stall, was_refused)} the reply was rejected.",
+            f"{claims.turns_where(stall, was_format_rejected)} the reply was rejected.",
             assumed="The quoted message reads as a harness complaining about the format.",
         )
     if turn := stall.mostly_turns(_call_in_text):
@@ -101,8 +101,8 @@ def unparsed_action(run: RunStatus) -> Reason | None:
     return None
 
 
-def _invalid(stall: Stall, name: str, claim: str) -> Reason | None:
-    """Return a reason if most calls were invalid, and this was the commonest way."""
+def _invalid_calls(stall: Stall, name: str, claim: str) -> Reason | None:
+    """Return a reason if most calls were invalid, and the rule `name` is the one broken most."""
     ways = [way for step in stall.calls if (way := step.invalid_as)]
     if 2 * len(ways) <= len(stall.calls) or max(ways, key=ways.count) != name:
         return None

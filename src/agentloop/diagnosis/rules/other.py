@@ -1,4 +1,4 @@
-"""Cause: the harness, the environment or the model's own output is broken."""
+"""Rules for the cause `other`: the harness, the environment or the model's output is broken."""
 
 from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.features.phrases import SUMMARY
@@ -22,7 +22,7 @@ def permanent_error(run: RunStatus) -> Reason | None:
     stall = run.stall
     if not (failure := stall.mostly(lambda call: call.failed, share=Thresholds.nearly_all)):
         return None
-    key, answers = failure.result.key, stall.answers_like(failure)
+    key, answers = failure.result.key, stall.result_repeats(failure)
     met = [repeats.first for (_, result), repeats in stall.pairs.items() if result == key]
     tools = {claims.name_of(call) for call in met}
     varied = len({call.fingerprint.pattern for call in met}) * 2 > min(answers.times, 100)
@@ -33,7 +33,7 @@ def permanent_error(run: RunStatus) -> Reason | None:
     return Reason(
         f"{claims.stuck_on(failure)} {answers.times:,} calls to "
         f"{one_line(' or '.join(sorted(tools)))} got this error, the last being "
-        f"{claims.described(failure.call)}."
+        f"{claims.show_call(failure.call)}."
     )
 
 
@@ -89,7 +89,7 @@ def hung_tool(run: RunStatus) -> Reason | None:
     """
     if not (hang := run.hang):
         return None
-    summary = f"{claims.described(hang.call)} had not returned after {duration(hang.seconds)}."
+    summary = f"{claims.show_call(hang.call)} had not returned after {duration(hang.seconds)}."
     return Reason(summary, tool=one_line(hang.call.name), start=hang.start)
 
 

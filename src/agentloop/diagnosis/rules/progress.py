@@ -1,11 +1,11 @@
-"""Whether the last turns of a run that did not finish show progress, and why not."""
+"""Decides whether the last turns of an unfinished run show progress, and explains any doubt."""
 
 from collections import Counter
 
-from agentloop.diagnosis.endings import RunStatus, is_unanswered, seconds_hung
+from agentloop.diagnosis.endings import RunStatus, is_quota_notice, seconds_hung
 from agentloop.diagnosis.features.calls import are_similar
 from agentloop.diagnosis.features.phrases import GAVE_UP
-from agentloop.diagnosis.rules.claims import answer_to, described, quote
+from agentloop.diagnosis.rules.claims import quote, show_call, show_result
 from agentloop.diagnosis.scoring import NEW_RESULT, OPEN
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
@@ -14,7 +14,7 @@ from agentloop.trace.text import one_line
 
 
 def last_turns(run: RunStatus) -> list[ScoredTurn]:
-    """Return the answered turns by which a run is judged: those since a person's new request."""
+    """Return the last few answered turns, going back no further than the user's latest request."""
     turns: list[ScoredTurn] = []
     for turn in reversed(run.stalls.recent):
         if turn.row is not OPEN:
@@ -28,35 +28,35 @@ def shows_progress(run: RunStatus) -> bool:
     facts = run.facts
     if facts.outage or (facts.waiting and seconds_hung(facts, facts.waiting.time)):
         return False
-    return any(not turn.stale for turn in last_turns(run)) and not doubt_about(run)
+    return any(not turn.stale for turn in last_turns(run)) and not stall_suspicion(run)
 
 
-def doubt_about(run: RunStatus) -> str | None:
-    """Return why a run that is no runaway may still be going nowhere, if it may."""
+def stall_suspicion(run: RunStatus) -> str | None:
+    """Return a sentence on why a run that is not a runaway may still be stuck, or None."""
     end, turns = run.facts.end, last_turns(run)
     if end and end.outcome != "finished" and (end.reason or "") in GAVE_UP:
         return f"The harness gave up on it ({one_line(end.reason or '')})."
     last = run.stalls.recent[-1] if run.stalls.recent else None
-    if last and is_unanswered(last):
+    if last and is_quota_notice(last):
         return f"Its last reply is a notice: {quote(prose_in(last.turn.reply.content))}."
-    if last and (flood := _flood(last)):
+    if last and (flood := _describe_call_flood(last)):
         return flood
     stale = [turn for turn in turns if turn.stale]
     if not stale or not (run.stalls.is_suspect or len(stale) > max(2, len(turns) / 2)):
-        return _circling(turns)
+        return _describe_near_repeats(turns)
     meaning, _ = Counter(turn.row.meaning for turn in stale).most_common(1)[0]
     example = next(turn for turn in reversed(stale) if turn.row.meaning == meaning)
-    heard = answer_to(example.calls[-1], 90) if example.calls else quote(example.followup)
+    answer = show_result(example.calls[-1], 90) if example.calls else quote(example.followup)
     return (
         f"{len(stale)} of the last {len(turns)} turns that were answered brought nothing new, "
-        f"most often {meaning}. The last of those got {heard}."
+        f"most often {meaning}. The last of those got {answer}."
     )
 
 
-def _circling(turns: list[ScoredTurn]) -> str | None:
-    """Results that keep changing a little are no proof of progress while the calls stay alike."""
+def _describe_near_repeats(turns: list[ScoredTurn]) -> str | None:
+    """Return a sentence if most turns were stale, or were close to an earlier call and result."""
     circling = [
-        turn for place, turn in enumerate(turns) if turn.stale or _is_like(turn, turns[:place])
+        turn for place, turn in enumerate(turns) if turn.stale or _resembles(turn, turns[:place])
     ]
     if 2 * len(circling) <= Thresholds.recent_turns:
         return None
@@ -66,7 +66,8 @@ def _circling(turns: list[ScoredTurn]) -> str | None:
     )
 
 
-def _is_like(turn: ScoredTurn, earlier: list[ScoredTurn]) -> bool:
+def _resembles(turn: ScoredTurn, earlier: list[ScoredTurn]) -> bool:
+    """Whether the turn's first call and its new result both resemble an earlier call's."""
     others = [step for each in earlier for step in each.calls]
     return any(
         are_similar(step.fingerprint, other.fingerprint)
@@ -77,11 +78,11 @@ def _is_like(turn: ScoredTurn, earlier: list[ScoredTurn]) -> bool:
     )
 
 
-def _flood(last: ScoredTurn) -> str | None:
-    """Parallel calls are one attempt, however many are alike, so they never make a stall."""
+def _describe_call_flood(last: ScoredTurn) -> str | None:
+    """Return a sentence if one reply made the same call many times, which is never a stall."""
     pairs = [(step.fingerprint.key, step.result.key) for step in last.calls]
     for pair, times in Counter(pairs).most_common(1):
         if times >= Thresholds.flood:
             call = last.calls[pairs.index(pair)].call
-            return f"Its last reply called {described(call, 60)} {times:,} times."
+            return f"Its last reply called {show_call(call, 60)} {times:,} times."
     return None

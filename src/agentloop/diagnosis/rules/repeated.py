@@ -1,4 +1,4 @@
-"""Cause: the same calls again and again, though nothing forced them."""
+"""Rules for the cause `repeated_calls`: the model repeats calls though nothing forces it to."""
 
 from collections import Counter
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.features.phrases import HANDOFF_NAME
 from agentloop.diagnosis.rules import claims
-from agentloop.diagnosis.rules.claims import described, name_of, quote, repeated, told_apart
+from agentloop.diagnosis.rules.claims import name_of, quote, repeated, show_call, show_calls
 from agentloop.diagnosis.rules.rule import Reason, rule
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import Step
@@ -51,7 +51,7 @@ def broken_history(run: RunStatus) -> Reason | None:
     if turn := stall.mostly_turns(lambda turn: turn.calls and turn.turn.number in broken):
         how = broken[turn.turn.number]
         when = claims.turns_where(stall, lambda each: broken.get(each.turn.number) == how)
-        call = described(turn.calls[0].call)
+        call = show_call(turn.calls[0].call)
         return Reason(f"{when} the model made a call such as {call}, but the next request {how}.")
     claim = "the task was sent again after the result, and the model began it again"
     if resent := claims.most_turns(
@@ -92,7 +92,7 @@ def handoff_cycle(run: RunStatus) -> Reason | None:
         who = "Agents"
     else:
         return None
-    calls = ", ".join(told_apart([*(routes.values() or handoffs[-1:])][:3]))
+    calls = ", ".join(show_calls([*(routes.values() or handoffs[-1:])][:3]))
     when = claims.calls_where(stall, lambda call: call.finishing)
     return Reason(f"{who} pass the task round. {when} there was a hand-off: {calls}.")
 
@@ -111,7 +111,7 @@ def recursive_delegation(run: RunStatus) -> Reason | None:
     step = run.stalls.recent[-1].calls[0]
     summary = (
         f"This run was started through {count(run.facts.start.depth, 'nested call')}, none of "
-        f"which had returned, and it ends in another: {described(step.call)}."
+        f"which had returned, and it ends in another: {show_call(step.call)}."
     )
     return Reason(summary, tool=name_of(step), start=run.delegation)
 
@@ -131,7 +131,7 @@ def evicted_result(run: RunStatus) -> Reason | None:
     step = max((step for step in stall.calls if step.evicted), key=lambda step: len(step.text))
     when = claims.calls_where(stall, lambda step: step.evicted)
     claim = "the model fetched a result that had been trimmed from its context, such as that of"
-    return Reason(f"{when} {claim} {described(step.call)}.", tool=name_of(step))
+    return Reason(f"{when} {claim} {show_call(step.call)}.", tool=name_of(step))
 
 
 @rule("repeated_calls", 71, "polling while nothing changes")
@@ -148,7 +148,7 @@ def busy_polling(run: RunStatus) -> Reason | None:
         return None
     step = stall.mostly(lambda step: step.kind == "pending", share=0) or stall.culprit()
     assumed = "The call or its result reads as waiting for something."
-    return _with_polling(stall, step)._replace(assumed=assumed)
+    return _with_polling_hint(stall, step)._replace(assumed=assumed)
 
 
 @rule("repeated_calls", 58, "new edits, but the same outcome", is_symptom=True, calls_differ=True)
@@ -168,7 +168,7 @@ def unchanged_outcome(run: RunStatus) -> Reason | None:
     check = max(checks, key=lambda step: stall.repeats_of(step).times, default=None)
     if check is None or not 2 < stall.repeats_of(check).times <= 2 * len(edits):
         return None
-    attempt = described(edits[-1].call, 60)
+    attempt = show_call(edits[-1].call, 60)
     return repeated(stall, check, f"New attempts, such as {attempt}, did not change that.")
 
 
@@ -207,10 +207,10 @@ def call_cycle(run: RunStatus) -> Reason | None:
     ):
         return None
     steps = [*{step.fingerprint.family: step for step in stall.calls}.values()]
-    listed = ", ".join(told_apart(steps[:3])) + (", …" if steps[3:] else ".")
+    listed = ", ".join(show_calls(steps[:3])) + (", …" if steps[3:] else ".")
     culprit = stall.culprit()
     reason = repeated(stall, culprit, f"{len(steps)} calls went round with nothing new: {listed}")
-    return _about_the_error(reason, culprit)
+    return _with_error_fix(reason, culprit)
 
 
 @rule("repeated_calls", 75, "one call in different words", is_symptom=True, calls_differ=True)
@@ -236,10 +236,10 @@ def reworded_call(run: RunStatus) -> Reason | None:
     if is_one_call or len(wordings) < 2:
         return None
     when = claims.calls_where(stall, lambda step: step.call.name == last.call.name)
-    examples = " and ".join(told_apart([*wordings.values()][-2:], 60))
+    examples = " and ".join(show_calls([*wordings.values()][-2:], 60))
     claim = f"the model called {name_of(last)} in varying ways, as in {examples}"
     summary = f"{claims.stuck_on(last)} {when} {claim}."
-    return _about_the_error(Reason(summary, tool=name_of(last)), last)
+    return _with_error_fix(Reason(summary, tool=name_of(last)), last)
 
 
 @rule("repeated_calls", 76, "the same error each time", is_symptom=True)
@@ -261,7 +261,7 @@ def empty_result(run: RunStatus) -> Reason | None:
     what to try instead. Refuse exact duplicates.
     """
     step = run.stall.mostly(lambda step: step.kind == "empty")
-    return _with_polling(run.stall, step) if step else None
+    return _with_polling_hint(run.stall, step) if step else None
 
 
 @rule("repeated_calls", 78, "the same result each time", is_symptom=True)
@@ -274,16 +274,16 @@ def ignored_result(run: RunStatus) -> Reason | None:
     Fix: check that the tool returns all that the model is after. If it does, make its result say
     that the work is done, and refuse exact duplicates. If it writes, make it idempotent.
     """
-    return _with_polling(run.stall, run.stall.culprit()) if run.stall.calls else None
+    return _with_polling_hint(run.stall, run.stall.culprit()) if run.stall.calls else None
 
 
-def _about_the_error(reason: Reason, step: Step) -> Reason:
-    """A loop in which a call keeps failing is mended at that error, whatever its shape."""
+def _with_error_fix(reason: Reason, step: Step) -> Reason:
+    """Use the fix of `same-error` if the call failed, whatever the shape of the loop."""
     return reason._replace(fix=same_error.fix_for(reason)) if step.failed else reason
 
 
-def _with_polling(stall: Stall, step: Step) -> Reason:
-    """`polling` accepts only one tool's identical calls, so it is suggested for nothing else."""
+def _with_polling_hint(stall: Stall, step: Step) -> Reason:
+    """Return a reason that suggests `polling`, if the stall only repeats calls to one tool."""
     name, steps = (
         step.call.name,
         (each for turn in stall.turns if turn.weight for each in turn.calls),

@@ -1,4 +1,4 @@
-"""What a rule is. Its function's name is its name, and its docstring is its manual page."""
+"""Defines `Rule`, and the decorators that make one from a function, its name and its docstring."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from agentloop.diagnosis.verdict import Cause, Severity
 Need = Literal[
     "requests", "requests or API errors", "tools", "stop reasons", "tool choice", "tool starts"
 ]
-"""Something that not every log holds."""
+"""Data that a rule needs, and that not every log holds."""
 
 
 class Reason(NamedTuple):
-    """What a rule says when it fits."""
+    """What a rule returns when it matches: a summary, and details for the verdict."""
 
     summary: str
     fix: str = ""
@@ -28,9 +28,9 @@ class Reason(NamedTuple):
     start: Start | None = None
     """Where the trouble began, if it is not the stall."""
     messages: tuple[int, int] | None = None
-    """The first and last that a finding is about, if not just the run's last."""
+    """The first and last message that a finding is about. The default is the run's last."""
     culprit: str | None = None
-    """What tells this problem from the rule's others, where the stall's calls are only filler."""
+    """What identifies the problem in its signature, when the stall's calls are irrelevant."""
 
 
 Check = Callable[[RunStatus], Reason | None]

@@ -1,4 +1,4 @@
-"""Cause: the model could not stop, or said stop and was not heard."""
+"""Rules for the cause `missing_stop_signal`: the model could not stop, or its stop was ignored."""
 
 import re
 
@@ -112,7 +112,7 @@ def finish_not_honoured(run: RunStatus) -> Reason | None:
     name, later = claims.name_of(call), count(last.turn.number - call.turn.number, "more turn")
     fix = f"Make {name} take effect: once it succeeds, the next turn must go to whoever it names."
     return Reason(
-        f"{name} succeeded at message {call.turn.reply.index} with {claims.answer_to(call, 90)}, "
+        f"{name} succeeded at message {call.turn.reply.index} with {claims.show_result(call, 90)}, "
         f"and the run went on for {later}.",
         fix if name in HANDOFF_NAME else "",
         tool=name,
@@ -189,7 +189,10 @@ def _is_sent_back(turn: ScoredTurn) -> bool:
 
 
 def _mostly_sent_back(stall: Stall) -> ScoredTurn | None:
-    """Asking again after a failure is fair, so a stall with failing calls is about those."""
+    """Return the last answer that was sent back, if many were and under two calls failed.
+
+    Asking again after a failure is fair, so a stall with failing calls is about those calls.
+    """
     turns = list(filter(_is_sent_back, stall.final))
     enough = len(turns) >= max(2, len(stall.final) / 4)
     return turns[-1] if enough and sum(call.failed for call in stall.calls) < 2 else None

@@ -1,7 +1,7 @@
-"""Cause: something was down, or seemed to be, and was retried without end."""
+"""Rules for the cause `transient_failure`: something seemed down, and was retried without end."""
 
 from agentloop.apis.base import can_clear
-from agentloop.diagnosis.endings import RunStatus, is_unanswered
+from agentloop.diagnosis.endings import RunStatus, is_quota_notice
 from agentloop.diagnosis.facts import Outage
 from agentloop.diagnosis.features.phrases import NETWORK, TIMED_OUT, telling_line
 from agentloop.diagnosis.rules import claims
@@ -35,7 +35,7 @@ def provider_outage(run: RunStatus) -> Reason | None:
             f"fault: look at what message {outage.start.onset.message} added. Bound the retries "
             "too."
         )
-    return Reason(_failed(outage), fix, start=outage.start)
+    return Reason(_outage_summary(outage), fix, start=outage.start)
 
 
 @rule("transient_failure", 2, "a refusal is retried, but will not clear")
@@ -49,10 +49,10 @@ def not_retryable(run: RunStatus) -> Reason | None:
     Fix: do not send this again as it is. Stop, and show the error to a person.
     """
     if outage := run.outage:
-        return Reason(_failed(outage), start=outage.start)
+        return Reason(_outage_summary(outage), start=outage.start)
     resent = run.resending
-    last = run.stalls.recent[-1] if resent else run.stall.mostly_turns(is_unanswered)
-    if last and is_unanswered(last):
+    last = run.stalls.recent[-1] if resent else run.stall.mostly_turns(is_quota_notice)
+    if last and is_quota_notice(last):
         return Reason(
             f"Stuck on the notice {claims.quote(prose_in(last.turn.reply.content), 160)}. It "
             "arrived as an ordinary reply, and the model was asked again and again.",
@@ -90,7 +90,7 @@ def tool_outage(run: RunStatus) -> Reason | None:
     return reason
 
 
-def _failed(outage: Outage) -> str:
+def _outage_summary(outage: Outage) -> str:
     last = outage.recent[-1]
     status = {None: "", 200: "a broken stream, "}.get(last.status, f"{last.status} ")
     error = f"status {last.status}" if str(last.status) in last.error else status + last.error
