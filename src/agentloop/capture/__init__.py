@@ -1,1 +1,1 @@
-"""Recording live runs: the one recorder, its hooks, and the proxy and the wrapper that feed it."""
+"""Records live runs: the recorder, its request hooks, and the proxy and SDK wrapper feeding it."""

@@ -1,4 +1,4 @@
-"""Telling the user's code that a run has run away."""
+"""Calls the user's `on_runaway` callback, which may be sync or async."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -11,30 +11,30 @@ from agentloop.trace.text import one_line
 
 OnRunaway = Callable[[Verdict], object]
 
-_LONGEST_WAIT = 10.0
-"""Seconds for which a callback may hold up a run that is ending."""
+_CALLBACK_TIMEOUT = 10.0
+"""Seconds to wait for async callbacks when a run ends."""
 _tasks: set[asyncio.Task[None]] = set()
-"""An event loop lets go of a task that nothing else refers to."""
+"""Running callbacks. The event loop keeps only weak references to its tasks."""
 
 
-def call_back(callback: OnRunaway, verdict: Verdict) -> None:
-    """The callback may be `async`. Whatever it raises is only logged."""
+def run_callback(callback: OnRunaway, verdict: Verdict) -> None:
+    """Call the callback, or schedule it if it is async. Its exceptions are only logged."""
     try:
         if asyncio.iscoroutine(outcome := callback(verdict)):
-            _start(_awaited(outcome))
+            _schedule(_await_logging_errors(outcome))
     except Exception as error:
-        _report(error)
+        _log_error(error)
 
 
 async def wait_for_callbacks() -> None:
-    """Call this before a run ends: the program may then exit, which would cancel them."""
+    """Wait for async callbacks before a run ends, since the program's exit would cancel them."""
     with suppress(RuntimeError):  # the client runs on another kind of event loop
         loop, own = asyncio.get_running_loop(), asyncio.current_task()
         if others := [task for task in list(_tasks) if task.get_loop() is loop and task is not own]:
-            await asyncio.wait(others, timeout=_LONGEST_WAIT)
+            await asyncio.wait(others, timeout=_CALLBACK_TIMEOUT)
 
 
-def _start(work: Coroutine[Any, Any, None]) -> None:
+def _schedule(work: Coroutine[Any, Any, None]) -> None:
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -44,12 +44,12 @@ def _start(work: Coroutine[Any, Any, None]) -> None:
     task.add_done_callback(_tasks.discard)
 
 
-async def _awaited(outcome: Coroutine[Any, Any, object]) -> None:
+async def _await_logging_errors(outcome: Coroutine[Any, Any, object]) -> None:
     try:
         await outcome
     except Exception as error:
-        _report(error)
+        _log_error(error)
 
 
-def _report(error: Exception) -> None:
+def _log_error(error: Exception) -> None:
     log_warning(f"on_runaway raised {one_line(repr(error), 200)}, and the agent goes on.")

@@ -1,4 +1,4 @@
-"""Keeping concurrent requests under a cost cap.
+"""Keeps concurrent requests under a cost cap.
 
 A request reserves the most that it can cost. If that does not fit, it waits for those in flight to
 settle. So nothing is refused until the money is really spent, and only the last reply overshoots.
@@ -17,12 +17,12 @@ from agentloop.capture.ledger import Balance, InFlight, Ledger
 from agentloop.capture.logs import log_warning
 
 UNREAD_SECONDS = 2.0
-"""A reply that nobody has read for so long is not waited for, since its reader may be waiting."""
-_LONGEST_STANDSTILL = 600.0
+"""Stop waiting for a reply that is unread for this long: its reader may be blocked too."""
+_MAX_STALL_SECONDS = 600.0
 """Seconds after which a request goes ahead if nothing settles. The SDKs time out by then."""
-_PAUSE = 0.02
+_POLL_SECONDS = 0.02
 WARN_AFTER_SECONDS = 10.0
-_WAITING = (
+_WAITING_WARNING = (
     "requests are waiting for each other, because their longest possible replies would pass the "
     "cost cap together. To send more at once, raise the cap or give them a lower max_tokens."
 )
@@ -34,10 +34,10 @@ class Reservation:
     """The most that the request can cost."""
     likely: float
     unread_since: float | None = None
-    """When the client last turned away from the reply, while it stays away."""
+    """When the client stopped reading the reply. None while it is reading."""
     thread: int = field(default_factory=get_ident)
     must_settle: bool = False
-    """Whether it went ahead of unread replies without fitting, and so must be read at once."""
+    """True if it was admitted over the cap past unread replies, so its own must be read at once."""
 
     def note_reading(self, is_reading: bool) -> None:
         self.unread_since = None if is_reading else time.monotonic()
@@ -47,7 +47,7 @@ class Reservation:
 
 
 class Budget:
-    """One process's view of a cap. Any thread may use it."""
+    """Admits one process's requests under a cost cap. It is thread-safe."""
 
     def __init__(self, cap: float | None, ledger: Ledger) -> None:
         self._cap, self._ledger, self._lock = cap, ledger, RLock()
@@ -70,38 +70,38 @@ class Budget:
     def pauses(
         self, wanted: Reservation, is_late: Callable[[], bool], *, blocks_thread: bool
     ) -> Iterator[float]:
-        """Yield seconds to sleep for, until the reservation is admitted or it `is_late`."""
+        """Queue the reservation, and yield sleep times until it is admitted or `is_late()`."""
         began = time.monotonic()
         with self._lock:
             self._waiting.append(wanted)
         try:
-            while not (self._is_admitted(wanted, blocks_thread) or is_late()):
+            while not (self._try_admit(wanted, blocks_thread) or is_late()):
                 if time.monotonic() > began + WARN_AFTER_SECONDS and not self._has_warned:
                     self._has_warned = True
-                    log_warning(_WAITING)
-                yield _PAUSE
+                    log_warning(_WAITING_WARNING)
+                yield _POLL_SECONDS
         except BaseException:  # the caller was cancelled
             self.release(wanted)
             raise
 
     def release(self, reservation: Reservation) -> None:
-        """End a reservation. Call it after `spend` has been told what the request cost."""
+        """End a reservation and admit waiting ones. First pass the request's cost to `spend`."""
         with self._lock:
             self._admitted.discard(reservation)
             if reservation in self._waiting:
                 self._waiting.remove(reservation)
             self._admit()
 
-    def _is_admitted(self, wanted: Reservation, blocks_thread: bool) -> bool:
+    def _try_admit(self, wanted: Reservation, blocks_thread: bool) -> bool:
         with self._lock:
             if blocks_thread and wanted in self._waiting:
-                self._pass_own_thread(wanted)
+                self._bypass_own_thread(wanted)
             if self._waiting and self._waiting[0] is wanted:
                 self._admit()
             return wanted in self._admitted
 
-    def _pass_own_thread(self, wanted: Reservation) -> None:
-        """Stop waiting for the asynchronous requests that this call keeps from running."""
+    def _bypass_own_thread(self, wanted: Reservation) -> None:
+        """Stop waiting for this thread's async requests, which cannot run while it is blocked."""
         for each in self._admitted - {wanted}:
             if each.thread == wanted.thread and each.unread_since is None:
                 each.note_reading(False)
@@ -113,7 +113,7 @@ class Budget:
         """Admit the requests that fit, in the order in which they came."""
         with self._ledger.balance() as balance:
             _drop_dead_processes(balance)
-            self._publish(balance)
+            self._update_in_flight(balance)
             while self._waiting:
                 fits = _fits(self._waiting[0], balance, self._cap or 0)
                 if not fits and self._can_wait(balance):
@@ -123,17 +123,17 @@ class Budget:
                     each.unread for each in balance.in_flight.values()
                 )
                 self._admitted.add(admitted)
-                self._publish(balance)
+                self._update_in_flight(balance)
 
     def _can_wait(self, balance: Balance) -> bool:
-        """Whether some request is about to settle. Past the cap, the limits refuse the next."""
+        """Return whether to wait: a request will settle soon, and the cap is not yet spent."""
         awaited, now = sum(each.awaited for each in balance.in_flight.values()), time.monotonic()
         if self._last_change[0] != (state := (balance.used, awaited)):
             self._last_change = state, now
-        is_stuck = now - self._last_change[1] > _LONGEST_STANDSTILL
+        is_stuck = now - self._last_change[1] > _MAX_STALL_SECONDS
         return awaited > 0 and balance.used < (self._cap or 0) and not is_stuck
 
-    def _publish(self, balance: Balance) -> None:
+    def _update_in_flight(self, balance: Balance) -> None:
         now, own, costliest = time.monotonic(), InFlight(os.getpid()), balance.costliest_reply
         for each in self._admitted:
             if each.is_unread(now):

@@ -1,4 +1,4 @@
-"""The conversations of a live recording: when each one's run ends, and what its next run inherits.
+"""Tracks live conversations: closes idle runs, and carries state into a conversation's next run.
 
 A run ends when it has been idle for a while, so that a service can be recorded in bounded memory.
 It also ends when the guard stops it. If its conversation goes on, that opens another run, which
@@ -26,7 +26,7 @@ from agentloop.trace.turns import is_final
 
 
 class IdleLimit(NamedTuple):
-    """A run is closed after so many seconds without a request, or so many newer runs."""
+    """A run is closed after `seconds` without a request, or once `newer_runs` have opened."""
 
     seconds: float
     newer_runs: int
@@ -35,9 +35,9 @@ class IdleLimit(NamedTuple):
 ANSWERED = IdleLimit(300, 1000)
 INSIDE_A_TOOL = IdleLimit(24 * 3600, 2500)
 REMEMBERED = 4000
-"""How many closed conversations are known again if they come back."""
+"""How many closed conversations are kept, to be recognised if they continue."""
 REMEMBERED_GUARDED = 1000
-"""So many more are remembered if the guard or a limit has acted on them."""
+"""How many more are kept among those that the guard or a limit has acted on."""
 OUTAGE_PAUSE = 10.0
 """Seconds for which a run is refused after too many failed requests."""
 
@@ -53,7 +53,7 @@ class _Carryover(NamedTuple):
     intervened_at: int | None
     notes: list[Intervention]
     stop: End | None
-    """The guard's end of the run, if that was for a loop."""
+    """The run's `End`, if the guard stopped it for a loop and not for an outage."""
     is_refused: bool
 
     @staticmethod
@@ -69,7 +69,7 @@ class _Restart(NamedTuple):
 
     after: str
     new_request: int | None = None
-    """A digest of the new thing that was asked for, if that is the reason."""
+    """A digest of the user's new request, if that is the reason."""
 
 
 @dataclass(slots=True)
@@ -80,13 +80,13 @@ class _Conversation:
     runs_opened: int = 0
     """How many runs the recording had opened at `active_at`."""
     new_requests: Counter[int] | None = None
-    """A digest of each that has ended a refusal."""
+    """Counts, by digest, the user requests that have lifted a stop by the guard."""
     carryover: _Carryover | None = None
-    """Set while it has no open run, and until its next one has taken this over."""
+    """Set when its run closes, and cleared when its next run has inherited it."""
 
 
 class Conversations:
-    """Call every method with the recorder's lock held."""
+    """Assigns requests to runs, and closes runs. Hold the recorder's lock for every call."""
 
     def __init__(self, recorder: Recorder, start: RunStart, *, closes_idle: bool) -> None:
         self._recorder, self._closes_idle = recorder, closes_idle
@@ -99,12 +99,12 @@ class Conversations:
     def number_for(self, api: Api, body: Json) -> int:
         """Return the number of the run that a request would be placed in."""
         asked, run = self.stitcher.find(api, body, None)
-        return run.number if run and not self._restart(asked, run) else self.stitcher.opened
+        return run.number if run and not self._restart_reason(asked, run) else self.stitcher.opened
 
     def place(self, api: Api, envelope: Envelope, body: Json) -> Placement:
         asked, run = self.stitcher.find(api, body, time.time())
-        if run and (restart := self._restart(asked, run)):
-            conversation = self._hand_over(asked, run, restart)
+        if run and (restart := self._restart_reason(asked, run)):
+            conversation = self._prepare_next_run(asked, run, restart)
             placement = self.stitcher.place(asked, None, envelope, after=restart.after)
             conversation.run = self.stitcher.runs[placement.run]
             self._open[placement.run] = conversation
@@ -116,7 +116,7 @@ class Conversations:
         return placement
 
     def resume(self, request: PendingRequest) -> Send:
-        """The hook that gives a conversation's new run what the last one passed on."""
+        """Copy the previous run's steps, notes and stop into a conversation's new run. A hook."""
         run = request.record()
         assert request.placement is not None
         conversation = self._open[number := request.placement.run]
@@ -131,13 +131,13 @@ class Conversations:
     def finish(
         self, placement: Placement, answer: Message | Failure, seconds: float | None
     ) -> None:
-        """Take what a request brought."""
+        """Pass a request's reply or failure to the stitcher, and mark its run as active."""
         self.stitcher.finish(placement, answer, seconds)
         conversation = self._open[placement.run]
         conversation.active_at, conversation.runs_opened = time.monotonic(), self.stitcher.opened
 
-    def note_recorded(self, number: int) -> None:
-        """Tell the stitcher what only the engine knows of a run's latest reply."""
+    def update_finish_tool(self, number: int) -> None:
+        """Tell the stitcher whether the run's latest reply called the finish tool."""
         engine = self._recorder.runs[number].engine
         self._open[number].run.called_finish_tool = engine.awaits_finish_tool
 
@@ -147,7 +147,7 @@ class Conversations:
         return (run for run in runs if run.answer is None or _is_inside_tool(run))
 
     def close_idle(self) -> None:
-        """Close the runs that have gone idle. It looks only now and then, so call it often."""
+        """Close the runs that have gone idle. The scan is throttled, so call this often."""
         now, opened = time.monotonic(), self.stitcher.opened
         is_due = now > self._scanned_at + _SCAN_SECONDS or opened > self._scanned_runs + _SCAN_RUNS
         if not (self._closes_idle and is_due):
@@ -163,12 +163,12 @@ class Conversations:
         A run whose last request failed may have been about to retry, if it was `cut_short`.
         """
         for run in (each.run for each in self._open.values()):
-            own = _own_end(run, otherwise=end)
+            own = _inferred_end(run, otherwise=end)
             if (own.outcome == "finished" or not cut_short) and run.number in self._recorder.runs:
                 self._recorder.record(own)
         self._recorder.close(end)
 
-    def _restart(self, asked: RunSearch, run: StitchedRun) -> _Restart | None:
+    def _restart_reason(self, asked: RunSearch, run: StitchedRun) -> _Restart | None:
         """Return why a request of this run's conversation opens another run, if it does."""
         conversation, live = self._conversation_of(run), self._recorder.runs.get(run.number)
         if live and not (live.guard_end or (live.end and live.end.outcome == "stopped")):
@@ -185,8 +185,10 @@ class Conversations:
         number = run.number
         return self._open.get(number) or self._closed.get(number) or self._closed_guarded[number]
 
-    def _hand_over(self, asked: RunSearch, run: StitchedRun, restart: _Restart) -> _Conversation:
-        """End the run for good, and prepare what the run that the request opens will take over."""
+    def _prepare_next_run(
+        self, asked: RunSearch, run: StitchedRun, restart: _Restart
+    ) -> _Conversation:
+        """Close and forget the run, and prepare the carryover for the conversation's next run."""
         conversation = self._conversation_of(run)
         if run.number in self._open:
             self._close(conversation)
@@ -209,14 +211,14 @@ class Conversations:
     def _close(self, conversation: _Conversation) -> None:
         number = conversation.run.number
         conversation.carryover = _Carryover.of(self._recorder.runs[number])
-        self._recorder.record(_own_end(conversation.run, otherwise=_IDLE))
+        self._recorder.record(_inferred_end(conversation.run, otherwise=_IDLE))
         del self._open[number]
         if self._closes_idle:
             self._recorder.release(number)
 
     def _remember(self, conversation: _Conversation) -> None:
         run, carryover = conversation.run, conversation.carryover
-        # Whoever sends a failed or refused opening so much later is starting another job.
+        # If a failed or refused opening request comes again this late, it is another job's.
         if carryover is None or (isinstance(run.answer, Failure) and not run.is_past_opening):
             self.stitcher.forget(run)
             return
@@ -232,7 +234,7 @@ def _is_inside_tool(run: StitchedRun) -> bool:
 
 
 def _is_idle(conversation: _Conversation, now: float, opened: int) -> bool:
-    """A long conversation is given longer, since its next run has to store its history again."""
+    """Return whether to close the run. A long one waits longer: reopening rewrites its history."""
     seconds, newer_runs = now - conversation.active_at, opened - conversation.runs_opened
     if conversation.run.answer is None or (
         seconds < ANSWERED.seconds and newer_runs < ANSWERED.newer_runs
@@ -246,15 +248,15 @@ def _is_idle(conversation: _Conversation, now: float, opened: int) -> bool:
 
 
 def _may_try_again(asked: RunSearch, run: StitchedRun, stopped_at: float) -> bool:
-    """Whether a request is sent though its run was stopped in an outage, which may be over.
+    """Return whether to let a request through after its run was stopped in an outage.
 
-    An opening request may be another job's.
+    The outage may be over, and an opening request may belong to another job.
     """
     is_new = not all(map(run.has_held, asked.messages.sent[-1:]))
     return not run.is_past_opening or is_new or time.time() >= stopped_at + OUTAGE_PAUSE
 
 
-def _own_end(run: StitchedRun, otherwise: End) -> End:
+def _inferred_end(run: StitchedRun, otherwise: End) -> End:
     """Return how the run ended, if nothing follows its last exchange."""
     took_finish_tool = run.called_finish_tool and run.answer and otherwise.outcome == "unknown"
     return run.end() or replace(_FINISH_TOOL if took_finish_tool else otherwise, run=run.number)

@@ -1,4 +1,4 @@
-"""Choosing the files that a recording goes to."""
+"""Chooses the trace files that a recording is written to."""
 
 import os
 import re
@@ -15,13 +15,13 @@ from agentloop.trace.permissions import create_folder
 
 FOLDER = Path("traces")
 LARGE = 32 * 2**20
-"""In a folder, new runs go to a new file once the current one has so many bytes."""
+"""In a folder, new runs go to a new file once the current one has this many bytes."""
 
 
 class Destination:
-    """A new trace at `path`. If that is a folder, or None for `traces/`, a series of traces in it.
+    """A recording's files: one trace at `path`, or a series if it is a folder (None is `traces/`).
 
-    Those are named by the time and `name`. A worker process whose `path` is taken writes beside it.
+    A series is named by the time and `name`. If a worker finds `path` taken, it writes beside it.
     """
 
     def __init__(
@@ -33,22 +33,22 @@ class Destination:
         if path is None or self.folder:
             paths = self._paths_in(self.folder or FOLDER)
         else:
-            paths = _with_siblings(path) if is_worker else iter([path])
-        self._whole_folder = self.folder and self.folder.absolute()
+            paths = _worker_paths(path) if is_worker else iter([path])
+        self._absolute_folder = self.folder and self.folder.absolute()
         self.files = [LiveTrace(paths, required=required)]
 
     @property
     def incomplete(self) -> bool:
-        """Whether a fault has kept events out of a file."""
+        """True if a write error has kept events out of any file."""
         return any(file.incomplete for file in self.files)
 
     def is_usable(self) -> bool:
-        """Whether the current file is whole, and still there."""
+        """Return whether the current file still exists and has had no write error."""
         return not self.files[-1].incomplete and self.files[-1].path.exists()
 
     def file_for_new_run(self) -> LiveTrace:
-        if self._whole_folder and (full := self.files[-1]).size >= LARGE:
-            self.files.append(LiveTrace(self._paths_in(self._whole_folder), required=False))
+        if self._absolute_folder and (full := self.files[-1]).size >= LARGE:
+            self.files.append(LiveTrace(self._paths_in(self._absolute_folder), required=False))
             self.close_if_done(full)
         return self.files[-1]
 
@@ -63,11 +63,11 @@ class Destination:
     def _paths_in(self, folder: Path) -> Iterator[Path]:
         words = re.findall(r"[^\W_]+", self._name.lower().replace("'", ""))
         slug = "-".join(words)[:40].strip("-") or "run"
-        return _numbered(folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{slug}.jsonl")
+        return _numbered_paths(folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{slug}.jsonl")
 
 
 def output_path(given: str | os.PathLike[str] | None) -> Path | None:
-    """Return the path that a user gave. One that ends in a slash is made a folder."""
+    """Convert a user's path to a `Path`, creating it as a folder if it ends in a slash."""
     if given and os.fspath(given).endswith("/"):
         with suppress(OSError):  # creating the trace will say why
             create_folder(Path(given))
@@ -84,12 +84,12 @@ def siblings_of(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{escape(path.stem)}.pid[0-9]*{escape(path.suffix)}"))
 
 
-def _with_siblings(path: Path) -> Iterator[Path]:
+def _worker_paths(path: Path) -> Iterator[Path]:
     yield path
-    yield from _numbered(path.with_name(f"{path.stem}.pid{os.getpid()}{path.suffix}"))
+    yield from _numbered_paths(path.with_name(f"{path.stem}.pid{os.getpid()}{path.suffix}"))
 
 
-def _numbered(path: Path) -> Iterator[Path]:
+def _numbered_paths(path: Path) -> Iterator[Path]:
     yield path
     for number in count(2):
         yield path.with_name(f"{path.stem}-{number}{path.suffix}")

@@ -1,6 +1,6 @@
-"""Guessing the usage that a server did not report, so that a cost cap still holds.
+"""Estimates token usage that a server did not report, so that a cost cap still holds.
 
-The guesses lean high, since a cap that ends a run early does less harm than one that ends it late.
+Estimates lean high, since a cap that ends a run early does less harm than one that ends it late.
 """
 
 from agentloop.capture.budget import Reservation
@@ -9,30 +9,30 @@ from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.prices import price
 
-_BYTES_A_TOKEN = 3
+_BYTES_PER_TOKEN = 3
 """Prose takes about four."""
-_IMAGE = 5000
+_IMAGE_TOKENS = 5000
 """Tokens for an image, whose price does not follow the size of its file."""
 _UNSEEN_REASONING = 1000
 """Tokens allowed in each reply for reasoning that is billed and never sent."""
 _LONGEST_REPLY = 64_000
-"""Tokens, for a request that sets no limit."""
+"""Output tokens assumed for a request that sets no `max_tokens`."""
 
 
 class Estimator:
-    """The size of each message of one run."""
+    """Estimates a run's token usage from the sizes of its messages."""
 
     def __init__(self) -> None:
         self._sizes: list[int] = []
 
     def add(self, event: Event) -> None:
         if isinstance(event, Message):
-            self._grow(event.index, event.content)
+            self._update_size(event.index, event.content)
         elif isinstance(event, Revision) and event.message:
-            self._grow(event.index, event.message.get("content"))
+            self._update_size(event.index, event.message.get("content"))
 
     def usage(self, request: History, answer: object) -> Json:
-        """For this answer to a request, as if nothing was read from a cache."""
+        """Estimate the usage of a request and its answer, assuming no cache reads."""
         read = sum(sum(self._sizes[first : last + 1]) for first, last in request.spans)
         written, most = size_of(answer) + _UNSEEN_REASONING, request.settings.get("max_tokens")
         return {
@@ -40,13 +40,13 @@ class Estimator:
             "output_tokens": min(written, most) if type(most) is int and most > 0 else written,
         }
 
-    def _grow(self, index: int, content: object) -> None:
+    def _update_size(self, index: int, content: object) -> None:
         self._sizes += [0] * (index + 1 - len(self._sizes))
         self._sizes[index] = max(self._sizes[index], size_of(content))
 
 
 def reservation_for(request: Json, host: str | None) -> Reservation:
-    """Return the most that a request can cost, and what it is likely to."""
+    """Return a reservation with the request's maximum and likely cost."""
     read, most = sum(map(size_of, request.values())), request.get("max_tokens")
     longest = most if type(most) is int and most > 0 else _LONGEST_REPLY
     replies = request["n"] if type(request.get("n")) is int else 1
@@ -59,12 +59,12 @@ def reservation_for(request: Json, host: str | None) -> Reservation:
 
 
 def size_of(value: object) -> int:
-    """In tokens."""
+    """Estimate the number of tokens in a JSON value."""
     if isinstance(value, list):
         return sum(map(size_of, value))
     if isinstance(value, dict):
         if value.get("type") == "image":
-            return _IMAGE
+            return _IMAGE_TOKENS
         if isinstance(blocks := value.get("content"), list):  # a result can hold images
             return size_of(blocks) + size_of({**value, "content": None})
-    return len(dumps(value)) // _BYTES_A_TOKEN + 1
+    return len(dumps(value)) // _BYTES_PER_TOKEN + 1

@@ -1,4 +1,4 @@
-"""One request of someone else's, from the hooks' decision to the last byte of its response."""
+"""Tracks one intercepted request, from the hooks' decision to the last byte of its response."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,20 +11,20 @@ from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json
 
 _OVERLAP = 64
-"""So that a stop reason is found though it is cut between two pieces."""
+"""Bytes to search again, in case a stop reason is split between two chunks."""
 
 
 class AbandonedError(Exception):
-    """Stands for the cause of a failure where the client simply went away."""
+    """The error recorded when the client stops waiting for a reply."""
 
     def __init__(self) -> None:
         super().__init__("The client stopped waiting for the reply.")
 
 
 class LiveExchange:
-    """What the hooks decided of a request and, if it is sent, its response as that arrives.
+    """Holds the hooks' decision on a request, and collects its response as that arrives.
 
-    `request` is in the trace's spelling. Without `deliver` the response is not being recorded.
+    `request` is in the trace's format. Without `deliver`, the response is not recorded.
     """
 
     def __init__(
@@ -37,9 +37,9 @@ class LiveExchange:
     ) -> None:
         self.api, self.request, self.decision, self.run = api, request, decision or Send(), run
         self.verdict: Verdict | None = None
-        """On the run, if the request was refused."""
+        """The run's verdict, if the request was refused."""
         self.rewrite: Callable[[bytes], bytes] | None = None
-        """Gives what the client is to get for each piece of the body. An empty piece ends that."""
+        """Transforms each chunk of the body for the client. An empty chunk flushes it."""
         self.reservation: Reservation | None = None
         """Under a cost cap, what has been set aside for the request."""
         self.began = time.monotonic()
@@ -49,7 +49,7 @@ class LiveExchange:
         self._has_stopped = False
 
     def served(self) -> Response | None:
-        """The response to a request that is not to be sent. None is a broken connection."""
+        """Build the response to a served or refused request. None means a broken connection."""
         decision = self.decision
         assert not isinstance(decision, Send)
         answer = self.api.refusal(decision.end) if isinstance(decision, Stop) else decision.answer
@@ -61,7 +61,7 @@ class LiveExchange:
             self.rewrite = None
 
     def add(self, decoded: bytes) -> None:
-        """Call before passing the bytes on, since a client may act on a stream's last event."""
+        """Buffer a chunk. Call before forwarding it: a client may act on a stream's last event."""
         if self._deliver:
             self._body += decoded
             if (stop := self.api.stop_event) and not self._has_stopped:
@@ -71,33 +71,33 @@ class LiveExchange:
                 self.finish()
 
     def must_be_read(self, *, is_success: bool) -> bool:
-        """Whether to read the whole response before the client is given it.
+        """Return whether to read the whole response before the client is given it.
 
         An SDK would close an error unread before its retry, and a cost cap may need the price.
         """
         return not is_success or bool(self.reservation and self.reservation.must_settle)
 
     def note_reading(self, is_reading: bool) -> None:
-        """Say whether the client is reading the body, where that is up to the client."""
+        """Tell the cost reservation whether the client is reading the body."""
         if self.reservation:
             self.reservation.note_reading(is_reading)
 
     def reply_so_far(self) -> Message | None:
-        """The reply, if its stream has said why it stops, and has only to close."""
+        """Return the reply if its stream has sent a stop reason but is still open."""
         if not (self._deliver and self._head and self._has_stopped):
             return None
         answer = self.api.read_reply(self._head._replace(body=bytes(self._body)))
         return answer if isinstance(answer, Message) else None
 
     def finish(self, error: BaseException | None = None) -> None:
-        """Record what came. Only the first call counts."""
+        """Record the response received so far. Only the first call has an effect."""
         deliver, self._deliver = self._deliver, None
         if deliver:
             deliver(self._head and self._head._replace(body=bytes(self._body)), error)
 
 
 def _last_event_in(stream: bytearray) -> bytes:
-    """Nothing while that is still arriving."""
+    """Return the stream's last server-sent event, or no bytes if that is incomplete."""
     for gap in (b"\n\n", b"\r\n\r\n"):
         if stream.endswith(gap):
             return bytes(stream[max(stream.rfind(gap, 0, -len(gap)), 0) :].lstrip())

@@ -1,4 +1,4 @@
-"""A program and all that it started, since the agent may be a shell's child, or its orphan."""
+"""Tracks and terminates a program's process tree. The agent may be a shell's child or orphan."""
 
 import asyncio
 import os
@@ -12,31 +12,31 @@ import psutil
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
 MARK = "AGENTLOOP_RECORDING"
-"""The variable by whose value we know the program's descendants, who inherit it."""
+"""An environment variable that the program's descendants inherit, and are identified by."""
 
 _POLL = 0.05
-_CENSUS_INTERVAL = 1.0
+_SCAN_INTERVAL = 1.0
 
 
 class ProcessFamily:
-    """The program stays in its caller's process group, so that cannot say who belongs to it."""
+    """A program and its descendants. They share our process group, so that cannot identify them."""
 
     def __init__(self, pid: int, mark: str) -> None:
         self._mark = mark
         self._members: set[psutil.Process] = set()
         self._began = psutil.Process().create_time()
-        self._counted = time.monotonic()
+        self._scanned_at = time.monotonic()
         with suppress(psutil.Error):
             self._members.add(program := psutil.Process(pid))
             self._began = program.create_time()
 
     def watch(self) -> None:
-        """Call this often: a child is easiest to recognise while its parent lives."""
-        if time.monotonic() - self._counted >= _CENSUS_INTERVAL:
+        """Scan for children if a scan is due. Call it often: orphans are harder to find."""
+        if time.monotonic() - self._scanned_at >= _SCAN_INTERVAL:
             self.add_children()
 
     def add_children(self) -> None:
-        self._counted = time.monotonic()
+        self._scanned_at = time.monotonic()
         self._members = set(filter(_is_alive, self._members))
         found: set[psutil.Process] = set()
         for process in sorted(self._members, key=psutil.Process.create_time):
@@ -64,7 +64,7 @@ class ProcessFamily:
                 return
 
     def is_listening(self) -> bool:
-        """Whether any of them accepts connections, as a server does."""
+        """Return whether any of the processes listens on a port, as a server does."""
         self.add_children()
         for process in self._members:
             with suppress(psutil.Error):
@@ -73,28 +73,28 @@ class ProcessFamily:
         return False
 
     def survivors(self) -> list[str]:
-        """The names of those that still run, including daemons, which are never terminated."""
+        """Return the names of the live processes, even daemons, which are never terminated."""
         names = {}
-        for process in (*self.living(), *self._marked()):
+        for process in (*self.living(), *self._marked_processes()):
             with suppress(psutil.Error):
                 names[process.pid] = f"{process.name()} ({process.pid})"
         return list(names.values())
 
     def _add_orphans(self) -> None:
-        """Those in our session that lost their parent before we saw them."""
+        """Add the marked processes in our session whose parent exited before we saw them."""
         session = os.getsid(0)
-        for process in self._marked():
+        for process in self._marked_processes():
             with suppress(psutil.Error, OSError):
                 is_adopted = process.ppid() == 1 or os.getsid(process.ppid()) != session
                 if is_adopted and os.getsid(process.pid) == session:
                     self._members.add(process)
 
-    def _marked(self) -> Iterator[psutil.Process]:
+    def _marked_processes(self) -> Iterator[psutil.Process]:
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                is_young = process.create_time() >= self._began
-                if is_young and process.environ().get(MARK) == self._mark:
+                started_later = process.create_time() >= self._began
+                if started_later and process.environ().get(MARK) == self._mark:
                     yield process
 
 

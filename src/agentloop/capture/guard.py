@@ -1,4 +1,4 @@
-"""The hooks that end a run which does not end itself: its limits, and the guard."""
+"""Request hooks that enforce a run's limits, and stop or steer a runaway."""
 
 from functools import wraps
 
@@ -15,11 +15,11 @@ from agentloop.trace.turns import forces_call
 _TURNS_TO_HEED = 2
 """How many replies a model is given to act on a note."""
 _TURNS_FOR_A_FORK = 3
-"""A fork may begin deep in a stall, and its change needs so many replies to show."""
+"""Replies before a fork may be stopped. It may begin in a stall, and its change needs time."""
 
 
-def keep_limits(request: PendingRequest) -> Decision:
-    """A run that has ended stays ended."""
+def enforce_limits(request: PendingRequest) -> Decision:
+    """Refuse the request if its run has ended, has reached a limit, or cannot be priced."""
     run, recorder = request.record(), request.recorder
     end = run.end or recorder.limits.reached(run.steps, recorder.elapsed, recorder.budget.used)
     if end is None and (refusal := recorder.limits.refusal(run.model)):
@@ -50,7 +50,7 @@ def guard_runaways(request: PendingRequest) -> Decision:
 
 
 def _steer(request: PendingRequest, run: LiveRun) -> bool:
-    """A note, and then a last turn. False if the model is not there to hear either."""
+    """Send the model a note, and later ask for a final answer. Return False if we cannot."""
     if run.engine.in_outage:
         return False
     if request.api.only_compacts(request.body):
@@ -61,7 +61,7 @@ def _steer(request: PendingRequest, run: LiveRun) -> bool:
     if run.steps < run.intervened_at + _TURNS_TO_HEED:
         return True
     end, settings = _guard_end(request, run, "wrapped up"), run.history.settings
-    # A harness that forces calls takes no plain answer, so it is given its own way to finish.
+    # A harness that forces tool calls accepts no plain answer, so force its finish tool.
     finish_tool = run.engine.finish_tool if forces_call(settings.get("tool_choice")) else None
     choice = {"type": "tool", "name": finish_tool} if finish_tool else {"type": "none"}
     text = wrap_up_text(finish_tool)
@@ -80,14 +80,14 @@ def _stop(request: PendingRequest, run: LiveRun) -> Stop:
     return Stop(end)
 
 
-def _guard_end(request: PendingRequest, run: LiveRun, deed: str) -> End:
+def _guard_end(request: PendingRequest, run: LiveRun, verb: str) -> End:
     verdict = request.recorder.verdict(run)
-    detail = f"The guard {deed} a runaway ({verdict.cause} / {verdict.rule}). {verdict.summary}"
+    detail = f"The guard {verb} a runaway ({verdict.cause} / {verdict.rule}). {verdict.summary}"
     return End(outcome="stopped", reason="guard", detail=detail)
 
 
 def warn_of_repeats(request: PendingRequest) -> Decision:
-    """Tell the model when it has had its latest results before.
+    """Add a warning to the request if its latest tool results repeat earlier ones.
 
     Only our loop, which is run 0, has this hook: another agent would not send the warning back.
     """
@@ -102,11 +102,11 @@ def warn_of_repeats(request: PendingRequest) -> Decision:
     return Send({**request.body, "messages": [*messages[:-1], warned]})
 
 
-def harmless(hook: Hook) -> Hook:
-    """With a fault of its own, the hook lets the request pass."""
+def fail_open(hook: Hook) -> Hook:
+    """Wrap a hook so that an exception in it is logged, and the request is still sent."""
 
     @wraps(hook)
-    def passing(request: PendingRequest) -> Decision:
+    def wrapper(request: PendingRequest) -> Decision:
         try:
             return hook(request)
         except Exception as error:
@@ -114,8 +114,12 @@ def harmless(hook: Hook) -> Hook:
             log_warning(f"the guard failed, and let a request pass: {reason}")
             return Send()
 
-    return passing
+    return wrapper
 
 
-GUARDS: tuple[Hook, ...] = (keep_limits, harmless(guard_runaways), harmless(send_interventions))
-"""What every request passes last, in this order."""
+GUARDS: tuple[Hook, ...] = (
+    enforce_limits,
+    fail_open(guard_runaways),
+    fail_open(send_interventions),
+)
+"""The hooks that run last on every request, in this order."""

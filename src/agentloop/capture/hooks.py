@@ -1,4 +1,4 @@
-"""The one way to interfere with a request, whether the loop, the proxy or the wrapper makes it."""
+"""Defines request hooks, which edit, answer or refuse requests in the loop, proxy and wrapper."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -39,7 +39,7 @@ Hook = Callable[["PendingRequest"], Decision]
 
 
 class PendingRequest:
-    """A request that is about to be sent, in the trace's spelling.
+    """A request that is about to be sent, in the trace's format.
 
     `place` finds its run, and the events that are new in it.
     """
@@ -51,11 +51,11 @@ class PendingRequest:
         self.placement: Placement | None = None
         self.was_sent = False
         self.host: str | None = None
-        """Where it is going, if it is someone else's."""
+        """The destination host. None for the built-in loop."""
         self.can_edit = True
         """False if it is signed, or of an API that we cannot write."""
         self.run_of: Callable[[Json], int] = lambda _: 0
-        """The number of the run that a body would be recorded in. Our loop has only one."""
+        """Returns the number of the run that a body belongs to. The built-in loop has only 0."""
         self._place = place
 
     def record(self) -> LiveRun:
@@ -69,7 +69,7 @@ class PendingRequest:
         return self.recorder.runs[self.placement.run]
 
     def indexes(self) -> list[int]:
-        """The numbers that the trace gives the body's messages. This records the request."""
+        """Return the trace index of each message in the body. This also calls `record`."""
         run = self.record()
         assert self.placement is not None
         request = self.placement.request
@@ -87,7 +87,7 @@ class PendingRequest:
                         self.recorder.record(replace(decision.end, run=self.placement.run))
                     return decision
                 if isinstance(decision, Serve):
-                    self._inherit()
+                    self._record_as_inherited()
                     return decision
                 if decision.edited is not None:
                     self.body = edited = decision.edited
@@ -97,7 +97,7 @@ class PendingRequest:
         self.was_sent = True
         return Send(edited)
 
-    def _inherit(self) -> None:
+    def _record_as_inherited(self) -> None:
         if self.placement is None:
             self.placement = self._place(self.body)
             self.recorder.inherit(*self.placement.news)

@@ -1,4 +1,4 @@
-"""Telling a person's new request, which ends the guard's refusal, from a harness that pushes on."""
+"""Detects a user's new request, which lifts the guard's stop. A harness's nudge does not count."""
 
 import re
 from collections import Counter
@@ -16,11 +16,11 @@ _NUDGE = re.compile(
 )
 _QUOTES_REFUSAL = re.compile(r"agentloop(?:_stopped|: )")
 _MOST_ALIKE = 2
-"""How many new requests may differ only in numbers and ids, as a harness's attempts do."""
+"""How many new requests may differ only in numbers and ids, as a harness's retries do."""
 
 
 def new_request_in(asked: RunSearch, run: StitchedRun, earlier: Counter[int]) -> int | None:
-    """Return a digest of the new thing that a request of this run asks for, if there is one.
+    """Return a digest of the new user text in a request, or None if it asks for nothing new.
 
     `earlier` counts the digests that have already ended a refusal in this conversation.
     """

@@ -1,4 +1,4 @@
-"""The balance of a cost cap, in memory or in a file that worker processes share."""
+"""Stores the spending under a cost cap, in memory or in a file that worker processes share."""
 
 import fcntl
 import os
@@ -14,31 +14,31 @@ from weakref import WeakSet
 import msgspec
 
 _lock = RLock()
-"""Keeps this process's threads apart, which a lock on a file does not."""
+"""Excludes other threads of this process, which a file lock does not."""
 _shared_with_forks: WeakSet["Ledger"] = WeakSet()
 
 
 class InFlight(msgspec.Struct):
-    """The dollars that one client's unsettled requests may come to."""
+    """The dollars reserved for one client's unfinished requests."""
 
     process: int
     awaited: float = 0
-    """The most for those that will settle by themselves."""
+    """The maximum cost of the requests that will finish by themselves."""
     unread: float = 0
-    """The most for those whose replies the program has left unread."""
+    """The maximum cost of the requests whose replies the program has left unread."""
     owed: float = 0
     """The likely cost of the unread ones."""
 
 
 class Balance(msgspec.Struct):
     started: float | None = None
-    """When the deadline began to run, by `time.monotonic`, if that is the same for all."""
+    """When the deadline's clock started, by `time.monotonic`, if all processes share it."""
     spent: float = 0
     costliest_reply: float = 0
     in_flight: dict[str, InFlight] = {}
     """By a key that each client chooses."""
     is_per_client: bool = False
-    """Whether the program has shown that each client which it wraps has its own limits."""
+    """True once the program is seen to wrap a client for each task, each with its own limits."""
 
     @property
     def used(self) -> float:
@@ -71,7 +71,7 @@ class Ledger:
                 fcntl.lockf(descriptor, fcntl.LOCK_UN)
 
     def share_at(self, path: Path, *, starts_deadline: bool) -> None:
-        """Keep the balance in this file, with every process that does the same."""
+        """Store the balance in this file, shared with every process that uses the same path."""
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         self._balance.started = self._balance.started if starts_deadline else None
         self._move_to(os.fdopen(descriptor, "r+b"))
@@ -82,7 +82,7 @@ class Ledger:
 
     def _move_to(self, file: BinaryIO) -> None:
         self._file = file
-        with self.balance():  # which writes it
+        with self.balance():  # leaving the block writes the file
             pass
 
     def __del__(self) -> None:

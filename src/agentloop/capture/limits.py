@@ -1,4 +1,4 @@
-"""How much a run may use."""
+"""Defines a recording's limits on steps, time and cost, and its guard mode."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
@@ -13,7 +13,7 @@ GuardMode = Literal["stop", "steer", "observe"]
 
 @dataclass(frozen=True)
 class Limits:
-    """None is no limit. Steps count in each run; time and cost over all the runs of a trace."""
+    """Step, time and cost limits; None is no limit. Steps count per run, the others per trace."""
 
     max_steps: int | None = None
     deadline: float | None = None
@@ -27,20 +27,20 @@ class Limits:
 
     @property
     def need_requests(self) -> bool:
-        """Whether some hold only for the requests that we see. A deadline holds regardless."""
+        """True if a limit or the guard works only on requests that we see, unlike a deadline."""
         return bool(self.guard or self.max_steps or self.max_cost)
 
     def guards_by(self, mode: GuardMode) -> bool:
         return self.guard and self.guard_mode == mode
 
     def or_else(self, max_steps: int, deadline: float) -> "Limits":
-        """With these where none was set."""
+        """Return a copy with these defaults for `max_steps` and `deadline`."""
         return replace(
             self, max_steps=self.max_steps or max_steps, deadline=self.deadline or deadline
         )
 
     def reached(self, steps: int, seconds: float, usd: float) -> End | None:
-        """The end of a run that has used this much, if it may not go on."""
+        """Return the run's `End` if this usage reaches a limit, or else None."""
         if self.deadline is not None and seconds >= self.deadline:
             return self.out_of_time()
         if self.max_steps is not None and steps >= self.max_steps:
@@ -56,7 +56,7 @@ class Limits:
         return End(outcome="capped", reason="deadline", detail=detail.strip())
 
     def refusal(self, model: str | None) -> str | None:
-        """Why these limits cannot be kept with this model, if they cannot."""
+        """Return an error message if there is a cost cap and the model has no known price."""
         if self.max_cost is None or has_price(model):
             return None
         return (
@@ -71,7 +71,7 @@ def require_positive(name: str, value: float | None) -> None:
 
 
 def guard_fields(guard: bool | GuardMode) -> tuple[bool, GuardMode]:
-    """Those of `Limits`, for a `guard` as the Python functions take it."""
+    """Convert the public API's `guard` argument to `Limits.guard` and `Limits.guard_mode`."""
     if not isinstance(guard, str):
         return bool(guard), "stop"
     if guard not in get_args(GuardMode):

@@ -1,4 +1,4 @@
-"""One trace that is being written: always a new file, and never a reason for a run to fail."""
+"""Appends events to a new trace file. A write error never makes the run fail."""
 
 import os
 from collections.abc import Iterable
@@ -13,11 +13,11 @@ from agentloop.trace.permissions import create_file
 from agentloop.trace.writer import INCOMPLETE_HEADER, LIVE_HEADER, line_of
 
 _MOST_OPEN = 16
-"""A process keeps so many traces open. A service may wrap a client for each request."""
+"""How many trace files a process keeps open. A service may wrap a client for each request."""
 
 _lock = RLock()
 _descriptors: dict["LiveTrace", int] = {}
-"""Those of the open files, the one that was written last at the end."""
+"""The open files' descriptors, with the most recently written last."""
 
 
 class LiveTrace:
@@ -28,7 +28,7 @@ class LiveTrace:
 
     def __init__(self, paths: Iterable[Path], *, required: bool) -> None:
         self.incomplete = False
-        """Whether a fault has kept events out of the file."""
+        """True if a write error has kept events out of the file."""
         self.size = self.runs = self.open_runs = 0
         self._lines, self._process = 0, os.getpid()
         try:
@@ -52,7 +52,7 @@ class LiveTrace:
             start.line = self.write(start, start.run)
 
     def write(self, event: Event, run: int) -> int | None:
-        """Append an event of that run. Returns its line number, or None if it was not kept."""
+        """Append an event of that run. Return its line number, or None if it was not written."""
         line = line_of(event, run)
         with _lock:
             self.open_runs -= isinstance(event, End)
@@ -74,7 +74,7 @@ class LiveTrace:
         for self.path in paths:
             with suppress(FileExistsError):
                 _descriptors[self] = create_file(self.path)
-                self._whole_path = self.path.absolute()
+                self._absolute_path = self.path.absolute()
                 return
         raise AgentloopError(
             f"{self.path} exists, and a recording never overwrites. Choose another name."
@@ -82,7 +82,7 @@ class LiveTrace:
 
     def _append(self, line: bytes) -> None:
         if (descriptor := _descriptors.pop(self, None)) is None:
-            descriptor = os.open(self._whole_path, os.O_WRONLY | os.O_APPEND)
+            descriptor = os.open(self._absolute_path, os.O_WRONLY | os.O_APPEND)
         _descriptors[self] = descriptor
         if len(_descriptors) > _MOST_OPEN:
             next(iter(_descriptors)).close()
@@ -92,10 +92,10 @@ class LiveTrace:
         self._lines += 1
 
     def _give_up(self, error: OSError) -> None:
-        """Write no more, since a line after a torn one would be damaged too."""
+        """Mark the trace incomplete and stop writing: a line after a partial one is corrupt too."""
         self.incomplete = True
         self.close()
-        with suppress(OSError), self._whole_path.open("r+b", buffering=0) as file:
+        with suppress(OSError), self._absolute_path.open("r+b", buffering=0) as file:
             file.write(INCOMPLETE_HEADER)  # in place, which a full disk still allows
         log_warning(
             f"cannot write to {self.path}: {error.strerror}. It keeps its first "

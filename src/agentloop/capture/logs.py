@@ -1,4 +1,4 @@
-"""Warnings while recording. They are logged, since a program may not want them on its stderr."""
+"""Emits recording warnings through `logging`, since a program may not want them on its stderr."""
 
 import logging
 
@@ -11,7 +11,7 @@ def log_warning(text: str) -> None:
 
 
 def warn_of_runaway(verdict: Verdict, remark: str = "") -> None:
-    """Log a runaway with its run's name, which may lead to the customer."""
+    """Log a runaway, with its run's name, which may identify the affected customer."""
     name = f", named {one_line(verdict.name, 80)}" if verdict.name else ""
     where = f"{verdict.source}, run {verdict.run}{name}"
     log_warning(f"a runaway in {where}{remark}: {verdict.summary}")

@@ -1,4 +1,4 @@
-"""Someone else's program, run behind the proxy and otherwise as if it had been run directly."""
+"""Runs and supervises a user's program as a subprocess behind the recording proxy."""
 
 import asyncio
 import os
@@ -38,10 +38,10 @@ QUIET_SECONDS = 30.0
 """A guarded program that has made no request by then may be bypassing us."""
 
 _POLL = 0.05
-_FEW = 3
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_ENDING_SIGNALS = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
-_PASSED_ON = (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
+_MAX_REASONS_SHOWN = 3
+_KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
+_ENDING_SIGNALS = (*_KEYBOARD_SIGNALS, signal.SIGTERM, signal.SIGHUP)
+_FORWARDED_SIGNALS = (*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 _CANCELLED = End(outcome="interrupted", reason="SIGINT", detail="SIGINT ended the program.")
 _TERMINATED = End(
     outcome="interrupted",
@@ -55,12 +55,12 @@ _SERVER_RESENDS = (
 
 
 class Background(NamedTuple):
-    """For a program that runs beside others, from any thread, and has no input."""
+    """Options for running a program without stdin, beside others and from any thread."""
 
     cancelled: Event
     """Set it to end the program and all that it started, as on Ctrl-C."""
     output: IO[bytes] | None = None
-    """A file for both of its streams, and for our warnings about it. None discards them."""
+    """A file for its stdout and stderr, and for our warnings about it. None discards them."""
 
 
 class Job(NamedTuple):
@@ -73,13 +73,13 @@ class Job(NamedTuple):
 
     @staticmethod
     def plan(command: list[str], options: RoutingOptions, implied: Api = DEFAULT_API) -> "Job":
-        """With no API named, a base URL is that of the `implied` one."""
+        """Plan the command's routing. If no API is named, a base URL is for the `implied` one."""
         routing = plan_routing(command, options, implied)
         require_usable_proxy(routing, os.environ)
         return Job(command, options, routing)
 
     def server_of(self, api: Api) -> str:
-        """Where that API's requests should go, as far as we know."""
+        """Describe the server that this API's requests go to, as far as we know."""
         route = self.routing.variables.get(api.provider.variables[0].name)
         return str(route.server.origin()) if route and route.server else "the program's own server"
 
@@ -89,7 +89,7 @@ class Recording(NamedTuple):
 
     status: int
     gap: str | None
-    """What the trace lacks, if that means that the job must not pass."""
+    """What the trace or the guard missed, if that must fail the job."""
 
 
 def record_program(
@@ -114,10 +114,10 @@ def record_program(
     if not recorder.opened:
         unguarded = ", so nothing was guarded" * recorder.limits.need_requests
         warn(f"nothing was recorded{unguarded}. {proxy.warnings.why_nothing()}")
-    # A verdict says why a run went on, and not what broke it off.
+    # Verdicts explain why a run looped, so report failures and reached limits here.
     ends = (run.end for run in recorder.runs.values() if run.end)
     reasons = Counter(end.detail for end in ends if end.outcome in ("failed", "capped"))
-    for detail, _ in reasons.most_common(_FEW):
+    for detail, _ in reasons.most_common(_MAX_REASONS_SHOWN):
         warn(one_line(str(detail), 300))
     return Recording(status, proxy.wiretap.gap)
 
@@ -128,7 +128,7 @@ def run_behind(
     environment: Mapping[str, str],
     background: Background | None = None,
 ) -> int:
-    """The program's status, or 1 if a hook or the deadline ended it."""
+    """Run a command behind the proxy. Return its status, or 1 if a hook or deadline ended it."""
     return asyncio.run(_Supervisor(proxy, background).run(command, environment))
 
 
@@ -142,19 +142,21 @@ class _Supervisor:
     async def run(self, command: list[str], environment: Mapping[str, str]) -> int:
         async with self._proxy.serving(environment) as variables:
             mark = uuid4().hex
-            program = await _start(
+            program = await _spawn(
                 command, {**environment, **variables, MARK: mark}, self._background
             )
             family = ProcessFamily(program.pid, mark)
-            _allow_more_files()  # only now, so that the program keeps its own limit
+            _raise_open_file_limit()  # only now, so that the program keeps its own limit
             if self._recorder.limits.need_requests:
-                asyncio.get_running_loop().call_later(QUIET_SECONDS, self._tell_if_quiet)
+                asyncio.get_running_loop().call_later(QUIET_SECONDS, self._warn_if_no_requests)
             if current_thread() is main_thread():
                 self._pass_signals_to(program, family)
             exited = asyncio.ensure_future(program.wait())
             end = await self._supervise(exited, family)
-            if end is None and self._outlives(exited.result(), family):
-                end = await self._supervise(asyncio.ensure_future(self._last_of(family)), family)
+            if end is None and self._should_await_orphans(exited.result(), family):
+                end = await self._supervise(
+                    asyncio.ensure_future(self._wait_for_all(family)), family
+                )
             if end:
                 self._proxy.halt = end
                 self._proxy.wiretap.close(end, cut_short=True)
@@ -163,7 +165,7 @@ class _Supervisor:
                 return 128 + signal.SIGINT if end is _CANCELLED else 1
             code, was_halted = exited.result(), self._proxy.halt is not None
             await self._close(code, family)
-            self._name_survivors(family)
+            self._warn_of_survivors(family)
         if was_halted or self._proxy.termination.has_refused:
             return 1
         return code if code >= 0 else 128 - code
@@ -177,10 +179,10 @@ class _Supervisor:
             self._proxy.wiretap.tidy()
         return None
 
-    def _outlives(self, code: int, family: ProcessFamily) -> bool:
-        """Whether the program left its agent running, and there is a deadline to keep that to.
+    def _should_await_orphans(self, code: int, family: ProcessFamily) -> bool:
+        """Return whether to wait for an agent that the exited program left running.
 
-        With no deadline we could wait for ever on a daemon.
+        This needs a deadline, or we could wait for ever on a daemon.
         """
         is_unfinished = not self._recorder.opened or any(
             self._proxy.wiretap.conversations.under_way()
@@ -189,12 +191,12 @@ class _Supervisor:
             return False
         return is_unfinished and bool(family.living())
 
-    def _tell_if_quiet(self) -> None:
+    def _warn_if_no_requests(self) -> None:
         if not self._recorder.opened:
             self._proxy.warnings.still_waiting(QUIET_SECONDS)
 
-    def _name_survivors(self, family: ProcessFamily) -> None:
-        """Warn of processes that still run. With our port closed, they can reach no model."""
+    def _warn_of_survivors(self, family: ProcessFamily) -> None:
+        """Warn of processes that still run. Once the proxy closes, they can reach no model."""
         if names := family.survivors():
             self._warn(
                 f"the program has exited and left processes running: {one_line(', '.join(names))}. "
@@ -202,7 +204,7 @@ class _Supervisor:
                 "wait for them, or start a daemon before the recording."
             )
 
-    async def _last_of(self, family: ProcessFamily) -> None:
+    async def _wait_for_all(self, family: ProcessFamily) -> None:
         while family.living() and not self._signal:
             await asyncio.sleep(_POLL)
 
@@ -212,11 +214,11 @@ class _Supervisor:
                 self._signal = number
                 family.add_children()
             # The terminal has sent its own signals to the program already.
-            if number not in _FROM_KEYBOARD or not _in_foreground():
+            if number not in _KEYBOARD_SIGNALS or not _in_foreground():
                 with suppress(ProcessLookupError):
                     program.send_signal(number)
 
-        for number in _PASSED_ON:
+        for number in _FORWARDED_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
 
@@ -255,7 +257,7 @@ def _warn(text: str, background: Background | None) -> None:
         os.write(background.output.fileno(), f"agentloop: {printable(text)}\n".encode())
 
 
-async def _start(
+async def _spawn(
     command: list[str], environment: dict[str, str], background: Background | None
 ) -> Process:
     stdin, stdout, stderr = (
@@ -270,7 +272,7 @@ async def _start(
         raise AgentloopError(f"cannot run {command[0]}: {error.strerror}.") from None
 
 
-def _allow_more_files() -> None:
+def _raise_open_file_limit() -> None:
     """Raise our limit on open files, since we hold two sockets for each of the program's."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

@@ -1,4 +1,4 @@
-"""The one recorder, behind the loop, the proxy and the wrapper alike."""
+"""Writes and diagnoses live runs' events, for the built-in loop, the proxy and the wrapper."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from threading import RLock
 
 from msgspec.structs import replace
 
-from agentloop.capture.alarm import OnRunaway, call_back
+from agentloop.capture.alarm import OnRunaway, run_callback
 from agentloop.capture.budget import Budget
 from agentloop.capture.destination import Destination
 from agentloop.capture.estimate import Estimator, size_of
@@ -43,11 +43,11 @@ from agentloop.trace.usage import tokens_in, tokens_used
 Listener = Callable[[Event], None]
 
 FEW_RUNS = 50
-"""A recording of up to so many runs keeps the verdict on each."""
+"""The verdicts of this many first runs are always kept."""
 _MOST_RUNAWAYS = 100
-_GIVEN_UP = ("AbandonedError", "ReadTimeout")
+_ABANDONED_ERRORS = ("AbandonedError", "ReadTimeout")
 """The errors of a request that reached the server, and whose client stopped waiting."""
-_ESTIMATED = (
+_ESTIMATE_WARNING = (
     "a reply did not say how many tokens it used, so the cost cap rests on an estimate from the "
     "size of the messages. A Chat Completions stream says so with stream_options.include_usage."
 )
@@ -74,9 +74,9 @@ class LiveRun:
     has_inherited_turns: bool = False
     interventions: list[Intervention] = field(default_factory=list)
     intervened_at: int | None = None
-    """How many steps it had taken at the guard's latest move against its present stall."""
+    """The step count when the guard last intervened in the current stall."""
     guard_end: End | None = None
-    """Once the guard has asked for a last answer, how the run ends whatever follows."""
+    """The `End` to record whatever happens next, once the guard has asked for a final answer."""
     is_announced: bool = False
     """Whether it has been reported as a runaway."""
 
@@ -110,12 +110,12 @@ class Recorder:
         self.masker.learn_environment(os.environ)
         self.destination = destination(path, self.masker.text(name))
         self.path = self.destination.files[-1].path
-        """That of the first file."""
+        """The path of the first trace file."""
         self._listener, self.on_runaway = listener, on_runaway
         self._suspects: list[LiveRun] = []
         self.lock = RLock()
         self.runs: dict[int, LiveRun] = {}
-        """By number, those that have not been released."""
+        """The runs that have not been released, by number."""
         self.opened = self.released_runaways = 0
         self._released: dict[int, Verdict] = {}
         self._tree = RunTree()
@@ -124,24 +124,24 @@ class Recorder:
             self._started = balance.started or time.monotonic()
         self.budget = Budget(limits.max_cost, ledger)
         self.usd = 0.0
-        """What it has spent. Unlike the prices in the trace, that includes estimates."""
+        """Dollars spent. Unlike the prices in the trace, this includes estimates."""
         self._has_estimated = False
 
     def record(self, *events: Event) -> None:
-        """Write what has just happened. A run takes no more events after its `End`."""
+        """Write live events. A run ignores any event after its `End`."""
         with self.lock:
             for event in events:
-                self._take(event, live=True)
+                self._process_event(event, live=True)
 
     def inherit(self, *events: Event) -> None:
-        """Write the past that a fork starts from. It does not count against the limits."""
+        """Write the earlier events that a fork starts from. They do not count against limits."""
         with self.lock:
             for event in events:
-                self._take(event, live=False)
+                self._process_event(event, live=False)
             self._started = time.monotonic()
 
     def verdicts(self) -> list[Verdict]:
-        """One for each run, the same as `diagnose` would give for the file.
+        """Return a verdict for each run, the same as `diagnose` would give for the file.
 
         Of the runs that were released, only the first few and the first runaways have one.
         """
@@ -159,7 +159,7 @@ class Recorder:
             self._released[number] = verdict
 
     def count_runaways(self) -> int:
-        """Count them all, though `verdicts` may not hold them all."""
+        """Count all runaways, including those whose verdicts were dropped on release."""
         held = sum(self.verdict(run).runaway for run in self.runs.values())
         return self.released_runaways + held
 
@@ -167,31 +167,31 @@ class Recorder:
         return run.engine.verdict(str(run.file.path), OUR_FORMAT)
 
     def suspect(self, run: LiveRun) -> None:
-        """Have the next `announce` look at this run."""
+        """Queue this run to be checked by the next `announce`."""
         if not run.is_announced:
             self._suspects.append(run)
 
     def announce(self) -> None:
         """Report each new runaway, once. Call it without the lock, since a callback may be slow."""
-        news = []
+        runaways = []
         with self.lock:
             while self._suspects:
                 run = self._suspects.pop(0)
                 if not run.is_announced and (verdict := self.verdict(run)).runaway:
                     run.is_announced = True
-                    news.append((verdict, run.end is None))
-        for verdict, goes_on in news:
+                    runaways.append((verdict, run.end is None))
+        for verdict, goes_on in runaways:
             if goes_on and self.limits.guard:
                 warn_of_runaway(verdict, f" ({self.limits.guard_mode})")
             if self.on_runaway:
-                call_back(self.on_runaway, verdict)
+                run_callback(self.on_runaway, verdict)
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
     def seconds_left(self) -> float | None:
-        """Until the deadline, if there is one."""
+        """Return the seconds until the deadline, or None if there is none."""
         deadline = self.limits.deadline
         return None if deadline is None else max(0.0, deadline - self.elapsed)
 
@@ -204,7 +204,7 @@ class Recorder:
                 run.engine.finish()
             self.destination.close()
 
-    def _take(self, event: Event, *, live: bool) -> None:
+    def _process_event(self, event: Event, *, live: bool) -> None:
         if isinstance(event, End) and (guard_end := self.runs[event.run].guard_end):
             event = replace(guard_end, run=event.run, time=event.time, work=event.work)
         event = self.masker.event(event)
@@ -225,7 +225,7 @@ class Recorder:
             run.has_inherited_turns |= is_reply(event)
         if self.limits.max_cost is not None:
             run.estimator.add(event)
-        _follow(run, event)
+        _update_run(run, event)
         event.line = run.file.write(event, run.number_in_file)
         run.engine.feed(event)
         if run.end:
@@ -236,7 +236,7 @@ class Recorder:
             self._listener(event)
 
     def _start_run(self, start: RunStart) -> None:
-        """Each file numbers its runs from 0, and a sub-agent goes into its parent's file."""
+        """Open a run in the current file, or in its parent's. Each file numbers its runs from 0."""
         number, parent, file = start.run, start.parent, None
         if parent and parent.trace is None:
             caller = self.runs.get(parent.run)
@@ -264,34 +264,34 @@ class Recorder:
                 )
                 self._spend(event.usd)
             if run.unanswered and not tokens_used(event.usage).total:
-                self._estimate(run, event.content, event.reply)
+                self._charge_estimate(run, event.content, event.reply)
             run.unanswered = max(run.unanswered - 1, 0)
         elif isinstance(event, Failure):
             self._charge_failure(run, event)
             run.unanswered = max(run.unanswered - 1, 0)
 
     def _charge_failure(self, run: LiveRun, failure: Failure) -> None:
-        """A stream that broke is billed as far as it went, and so is a reply that was given up."""
+        """Charge for a broken stream or an abandoned reply, which the provider still bills."""
         usage, settings = failure.usage or {}, run.history.settings
         if tokens_used(usage).total:
             # Output is counted at the end of a stream, which this one may not have reached.
             written = max(tokens_in(usage).output, size_of(failure.partial or []))
             self._spend(price({**usage, "output_tokens": written}, settings, host=run.host))
-        elif failure.partial or failure.error in _GIVEN_UP:
-            self._estimate(run, failure.partial or [], None)
+        elif failure.partial or failure.error in _ABANDONED_ERRORS:
+            self._charge_estimate(run, failure.partial or [], None)
 
-    def _estimate(self, run: LiveRun, answer: object, reply: Json | None) -> None:
+    def _charge_estimate(self, run: LiveRun, answer: object, reply: Json | None) -> None:
         if self.limits.max_cost is None:
             return
         usage = run.estimator.usage(run.history, answer)
         self._spend(price(usage, run.history.settings, reply, host=run.host))
         if not self._has_estimated:
             self._has_estimated = True
-            log_warning(_ESTIMATED)
+            log_warning(_ESTIMATE_WARNING)
 
 
-def _follow(run: LiveRun, event: Event) -> None:
-    """Keep what was last asked, and what the run's `End` will carry when that comes."""
+def _update_run(run: LiveRun, event: Event) -> None:
+    """Update the run's state from an event, and fill in an `End`'s work and cost."""
     if isinstance(event, Setup | Request):
         run.history.apply(event)
     if isinstance(event, Setup) and "model" in event.changed:

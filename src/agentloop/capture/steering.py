@@ -1,4 +1,4 @@
-"""Adding our words to someone's request, and keeping them there in the later ones."""
+"""Injects the guard's notes into an agent's request, and again into each later request."""
 
 from itertools import takewhile
 from typing import Literal
@@ -17,8 +17,8 @@ def tell_model(
     text: str,
     tool_choice: Json | None = None,
 ) -> bool:
-    """Record a text for `send_interventions` to add. False if the request has no room for it."""
-    intervention = _placed(request.api, request.body, request.indexes(), text)
+    """Record a text for `send_interventions` to inject. Return False if it cannot be injected."""
+    intervention = _note_for(request.api, request.body, request.indexes(), text)
     if intervention is None or not request.can_edit:
         return False
     assert request.placement is not None
@@ -29,7 +29,7 @@ def tell_model(
 
 
 def note_once(text: str) -> Hook:
-    """A hook that adds this note to a run's first request, and so to those that follow."""
+    """Return a hook that adds this note to a run's first request, and so to all later ones."""
 
     def add_note(request: PendingRequest) -> Decision:
         if not request.record().interventions:
@@ -39,33 +39,40 @@ def note_once(text: str) -> Hook:
     return add_note
 
 
-def _placed(api: Api, body: Json, indexes: list[int], text: str) -> Intervention | None:
-    """A note on the latest result or, where the turn has none, on what was said back."""
+def _note_for(api: Api, body: Json, indexes: list[int], text: str) -> Intervention | None:
+    """Return a note attached to the turn's latest tool result, or else to its user message."""
     latest_first = list(zip(indexes, body["messages"], strict=True))[::-1]
     if latest_first and _may_be_prefill(latest_first[0][1]):
         del latest_first[0]
-    unheard = takewhile(lambda pair: pair[1]["role"] != "assistant", latest_first)
-    said = [(index, message) for index, message in unheard if message["role"] == "user"]
-    for index, message in said:
+    since_reply = takewhile(lambda pair: pair[1]["role"] != "assistant", latest_first)
+    from_user = [(index, message) for index, message in since_reply if message["role"] == "user"]
+    for index, message in from_user:
         if result := last_result_in(message):
             beside = not api.is_free_text(result)
             return Intervention(action="note", text=text, message=index, beside=beside)
-    return Intervention(action="note", text=text, message=said[0][0], beside=True) if said else None
+    return (
+        Intervention(action="note", text=text, message=from_user[0][0], beside=True)
+        if from_user
+        else None
+    )
 
 
 def _may_be_prefill(message: Json) -> bool:
-    """Whether it is plain text of the model's. Nothing in that is signed with what came before."""
+    """Return whether it is a text-only assistant message, which has no signature to break."""
     blocks = as_blocks(message.get("content"))
     return message["role"] == "assistant" and all(each.get("type") == "text" for each in blocks)
 
 
 def send_interventions(request: PendingRequest) -> Decision:
-    """The client's history lacks them, and a cache or a signature holds only if they stay."""
+    """Add all the run's interventions to the request, since the client's history lacks them.
+
+    Prompt caches and thinking signatures stay valid only if every later request has them too.
+    """
     api, run = request.api, request.record()
     if not run.interventions:
         return Send()
     edited = intervened(request.body, request.indexes(), run.interventions)
     if (choice := run.interventions[-1].tool_choice) and run.history.settings.get("tools"):
         edited = api.with_choice(edited, choice)
-    dumps(api.encode_request(api.path, edited)[1])  # if this is to fail, then before it is sent
+    dumps(api.encode_request(api.path, edited)[1])  # raise any encoding error before sending
     return Send(edited)

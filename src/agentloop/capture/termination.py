@@ -1,4 +1,4 @@
-"""Deciding when to terminate a program that does nothing but resend a refused run.
+"""Decides when to terminate a program that does nothing but resend a refused run.
 
 Any other program is left to end by itself, since it may have results to save or users to serve.
 """
@@ -17,11 +17,11 @@ from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import STAMP
 
 RESENDS = 15
-"""So many refusals of one task in a row are more than a bounded retry."""
+"""This many refusals of one task in a row are taken to be more than a bounded retry."""
 SECONDS = 5.0
-"""They must span so long."""
+"""The refusals must span at least this long."""
 SECONDS_BESIDE_A_TOOL = 300.0
-"""Or so long, while another run is inside a tool."""
+"""The span required while another run is inside a tool call."""
 
 _MOST_TASKS = 256
 
@@ -33,9 +33,9 @@ class _Refusals:
     first: float
     latest: float = 0
     in_a_row: int = 0
-    """With no reply between them."""
+    """Refusals with no reply between them."""
     times: int = 0
-    """Counting also the runs that started the task again, and were refused in their turn."""
+    """All refusals, including those of runs that restarted the task."""
 
 
 class TerminationPolicy:
@@ -50,7 +50,7 @@ class TerminationPolicy:
         return bool(self._refused_tasks)
 
     def note(self, exchange: LiveExchange) -> None:
-        """Take an exchange that has just ended."""
+        """Update the refusal counts with an exchange that has just ended."""
         is_refused = isinstance(exchange.decision, Stop)
         if exchange.run is None or not (is_refused or self._refusals):
             return
@@ -70,7 +70,7 @@ class TerminationPolicy:
             self._refusals.clear()
 
     def keeps_resending(self) -> bool:
-        """Whether the program keeps resending a refused task, and has no other work in hand."""
+        """Return whether the program keeps resending a refused task, and has no other work."""
         spans = [
             each.latest - each.first
             for each in self._refusals.values()

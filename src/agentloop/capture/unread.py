@@ -1,4 +1,4 @@
-"""Requests that make a model generate and that we cannot read, so that no guard holds for them."""
+"""Detects and counts model requests that we cannot parse, and so cannot record or guard."""
 
 import re
 from collections import Counter
@@ -10,11 +10,11 @@ from agentloop.trace.jsontext import object_in
 from agentloop.trace.text import count, one_line
 
 WEBSOCKET = "WEBSOCKET"
-"""Stands in place of the method, for a request that opens one."""
+"""The pseudo-method of a request that opens a WebSocket."""
 
-_FEW = 3
+_MAX_LISTED = 3
 _MOST_NAMED = 30
-"""Some paths hold an id, and would each be named."""
+"""The limit on distinct labels, since paths that hold an id are all different."""
 _GENERATES = re.compile(
     r"(?i)/(interactions|completions?|complete|chat|responses|runs|batches|realtime|videos"
     r"|images/\w+|audio/\w+|submit_tool_outputs|invoke[\w-]*|sessions/[^/]+/events)/?$"
@@ -27,12 +27,12 @@ _ONLY_READS = re.compile(
 
 
 def request_label(method: str, host: str | None, path: str) -> str:
-    """How messages name a request. It has no query, since that may hold a key."""
+    """Format a request for a warning. Pass a path with no query, since that may hold a key."""
     return f"{method} {host or ''}{path}"
 
 
 def makes_model_generate(method: str, path: str, body: Any) -> bool:
-    """Whether a request on an API that we lack does so. One that names a model is taken to.
+    """Guess, from its path or a `model` field, whether a request on an unknown API generates.
 
     `body` is the bytes that are sent, or a JSON value.
     """
@@ -43,7 +43,7 @@ def makes_model_generate(method: str, path: str, body: Any) -> bool:
 
 
 class UnreadRequests:
-    """Counts such requests, and warns of each kind once."""
+    """Counts the model requests that were not recorded, and warns of each kind once."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self.counts: Counter[str] = Counter()
@@ -51,25 +51,27 @@ class UnreadRequests:
         self._warn = warn
 
     def add(self, label: str, why: str = "cannot read") -> None:
-        """Count one, and name it at once if it is the first of its kind."""
-        if tally(self.counts, label):
+        """Count a request, and warn if it is the first with this label."""
+        if count_label(self.counts, label):
             self._warn(f"{why} {one_line(label, 120)}, so it is neither recorded nor guarded.")
 
     def failure_under(self, limits: Limits) -> str | None:
-        """Why a job with these limits must not pass, if there were any such requests."""
+        """Return an error message if any request bypassed the guard or these limits."""
         if not self.counts or not (limits.need_requests or limits.deadline):
             return None
         requests = count(self.counts.total(), "request")
-        return f"the guard and the limits did not see {requests} to a model: {listed(self.counts)}."
+        return (
+            f"the guard and the limits did not see {requests} to a model: {list_top(self.counts)}."
+        )
 
 
-def tally(labels: Counter[str], label: str) -> bool:
-    """Count a label, and return whether it is new. Past the first few, all count as one."""
+def count_label(labels: Counter[str], label: str) -> bool:
+    """Count a label, and return whether it is new. Labels past the limit count as "others"."""
     is_named = label in labels or len(labels) < _MOST_NAMED
     labels[label if is_named else "others"] += 1
     return is_named and labels[label] == 1
 
 
-def listed(labels: Counter[str]) -> str:
-    """The most frequent few."""
-    return ", ".join(one_line(label, 80) for label, _ in labels.most_common(_FEW))
+def list_top(labels: Counter[str]) -> str:
+    """Join the few most frequent labels with commas."""
+    return ", ".join(one_line(label, 80) for label, _ in labels.most_common(_MAX_LISTED))

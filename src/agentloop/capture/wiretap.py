@@ -1,4 +1,4 @@
-"""Someone else's exchanges with an API, recorded and guarded, for the proxy and the wrapper."""
+"""Records and guards the API exchanges that the proxy or the SDK wrapper intercepts."""
 
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -35,20 +35,22 @@ from agentloop.trace.text import one_line
 
 REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_DEFERRED = 2500
-_CLOSED = "this client was closed, so its requests are neither recorded nor guarded."
-_WITHHELD = "The next reply's thinking was kept from the client, which lacks the note it follows."
+_CLOSED_WARNING = "this client was closed, so its requests are neither recorded nor guarded."
+_WITHHELD_NOTE = (
+    "The next reply's thinking was kept from the client, which lacks the note it follows."
+)
 
 
 @dataclass
 class Arrival:
-    """A request that has been read, and has yet to be put to the hooks."""
+    """An intercepted request that the hooks have not yet seen."""
 
     method: str
     target: str
     envelope: Envelope
     api: Api | None = None
     body: Json | None = None
-    """In the trace's spelling. None if it is not recorded."""
+    """The request in the trace's format. None if it is not recorded."""
     reservation: Reservation | None = None
 
 
@@ -64,7 +66,7 @@ class _Sent(NamedTuple):
 
 
 class Wiretap:
-    """Takes exchanges from any thread. No fault of its own ever reaches the agent."""
+    """Runs requests through the hooks and records them. Thread-safe; its own errors are logged."""
 
     def __init__(
         self,
@@ -82,24 +84,24 @@ class Wiretap:
         self._deferred: dict[str | None, _Sent] = {}
         """By name, the replies that a client has been told to fetch later."""
         self._under_way: dict[int, LiveExchange] = {}
-        self._withheld = WithheldThinking()
+        self._thinking = WithheldThinking()
         self._listening = True
-        self._warn_closed = cache(partial(log_warning, _CLOSED))
+        self._warn_closed = cache(partial(log_warning, _CLOSED_WARNING))
 
     @property
     def gap(self) -> str | None:
-        """What the guard, the limits or the trace missed, if that means a job must not pass."""
+        """What the guard, the limits or the trace missed, if that must fail the job."""
         cut = next((file for file in self.recorder.destination.files if file.incomplete), None)
         unwritten = f"the trace {cut.path} could not be written whole." if cut else None
         return self.unread.failure_under(self.recorder.limits) or unwritten
 
     def begin(self, method: str, target: str, body: Any, envelope: Envelope) -> LiveExchange | None:
-        """Put a request to the hooks, and record it before it is sent. None if it is not recorded.
+        """Run the hooks on a request, and record it before it is sent. None if it is not recorded.
 
         `body` is the bytes to be sent, or a JSON value. Under a cost cap, this may wait.
         """
-        arrival = self._read(Arrival(method.upper(), target, envelope), body)
-        with closing(self._pauses(arrival, blocks_thread=True)) as pauses:
+        arrival = self._parse_request(Arrival(method.upper(), target, envelope), body)
+        with closing(self._budget_pauses(arrival, blocks_thread=True)) as pauses:
             for seconds in pauses:
                 time.sleep(seconds)
         return self.decide(arrival)
@@ -107,24 +109,26 @@ class Wiretap:
     async def begin_async(
         self, method: str, target: str, body: Any, envelope: Envelope
     ) -> LiveExchange | None:
-        arrival = self._read(Arrival(method.upper(), target, envelope), body)
-        with closing(self._pauses(arrival, blocks_thread=False)) as pauses:
+        arrival = self._parse_request(Arrival(method.upper(), target, envelope), body)
+        with closing(self._budget_pauses(arrival, blocks_thread=False)) as pauses:
             for seconds in pauses:
                 await anyio.sleep(seconds)
         return self.decide(arrival)
 
     def decide(self, arrival: Arrival) -> LiveExchange | None:
-        """The last step of `begin`."""
+        """Run the hooks on a parsed request. This is the last step of `begin`."""
         if arrival.api is None:
             return (
-                self._fetch(arrival.target.partition("?")[0]) if arrival.method == "GET" else None
+                self._fetch_deferred(arrival.target.partition("?")[0])
+                if arrival.method == "GET"
+                else None
             )
         exchange = None
-        with self.recorder.lock, self._harmless():
+        with self.recorder.lock, self._logging_errors():
             if not self._listening:
                 self._warn_closed()
             elif arrival.body:
-                exchange = self._begin(arrival.api, arrival.body, arrival)
+                exchange = self._run_hooks(arrival.api, arrival.body, arrival)
         if not (exchange and exchange.reservation):
             self._release(arrival.reservation)
         if exchange is None and self._listening:
@@ -134,7 +138,7 @@ class Wiretap:
 
     def tidy(self) -> None:
         """Close the runs that have gone idle, and report new runaways."""
-        with self._harmless():
+        with self._logging_errors():
             with self.recorder.lock:
                 oldest = next(iter(self._under_way.values()), None)
                 if oldest and time.monotonic() - oldest.began > INSIDE_A_TOOL.seconds:
@@ -148,24 +152,24 @@ class Wiretap:
         with self.recorder.lock:
             self._listening = False
             self.conversations.close_all(end, cut_short=cut_short)
-        with self._harmless():
+        with self._logging_errors():
             self.recorder.announce()
 
-    def _read(self, arrival: Arrival, body: Any) -> Arrival:
+    def _parse_request(self, arrival: Arrival, body: Any) -> Arrival:
         method, path = arrival.method, arrival.target.partition("?")[0]
         arrival.api = api = api_asked(method, path, self.apis)
         if api is None:
-            if left_out := api_asked(method, path):
-                why = f"--api does not name {left_out.name}, which is the API of"
+            if excluded := api_asked(method, path):
+                why = f"--api does not name {excluded.name}, which is the API of"
                 self.unread.add(_label(arrival), why)
             elif makes_model_generate(method, path, body):
                 self.unread.add(_label(arrival))
             return arrival
-        with self.recorder.lock, self._harmless():
+        with self.recorder.lock, self._logging_errors():
             arrival.body = request = self.conversations.stitcher.decode(api, arrival.target, body)
             if request is None:
                 return arrival
-            for key in _keys_in(api, arrival.target, arrival.envelope.headers):
+            for key in _api_keys_in(api, arrival.target, arrival.envelope.headers):
                 self.recorder.masker.learn(key)
             # A client may go on as soon as it has the stop reason, and leave the stream open.
             for exchange in list(self._under_way.values()):
@@ -175,7 +179,9 @@ class Wiretap:
                 arrival.reservation = reservation_for(request, arrival.envelope.host)
         return arrival
 
-    def _pauses(self, arrival: Arrival, *, blocks_thread: bool) -> Generator[float, None, None]:
+    def _budget_pauses(
+        self, arrival: Arrival, *, blocks_thread: bool
+    ) -> Generator[float, None, None]:
         if arrival.reservation:
             yield from self.recorder.budget.pauses(
                 arrival.reservation,
@@ -187,7 +193,7 @@ class Wiretap:
         if reservation:
             self.recorder.budget.release(reservation)
 
-    def _begin(self, api: Api, body: Json, arrival: Arrival) -> LiveExchange:
+    def _run_hooks(self, api: Api, body: Json, arrival: Arrival) -> LiveExchange:
         envelope = arrival.envelope
         place = partial(self.conversations.place, api, envelope)
         request = PendingRequest(api, body, self.recorder, place)
@@ -198,22 +204,22 @@ class Wiretap:
         if placement is None:
             return LiveExchange(api, body, decision)
         if isinstance(decision, Send):
-            return self._send(
+            return self._open_exchange(
                 body, decision, _Sent(api, placement, time.monotonic(), arrival.reservation)
             )
         if isinstance(decision, Serve):
-            self._answer(placement, replace(decision.answer), None, self.recorder.inherit)
+            self._record_answer(placement, replace(decision.answer), None, self.recorder.inherit)
             return LiveExchange(api, body, decision, placement.run)
         self.conversations.finish(placement, api.refusal(decision.end), None)
         refused = LiveExchange(api, body, decision, placement.run)
-        with self._harmless():
+        with self._logging_errors():
             refused.verdict = self.recorder.verdict(self.recorder.runs[placement.run])
         return refused
 
-    def _send(self, body: Json, send: Send, sent: _Sent) -> LiveExchange:
+    def _open_exchange(self, body: Json, send: Send, sent: _Sent) -> LiveExchange:
         api, placement = sent.api, sent.placement
         if send.edited and api.signs_history and self.recorder.runs[placement.run].interventions:
-            edited, history = self._withheld.put_back(send.edited)
+            edited, history = self._thinking.restore(send.edited)
             send, sent = Send(edited), sent._replace(steered_history=history)
         exchange = LiveExchange(api, body, send, placement.run, partial(self._finish, sent, None))
         exchange.rewrite = ThinkingRemover() if sent.steered_history else None
@@ -221,7 +227,7 @@ class Wiretap:
         self._under_way[placement.run] = exchange
         return exchange
 
-    def _fetch(self, path: str) -> LiveExchange | None:
+    def _fetch_deferred(self, path: str) -> LiveExchange | None:
         names = (api.fetches(path) for api in self.apis)
         with self.recorder.lock:
             if (name := next((name for name in names if name in self._deferred), None)) is None:
@@ -237,9 +243,9 @@ class Wiretap:
         response: Response | None,
         error: BaseException | None,
     ) -> None:
-        """`fetched` names the deferred reply that this response was to bring, if it is one."""
+        """Record a response or error. `fetched` names the deferred reply that was being fetched."""
         run, status = sent.placement.run, response.status if response else 0
-        with self._harmless(), self.recorder.lock, ExitStack() as settling:
+        with self._logging_errors(), self.recorder.lock, ExitStack() as settling:
             self._under_way.pop(run, None)
             failed_fetch = fetched if error or status != 200 else None
             if name := failed_fetch or (response and sent.api.deferred_as(response)):
@@ -254,11 +260,11 @@ class Wiretap:
             unanswered = no_response(error or AbandonedError())
             answer = sent.api.read_reply(response, error) if response else unanswered
             if sent.steered_history and isinstance(answer, Message):
-                answer.content, kept = self._withheld.take_out(sent.steered_history, answer.content)
+                answer.content, kept = self._thinking.withhold(sent.steered_history, answer.content)
                 if kept:
-                    self.recorder.record(Note(run=run, text=_WITHHELD, data=kept))
+                    self.recorder.record(Note(run=run, text=_WITHHELD_NOTE, data=kept))
             seconds = time.monotonic() - sent.began
-            self._answer(sent.placement, answer, seconds, self.recorder.record)
+            self._record_answer(sent.placement, answer, seconds, self.recorder.record)
 
     def _defer(self, name: str, sent: _Sent) -> None:
         """Keep a request whose reply the client has been told to fetch later."""
@@ -269,22 +275,22 @@ class Wiretap:
         if len(self._deferred) > _MOST_DEFERRED:  # some clients fetch them elsewhere
             self._finish(self._deferred.pop(next(iter(self._deferred))), None, None, None)
 
-    def _answer(
+    def _record_answer(
         self,
         placement: Placement,
         answer: Message | Failure,
         seconds: float | None,
         write: Callable[..., None],
     ) -> None:
-        """Write the answer, and a start for each call that it hands over, so a kill shows which."""
+        """Write the answer and a `ToolStart` per call, so a killed run shows what was running."""
         self.conversations.finish(placement, answer, seconds)
         calls = calls_in(answer) if isinstance(answer, Message) else []
         write(answer, *(ToolStart(run=answer.run, id=call.id, name=call.name) for call in calls))
         if calls:
-            self.conversations.note_recorded(placement.run)
+            self.conversations.update_finish_tool(placement.run)
 
     @contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _logging_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -296,7 +302,7 @@ def _label(arrival: Arrival) -> str:
     return request_label(arrival.method, arrival.envelope.host, arrival.target.partition("?")[0])
 
 
-def _keys_in(api: Api, target: str, headers: Mapping[str, object]) -> Iterator[str]:
+def _api_keys_in(api: Api, target: str, headers: Mapping[str, object]) -> Iterator[str]:
     for name, value in headers.items():
         if name.lower() in (*KEY_HEADERS, api.provider.key_header[0]) and isinstance(value, str):
             yield value.rpartition(" ")[2]

@@ -32,30 +32,33 @@ class Authority:
         # Clients look a root up by its name, and one recording may run inside another.
         self._name = _name(f"agentloop recording {os.urandom(4).hex()}")
         self._contexts: dict[str, ssl.SSLContext] = {}
-        root = self._certificate(self._name, self._key)
+        root = self._certificate_builder(self._name, self._key)
         root = root.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         root = root.add_extension(_ONLY_SIGNS_CERTIFICATES, critical=True)
         self.pem = root.sign(self._key, SHA256()).public_bytes(Encoding.PEM)
         """The root certificate, for clients to trust."""
 
     def context_for(self, host: str) -> ssl.SSLContext:
-        """What a TLS server needs in order to answer as this host."""
+        """Return a TLS server context with a certificate for this host."""
         if host not in self._contexts:
             key = ec.generate_private_key(ec.SECP256R1())
             key_pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.set_alpn_protocols(["http/1.1"])
-            with _as_file(self._issue(host, key)) as certificate, _as_file(key_pem) as key_file:
+            with (
+                _as_file(self._issue_certificate(host, key)) as certificate,
+                _as_file(key_pem) as key_file,
+            ):
                 context.load_cert_chain(certificate, key_file)
             self._contexts[host] = context
         return self._contexts[host]
 
-    def _issue(self, host: str, key: ec.EllipticCurvePrivateKey) -> bytes:
+    def _issue_certificate(self, host: str, key: ec.EllipticCurvePrivateKey) -> bytes:
         try:
             name: x509.GeneralName = x509.IPAddress(ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
-        leaf = self._certificate(_name("agentloop"), key)
+        leaf = self._certificate_builder(_name("agentloop"), key)
         for extension in (
             x509.SubjectAlternativeName([name]),
             x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
@@ -64,7 +67,7 @@ class Authority:
             leaf = leaf.add_extension(extension, critical=False)
         return leaf.sign(self._key, SHA256()).public_bytes(Encoding.PEM)
 
-    def _certificate(
+    def _certificate_builder(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey
     ) -> x509.CertificateBuilder:
         now = datetime.now(UTC)
@@ -84,7 +87,7 @@ def _name(text: str) -> x509.Name:
 
 @contextmanager
 def _as_file(data: bytes) -> Iterator[str]:
-    """The path of a pipe that holds the data. `ssl` loads keys only from a path."""
+    """Yield the path of a pipe that holds the data, since `ssl` loads keys only from a path."""
     reader, writer = os.pipe()
     try:
         with os.fdopen(writer, "wb") as file:

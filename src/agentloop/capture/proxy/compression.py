@@ -1,4 +1,4 @@
-"""Reading compressed bodies for the recording. What is passed on stays as it came."""
+"""Decompresses HTTP bodies for the recording. The forwarded bytes stay unchanged."""
 
 import sys
 import zlib
@@ -15,7 +15,7 @@ _ZLIB = ("gzip", "deflate")
 
 
 def decoder(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
-    """Undoes a body's compression, a piece at a time."""
+    """Return a function that decompresses a body chunk by chunk, by its Content-Encoding."""
     coding = headers.get("content-encoding", "").lower()
     decompress: Callable[[bytes], bytes]
     if coding == "zstd":
@@ -29,13 +29,13 @@ def decoder(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
         try:
             return decompress(piece)
         except (zlib.error, zstd.ZstdError, EOFError):
-            return b""  # the other side meets the same damage
+            return b""  # the receiver gets the same corrupt bytes
 
     return decode
 
 
-def accepting_only_readable(headers: Headers) -> Headers:
-    """The request's headers, asking only for compression that we can undo in mid-stream."""
+def restrict_accept_encoding(headers: Headers) -> Headers:
+    """Return the headers with Accept-Encoding limited to what we can decompress in mid-stream."""
 
     def readable(accepted: str) -> str:
         codings = (each.strip() for each in accepted.split(","))

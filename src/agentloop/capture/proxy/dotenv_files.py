@@ -1,4 +1,4 @@
-"""What the `.env` files near a program set. The program may or may not load any of them."""
+"""Reads the `.env` files near a program, which it may or may not load."""
 
 import logging
 import os
@@ -12,18 +12,18 @@ from dotenv import dotenv_values
 
 _NAMES = (".env", ".env.*", "*.env")
 _NEVER_LOADED = (".example", ".sample", ".template", ".dist")
-_LARGEST = 2**20
+_MAX_FILE_BYTES = 2**20
 
 # A line that does not parse is the program's own business.
 logging.getLogger("dotenv.main").setLevel(logging.ERROR)
 
 
 def dotenv_settings(command: Sequence[str]) -> dict[str, list[str]]:
-    """By variable, the values in the files beside or above the working folder and the script."""
+    """Return each variable's values from `.env` files in or above the cwd and the script."""
     settings = defaultdict(list)
     for file in _files_near(command):
         with suppress(OSError):
-            if file.is_file() and file.stat().st_size <= _LARGEST:
+            if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
                 text = StringIO(file.read_text("utf-8-sig", "replace"))
                 for name, value in dotenv_values(stream=text).items():
                     if value:

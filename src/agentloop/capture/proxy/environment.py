@@ -1,4 +1,4 @@
-"""The variables that make a program send its connections through the proxy."""
+"""Builds the environment variables that send a program's connections through the proxy."""
 
 from collections.abc import Mapping
 from urllib.request import getproxies
@@ -12,7 +12,7 @@ from agentloop.errors import AgentloopError
 
 
 def require_usable_proxy(routing: Routing, environment: Mapping[str, str]) -> None:
-    """Refuse to start if our proxy would cut the user's own out of the path."""
+    """Raise if the user has a proxy that ours would hide, or could not forward to."""
     proxies = getproxies()
     for route in routing.variables.values():
         if route.server:
@@ -29,7 +29,7 @@ def require_usable_proxy(routing: Routing, environment: Mapping[str, str]) -> No
 
 
 def proxy_variables(routing: Routing, url: URL, environment: Mapping[str, str]) -> dict[str, str]:
-    """What to set, given the proxy's `url`."""
+    """Return HTTPS_PROXY and the related variables to set for the proxy at `url`."""
     schemes = _proxied_schemes(routing)
     variables = {f"{scheme}_proxy": str(url) for scheme in schemes}
     named = [host.name for host in routing.hosts if host.is_named]
@@ -49,13 +49,13 @@ def proxy_variables(routing: Routing, url: URL, environment: Mapping[str, str]) 
 
 
 def base_url_through(proxy: URL, prefix: str, server: URL | None, given: str) -> str:
-    """The value for a redirected variable. Clients go by its path, so that ends as before."""
+    """Return a base URL at the proxy. It ends in the server's path, since clients inspect that."""
     path = server.raw_path_qs if server else "/"
     is_bare = path == "/" and not given.strip().endswith("/")
     return f"{proxy.origin()}{prefix}{'' if is_bare else path}"
 
 
 def _proxied_schemes(routing: Routing) -> list[str]:
-    """The schemes that we are the proxy for. HTTP is one only if some model host may use it."""
+    """Return the URL schemes to proxy. HTTP is included only if some model host may use it."""
     has_plain = any(host.may_be_plain for host in routing.hosts)
     return ["https", *["http"] * has_plain] if routing.hosts else []

@@ -1,4 +1,4 @@
-"""Passing one request to its server, and the response back as it comes."""
+"""Streams a server's response back to the proxy's client, or sends a response of our own."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agentloop.apis.base import Api, Response
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.proxy.compression import decoder
-from agentloop.capture.proxy.outbound import NETWORK_ERRORS, end_to_end, without
+from agentloop.capture.proxy.outbound import NETWORK_ERRORS, end_to_end_headers, without
 
 
 async def relay(
@@ -18,19 +18,19 @@ async def relay(
     exchange: LiveExchange,
     location: str | None,
 ) -> web.StreamResponse:
-    """Pass each piece on as it comes. The last waits until the reply is in the trace.
+    """Stream a response to the client, holding its last chunk until the reply is recorded.
 
     `location` replaces that of a redirect.
     """
     exchange.start(source.status, source.headers)
     decode = decoder(source.headers) if exchange.run is not None else bytes
-    headers, rewrite = end_to_end(source.headers), exchange.rewrite
+    headers, rewrite = end_to_end_headers(source.headers), exchange.rewrite
     if rewrite:
         headers = without(headers, "content-encoding", "content-length")
     if location:
         headers = [*without(headers, "location"), ("Location", location)]
     response = web.StreamResponse(status=source.status, headers=headers)
-    # A client may retry, or follow a redirect, on the status alone. So that has to wait too.
+    # A client may retry or redirect on the status alone, so hold that back until it is recorded.
     is_held = source.status >= 300 and exchange.run is not None
     with suppress(ConnectionError):  # the client has gone
         if not is_held:
@@ -52,15 +52,15 @@ async def relay(
     return response
 
 
-def unreachable(api: Api, error: Exception) -> Response | None:
-    """Our answer when the server, or the user's proxy, gave none."""
+def bad_gateway(api: Api, error: Exception) -> Response | None:
+    """Build the 502 response for when the server, or the user's proxy, cannot be reached."""
     failure = api.error(502, "api_error", f"agentloop: no response from the server: {error}")
-    # Without our header against it, this one may be retried.
+    # Drop our no-retry header, so that the client may retry.
     return api.write_reply(replace(failure, headers=None), {})
 
 
 def without_urls(error: Exception) -> Exception:
-    """The error to record and report. aiohttp's own may quote the login of the user's proxy."""
+    """Return the error without aiohttp's URL, which may hold the login of the user's proxy."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return ConnectionError(f"your own proxy answered {error.status} {error.message}")
     if isinstance(error, aiohttp.ClientResponseError):
@@ -79,7 +79,7 @@ def serve(request: web.BaseRequest, response: Response | None) -> web.StreamResp
 
 
 def _hang_up(request: web.BaseRequest, response: web.StreamResponse) -> web.StreamResponse:
-    """Break the connection, so that the client does not take what it has for the whole."""
+    """Close the connection, so that the client does not take a partial body for a complete one."""
     if request.transport:
         request.transport.close()
     return response

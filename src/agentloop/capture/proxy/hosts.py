@@ -1,4 +1,4 @@
-"""The model hosts: those whose connections the proxy opens."""
+"""Matches URLs against the model hosts, whose connections the proxy intercepts."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -18,17 +18,17 @@ class ModelHost(NamedTuple):
     port: int | None
     """None for any."""
     api: Api
-    """The one in whose spelling the proxy words its own errors there."""
+    """The API whose error format the proxy uses for its own errors at this host."""
     may_be_plain: bool = False
     """Whether clients may speak HTTP to it without TLS."""
     is_named: bool = False
-    """Whether the user or a replay asks for it, so that it is seen even if NO_PROXY lists it."""
+    """Whether the user or a replay named it. If so, it is intercepted despite NO_PROXY."""
     is_in_file: bool = False
     """Whether a `.env` file names it."""
 
     @staticmethod
     def named(text: str, api: Api) -> "ModelHost":
-        """From `HOST[:PORT]`, as the user or a trace gives it."""
+        """Parse `HOST[:PORT]`, as the user or a trace gives it."""
         try:
             url = URL(f"//{text}")
             name, port = url.raw_host, url.explicit_port
@@ -53,7 +53,7 @@ def model_host_at(url: URL, hosts: Iterable[ModelHost]) -> ModelHost | None:
 
 
 def no_proxy_covers(entry: str, host: str) -> bool:
-    """Whether an entry of NO_PROXY sends this host, or some host of this pattern, directly."""
+    """Return whether a NO_PROXY entry matches this host, or any host of this wildcard pattern."""
     entry = entry.rpartition("://")[2]
     try:
         return ip_address(host) in ip_network(entry, strict=False)

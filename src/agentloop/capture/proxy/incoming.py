@@ -1,4 +1,4 @@
-"""A request that has reached the proxy, and what is sent on for it."""
+"""Describes a request that the proxy has received, and builds the request to forward."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from agentloop.apis.base import Api
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.providers import host_of
 from agentloop.apis.registry import api_asked
-from agentloop.capture.proxy.compression import accepting_only_readable
-from agentloop.capture.proxy.outbound import Headers, end_to_end, without
+from agentloop.capture.proxy.compression import restrict_accept_encoding
+from agentloop.capture.proxy.outbound import Headers, end_to_end_headers, without
 from agentloop.capture.proxy.routes import Route
 from agentloop.capture.unread import WEBSOCKET, request_label
 from agentloop.trace.jsontext import Json, dumps
@@ -34,7 +34,7 @@ class Incoming(NamedTuple):
     target: str
     """Its path and query on the real server."""
     prefix: str = ""
-    """What stood before the target, if a redirected variable brought the request."""
+    """The secret path prefix before the target, if the request came by a redirected variable."""
 
     @property
     def method(self) -> str:
@@ -60,32 +60,32 @@ class Incoming(NamedTuple):
 
     @property
     def api(self) -> Api | None:
-        """The API whose model it asks for a reply, if we can read that."""
+        """The API that this request asks for a model's reply, if it is one that we can parse."""
         if self.method != WEBSOCKET:
             return api_asked(self.method, self.path)
         return api_asked("POST", self.path, [OPENAI_RESPONSES])
 
     @property
     def has_json(self) -> bool:
-        """Whether its body is JSON of a size that we can hold."""
+        """True if the body is JSON, and small enough to hold in memory."""
         size = self.request.content_length or 0
         return "json" in self.request.content_type and 0 < size < MAX_LINE_BYTES
 
     def with_version(self) -> "Incoming":
-        """With the start of its API's path, such as `/v1`, if the client has left that out."""
+        """Return a copy with the API's path prefix, such as `/v1`, if the client left it out."""
         if (api := self.api) is None or not api.path.endswith(self.path):
             return self
         return self._replace(target=api.path.removesuffix(self.path) + self.target)
 
-    async def as_it_came(self, *, is_read: bool) -> Outgoing:
-        """A body that is not read may be a large upload, so it is passed on as it comes."""
+    async def as_received(self, *, is_read: bool) -> Outgoing:
+        """Build the unchanged request. Unless `is_read`, stream its body, which may be large."""
         request = self.request
         body = request.content if request.body_exists and not is_read else await request.read()
-        return Outgoing(self.url, end_to_end(request.headers), body)
+        return Outgoing(self.url, end_to_end_headers(request.headers), body)
 
     def as_recorded(self, original: Outgoing, api: Api, edited: Json | None) -> Outgoing:
-        """With the hooks' edit, if any, and asking for a response that we can read."""
-        headers = accepting_only_readable(original.headers)
+        """Build the request with the hooks' edit, accepting only encodings that we can decode."""
+        headers = restrict_accept_encoding(original.headers)
         if edited is None:
             return original._replace(headers=headers)
         target, body = api.encode_request(self.target, edited)

@@ -1,4 +1,4 @@
-"""The proxy's one port. It checks each `CONNECT`, and then opens or tunnels that connection."""
+"""Listens on the proxy's port, authenticates each `CONNECT`, and intercepts or tunnels it."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ from agentloop.capture.proxy.warnings import ProxyWarnings
 from agentloop.trace.reader import MAX_LINE_BYTES
 
 Handler = Callable[[Route | None, web.BaseRequest], Awaitable[web.StreamResponse]]
-"""Answers a request. It is given a route if the request came inside an opened connection."""
+"""Answers a request. It is given a route if the request came on an intercepted connection."""
 
 CHALLENGE = {"Proxy-Authenticate": 'Basic realm="agentloop"'}
 
@@ -35,11 +35,11 @@ _TLS_HANDSHAKE = b"\x16"
 _END_OF_HEAD = b"\r\n\r\n"
 _LONGEST_HEAD = 2**16
 _ESTABLISHED = "200 Connection established"
-_LAST = {"Content-Length": "0", "Connection": "close"}
+_CLOSE_HEADERS = {"Content-Length": "0", "Connection": "close"}
 
 
 class Listener:
-    """Accepts connections. It uses bare sockets, so that it can look before it hands one on."""
+    """Accepts connections. It uses raw sockets, to peek at the first bytes before dispatching."""
 
     def __init__(
         self,
@@ -63,17 +63,17 @@ class Listener:
     def authority(self) -> Authority:
         return Authority()
 
-    def admits(self, proxy_authorization: str) -> bool:
+    def is_authorized(self, proxy_authorization: str) -> bool:
         return compare_digest(proxy_authorization.encode(errors="replace"), self._login.encode())
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[URL]:
-        """Listen on a free port of loopback, and give the proxy's URL with its login."""
-        with socket.create_server(("127.0.0.1", 0), backlog=1024) as door:
-            door.setblocking(False)
-            self._start(self._accept(door))
+        """Listen on a free loopback port, and yield the proxy's URL with its login."""
+        with socket.create_server(("127.0.0.1", 0), backlog=1024) as server_socket:
+            server_socket.setblocking(False)
+            self._start_task(self._accept(server_socket))
             try:
-                url = URL(f"http://127.0.0.1:{door.getsockname()[1]}")
+                url = URL(f"http://127.0.0.1:{server_socket.getsockname()[1]}")
                 yield url.with_user("agentloop").with_password(self.secret)
             finally:
                 for task in self._tasks:
@@ -83,62 +83,64 @@ class Listener:
                     server.pre_shutdown()
                 await asyncio.gather(*(each.shutdown(0.05) for each in self._servers.values()))
 
-    def _start(self, work: Coroutine[None, None, None]) -> None:
+    def _start_task(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _accept(self, door: socket.socket) -> None:
+    async def _accept(self, server_socket: socket.socket) -> None:
         while True:
             try:
-                client, _ = await asyncio.get_running_loop().sock_accept(door)
+                client, _ = await asyncio.get_running_loop().sock_accept(server_socket)
             except OSError:  # as when there are too many open files
                 await asyncio.sleep(0.1)
             else:
-                self._start(self._admit(client))
+                self._start_task(self._dispatch(client))
 
-    async def _admit(self, client: socket.socket) -> None:
-        """Hand a connection on by its first bytes, and close it if nothing takes it over."""
+    async def _dispatch(self, client: socket.socket) -> None:
+        """Dispatch a connection by its first bytes, and close it if nothing takes it over."""
         with client, suppress(OSError, EOFError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             opening = await _peek(client)
             if opening.startswith(b"CON"):
-                await self._connect(client, await _read_head(client))
+                await self._handle_connect(client, await _read_head(client))
             elif opening.startswith(_TLS_HANDSHAKE):
                 self._warnings.insists_on_tls()
             else:
                 await self._serve(client, None)
 
-    async def _connect(self, client: socket.socket, head: str) -> None:
+    async def _handle_connect(self, client: socket.socket, head: str) -> None:
         url = web_url(f"https://{head.partition(' ')[2].partition(' ')[0]}")
-        if not self.admits(_header(head, "proxy-authorization")):
-            await _answer(client, "407 Proxy Authentication Required", CHALLENGE | _LAST)
+        if not self.is_authorized(_header(head, "proxy-authorization")):
+            await _send_status(
+                client, "407 Proxy Authentication Required", CHALLENGE | _CLOSE_HEADERS
+            )
         elif url is None:
-            await _answer(client, "400 Bad Request", _LAST)
+            await _send_status(client, "400 Bad Request", _CLOSE_HEADERS)
         elif (host := model_host_at(url, self._hosts)) is None:
             await self._tunnel(client, url)
         elif "grpc" in _header(head, "user-agent").lower() and not self._offline:
             self._warnings.unread.add(f"gRPC to {url.raw_host}")  # it needs HTTP/2, which we lack
             await self._tunnel(client, url)
         else:
-            await _answer(client, _ESTABLISHED, {})
-            await self._open(client, url, host)
+            await _send_status(client, _ESTABLISHED, {})
+            await self._intercept(client, url, host)
 
     async def _tunnel(self, client: socket.socket, url: URL) -> None:
         self._warnings.tunnelled(url)
         try:
             answer, server = await self._outbound.open_tunnel(url)
         except (OSError, EOFError, ValueError):
-            await _answer(client, "502 Bad Gateway", _LAST)
+            await _send_status(client, "502 Bad Gateway", _CLOSE_HEADERS)
             return
         with closing(server[1]):
             if answer:
                 await asyncio.get_running_loop().sock_sendall(client, answer)
             else:
-                await _answer(client, _ESTABLISHED, {})
+                await _send_status(client, _ESTABLISHED, {})
             await _splice(client, server)
 
-    async def _open(self, client: socket.socket, url: URL, host: ModelHost) -> None:
-        """Answer as the model host. Some clients also tunnel plain HTTP."""
+    async def _intercept(self, client: socket.socket, url: URL, host: ModelHost) -> None:
+        """Serve the connection as the model host, over TLS or, for some clients, plain HTTP."""
         if not (await _peek(client)).startswith(_TLS_HANDSHAKE):
             plain = URL.build(scheme="http", host=url.raw_host or "", port=url.port)
             await self._serve(client, Route(host.api, plain))
@@ -164,15 +166,15 @@ class Listener:
                 max_line_size=LONGEST_HEADER,
                 max_field_size=LONGEST_HEADER,
             )
-        await loop.connect_accepted_socket(self._servers[route], _taken_over(client), ssl=context)
+        await loop.connect_accepted_socket(self._servers[route], _detach(client), ssl=context)
 
 
-def _taken_over(client: socket.socket) -> socket.socket:
+def _detach(client: socket.socket) -> socket.socket:
     return socket.socket(fileno=client.detach())
 
 
 async def _peek(client: socket.socket) -> bytes:
-    """The bytes that have come, which stay to be read. Raises EOFError if none will."""
+    """Wait for bytes, and return them without consuming them. Raise EOFError if the peer closed."""
     loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(client, is_readable.set)
     try:
@@ -185,7 +187,7 @@ async def _peek(client: socket.socket) -> bytes:
 
 
 async def _read_head(client: socket.socket) -> str:
-    """A request's line and headers, and not a byte more."""
+    """Read a request's line and headers, and leave all later bytes in the socket."""
     head = b""
     while not head.endswith(_END_OF_HEAD):
         if len(head) > _LONGEST_HEAD:
@@ -200,14 +202,14 @@ def _header(head: str, name: str) -> str:
     return found[1].strip() if found else ""
 
 
-async def _answer(client: socket.socket, status: str, headers: dict[str, str]) -> None:
+async def _send_status(client: socket.socket, status: str, headers: dict[str, str]) -> None:
     head = "\r\n".join([f"HTTP/1.1 {status}", *map(": ".join, headers.items())])
     await asyncio.get_running_loop().sock_sendall(client, head.encode() + _END_OF_HEAD)
 
 
 async def _splice(client: socket.socket, server: Streams) -> None:
     """Copy bytes both ways, until both sides have finished or one breaks."""
-    reader, writer = await asyncio.open_connection(sock=_taken_over(client), limit=TUNNEL_BUFFER)
+    reader, writer = await asyncio.open_connection(sock=_detach(client), limit=TUNNEL_BUFFER)
     with closing(writer), suppress(ExceptionGroup):
         async with asyncio.TaskGroup() as group:
             group.create_task(_copy(reader, server[1]))

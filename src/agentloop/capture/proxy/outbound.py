@@ -1,4 +1,4 @@
-"""The proxy's own connections to servers, made through the user's proxy where there is one."""
+"""Opens the proxy's connections to servers, through the user's own proxy if there is one."""
 
 import asyncio
 import os
@@ -53,32 +53,32 @@ class Outbound:
     async def send(
         self, method: str, url: URL, headers: Headers, body: bytes | aiohttp.StreamReader
     ) -> aiohttp.ClientResponse:
-        """Pass a request on with no header of our own. The body comes back as it was sent."""
+        """Forward a request without adding default headers, or decompressing the response."""
         if isinstance(body, bytes):
             headers = without(headers, "content-length")
-        return await self._connected().request(
+        return await self._get_session().request(
             method,
             url.with_user(None),
             headers=_with_login(headers, url),
             data=body or None,
             allow_redirects=False,
             proxy=(proxy := self._proxy_for(url)),
-            ssl=self._verification(url, proxy),
+            ssl=self._ssl_option(url, proxy),
         )
 
     async def open_websocket(self, url: URL, headers: Headers) -> aiohttp.ClientWebSocketResponse:
         offered = (value for name, value in headers if name.lower() == "sec-websocket-protocol")
-        return await self._connected().ws_connect(
+        return await self._get_session().ws_connect(
             url.with_user(None),
             headers=_with_login(without(headers, "sec-websocket-"), url),
             protocols=" ".join(offered).replace(",", " ").split(),
             max_msg_size=0,
             proxy=(proxy := self._proxy_for(url)),
-            ssl=self._verification(url, proxy),
+            ssl=self._ssl_option(url, proxy),
         )
 
     async def open_tunnel(self, url: URL) -> tuple[bytes | None, Streams]:
-        """A connection to the URL's host, and the answer of the user's proxy if that was asked."""
+        """Connect to the URL's host. Return the user's proxy's answer, if any, and the streams."""
         if (proxy := self._proxy_for(url)) is None:
             return None, await asyncio.open_connection(url.raw_host, url.port, limit=TUNNEL_BUFFER)
         reader, writer = await asyncio.open_connection(
@@ -104,11 +104,11 @@ class Outbound:
     def _context(self) -> ssl.SSLContext:
         return verifying_context(os.environ, self._dotenv)
 
-    def _verification(self, *urls: URL | None) -> ssl.SSLContext | bool:
-        """The `ssl` option for these URLs. The roots are slow to load, so only HTTPS loads them."""
+    def _ssl_option(self, *urls: URL | None) -> ssl.SSLContext | bool:
+        """Return aiohttp's `ssl` option. The roots are slow to load, so only HTTPS loads them."""
         return self._context if any(url and url.scheme == "https" for url in urls) else True
 
-    def _connected(self) -> aiohttp.ClientSession:
+    def _get_session(self) -> aiohttp.ClientSession:
         # Not `trust_env`, which would also add credentials from ~/.netrc.
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -124,7 +124,7 @@ class Outbound:
 
 
 def proxy_for(url: URL, no_proxy: Sequence[str], proxies: Mapping[str, str]) -> URL | None:
-    """The user's proxy for this URL, or None if it is reached directly."""
+    """Return the user's proxy for this URL, or None if it is reached directly."""
     host = url.raw_host or ""
     if _is_loopback(host) or any(no_proxy_covers(each, host) for each in no_proxy):
         return None
@@ -132,7 +132,7 @@ def proxy_for(url: URL, no_proxy: Sequence[str], proxies: Mapping[str, str]) -> 
 
 
 def users_proxy(scheme: str, proxies: Mapping[str, str]) -> URL | None:
-    """The proxy that the user has set for URLs of this scheme. Raises if we cannot use it."""
+    """Return the user's proxy for this scheme, if any. Raise if it is not an HTTP proxy."""
     kind = scheme if scheme in proxies else "all"
     if not (text := proxies.get(kind)):
         return None
@@ -145,13 +145,13 @@ def users_proxy(scheme: str, proxies: Mapping[str, str]) -> URL | None:
 
 
 def basic_login(url: URL) -> str:
-    """The value of a header that logs in with the URL's `user:password@`."""
+    """Return the Basic authorization header value for the URL's `user:password@`."""
     pair = f"{url.user or ''}:{url.password or ''}"
     return f"Basic {b64encode(pair.encode()).decode()}"
 
 
-def end_to_end(headers: Mapping[str, str]) -> Headers:
-    """The headers that are about the message, and not about one connection."""
+def end_to_end_headers(headers: Mapping[str, str]) -> Headers:
+    """Return the headers without the hop-by-hop ones, which apply to a single connection."""
     return [(name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP]
 
 
@@ -169,13 +169,13 @@ async def _raise_refused_handshake(
     response = await send(request)
     if "sec-websocket-key" in request.headers and response.status != 101:
         async with response:
-            headers = dict(without(end_to_end(response.headers), "content-length"))
+            headers = dict(without(end_to_end_headers(response.headers), "content-length"))
             raise RefusedHandshakeError(Response(response.status, headers, await response.read()))
     return response
 
 
 def _with_login(headers: Headers, url: URL) -> Headers:
-    """A `user:password@` takes the place of the client's authorization, as in the SDKs."""
+    """Replace the Authorization header with the URL's `user:password@`, if any, as the SDKs do."""
     if not (url.user or url.password):
         return headers
     return [("Authorization", basic_login(url)), *without(headers, "authorization")]

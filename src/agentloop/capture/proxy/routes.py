@@ -1,4 +1,4 @@
-"""Which base-URL variables lead to the proxy, and which hosts it opens.
+"""Decides which base-URL variables are redirected to the proxy, and which hosts it intercepts.
 
 A variable is redirected only where we know its destination: the caller has set it, or has named
 its API. So a request goes to the same server with the proxy as without it.
@@ -24,7 +24,7 @@ class Route(NamedTuple):
     """Where some requests go, once they have reached the proxy."""
 
     api: Api
-    """The one in whose spelling the proxy words its own errors."""
+    """The API whose error format the proxy uses for its own errors."""
     server: URL | None
     """A base URL, with any login in it. None where a replay stands in for the server."""
     adds_version: bool = False
@@ -35,7 +35,7 @@ class Route(NamedTuple):
 
 
 class RoutingOptions(NamedTuple):
-    """What the user has said of a program's model servers."""
+    """The user's options on which APIs and model servers to record."""
 
     apis: Sequence[Api] = ()
     """If any are named, the others are left alone."""
@@ -46,10 +46,10 @@ class RoutingOptions(NamedTuple):
 
 class Routing(NamedTuple):
     apis: Sequence[Api]
-    """Those to record."""
+    """The APIs to record."""
     variables: dict[str, Route]
     hosts: list[ModelHost]
-    """Without any, we are not the program's proxy."""
+    """The hosts to intercept. If there are none, the program's HTTPS_PROXY is left alone."""
     dotenv: Mapping[str, list[str]] = {}
     """What the `.env` files near the program set."""
     no_proxy: Sequence[str] = ()
@@ -60,9 +60,9 @@ class Routing(NamedTuple):
 def plan_routing(
     command: Sequence[str], options: RoutingOptions, implied: Api = DEFAULT_API
 ) -> Routing:
-    """Decide which variables to redirect and which hosts to open.
+    """Decide which variables to redirect and which hosts to intercept.
 
-    With no API named, all are recorded, and a base URL is that of the `implied` one.
+    If no API is named, all are recorded, and a base URL is for the `implied` one.
     """
     if options.hosts and not options.intercept:
         raise AgentloopError("--host names a host to intercept, and --no-intercept turns that off.")
@@ -70,10 +70,14 @@ def plan_routing(
     owner = _base_url_owner(options.apis, implied) if options.base_url else None
     variables: dict[str, Route] = {}
     for provider, api in providers_of(apis).items():
-        exported, usual = _exported(provider, api), provider.variables[0].name
+        exported, usual = _exported_routes(provider, api), provider.variables[0].name
         if provider is owner:
             given = Route(api, _required_url(options.base_url), adds_version=True)
-            variables |= {**_defaults(provider, api, options.base_url), **exported, usual: given}
+            variables |= {
+                **_default_routes(provider, api, options.base_url),
+                **exported,
+                usual: given,
+            }
         elif exported or not options.apis:
             variables |= exported
         elif name := _other_server_in(provider, dotenv):
@@ -82,8 +86,8 @@ def plan_routing(
                 "If its client ignores proxies, name that server with --base-url."
             )
         else:
-            variables |= _defaults(provider, api)
-    hosts = list(_hosts(apis, options.hosts, dotenv)) if options.intercept else []
+            variables |= _default_routes(provider, api)
+    hosts = list(_model_hosts(apis, options.hosts, dotenv)) if options.intercept else []
     no_proxy = _no_proxy_entries(dotenv)
     return Routing(
         apis, variables, hosts, dotenv, no_proxy, warnings + _no_proxy_warnings(hosts, no_proxy)
@@ -91,7 +95,7 @@ def plan_routing(
 
 
 def web_url(text: str | None) -> URL | None:
-    """None unless it is an HTTP or HTTPS URL, since no client can be using anything else."""
+    """Parse an HTTP or HTTPS URL. Return None for anything else, which no client could be using."""
     try:
         url = URL((text or "").strip())
         return url if url.scheme in ("http", "https") and url.host else None
@@ -100,7 +104,7 @@ def web_url(text: str | None) -> URL | None:
 
 
 def provider_variables_in(environment: Mapping[str, str]) -> list[str]:
-    """The variables with a server or a key that are set. A program may pick its client by them."""
+    """Return which base-URL and key variables are set. A program may pick its client by them."""
     known = (
         name
         for provider in providers_of(RECORDED_APIS)
@@ -131,8 +135,8 @@ def _required_url(text: str | None) -> URL:
     return url
 
 
-def _exported(provider: Provider, api: Api) -> dict[str, Route]:
-    """Routes for the variables that the caller has set."""
+def _exported_routes(provider: Provider, api: Api) -> dict[str, Route]:
+    """Return routes for the provider's base-URL variables that are set in the environment."""
     return {
         each.name: Route(api, url, adds_version=url.host == provider.hosts[0])
         for each in provider.variables
@@ -140,8 +144,8 @@ def _exported(provider: Provider, api: Api) -> dict[str, Route]:
     }
 
 
-def _defaults(provider: Provider, api: Api, base_url: str | None = None) -> dict[str, Route]:
-    """Routes for the variables that stand for the provider's own server, or for `base_url`."""
+def _default_routes(provider: Provider, api: Api, base_url: str | None = None) -> dict[str, Route]:
+    """Return routes from the provider's variables to its default server, or to `base_url`."""
     usual = provider.variables[0].default or ""
     server = (base_url or usual).rstrip("/")
     return {
@@ -152,7 +156,7 @@ def _defaults(provider: Provider, api: Api, base_url: str | None = None) -> dict
 
 
 def _other_server_in(provider: Provider, dotenv: Mapping[str, list[str]]) -> str | None:
-    """A setting that names another server, and that a variable of ours would override."""
+    """Return the name of a setting for another server, which redirecting would override."""
     signs = (*(each.name for each in provider.variables), *provider.cloud_switches)
     settings = [*os.environ.items(), *((name, values[0]) for name, values in dotenv.items())]
     for name, value in settings:
@@ -164,12 +168,12 @@ def _other_server_in(provider: Provider, dotenv: Mapping[str, list[str]]) -> str
 def _no_proxy_entries(dotenv: Mapping[str, list[str]]) -> list[str]:
     names = ("no_proxy", "NO_PROXY")
     in_files = [value for name in names for value in dotenv.get(name, ())]
-    listed = next(filter(None, map(os.environ.get, names)), ",".join(in_files))
-    return listed.replace(",", " ").split()
+    entries = next(filter(None, map(os.environ.get, names)), ",".join(in_files))
+    return entries.replace(",", " ").split()
 
 
 def _no_proxy_warnings(hosts: list[ModelHost], no_proxy: list[str]) -> list[str]:
-    """Warnings of the servers in `.env` files that NO_PROXY keeps from us."""
+    """Return a warning for each server in a `.env` file that NO_PROXY hides from the proxy."""
     named = {host.name for host in hosts if host.is_named}
     return [
         f"NO_PROXY keeps requests to {one_line(host.name)} from being recorded or guarded. "
@@ -180,7 +184,7 @@ def _no_proxy_warnings(hosts: list[ModelHost], no_proxy: list[str]) -> list[str]
     ]
 
 
-def _hosts(
+def _model_hosts(
     apis: Sequence[Api], named: Sequence[str], dotenv: Mapping[str, list[str]]
 ) -> Iterator[ModelHost]:
     yield from (ModelHost.named(text, apis[0]) for text in (*named, *load_settings().hosts))

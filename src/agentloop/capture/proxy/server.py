@@ -1,4 +1,4 @@
-"""The proxy's HTTP server: it finds where each request goes, and records it on the way."""
+"""The proxy's HTTP server, which routes each request to its server and records it on the way."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -16,7 +16,7 @@ from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.proxy.compression import decoder
 from agentloop.capture.proxy.environment import base_url_through, proxy_variables
-from agentloop.capture.proxy.forwarding import relay, serve, unreachable, without_urls
+from agentloop.capture.proxy.forwarding import bad_gateway, relay, serve, without_urls
 from agentloop.capture.proxy.hosts import model_host_at
 from agentloop.capture.proxy.incoming import Incoming, Outgoing
 from agentloop.capture.proxy.listener import CHALLENGE, Listener
@@ -46,7 +46,7 @@ class Proxy:
         self.warnings = ProxyWarnings(routing, wiretap.warn, wiretap.unread)
         self.termination = TerminationPolicy(wiretap.conversations)
         self.halt: End | None = None
-        """Why the program is being ended. From then on no request for a reply is passed on."""
+        """Why the program is being ended. Once it is set, every model request is refused."""
         self._outbound = Outbound(routing.no_proxy, routing.dotenv)
         self._listener = Listener(
             self._handle, routing.hosts, self._outbound, self.warnings, offline=self.is_offline
@@ -57,7 +57,7 @@ class Proxy:
 
     @asynccontextmanager
     async def serving(self, environment: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
-        """Listen, and give the variables that lead a program with this environment here."""
+        """Start listening, and yield the variables that send a program's requests here."""
         with TemporaryDirectory(prefix="agentloop-") as folder:
             Path(folder).chmod(0o755)  # it holds only certificates, and a tool may change its user
             try:
@@ -76,7 +76,7 @@ class Proxy:
                 await self._outbound.close()
 
     async def begin(self, incoming: Incoming, body: Any) -> LiveExchange | None:
-        """Put a request to the hooks. None if it is not recorded."""
+        """Run the hooks on a request. Return None if it is not recorded."""
         api = incoming.api
         if self.halt and api and api in self.wiretap.apis:
             return LiveExchange(api, {}, Stop(self.halt))
@@ -92,7 +92,7 @@ class Proxy:
         return exchange
 
     async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
-        """Deal with a request to a model host that is not recorded."""
+        """Forward a request to a model host without recording it."""
         self.warnings.passed(incoming.label)
         return await self._forward(incoming, outgoing, LiveExchange(incoming.route.api, {}))
 
@@ -107,13 +107,13 @@ class Proxy:
             if incoming.api:
                 self.warnings.check_base_url(incoming.api, opened.server)
             return await self._to_model_host(incoming)
-        if redirected := self._redirected(request, target):
+        if redirected := self._match_base_url(request, target):
             return await self._to_model_host(redirected)
         if (url := web_url(request.raw_path)) is None:
             advice = "agentloop: use the whole of the base URL in the variable, with its path."
             return web.Response(status=403, text=advice)
         # A client of an HTTP proxy names the whole URL.
-        if not self._listener.admits(request.headers.get("proxy-authorization", "")):
+        if not self._listener.is_authorized(request.headers.get("proxy-authorization", "")):
             return web.Response(status=407, headers=CHALLENGE)
         host = model_host_at(url, self.routing.hosts)
         incoming = Incoming(request, Route(host.api if host else DEFAULT_API, url.origin()), target)
@@ -122,11 +122,11 @@ class Proxy:
         return await self._to_other_host(incoming)
 
     async def _to_other_host(self, incoming: Incoming) -> web.StreamResponse:
-        """Relay a tool's plain HTTP. An error page of ours would pass for its server's answer."""
-        url, headers, body = await incoming.as_it_came(is_read=False)
+        """Relay a tool's plain HTTP. On failure hang up: our error would look like its server's."""
+        url, headers, body = await incoming.as_received(is_read=False)
         headers += [("Host", host) for host in incoming.request.headers.getall("host", ())]
         if incoming.method == WEBSOCKET:
-            return await self._websocket(incoming, Outgoing(url, headers, body), None)
+            return await self._forward_websocket(incoming, Outgoing(url, headers, body), None)
         try:
             source = await self._outbound.send(incoming.method, url, headers, body)
         except NETWORK_ERRORS:
@@ -134,8 +134,8 @@ class Proxy:
         async with source:
             return await relay(source, incoming.request, LiveExchange(DEFAULT_API, {}), None)
 
-    def _redirected(self, request: web.BaseRequest, target: str) -> Incoming | None:
-        """The request, if its path begins as the URL in one of the variables does."""
+    def _match_base_url(self, request: web.BaseRequest, target: str) -> Incoming | None:
+        """Return the routed request, if its path has the prefix of a redirected variable."""
         first = "/" + request.rel_url.raw_path.removeprefix("/").partition("/")[0]
         for name, prefix in self._prefixes.items():
             if compare_digest(first.encode(errors="replace"), prefix.encode()):
@@ -146,9 +146,11 @@ class Proxy:
 
     async def _to_model_host(self, incoming: Incoming) -> web.StreamResponse:
         request, is_recorded = incoming.request, incoming.api in self.wiretap.apis
-        outgoing = await incoming.as_it_came(is_read=is_recorded or incoming.has_json)
+        outgoing = await incoming.as_received(is_read=is_recorded or incoming.has_json)
         if incoming.method == WEBSOCKET and is_recorded:
-            return await self._websocket(incoming, outgoing, _SocketExchanges(self, incoming))
+            return await self._forward_websocket(
+                incoming, outgoing, _SocketExchanges(self, incoming)
+            )
         body = decoder(request.headers)(outgoing.body) if type(outgoing.body) is bytes else None
         if (exchange := await self.begin(incoming, body)) is None:
             return await self.pass_unrecorded(incoming, outgoing)
@@ -165,17 +167,19 @@ class Proxy:
         self, incoming: Incoming, outgoing: Outgoing, exchange: LiveExchange
     ) -> web.StreamResponse:
         if incoming.method == WEBSOCKET:
-            return await self._websocket(incoming, outgoing, None)
+            return await self._forward_websocket(incoming, outgoing, None)
         try:
             source = await self._outbound.send(incoming.method, *outgoing)
         except NETWORK_ERRORS as error:
             exchange.finish(without_urls(error))
-            return self._unreachable(incoming, error)
+            return self._serve_bad_gateway(incoming, error)
         async with source:
-            location = self._location(incoming, source, is_recorded=exchange.run is not None)
+            location = self._rewrite_location(
+                incoming, source, is_recorded=exchange.run is not None
+            )
             return await relay(source, incoming.request, exchange, location)
 
-    async def _websocket(
+    async def _forward_websocket(
         self, incoming: Incoming, outgoing: Outgoing, exchanges: "_SocketExchanges | None"
     ) -> web.StreamResponse:
         server = None
@@ -185,19 +189,19 @@ class Proxy:
             except RefusedHandshakeError as refusal:
                 return serve(incoming.request, refusal.response)
             except NETWORK_ERRORS as error:
-                return self._unreachable(incoming, error)
+                return self._serve_bad_gateway(incoming, error)
         return await relay_websocket(incoming.request, server, exchanges)
 
-    def _unreachable(self, incoming: Incoming, error: Exception) -> web.StreamResponse:
+    def _serve_bad_gateway(self, incoming: Incoming, error: Exception) -> web.StreamResponse:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             self.warnings.untrusted_server(incoming.url)
         api = incoming.api or incoming.route.api
-        return serve(incoming.request, unreachable(api, without_urls(error)))
+        return serve(incoming.request, bad_gateway(api, without_urls(error)))
 
-    def _location(
+    def _rewrite_location(
         self, incoming: Incoming, source: aiohttp.ClientResponse, *, is_recorded: bool
     ) -> str | None:
-        """Where to send the client, so that a redirect within its server leads back through us."""
+        """Return a new Location header, if needed to keep a same-server redirect on the proxy."""
         if source.status not in REDIRECTS or "location" not in source.headers:
             return None
         url = web_url(urljoin(str(source.url), source.headers["location"]))

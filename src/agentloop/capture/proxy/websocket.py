@@ -1,4 +1,4 @@
-"""Passing a WebSocket through the proxy. The turns on one of the Responses API are recorded."""
+"""Relays a WebSocket through the proxy, and records its turns if it uses the Responses API."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -14,17 +14,17 @@ from agentloop.apis.openai import responses_socket as frames
 from agentloop.apis.openai.responses_socket import HeldHistories
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send
-from agentloop.capture.proxy.outbound import end_to_end, without
+from agentloop.capture.proxy.outbound import end_to_end_headers, without
 from agentloop.trace.jsontext import Json, dumps, object_in
 
 ServerSocket = aiohttp.ClientWebSocketResponse
 _Socket = web.WebSocketResponse | ServerSocket
 _NO_CODE = (0, 1005)
-_BROKEN = 1006
+_ABNORMAL_CLOSURE = 1006
 
 
 class Exchanges(Protocol):
-    """How a socket's turns reach the recording."""
+    """The callbacks through which a WebSocket's turns are recorded."""
 
     async def begin(self, body: Json) -> LiveExchange | None: ...
 
@@ -43,14 +43,14 @@ async def relay_websocket(
     protocols = [server.protocol] if server and server.protocol else []
     client = web.WebSocketResponse(protocols=protocols, max_msg_size=0, compress=False)
     if server:  # clients read their settings and limits from these
-        handshake = end_to_end(server._response.headers)
+        handshake = end_to_end_headers(server._response.headers)
         client.headers.extend(without(handshake, "sec-websocket-", "content-"))
-    turns = _Turns(client, server, exchanges) if exchanges else None
+    turns = _TurnRecorder(client, server, exchanges) if exchanges else None
     try:
         await client.prepare(request)
-        passing = [_pass_on(client, server, turns.from_client if turns else None)]
+        passing = [_relay_frames(client, server, turns.from_client if turns else None)]
         if server:
-            passing.append(_pass_on(server, client, turns.from_server if turns else None))
+            passing.append(_relay_frames(server, client, turns.from_server if turns else None))
         await _until_one_ends(passing)
     finally:
         if turns:
@@ -71,7 +71,7 @@ async def _until_one_ends(jobs: list[Coroutine[None, None, None]]) -> None:
             task.cancel()
 
 
-async def _pass_on(
+async def _relay_frames(
     source: _Socket, sink: _Socket | None, take: Callable[[str], Awaitable[None]] | None
 ) -> None:
     """Send each frame to the sink, or give it to `take`, which sends it on itself."""
@@ -85,7 +85,7 @@ async def _pass_on(
                 await take(data if isinstance(data, str) else data.decode(errors="replace"))
             elif sink is not None:
                 await (sink.send_str(data) if isinstance(data, str) else sink.send_bytes(data))
-        if sink is not None and source.close_code != _BROKEN:
+        if sink is not None and source.close_code != _ABNORMAL_CLOSURE:
             code = source.close_code if source.close_code not in _NO_CODE else None
             reason = message.extra if message.type is aiohttp.WSMsgType.CLOSE else None
             await sink.close(code=code or 1000, message=(reason or "").encode())
@@ -96,22 +96,22 @@ class _Turn:
     """A request that the server has yet to finish."""
 
     body: Json
-    """With its whole history."""
+    """The request, expanded to include its whole history."""
     exchange: LiveExchange | None
     """None for a warm-up, which generates nothing."""
-    is_as_asked: bool
+    is_unedited: bool
     """Whether the server was sent the history that the client has."""
     events: list[bytes] = field(default_factory=list)
 
 
-class _Turns:
-    """Treats each request on the socket as the HTTP request that it stands for."""
+class _TurnRecorder:
+    """Records each request on a WebSocket as the equivalent HTTP request."""
 
     def __init__(
         self, client: web.WebSocketResponse, server: ServerSocket | None, exchanges: Exchanges
     ) -> None:
         self._client, self._server, self._exchanges = client, server, exchanges
-        self._held = HeldHistories()
+        self._histories = HeldHistories()
         self._lanes: dict[str, deque[_Turn]] = defaultdict(deque)
 
     async def from_client(self, text: str) -> None:
@@ -119,15 +119,15 @@ class _Turns:
         if not frames.is_request(frame):
             await self._send(text)
             return
-        body = self._held.in_full(frame)
+        body = self._histories.in_full(frame)
         exchange = None if frames.is_warm_up(frame) else await self._exchanges.begin(body)
         decision = exchange.decision if exchange else Send()
         if self._server is None or not isinstance(decision, Send):
-            await self._answer(frame, body, exchange)
+            await self._answer_locally(frame, body, exchange)
             return
-        if decision.edited or not self._held.is_on_server(frame):
+        if decision.edited or not self._histories.is_on_server(frame):
             text = dumps(frames.frame_for(frame, body, decision.edited)).decode()
-        turn = _Turn(body, exchange, is_as_asked=not decision.edited)
+        turn = _Turn(body, exchange, is_unedited=not decision.edited)
         self._lanes[frames.lane_of(frame)].append(turn)
         await self._send(text)
 
@@ -155,17 +155,17 @@ class _Turns:
         turn.events.append(piece)
         if frames.ends_reply(event):
             lane.popleft()
-            self._held.remember(turn.body, b"".join(turn.events), on_server=turn.is_as_asked)
+            self._histories.remember(turn.body, b"".join(turn.events), on_server=turn.is_unedited)
             if turn.exchange:
                 turn.exchange.finish()
                 self._exchanges.settle(turn.exchange)
 
-    async def _answer(self, frame: Json, body: Json, exchange: LiveExchange | None) -> None:
+    async def _answer_locally(self, frame: Json, body: Json, exchange: LiveExchange | None) -> None:
         response = exchange.served() if exchange else frames.warm_up_response(body)
         if exchange:
             self._exchanges.settle(exchange)
         if response:
-            self._held.remember(body, response.body, on_server=False)
+            self._histories.remember(body, response.body, on_server=False)
         events = frames.events_of(response, frame) if response else []
         for event in events:
             await self._client.send_str(dumps(event).decode())

@@ -1,1 +1,1 @@
-"""Recording a provider's SDK client from inside the program."""
+"""Records a provider's SDK client from inside the program."""

@@ -1,4 +1,4 @@
-"""Making a copy of each SDK's client whose requests go past a wiretap."""
+"""Copies an anthropic, openai or google-genai client so that its requests are recorded."""
 
 from collections.abc import Callable
 from copy import copy
@@ -6,14 +6,14 @@ from importlib import import_module
 from typing import Any
 
 from agentloop.capture.sdk.stopped import as_stopped
-from agentloop.capture.sdk.tap import GetWiretap, tapped_client
+from agentloop.capture.sdk.tap import GetWiretap, tap_client
 from agentloop.capture.sdk.versions import require_recent_anthropic
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 
 
 def copier_for(client: Any) -> Callable[[Any, GetWiretap], Any]:
-    """Goes by where the client's classes are defined, so that no SDK has to be installed."""
+    """Return the copy function for the client's SDK. It checks module names, to import no other."""
     modules = [f"{kind.__module__}." for kind in type(client).__mro__]
 
     def is_from(package: str) -> bool:
@@ -34,25 +34,25 @@ def copier_for(client: Any) -> Callable[[Any, GetWiretap], Any]:
 
 
 def _anthropic_copy(client: Any, wiretap: GetWiretap) -> Any:
-    from agentloop.capture.sdk.middleware import Listening
+    from agentloop.capture.sdk.middleware import RecordingMiddleware
 
-    return client.with_middleware(Listening(wiretap, client))
+    return client.with_middleware(RecordingMiddleware(wiretap, client))
 
 
 def _openai_copy(client: Any, wiretap: GetWiretap) -> Any:
     def refuse(response: Any, verdict: Verdict) -> None:
-        """Older SDKs would take an error that is raised any earlier for a broken connection."""
+        """Raise from `raise_for_status`. Older SDKs take earlier errors for broken connections."""
 
         def raise_for_status() -> None:
             raise as_stopped(client._make_status_error_from_response(response), verdict)
 
         response.raise_for_status = raise_for_status
 
-    return client.with_options(http_client=tapped_client(client._client, wiretap, refuse))
+    return client.with_options(http_client=tap_client(client._client, wiretap, refuse))
 
 
 def _genai_copy(client: Any, wiretap: GetWiretap) -> Any:
-    """This SDK has no way to copy a client, so its parts are copied and given other connections."""
+    """Copy a google-genai client part by part, since that SDK has no copy method."""
     connections = copy(client._api_client)
     given = {}
     for option, name in (
@@ -60,7 +60,7 @@ def _genai_copy(client: Any, wiretap: GetWiretap) -> Any:
         ("httpx_async_client", "_async_httpx_client"),
     ):
         if http := getattr(connections, name, None):
-            given[option] = tapped_client(http, wiretap, _genai_refuse)
+            given[option] = tap_client(http, wiretap, _genai_refuse)
             setattr(connections, name, given[option])
     # Where the options name these, the SDK neither closes them nor turns to aiohttp.
     given["aiohttp_client"] = None
@@ -74,13 +74,13 @@ def _genai_refuse(response: Any, verdict: Verdict) -> None:
 
 
 def _with_connections(part: Any, connections: Any) -> Any:
-    """A copy of a genai client, or of one of its parts such as `models`."""
-    twin = copy(part)
+    """Copy a genai client, or a part of one such as `models`, to use these connections."""
+    clone = copy(part)
     for name, inner in vars(part).items():
         if name == "_api_client":
-            twin._api_client = connections
-        elif "._gaos." in f"{type(inner).__module__}.":  # made when first used, on the old ones
-            setattr(twin, name, None)
+            clone._api_client = connections
+        elif "._gaos." in f"{type(inner).__module__}.":  # lazy, and bound to the old connections
+            setattr(clone, name, None)
         elif "_api_client" in getattr(inner, "__dict__", ()):
-            setattr(twin, name, _with_connections(inner, connections))
-    return twin
+            setattr(clone, name, _with_connections(inner, connections))
+    return clone

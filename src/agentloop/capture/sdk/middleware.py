@@ -1,4 +1,4 @@
-"""Recording an Anthropic client. Middleware sees a request before it is respelled for Bedrock."""
+"""Records an Anthropic client with middleware, which runs before the rewrite for Bedrock."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from agentloop.capture.alarm import wait_for_callbacks
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.sdk.stopped import as_stopped
-from agentloop.capture.sdk.tap import GetWiretap, reporting_to, tapped
+from agentloop.capture.sdk.tap import GetWiretap, recording_errors, tap_response
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.jsontext import Json
 
 
-class Listening(anthropic.Middleware):
+class RecordingMiddleware(anthropic.Middleware):
     """Runs once for each request, inside the SDK's retries."""
 
     def __init__(self, wiretap: GetWiretap, client: Any) -> None:
@@ -26,14 +26,14 @@ class Listening(anthropic.Middleware):
     ) -> anthropic.APIResponse[Any]:
         if (exchange := self._wiretap().begin(*self._parts_of(request))) is None:
             return call_next(request)
-        if served := self._served(request, exchange):
+        if served := self._served_response_args(request, exchange):
             return anthropic.APIResponse(**served)
-        with reporting_to(exchange):
-            response = call_next(self._to_send(request, exchange))
+        with recording_errors(exchange):
+            response = call_next(self._prepare_request(request, exchange))
             http = response.http_response
             if exchange.must_be_read(is_success=http.is_success):
                 http.read()
-        response.http_response = tapped(http, exchange)
+        response.http_response = tap_response(http, exchange)
         return response
 
     async def handle_async(
@@ -43,14 +43,14 @@ class Listening(anthropic.Middleware):
             return await call_next(request)
         if isinstance(exchange.decision, Stop):
             await wait_for_callbacks()
-        if served := self._served(request, exchange):
+        if served := self._served_response_args(request, exchange):
             return anthropic.AsyncAPIResponse(**served)
-        with reporting_to(exchange):
-            response = await call_next(self._to_send(request, exchange))
+        with recording_errors(exchange):
+            response = await call_next(self._prepare_request(request, exchange))
             http = response.http_response
             if exchange.must_be_read(is_success=http.is_success):
                 await http.aread()
-        response.http_response = tapped(http, exchange)
+        response.http_response = tap_response(http, exchange)
         return response
 
     def _parts_of(self, request: anthropic.APIRequest) -> tuple[str, str, Any, Envelope]:
@@ -58,8 +58,10 @@ class Listening(anthropic.Middleware):
         envelope = Envelope(host_of(str(self._client.base_url)), headers)
         return request.method, request.path, request.json, envelope
 
-    def _served(self, request: anthropic.APIRequest, exchange: LiveExchange) -> Json | None:
-        """The makings of the SDK's response, if a hook gave the answer.
+    def _served_response_args(
+        self, request: anthropic.APIRequest, exchange: LiveExchange
+    ) -> Json | None:
+        """Return the arguments for an `APIResponse` if a hook gave the answer, or else None.
 
         Raises what the same client would raise behind the proxy, if a hook stopped the run.
         """
@@ -80,7 +82,7 @@ class Listening(anthropic.Middleware):
         }
         return {"raw": http, "client": self._client, **asked}
 
-    def _to_send(
+    def _prepare_request(
         self, request: anthropic.APIRequest, exchange: LiveExchange
     ) -> anthropic.APIRequest:
         if isinstance(exchange.decision, Send) and exchange.decision.edited:
@@ -89,5 +91,5 @@ class Listening(anthropic.Middleware):
         # Nothing can terminate our own process, so a hung request has to time out by the deadline.
         left, given = self._wiretap().recorder.seconds_left(), request.timeout
         timeout = self._client.timeout if isinstance(given, anthropic.NotGiven) else given
-        patience = httpx2.Timeout(timeout).read
-        return request.copy(timeout=left) if left and left < (patience or 2 * left) else request
+        read_timeout = httpx2.Timeout(timeout).read
+        return request.copy(timeout=left) if left and left < (read_timeout or 2 * left) else request

@@ -1,4 +1,4 @@
-"""The recording of one wrapped client, from its first request to its end, in each process."""
+"""Opens and closes the recording of one wrapped SDK client, in each process that uses it."""
 
 import atexit
 import os
@@ -31,24 +31,24 @@ from agentloop.errors import AgentloopError
 from agentloop.trace.events import End, RunStart
 
 OWN_FILES = 16
-"""So many clients of a process get a file each in a folder. Later ones share their files."""
+"""This many clients of a process each get their own file in a folder. Later ones share files."""
 
 
-class _Process:
+class _ProcessState:
     """What the recordings of one process have in common."""
 
     def __init__(self) -> None:
-        self.lock, self._wraps = RLock(), count(1)
+        self.lock, self._wrap_count = RLock(), count(1)
         self.open: dict[ClientRecording, Wiretap] = {}
         self.dropped: deque[ClientRecording] = deque()
-        """Those whose clients have been collected. The collector itself cannot take a lock."""
+        """Recordings of garbage-collected clients, to close later: a finalizer cannot lock."""
         self._shared: LRUCache[Path, Destination] = LRUCache(OWN_FILES)
 
     def destination(self, path: Path | None, name: str) -> Destination:
-        """Return where a newly wrapped client records. One for each task would be too many."""
+        """Return a new client's destination. It is shared if there would be too many files."""
         make = partial(Destination, path, name, required=False, is_worker=is_worker())
         folder = folder_of(path)
-        if not (next(self._wraps) > OWN_FILES if folder else is_worker()):
+        if not (next(self._wrap_count) > OWN_FILES if folder else is_worker()):
             return make()
         key = Path(folder or path or "").absolute()
         if key not in self._shared or not self._shared[key].is_usable():
@@ -57,9 +57,9 @@ class _Process:
 
 
 @cache
-def _process(pid: int) -> _Process:
+def _process_state(pid: int) -> _ProcessState:
     """Return the state of this process. A forked child so begins with none of its parent's."""
-    return _Process()
+    return _ProcessState()
 
 
 @cache
@@ -69,12 +69,12 @@ def _register_exit(pid: int) -> None:
 
 
 def _close_at_exit() -> None:
-    for recording in list(_process(os.getpid()).open):
+    for recording in list(_process_state(os.getpid()).open):
         recording.close_unattended(getattr(sys, "last_value", None))
 
 
 class ClientRecording:
-    """Each process that uses the client writes a trace of its own, under the same limits."""
+    """Records one SDK client. Each process writes its own trace, under the same limits."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class ClientRecording:
 
     def wrap(self, client: Any) -> Any:
         """Return a copy of the client that is recorded. The recording ends with that copy."""
-        copy_of, process = copier_for(client), _process(os.getpid())
+        copy_of, process = copier_for(client), _process_state(os.getpid())
         get_wiretap = partial(self._wiretap)  # an object that only the copy refers to
         try:
             wrapped = copy_of(client, get_wiretap)
@@ -111,12 +111,12 @@ class ClientRecording:
             self._wiretap()
         weakref.finalize(get_wiretap, process.dropped.append, self).atexit = False
         self._original = client  # collecting it would close the connections that the two share
-        self._close_with(wrapped)
+        self._override_close(wrapped)
         return wrapped
 
     def close(self, error: BaseException | None = None) -> None:
-        """End the runs. `error` is the exception that the agent is leaving by, if any."""
-        if (wiretap := _process(os.getpid()).open.pop(self, None)) is None:
+        """End the runs. `error` is the exception that is ending the agent, if any."""
+        if (wiretap := _process_state(os.getpid()).open.pop(self, None)) is None:
             return
         self._closed = wiretap
         if wiretap.recorder.seconds_left() == 0:
@@ -137,7 +137,7 @@ class ClientRecording:
                 warn_of_runaway(verdict)
 
     def runaways(self) -> list[Verdict]:
-        """Once it is closed, the verdicts on this process's runs that ran away."""
+        """Return the verdicts of this process's runaways, once the recording is closed."""
         verdicts = self._closed.recorder.verdicts() if self._closed else []
         return [verdict for verdict in verdicts if verdict.runaway]
 
@@ -147,7 +147,7 @@ class ClientRecording:
         return self._closed.gap if self._closed else None
 
     def _wiretap(self) -> Wiretap:
-        process = _process(os.getpid())
+        process = _process_state(os.getpid())
         with process.lock:
             if self._closed is None and self not in process.open:
                 _register_exit(os.getpid())
@@ -163,8 +163,8 @@ class ClientRecording:
                 process.open[self] = self._tap(recorder, start, self._hooks)
             return self._closed or process.open[self]
 
-    def _close_with(self, wrapped: Any) -> None:
-        """The connections are the original client's, which may well be used again."""
+    def _override_close(self, wrapped: Any) -> None:
+        """Make the copy's `close` end the recording, and leave the original's connections open."""
 
         def close() -> None:
             self.close(sys.exception())

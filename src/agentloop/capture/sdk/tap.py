@@ -1,4 +1,4 @@
-"""Recording what an httpx client sends and receives. Newer SDKs use httpx2 in its place."""
+"""Records the requests and responses of an httpx client, or an httpx2 one in newer SDKs."""
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -20,13 +20,13 @@ from agentloop.stitch.runs import Envelope
 from agentloop.trace.jsontext import dumps
 
 GetWiretap = Callable[[], Wiretap]
-"""Returns the wiretap of the process that is running, which may be a fork."""
+"""Returns the wiretap of the current process, which changes after a fork."""
 
 
-def tapped_client(http: Any, wiretap: GetWiretap, refuse: Callable[[Any, Verdict], None]) -> Any:
-    """A copy that sends through the original's connections, and never closes them.
+def tap_client(http: Any, wiretap: GetWiretap, refuse: Callable[[Any, Verdict], None]) -> Any:
+    """Return a recorded copy of an httpx client. It shares the connections, and never closes them.
 
-    `refuse` is given the response to a run that has been ended, and sees that `Stopped` is raised.
+    `refuse` is given the response to a refused request, and must cause `Stopped` to be raised.
     """
 
     def without_sending(request: Any, exchange: LiveExchange) -> Any:
@@ -40,11 +40,11 @@ def tapped_client(http: Any, wiretap: GetWiretap, refuse: Callable[[Any, Verdict
             return http.send(request, **options)
         if not isinstance(exchange.decision, Send):
             return without_sending(request, exchange)
-        with reporting_to(exchange):
-            response = http.send(_to_send(request, exchange, wiretap()), **options)
+        with recording_errors(exchange):
+            response = http.send(_prepare_request(request, exchange, wiretap()), **options)
             if exchange.must_be_read(is_success=response.is_success):
                 response.read()
-        return tapped(response, exchange)
+        return tap_response(response, exchange)
 
     async def send_async(request: Any, **options: Any) -> Any:
         if (exchange := await wiretap().begin_async(*_parts_of(request))) is None:
@@ -52,23 +52,23 @@ def tapped_client(http: Any, wiretap: GetWiretap, refuse: Callable[[Any, Verdict
         if not isinstance(exchange.decision, Send):
             await wait_for_callbacks()
             return without_sending(request, exchange)
-        with reporting_to(exchange):
-            response = await http.send(_to_send(request, exchange, wiretap()), **options)
+        with recording_errors(exchange):
+            response = await http.send(_prepare_request(request, exchange, wiretap()), **options)
             if exchange.must_be_read(is_success=response.is_success):
                 await response.aread()
-        return tapped(response, exchange)
+        return tap_response(response, exchange)
 
     async def stay_open() -> None:
         pass
 
-    twin = copy(http)
-    twin.send = send_async if iscoroutinefunction(http.send) else send
-    twin.close, twin.aclose = lambda: None, stay_open
-    return twin
+    clone = copy(http)
+    clone.send = send_async if iscoroutinefunction(http.send) else send
+    clone.close, clone.aclose = lambda: None, stay_open
+    return clone
 
 
 def _library_of(message: Any) -> ModuleType:
-    """httpx or httpx2, whichever a request or a response is from."""
+    """Return the module, httpx or httpx2, that a request or a response comes from."""
     return sys.modules[type(message).__mro__[-2].__module__.partition(".")[0]]
 
 
@@ -81,7 +81,7 @@ def _parts_of(request: Any) -> tuple[str, str, bytes | None, Envelope]:
     return request.method, request.url.raw_path.decode(), body, envelope
 
 
-def _to_send(request: Any, exchange: LiveExchange, wiretap: Wiretap) -> Any:
+def _prepare_request(request: Any, exchange: LiveExchange, wiretap: Wiretap) -> Any:
     if isinstance(exchange.decision, Send) and exchange.decision.edited:
         target = request.url.raw_path.decode()
         target, body = exchange.api.encode_request(target, exchange.decision.edited)
@@ -101,7 +101,7 @@ def _to_send(request: Any, exchange: LiveExchange, wiretap: Wiretap) -> Any:
 
 
 def served(request: Any, exchange: LiveExchange) -> Any:
-    """The response that the same client would get behind the proxy, if a hook gave the answer."""
+    """Build the httpx response for a request that a hook answered, as the proxy would send it."""
     library = _library_of(request)
     if (response := exchange.served()) is None:
         raise library.ConnectError("The connection was dropped.", request=request)
@@ -113,8 +113,8 @@ def served(request: Any, exchange: LiveExchange) -> Any:
 
 
 @contextmanager
-def reporting_to(exchange: LiveExchange) -> Iterator[None]:
-    """Record an exception as the end of the exchange, and let it pass."""
+def recording_errors(exchange: LiveExchange) -> Iterator[None]:
+    """Record any exception as the end of the exchange, and re-raise it."""
     try:
         yield
     except Exception as error:
@@ -125,14 +125,14 @@ def reporting_to(exchange: LiveExchange) -> Iterator[None]:
         raise
 
 
-def tapped(response: Any, exchange: LiveExchange) -> Any:
-    """The same response, with its body recorded now or as the caller reads it."""
+def tap_response(response: Any, exchange: LiveExchange) -> Any:
+    """Return the response, with its body recorded now or as the caller reads it."""
     library = _library_of(response)
     exchange.start(response.status_code, response.headers)
     try:
         exchange.add(response.content)
     except library.ResponseNotRead:
-        return _with_body(response, stream=_tee_for(library)(response, exchange))
+        return _with_body(response, stream=_tee_class_for(library)(response, exchange))
     exchange.finish()
     if rewrite := exchange.rewrite:
         return _with_body(response, content=rewrite(response.content) + rewrite(b""))
@@ -140,9 +140,9 @@ def tapped(response: Any, exchange: LiveExchange) -> Any:
 
 
 def _with_body(response: Any, **body: Any) -> Any:
-    """A copy of a response with another body, which is not compressed."""
+    """Return a copy of the response with another, uncompressed body."""
     outdated = ("content-encoding", "content-length")
-    twin = _library_of(response).Response(
+    clone = _library_of(response).Response(
         response.status_code,
         headers=[pair for pair in response.headers.multi_items() if pair[0] not in outdated],
         request=response.request,
@@ -151,13 +151,13 @@ def _with_body(response: Any, **body: Any) -> Any:
     )
     # httpx sets it only on a response of its own.
     if "content" in body or not hasattr(response.stream, "elapsed"):
-        twin.elapsed = timedelta()
-    return twin
+        clone.elapsed = timedelta()
+    return clone
 
 
 @cache
-def _tee_for(library: ModuleType) -> type:
-    """A response takes only a stream that is of its own library's classes."""
+def _tee_class_for(library: ModuleType) -> type:
+    """Return a `_Tee` subclass with the library's stream base classes, which it insists on."""
     return type("Tee", (_Tee, library.SyncByteStream, library.AsyncByteStream), {})
 
 
@@ -168,28 +168,28 @@ class _Tee:
 
     @property
     def elapsed(self) -> timedelta | None:
-        """Where `httpx2.Response.elapsed` looks."""
+        """The source's elapsed time, which `httpx2.Response.elapsed` reads from its stream."""
         return getattr(self._source.stream, "elapsed", None)
 
     def __iter__(self) -> Iterator[bytes]:
-        with reporting_to(self._exchange):
+        with recording_errors(self._exchange):
             self._exchange.note_reading(True)
             for piece in self._source.iter_bytes():
-                yield self._passed(piece)
+                yield self._record_chunk(piece)
                 self._exchange.note_reading(True)
         self._exchange.finish()
-        yield self._passed(b"")
+        yield self._record_chunk(b"")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with reporting_to(self._exchange):
+        with recording_errors(self._exchange):
             self._exchange.note_reading(True)
             async for piece in self._source.aiter_bytes():
-                yield self._passed(piece)
+                yield self._record_chunk(piece)
                 self._exchange.note_reading(True)
         self._exchange.finish()
-        yield self._passed(b"")
+        yield self._record_chunk(b"")
 
-    def _passed(self, piece: bytes) -> bytes:
+    def _record_chunk(self, piece: bytes) -> bytes:
         self._exchange.add(piece)
         self._exchange.note_reading(False)
         return self._exchange.rewrite(piece) if self._exchange.rewrite else piece

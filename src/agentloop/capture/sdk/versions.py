@@ -1,4 +1,4 @@
-"""Which anthropic SDK the built-in loop and the wrapper need. Nothing else imports it."""
+"""Checks that the anthropic SDK is recent enough for the built-in loop and the wrapper."""
 
 import re
 
@@ -8,7 +8,7 @@ _OLDEST = (2, 18)
 
 
 def require_recent_anthropic(user: str, alternative: str) -> None:
-    """We install beside any version, since frameworks pin old ones."""
+    """Raise if the SDK is too old. We install beside any version, since frameworks pin old ones."""
     import anthropic
 
     if tuple(map(int, re.findall(r"\d+", anthropic.__version__)[:2])) < _OLDEST:

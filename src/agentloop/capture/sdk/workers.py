@@ -1,4 +1,4 @@
-"""Recognising the worker processes of a pool or a server, which share one program's limits."""
+"""Detects the worker processes of a pool or a server, so that they share one program's limits."""
 
 import atexit
 import os
@@ -20,16 +20,16 @@ CallSite = tuple[str, int]
 
 _SPAWNED = re.compile(r"from multiprocessing\.(spawn|forkserver) import |loky\.backend\.popen")
 _FORKED_WITHOUT_EXEC = 0x40
-"""A process's flag on Linux."""
+"""Linux's PF_FORKNOEXEC process flag."""
 
-_first_at: dict[CallSite, tuple[Path | None, Ledger]] = {}
+_first_client_at: dict[CallSite, tuple[Path | None, Ledger]] = {}
 """The trace and the ledger of the first client that each line has wrapped in this process."""
-os.register_at_fork(after_in_child=_first_at.clear)
+os.register_at_fork(after_in_child=_first_client_at.clear)
 
 
 def is_worker() -> bool:
-    """Whether this process was forked or spawned to run the code of another."""
-    return _program_of(os.getpid())[0] != os.getpid()
+    """Return whether this process was forked or spawned to run its parent's code."""
+    return _main_process_of(os.getpid())[0] != os.getpid()
 
 
 def ledger_for(limits: Limits, path: Path | None, site: CallSite | None) -> Ledger:
@@ -45,44 +45,44 @@ def ledger_for(limits: Limits, path: Path | None, site: CallSite | None) -> Ledg
         ledger.share_with_forks()
     if site is None:
         return ledger
-    if site in _first_at:
-        first_path, first = _first_at[site]
+    if site in _first_client_at:
+        first_path, first = _first_client_at[site]
         if is_one_file:
             return first if first_path == path and is_worker() else ledger
         with first.balance() as balance:
             balance.is_per_client = True
         return ledger
     shared = _shared_ledger((path and path.absolute(), None if is_one_file else site, limits))
-    _first_at[site] = path, shared
+    _first_client_at[site] = path, shared
     with shared.balance() as balance:
         return ledger if balance.is_per_client else shared
 
 
 def _shared_ledger(key: object) -> Ledger:
-    digest = sha256(repr((_program_of(os.getpid()), key)).encode()).hexdigest()[:24]
+    digest = sha256(repr((_main_process_of(os.getpid()), key)).encode()).hexdigest()[:24]
     ledger, path = Ledger(), Path(gettempdir(), f"agentloop-budget-{digest}")
     with suppress(OSError):  # with no temporary folder, each process keeps the limits by itself
         ledger.share_at(path, starts_deadline=not is_worker())
-    atexit.register(_remove_at_end, path)
+    atexit.register(_remove_at_exit, path)
     return ledger
 
 
-def _remove_at_end(path: Path) -> None:
+def _remove_at_exit(path: Path) -> None:
     if not is_worker():
         path.unlink(missing_ok=True)
 
 
 @cache
-def _program_of(pid: int) -> tuple[int, float]:
+def _main_process_of(pid: int) -> tuple[int, float]:
     """Return the id and the start time of the process whose code this one runs."""
     process = psutil.Process(pid)
     with suppress(psutil.Error):
-        while (parent := process.parent()) and _works_for(process, parent):
+        while (parent := process.parent()) and _is_worker_of(process, parent):
             process = parent
     return process.pid, process.create_time()
 
 
-def _works_for(process: psutil.Process, parent: psutil.Process) -> bool:
+def _is_worker_of(process: psutil.Process, parent: psutil.Process) -> bool:
     command = process.cmdline()
     if command == parent.cmdline() or any(map(_SPAWNED.search, command)):
         return True

@@ -1,4 +1,4 @@
-"""`agentloop.record`: a copy of an SDK client that is recorded."""
+"""Implements `agentloop.record`, which returns a recorded copy of an SDK client."""
 
 import os
 import sys
@@ -24,11 +24,12 @@ def record(
     deadline: float | None = None,
     max_cost: float | None = None,
 ) -> Client:
-    """A copy of an anthropic, openai or google-genai client that records at `path`, or in traces/.
+    """Return a copy of an anthropic, openai or google-genai client that records its runs.
 
-    Each conversation becomes a run, called `name` or else what its requests call it. `path` may be
-    a folder. The trace is complete when the copy is closed, as by `with`, or else when it is
-    dropped or the program exits. The original client is neither recorded nor closed.
+    Each conversation becomes a run, called `name` or else what its requests call it. `path` is a
+    file or a folder, and by default `traces/`. The trace is complete when the copy is closed, as by
+    `with`, or else when it is dropped or the program exits. The original client is neither recorded
+    nor closed.
 
     Threads, tasks and worker processes may share the copy. Each worker writes a trace beside the
     first, and `max_cost` holds for them all together.
