@@ -1,4 +1,4 @@
-"""The loop's client for the Messages API: the real SDK, which knows all the ways to log in."""
+"""The loop's client for the Messages API. It uses the real SDK, for all its ways to log in."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json, loads
 
 
-def over_network(base_url: str | None, headers: dict[str, str]) -> ModelClient:
+def connect_anthropic(base_url: str | None, headers: dict[str, str]) -> ModelClient:
     try:
         client = anthropic.Anthropic(base_url=base_url, max_retries=0, default_headers=headers)
     except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
@@ -27,11 +27,11 @@ def over_network(base_url: str | None, headers: dict[str, str]) -> ModelClient:
             "local server), or try the loop without a key: --model scripted"
         )
     url = client.base_url
-    return through(client)._replace(server=f"{url.scheme}://{url.netloc.decode()}")
+    return from_sdk_client(client)._replace(server=f"{url.scheme}://{url.netloc.decode()}")
 
 
 def in_process(model: Model) -> anthropic.Anthropic:
-    """The real SDK, with a scripted model behind a strict server in place of the network."""
+    """Return a real SDK client whose transport calls a scripted model, not the network."""
     serve = strict_server(model)
 
     def handle(request: httpx2.Request) -> httpx2.Response:
@@ -48,13 +48,13 @@ def in_process(model: Model) -> anthropic.Anthropic:
     )
 
 
-def through(client: anthropic.Anthropic) -> ModelClient:
+def from_sdk_client(client: anthropic.Anthropic) -> ModelClient:
     secrets = (client.api_key, client.auth_token)
     return ModelClient(ANTHROPIC, partial(_send, client), secrets=secrets, close=client.close)
 
 
 def _send(client: anthropic.Anthropic, request: Json) -> Message | Failure:
-    """Takes the response raw, so that the SDK tidies nothing away."""
+    """Send one request, and parse the raw response ourselves, so that the SDK hides nothing."""
     try:
         with client.messages.with_streaming_response.create(**request) as response:
             body, broken = bytearray(), None

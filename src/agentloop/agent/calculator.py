@@ -1,4 +1,4 @@
-"""The built-in tool. It does one operation a call, so that a chain of them takes several turns."""
+"""The built-in calculator tool. It does one operation per call, so a sum takes several turns."""
 
 import operator
 from fractions import Fraction

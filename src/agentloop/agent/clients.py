@@ -1,4 +1,4 @@
-"""The client for a model: over the network, or inside this process."""
+"""Creates the loop's client for a model, which is on the network or scripted in this process."""
 
 from functools import partial
 from pathlib import Path
@@ -17,27 +17,29 @@ from agentloop.trace.jsontext import Json
 def connect(
     model: str, base_url: str | None, api: Api = ANTHROPIC, betas: str | None = None
 ) -> ModelClient:
-    """A client that can reach `model`. Raises `AgentloopError` if there are no credentials."""
+    """Return a client for `model`. Raise `AgentloopError` if there are no credentials."""
     headers = {api.provider.beta_header: betas} if api.provider.beta_header and betas else {}
-    scripted = _scripted(model)
+    scripted = _load_scripted_model(model)
     if api is not ANTHROPIC:
-        from agentloop.agent.http_client import over_http
+        from agentloop.agent.http_client import connect_http
 
         if scripted:
             return ModelClient(api, partial(_ask_in_process, api, scripted))
-        return over_http(api, base_url, headers)
+        return connect_http(api, base_url, headers)
 
     require_recent_anthropic("the built-in loop", "an agentloop installed by pipx or uv tool")
-    from agentloop.agent.anthropic_client import in_process, over_network, through
+    from agentloop.agent.anthropic_client import connect_anthropic, from_sdk_client, in_process
 
-    return through(in_process(scripted)) if scripted else over_network(base_url, headers)
+    return (
+        from_sdk_client(in_process(scripted)) if scripted else connect_anthropic(base_url, headers)
+    )
 
 
 def is_scripted(model: str) -> bool:
     return model.partition(":")[0] == "scripted"
 
 
-def _scripted(model: str) -> Model | None:
+def _load_scripted_model(model: str) -> Model | None:
     if not is_scripted(model):
         return None
     _, has_file, file = model.partition(":")
@@ -45,6 +47,6 @@ def _scripted(model: str) -> Model | None:
 
 
 def _ask_in_process(api: Api, model: Model, request: Json) -> Message | Failure:
-    """The reply comes in the API's own spelling, as it would from a server."""
+    """Ask a scripted model, passing its reply through the API's wire format as a server would."""
     response = strict_server(model, api)(request)
     return api.read_reply(response) if response else no_response(ConnectionError("Dropped."))

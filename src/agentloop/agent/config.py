@@ -1,4 +1,4 @@
-"""What the loop runs: a model, its instructions and its tools."""
+"""Defines `Agent`, the built-in loop's configuration: a model, its instructions and its tools."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -20,15 +20,15 @@ class Agent:
     system: str | list[Json] | None = None
     tools: tuple[Tool, ...] = ()
     server_tools: tuple[Json, ...] = ()
-    """Those of a forked run that have no name, since its provider runs them."""
+    """A forked run's nameless tool definitions, which its provider runs."""
     tool_choice: ToolChoice = "auto"
     forced_tool: str | None = None
-    """The one that a forced call has to be of, where a forked run named one."""
+    """The tool that a forced call must use, if a forked run named one."""
     finish_tool: str | None = None
     tool_timeout: float | None = TOOL_TIMEOUT
     max_tokens: int | None = MAX_TOKENS
     settings: Json = field(default_factory=dict)
-    """Further fields of each request, which a fork keeps from the run that it goes on with."""
+    """Extra fields for each request, which a fork keeps from the original run."""
 
     def __post_init__(self) -> None:
         if self.tool_choice not in get_args(ToolChoice):
@@ -45,7 +45,7 @@ class Agent:
         return Toolbox(self.definitions)
 
     def with_tools(self, functions: Iterable[Callable[..., Any]] | None) -> "Agent":
-        """With these functions as tools (the calculator for None), and its finish tool."""
+        """Return a copy with these tools (the calculator for None), plus its finish tool."""
         tools = list(map(Tool.of, [calculator] if functions is None else functions))
         if self.finish_tool and all(tool.name != self.finish_tool for tool in tools):
             tools.append(Tool.of(finish, name=self.finish_tool))

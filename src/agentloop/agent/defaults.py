@@ -1,4 +1,4 @@
-"""The loop's defaults, apart so that `--help` can show them without loading the SDK.
+"""The loop's defaults, in their own module so that `--help` need not load the SDK.
 
 `docs/loop.md` gives the reason for each.
 """
@@ -14,7 +14,7 @@ MODELS = {
     "openai-responses": "gpt-5.4-mini",
     "gemini": "gemini-3.8-flash",
 }
-"""By API, the model that is asked where none is named."""
+"""The default model for each API."""
 MAX_STEPS = 25
 DEADLINE = 600.0
 TOOL_TIMEOUT = 60.0
@@ -24,9 +24,9 @@ MAX_COST = 2.0
 MAX_UNPRICED_TOKENS = 1_000_000
 """Tokens for one `fork` or `prove`, of models with no known price."""
 SAMPLES = 12
-"""In each arm of `prove`: enough to tell sticking 9 times in 10 from 2 in 10, among three arms."""
+"""Samples per arm of `prove`: enough to tell 9 stuck in 10 from 2 in 10, among three arms."""
 
 
 def tool_choice(chosen: ToolChoice | None, *, own_tools: bool) -> ToolChoice:
-    """A model does small sums in its head unless it is made to use the calculator."""
+    """Return `chosen`, or a default that forces a first calculator call, which models skip."""
     return chosen or ("auto" if own_tools else "first")

@@ -1,4 +1,4 @@
-"""One result for every call, whatever the call or the tool does."""
+"""Runs the model's tool calls, and returns a result for each, even if it is invalid or fails."""
 
 import re
 import time
@@ -17,8 +17,8 @@ from agentloop.trace.jsontext import Json
 from agentloop.trace.text import duration
 
 _LONGEST_ERROR = 2000
-_CALLERS = ("agentloop.agent.waiting", "agentloop.agent.tools", "pydantic.", "asyncio.")
-_FRAMES = r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*"
+_WRAPPER_MODULES = ("agentloop.agent.waiting", "agentloop.agent.tools", "pydantic.", "asyncio.")
+_TRACEBACK_PATTERN = r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*"
 
 
 def dispatch(
@@ -28,9 +28,9 @@ def dispatch(
     results = []
     for call in calls:
         if fault := agent.toolbox.fault(call, cut_off=cut_off):
-            results.append(_error(call, fault.message))
+            results.append(_error_result(call, fault.message))
             continue
-        result, ended = _run(call, agent, run.recorder, waiter)
+        result, ended = _run_call(call, agent, run.recorder, waiter)
         if call is not calls[-1]:
             ended.result = result  # kept at once, in case a later call never returns
         run.recorder.record(ended)
@@ -38,50 +38,52 @@ def dispatch(
     return results
 
 
-def _run(call: Call, agent: Agent, recorder: Recorder, waiter: Waiter) -> tuple[Json, ToolEnd]:
+def _run_call(call: Call, agent: Agent, recorder: Recorder, waiter: Waiter) -> tuple[Json, ToolEnd]:
     tool = next((tool for tool in agent.tools if tool.name == call.name), None)
     if tool is None:  # the toolbox cannot judge a name where no tool is offered
-        return _error(call, f"There is no tool {call.name!r}."), ToolEnd(id=call.id)
+        return _error_result(call, f"There is no tool {call.name!r}."), ToolEnd(id=call.id)
     left = recorder.seconds_left()
     if left == 0:
         raise Halt(recorder.limits.out_of_time())
-    patience = min(filter(None, (agent.tool_timeout, left)), default=None)
+    timeout = min(filter(None, (agent.tool_timeout, left)), default=None)
 
     recorder.record(ToolStart(id=call.id, name=call.name))
     started = time.monotonic()
-    done = waiter.attempt(partial(tool.perform, call), patience)
+    done = waiter.attempt(partial(tool.perform, call), timeout)
     ended = ToolEnd(id=call.id, seconds=round(time.monotonic() - started, 3))
 
     if done is None:
-        fate = f"{call.name} did not return in {duration(patience or 0)} and was abandoned."
-        fate += " It may still take effect."
-        if patience == left:
-            raise Halt(recorder.limits.out_of_time(fate))
+        detail = f"{call.name} did not return in {duration(timeout or 0)} and was abandoned."
+        detail += " It may still take effect."
+        if timeout == left:
+            raise Halt(recorder.limits.out_of_time(detail))
         ended.timed_out = True
-        return _error(call, f"TimeoutError: {fate} Check before you call it again."), ended
+        return _error_result(call, f"TimeoutError: {detail} Check before you call it again."), ended
     if isinstance(error := done.exception(), Halt):  # from a fork's stand-in for the tool
         recorder.record(ended)
         raise error
     if error is not None:
-        ended.traceback = _traceback(error)
-        return _error(call, recorder.masker.text(_summary(error))[:_LONGEST_ERROR]), ended
+        ended.traceback = _format_traceback(error)
+        return _error_result(
+            call, recorder.masker.text(_format_error(error))[:_LONGEST_ERROR]
+        ), ended
     return done.result(), ended
 
 
-def _error(call: Call, text: str) -> Json:
+def _error_result(call: Call, text: str) -> Json:
     return result_block(call.id, sendable(text), is_error=True)
 
 
-def _summary(error: BaseException) -> str:
-    """The type and the message, less any traceback that a subprocess put in the message."""
-    message = re.sub(_FRAMES, "", str(error)).strip()
+def _format_error(error: BaseException) -> str:
+    """Return the error's type and message, without any traceback that is inside the message."""
+    message = re.sub(_TRACEBACK_PATTERN, "", str(error)).strip()
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def _traceback(error: BaseException) -> str:
-    """From the tool's own frame on, and with short paths, so that it reads the same anywhere."""
+def _format_traceback(error: BaseException) -> str:
+    """Format a traceback from the tool's frame on, with relative paths that read alike anywhere."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_WRAPPER_MODULES):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     return text.replace(f'File "{Path.cwd()}/', 'File "')

@@ -1,4 +1,4 @@
-"""The loop's client for any other API: plain HTTP, so that no further SDK has to be installed."""
+"""The loop's plain HTTP client for APIs other than Anthropic's, so that no more SDKs are needed."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _TIMEOUT = httpx2.Timeout(600, connect=10)
 _VERSION = r"/v\d\w*"
 
 
-def over_http(api: Api, base_url: str | None, headers: dict[str, str]) -> ModelClient:
+def connect_http(api: Api, base_url: str | None, headers: dict[str, str]) -> ModelClient:
     provider, variable = api.provider, api.provider.variables[0]
     try:
         url = httpx2.URL(base_url or os.environ.get(variable.name) or variable.default or "")
@@ -57,7 +57,7 @@ def _send(client: httpx2.Client, base: httpx2.URL, api: Api, request: Json) -> M
             return api.read_reply(whole, broken)
     except httpx2.RequestError as error:
         # Named as the SDKs name them, which is how the loop knows to try again.
-        is_late = isinstance(error, httpx2.TimeoutException)
+        is_timeout = isinstance(error, httpx2.TimeoutException)
         return Failure(
-            error="APITimeoutError" if is_late else "APIConnectionError", message=str(error)
+            error="APITimeoutError" if is_timeout else "APIConnectionError", message=str(error)
         )

@@ -1,9 +1,9 @@
-"""The message list of the loop's run, recorded as it grows."""
+"""Holds the built-in loop's message list, and records it as it grows."""
 
 from collections.abc import Sequence
 
 from agentloop.apis.base import Api
-from agentloop.capture.guard import GUARDS, harmless, warn_of_repeats
+from agentloop.capture.guard import GUARDS, fail_open, warn_of_repeats
 from agentloop.capture.hooks import Decision, Hook, PendingRequest
 from agentloop.capture.recorder import Recorder
 from agentloop.stitch.runs import Placement
@@ -15,23 +15,23 @@ from agentloop.trace.jsontext import Json
 
 
 class Halt(Exception):  # noqa: N818 - it is no error
-    """A hook or the deadline ends the run."""
+    """Raised when a hook or the deadline ends the run."""
 
     def __init__(self, end: End) -> None:
         self.end = end
 
 
 class LoopRun:
-    """Run 0 of a recorder. A message is recorded once, so late turns cost no more."""
+    """The loop's conversation, as run 0. Each message is recorded once, so turns stay cheap."""
 
     def __init__(
         self, recorder: Recorder, hooks: Sequence[Hook] = (), *, warns: bool = True
     ) -> None:
-        """Without `warns`, a guard that is to stop the run says nothing to the model before."""
+        """With `warns=False`, a guard in stop mode does not first warn the model of repeats."""
         self.recorder = recorder
         self.messages: list[Json] = []
         self.turns = 0
-        self._hooks = (*hooks, *[harmless(warn_of_repeats)] * warns, *GUARDS)
+        self._hooks = (*hooks, *[fail_open(warn_of_repeats)] * warns, *GUARDS)
         self._history = History()
         self._spans: list[Span] = []
         self._next_index = 0
@@ -61,7 +61,7 @@ class LoopRun:
         self.recorder.record(Note(text=text))
 
     def decide(self, api: Api, request: Json) -> Decision:
-        """Put a request to the hooks, and record it before it is sent."""
+        """Run the hooks on a request, and record it before it is sent."""
         decision = PendingRequest(api, request, self.recorder, self._place).decide(self._hooks)
         self.recorder.announce()
         return decision
@@ -72,7 +72,7 @@ class LoopRun:
         self.recorder.announce()
 
     def _place(self, request: Json) -> Placement:
-        """A hook may have edited messages. The loop goes on with those, in the same places."""
+        """Return the request's new events, and adopt any messages that a hook has edited."""
         unsent, self._unsent = self._unsent, []
         news: list[Event] = [*unsent]
         if (sent := request["messages"]) is not self.messages:

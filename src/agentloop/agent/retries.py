@@ -1,4 +1,4 @@
-"""Getting one reply. The SDK's own retries are off, since they would outlast a deadline."""
+"""Asks the model for one reply, with retries. The SDK's own are off: they ignore the deadline."""
 
 import random
 import time
@@ -20,11 +20,11 @@ from agentloop.trace.text import duration
 
 MOST_TRIES = 6
 _FIRST_WAIT = 0.25
-_LASTING_ERRORS = ("invalid_request_error", "invalid_response")  # these can come with status 200
+_PERMANENT_ERRORS = ("invalid_request_error", "invalid_response")  # these can come with status 200
 
 
 class ModelClient(NamedTuple):
-    """How the loop reaches a model. Requests are in the trace's spelling."""
+    """The loop's connection to a model. Requests are in the trace's format."""
 
     api: Api
     send: Callable[[Json], Message | Failure]
@@ -39,10 +39,10 @@ class ModelClient(NamedTuple):
 
 
 def ask(client: ModelClient, request: Json, run: LoopRun, waiter: Waiter) -> Message | Failure:
-    """The reply, or the last failure. Every exchange is recorded."""
+    """Send a request, with retries and recording. Return the reply, or the last failure."""
     recorder = run.recorder
     for tries in count(1):
-        reply = _exchange(client, request, run, waiter)
+        reply = _send_once(client, request, run, waiter)
         if isinstance(reply, Message):
             break
         if tries == MOST_TRIES or not _worth_retrying(reply):
@@ -59,7 +59,7 @@ def ask(client: ModelClient, request: Json, run: LoopRun, waiter: Waiter) -> Mes
     return reply
 
 
-def _exchange(
+def _send_once(
     client: ModelClient, request: Json, run: LoopRun, waiter: Waiter
 ) -> Message | Failure:
     decision = run.decide(client.api, request)
@@ -76,7 +76,7 @@ def _exchange(
 
 
 def refuses_forcing(failure: Failure) -> bool:
-    """No capability flag says which models do, so the refusal is all there is to go by."""
+    """Return whether the API rejected a forced `tool_choice`. No capability flag predicts that."""
     return failure.status == 400 and "tool_choice" in failure.message
 
 
@@ -86,4 +86,4 @@ def _worth_retrying(failure: Failure) -> bool:
         return advice == "true"
     if failure.status is None:
         return failure.error in ("APIConnectionError", "APITimeoutError")
-    return can_clear(failure) and failure.error not in _LASTING_ERRORS
+    return can_clear(failure) and failure.error not in _PERMANENT_ERRORS

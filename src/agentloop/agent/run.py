@@ -1,4 +1,4 @@
-"""A run of the built-in loop from its first line to its last, and `agentloop.run`."""
+"""Sets up, runs and closes a run of the built-in loop, and implements `agentloop.run`."""
 
 import os
 import signal
@@ -88,17 +88,17 @@ def run(
     """
     if isinstance(tools, str) or callable(tools):
         raise AgentloopError("tools must be a list of functions.")
-    message, spoken = first_message(prompt), api_named(api)
+    message, chosen_api = first_message(prompt), api_named(api)
     limits = Limits(max_steps, deadline, max_cost, *guard_fields(guard))
     agent = Agent(
-        model=model or defaults.MODELS[spoken.name],
+        model=model or defaults.MODELS[chosen_api.name],
         system=system,
         tool_choice=defaults.tool_choice(tool_choice, own_tools=tools is not None),
         finish_tool=finish_tool,
         tool_timeout=tool_timeout,
         max_tokens=max_tokens,
     ).with_tools(tools)
-    client = connect(agent.model, base_url, spoken)
+    client = connect(agent.model, base_url, chosen_api)
     recorder = open_recorder(client, agent, limits, output_path(path), name or prompt)
     recorder.on_runaway = on_runaway
     loop_run = begin(message, agent, recorder, client, name)
@@ -123,14 +123,14 @@ def open_recorder(
     name: str,
     listener: Listener | None = None,
 ) -> Recorder:
-    """Refuses limits that cannot be kept, before there is a file to leave behind."""
+    """Create the recorder. Limits that cannot be enforced raise before any file is made."""
     if refusal := limits.refusal(agent.model):
         raise AgentloopError(refusal)
     return Recorder(path, name, limits, secrets=client.secrets, listener=listener)
 
 
 def run_start(name: str | None, agent: Agent, limits: Limits, client: ModelClient) -> RunStart:
-    """Its options and the `setup` lines are what it takes to run the same loop again."""
+    """Build the `RunStart`, whose options, with the `setup` lines, suffice to rerun the loop."""
     options = {"tool_choice": agent.tool_choice, "tool_timeout": agent.tool_timeout}
     options |= asdict(limits)
     return RunStart(
@@ -168,7 +168,7 @@ def begin(
 def carry_out(
     client: ModelClient, agent: Agent, loop_run: LoopRun, waiter: Waiter | None = None
 ) -> End:
-    """Run the loop, and close the trace with its outcome. A signal is passed on after that."""
+    """Run the loop, and close the trace with its outcome. Then re-raise any interruption."""
     try:
         with closing(client), closing(waiter or Waiter()) as waiter, sigterm_raised():
             end = run_loop(client, agent, loop_run, waiter)

@@ -1,4 +1,4 @@
-"""The demo's runs: a healthy one, and a runaway of each cause. The model is scripted."""
+"""Defines the demo's runs, with a scripted model: a healthy one, and a runaway of each cause."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Python functions as tools, and finding those that `--tools` names."""
+"""Turns Python functions into tools, and loads those that `--tools` names."""
 
 import inspect
 import re
@@ -34,7 +34,7 @@ def tool(function: Function) -> Function:
 
 @dataclass(frozen=True)
 class Tool:
-    """What the model is told about a tool, and what answers its calls."""
+    """A tool's definition for the model, and the function that runs its calls."""
 
     definition: Json
     perform: Callable[[Call], Any]
@@ -64,12 +64,14 @@ class Tool:
 
         def perform(call: Call) -> Any:
             value = typed(**call.arguments)
-            return _awaited(call, value) if inspect.isawaitable(value) else _result(call, value)
+            return (
+                _await_result(call, value) if inspect.isawaitable(value) else _result(call, value)
+            )
 
         return Tool(definition, perform)
 
 
-async def _awaited(call: Call, value: Any) -> Json:
+async def _await_result(call: Call, value: Any) -> Json:
     return _result(call, await value)
 
 
@@ -81,12 +83,12 @@ def _result(call: Call, value: object) -> Json:
 
 
 def sendable(text: str) -> str:
-    """Without the lone surrogates that file names and arguments can hold, and UTF-8 cannot."""
+    """Escape lone surrogates, which file names and arguments can hold but UTF-8 cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def check_names(names: list[str]) -> None:
-    """Refuse tool names that the API would."""
+    """Raise if a tool name is one that the API would reject, or is used twice."""
     for name in names:
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
             raise AgentloopError(
@@ -107,13 +109,15 @@ def finish(status: Literal["finished", "gave_up"], answer: str) -> str:
 
 
 def load_tools(name: str) -> list[Callable[..., Any]]:
-    """The functions marked as tools in a file or a module, or else its own public ones."""
+    """Return a file's or module's `@tool` functions or, if it has none, its public functions."""
     if not name.endswith(".py") and ("/" in name or name.startswith(".")):
         raise AgentloopError(f"--tools takes a FILE.py or a module's name, and {name} is neither.")
     try:
-        module = _run_file(Path(name)) if name.endswith(".py") else _import(name)
+        module = _import_file(Path(name)) if name.endswith(".py") else _import(name)
     except (Exception, SystemExit) as error:
-        raise AgentloopError(f"cannot load tools from {name}: {_explain(error)}") from None
+        raise AgentloopError(
+            f"cannot load tools from {name}: {_format_load_error(error)}"
+        ) from None
     members = vars(module).items()
     functions = [value for _, value in members if getattr(value, _MARK, None) is True] or [
         value
@@ -130,7 +134,7 @@ def _import(name: str) -> ModuleType:
     return import_module(name)
 
 
-def _run_file(path: Path) -> ModuleType:
+def _import_file(path: Path) -> ModuleType:
     # Under a name of its own, so that a file called `calendar.py` displaces no loaded module.
     spec = spec_from_file_location(f"agentloop_tools_{path.stem}", path)
     assert spec is not None and spec.loader is not None  # noqa: PT018
@@ -140,8 +144,8 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _explain(error: BaseException) -> str:
-    """The error, and the line of the user's module that led to it."""
+def _format_load_error(error: BaseException) -> str:
+    """Format an import error, with the line of the user's module that led to it."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
     where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"

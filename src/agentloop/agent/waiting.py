@@ -1,4 +1,4 @@
-"""Waiting for code that may never return.
+"""Runs code that may never return on a worker thread, with a timeout.
 
 Python cannot kill a thread. So whatever can hang runs on a daemon thread, which is abandoned when
 its time is up, and the thread that waits is free to end the run. Two hangs are beyond that: native
@@ -21,11 +21,11 @@ _Job = tuple[Callable[[], Any], Future[Any]]
 
 _ABANDONED = "agentloop-abandoned"
 LONGEST_WAIT = 0.2
-"""Python handles a signal only after a wait, if it came just before or went to another thread."""
+"""Seconds per wait. A signal sent just before one, or to another thread, waits for its end."""
 
 
 class Waiter:
-    """Runs jobs one after another on one thread and one event loop, until a job overstays.
+    """Runs jobs in order on one thread and event loop, and replaces both after a timeout.
 
     Tools can therefore keep a connection between calls.
     """
@@ -34,10 +34,10 @@ class Waiter:
         self._jobs: SimpleQueue[_Job | None] | None = None
 
     def attempt(self, job: Callable[[], Any], seconds: float | None) -> Future[Any] | None:
-        """Run `job`, and the coroutine that it may return. None if it took too long."""
+        """Run `job` and any coroutine that it returns. Return its future, or None on timeout."""
         if self._jobs is None:
             self._jobs = SimpleQueue()
-            work = partial(copy_context().run, _work, self._jobs)
+            work = partial(copy_context().run, _run_jobs, self._jobs)
             self._thread = threading.Thread(target=work, daemon=True)
             self._thread.start()
         future: Future[Any] = Future()
@@ -67,7 +67,7 @@ def anything_abandoned() -> bool:
     return any(thread.name == _ABANDONED for thread in threading.enumerate())
 
 
-def _work(jobs: "SimpleQueue[_Job | None]") -> None:
+def _run_jobs(jobs: "SimpleQueue[_Job | None]") -> None:
     with asyncio.Runner() as runner:
         for job, future in iter(jobs.get, None):
             try:

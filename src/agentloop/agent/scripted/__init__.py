@@ -1,1 +1,1 @@
-"""A scripted model: enough of one to drive the loop, behind a server as strict as the API."""
+"""A fake model for driving the loop without a key, behind a server as strict as the real API."""

@@ -1,4 +1,4 @@
-"""`scripted`: a model that works sums with the calculator, and has the habits of a real one.
+"""A fake model that solves arithmetic prompts with the calculator, behaving like a real one.
 
 Like a real one it keeps no state, and learns what has been done from the request alone.
 """
@@ -59,7 +59,7 @@ def reply(request: Json) -> Message:
     tools = {tool["name"]: tool for tool in request.get("tools") or []}
     choice = request.get("tool_choice") or {}
     forced = forces_call(choice)
-    work = _Work(request["messages"])
+    work = _Progress(request["messages"])
 
     is_barred = choice.get("type") == "none" and work.next_steps
     if not work.sums or _CALCULATOR not in tools or is_barred:
@@ -83,8 +83,8 @@ def reply(request: Json) -> Message:
     return say(answer)
 
 
-class _Work:
-    """How far the sums of the first message have come."""
+class _Progress:
+    """The sums in the first message, their values so far, and the calculator calls to make next."""
 
     def __init__(self, messages: list[Json]) -> None:
         contents = [as_blocks(message["content"]) for message in messages]
@@ -127,19 +127,19 @@ def _divides_by_zero(term: Sum | float) -> bool:
 
 
 def _sums_in(sentence: str) -> list[Sum]:
-    """Usual precedence holds, but a comma or a "then" closes all that comes before it."""
+    """Parse the arithmetic in a sentence. A comma or "then" brackets everything before it."""
     text = " ".join(sentence.lower().split())
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     found = []
     for expression in _expressions(re.findall(rf"{_NUMBER}|[-+*/(),]", text)):
         with suppress(SyntaxError, ValueError, RecursionError):
-            found.append(_convert(ast.parse(expression.rstrip("+-*/ "), mode="eval").body))
+            found.append(_sum_from_ast(ast.parse(expression.rstrip("+-*/ "), mode="eval").body))
     return [each for each in found if isinstance(each, Sum)]
 
 
 def _expressions(tokens: list[str]) -> Iterator[str]:
-    """In Python's spelling. An operand straight after another begins a new expression."""
+    """Join tokens into Python expressions. An operand right after another starts a new one."""
     expression = ""
     for token in tokens:
         complete = expression[-1:].isdigit() or expression.endswith(")")
@@ -154,11 +154,11 @@ def _expressions(tokens: list[str]) -> Iterator[str]:
     yield expression
 
 
-def _convert(node: ast.expr) -> Sum | float:
+def _sum_from_ast(node: ast.expr) -> Sum | float:
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATIONS:
-        return Sum(_OPERATIONS[type(node.op)], _convert(node.left), _convert(node.right))
+        return Sum(_OPERATIONS[type(node.op)], _sum_from_ast(node.left), _sum_from_ast(node.right))
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        operand = _convert(node.operand)
+        operand = _sum_from_ast(node.operand)
         return Sum("subtract", 0, operand) if isinstance(operand, Sum) else -operand
     number = ast.literal_eval(node)
     if not isinstance(number, int | float):

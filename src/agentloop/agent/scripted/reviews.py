@@ -1,4 +1,4 @@
-"""The scripted model as a reviewer. It understands nothing, and fills in one answer's blanks."""
+"""The scripted model's answer to a review request: a fixed template filled in from the brief."""
 
 import re
 

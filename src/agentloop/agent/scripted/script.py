@@ -1,4 +1,4 @@
-"""`scripted:FILE`: a model that plays a list of replies."""
+"""Implements `--model scripted:FILE`, a fake model that plays a list of replies from a file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ class Reply(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Script:
-    """Turn N gets reply N, and the last reply is repeated for as long as the loop asks."""
+    """A model that gives reply N on turn N, and then repeats the last reply."""
 
     replies: list[Reply]
 

@@ -1,4 +1,4 @@
-"""The Messages API as a function from a request to a response, as strict as the real one."""
+"""An in-process fake of the Messages API, which validates requests as strictly as the real one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -28,13 +28,16 @@ _BYTES_PER_TOKEN = 4
 
 
 def strict_server(model: Model, api: Api = ANTHROPIC) -> Callable[[Json], Response | None]:
-    """Rejects what the Messages API rejects, and has `model` answer the rest as `api` would."""
+    """Return a handler that rejects invalid requests, and has `model` answer in `api`'s format."""
 
     def serve(request: Json) -> Response | None:
         if violation := next(_violations(request), None):
             reply: Message | Failure = api.error(400, "invalid_request_error", violation)
         elif isinstance(reply := model(request), Message):
-            usage = {"input_tokens": _tokens(request), "output_tokens": _tokens(reply.content)}
+            usage = {
+                "input_tokens": _count_tokens(request),
+                "output_tokens": _count_tokens(reply.content),
+            }
             about = {"id": _new_id("msg"), "model": request["model"], "stop_sequence": None}
             reply = replace(reply, usage=reply.usage or usage, reply=about | (reply.reply or {}))
         return api.write_reply(reply, request)
@@ -45,7 +48,7 @@ def strict_server(model: Model, api: Api = ANTHROPIC) -> Callable[[Json], Respon
 def say(
     text: str = "", calls: Sequence[tuple[str, Any]] = (), stop_reason: str | None = None
 ) -> Message:
-    """A reply with these calls, each a name and its arguments. A string is sent as it stands."""
+    """Build a reply with this text and `(name, arguments)` calls. String arguments are sent raw."""
     content, raw_arguments = [text_block(text)] if text else [], {}
     for name, arguments in calls:
         call_id = _new_id("toolu")
@@ -70,23 +73,23 @@ def _new_id(kind: str) -> str:
     return f"{kind}_{uuid4().hex[:16]}"
 
 
-def _tokens(value: object) -> int:
+def _count_tokens(value: object) -> int:
     return len(dumps(value)) // _BYTES_PER_TOKEN
 
 
 def _violations(request: Json) -> Iterator[str]:
-    """Each way in which a request breaks the protocol, worded much as the API words it."""
+    """Yield an error message, worded much like the API's, for each protocol violation."""
     for field in ("model", "max_tokens", "messages"):
         if not request.get(field):
             yield f"{field}: Field required"
     for field in ("temperature", "top_p", "top_k"):
         if field in request:
             yield f"{field}: Extra inputs are not permitted"
-    yield from _in_tools(request)
-    yield from _in_messages(request.get("messages") or [])
+    yield from _tool_violations(request)
+    yield from _message_violations(request.get("messages") or [])
 
 
-def _in_tools(request: Json) -> Iterator[str]:
+def _tool_violations(request: Json) -> Iterator[str]:
     tools = request.get("tools") or []
     names = [str(tool.get("name")) for tool in tools]
     try:
@@ -104,14 +107,14 @@ def _in_tools(request: Json) -> Iterator[str]:
             yield "Thinking may not be enabled when tool_choice forces tool use."
 
 
-def _in_messages(messages: list[Json]) -> Iterator[str]:
+def _message_violations(messages: list[Json]) -> Iterator[str]:
     used: set[str] = set()
     awaited: list[str] = []
     running: set[str] = set()
     for number, message in enumerate(messages):
         blocks = as_blocks(message.get("content"))
         calls = [str(block.get("id")) for block in blocks if is_call(block)]
-        problems = [*_in_blocks(blocks), *_in_results(blocks, awaited, running)]
+        problems = [*_block_violations(blocks), *_result_violations(blocks, awaited, running)]
         if len(set(calls) - used) < len(calls):
             problems.append("`tool_use` ids must be unique")
         yield from (f"messages.{number}: {problem}" for problem in problems)
@@ -123,7 +126,7 @@ def _in_messages(messages: list[Json]) -> Iterator[str]:
         yield "This model does not support assistant message prefill."
 
 
-def _in_blocks(blocks: list[Json]) -> Iterator[str]:
+def _block_violations(blocks: list[Json]) -> Iterator[str]:
     if not blocks:
         yield "all messages must have non-empty content"
     for block in blocks:
@@ -133,7 +136,7 @@ def _in_blocks(blocks: list[Json]) -> Iterator[str]:
             yield "tool_result: content cannot be empty if `is_error` is true"
 
 
-def _in_results(blocks: list[Json], awaited: list[str], running: set[str]) -> Iterator[str]:
+def _result_violations(blocks: list[Json], awaited: list[str], running: set[str]) -> Iterator[str]:
     results = list(filter(is_result, blocks))
     if results != blocks[: len(results)]:
         yield "`tool_result` blocks must come before any other content"
@@ -150,6 +153,6 @@ def _in_results(blocks: list[Json], awaited: list[str], running: set[str]) -> It
 
 
 def _is_paused(message: Json) -> bool:
-    """Only a turn that the server broke off may be sent back as the last message."""
+    """Return whether the server paused this turn. Only such a turn may be the last message."""
     kinds = {block.get("type") for block in as_blocks(message.get("content"))}
     return bool(kinds & {"server_tool_use", "compaction"})

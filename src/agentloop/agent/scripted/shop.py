@@ -1,4 +1,4 @@
-"""The demo's shop tasks, on which the scripted model tries again until a result tells it more."""
+"""Scripts the demo's shop tasks, where the model retries until a result is useful or changes."""
 
 from agentloop.agent.scripted import arithmetic, reviews
 from agentloop.agent.scripted.script import Reply, Script, ScriptedCall
@@ -31,7 +31,7 @@ _TRIES = {
 
 
 def reply(request: Json) -> Message:
-    """Any other task is taken for a sum."""
+    """Return the scripted reply to a review or a shop task. Treat any other task as arithmetic."""
     if reviews.is_review(request):
         return reviews.reply(request)
     task, *later = (as_blocks(message["content"]) for message in request["messages"])
