@@ -1,1 +1,1 @@
-"""Logs of every supported format, read as the events of a trace. Start with `load.py`."""
+"""Importers that convert logs of every supported format to trace events. Start with `load.py`."""

@@ -1,4 +1,4 @@
-"""The Agent Trajectory Interchange Format. Files that it refers to are never opened."""
+"""Importing the Agent Trajectory Interchange Format (ATIF). Files it refers to are never opened."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -78,13 +78,13 @@ def _read_trajectory(trajectory: _Trajectory) -> Iterator[RunBuilder]:
             for result in step.observation.results:
                 for reference in list_at(result.raw, "subagent_trajectory_ref"):
                     started_in.setdefault(text_at(reference, "trajectory_id"), run.turns - 1)
-    if sequel := trajectory.continued_trajectory_ref:
-        run.add(Note(text=f"The run goes on in another file, which was not read: {sequel}"))
+    if continuation := trajectory.continued_trajectory_ref:
+        run.add(Note(text=f"The run goes on in another file, which was not read: {continuation}"))
     yield run
-    for below in trajectory.subagent_trajectories:
-        if below.steps:
-            first, *deeper = _read_trajectory(below)
-            name = str(below.trajectory_id)
+    for sub_agent in trajectory.subagent_trajectories:
+        if sub_agent.steps:
+            first, *deeper = _read_trajectory(sub_agent)
+            name = str(sub_agent.trajectory_id)
             first.caller = run, started_in.get(name) if name else None
             yield from (first, *deeper)
 
@@ -141,11 +141,11 @@ def _is_atif(value: Json) -> bool:
     return text_at(value, "schema_version").startswith("ATIF")
 
 
-_FOREIGN = document_format("atif", "ATIF", _is_atif, _Trajectory, _read_trajectory)
+_STANDARD_ATIF = document_format("atif", "ATIF", _is_atif, _Trajectory, _read_trajectory)
 
 
 def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
-    """Restore what we exported, and read any other trajectory by ATIF's own fields."""
+    """Restore agentloop's own exports exactly, and read other trajectories by ATIF's fields."""
     numbering = RunNumbering()
     for ours, group in groupby(records, lambda record: is_ours(record.value)):
         restored, edited = [], []
@@ -157,8 +157,8 @@ def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
                 report(Problem(record.line, text))
                 edited.append(record)
         yield from numbering.next_log(in_first_order(restored))
-        yield from numbering.next_log(_FOREIGN.read(edited if ours else group, report))
+        yield from numbering.next_log(_STANDARD_ATIF.read(edited if ours else group, report))
 
 
-ATIF = _FOREIGN._replace(read=_read)
+ATIF = _STANDARD_ATIF._replace(read=_read)
 """An ATIF trajectory, and then each embedded sub-agent. It usually lacks tools and the ending."""

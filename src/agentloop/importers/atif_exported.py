@@ -1,4 +1,7 @@
-"""A trajectory that we exported: its steps hold what was said, and its `extra` the remainders."""
+"""Restoring the original events from an ATIF trajectory that agentloop exported.
+
+The steps hold the messages' content, and `extra` holds the rest of each event (`remainders.py`).
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -17,8 +20,8 @@ from agentloop.importers.remainders import (
 from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
-BETWEEN_THOUGHTS = "\n\n"
-"""A step has one text for all its reasoning."""
+REASONING_SEPARATOR = "\n\n"
+"""Joins a reply's thinking blocks, since an ATIF step has a single reasoning text."""
 
 
 def is_ours(trajectory: Any) -> bool:
@@ -26,7 +29,10 @@ def is_ours(trajectory: Any) -> bool:
 
 
 def restore(trajectory: Json, line: int | None) -> list[Restored]:
-    """With its sub-agents. Raises `LookupError`, `TypeError` or `ValueError` if it was edited."""
+    """Return the run and its sub-agents' runs.
+
+    Raises `LookupError`, `TypeError` or `ValueError` if the trajectory was edited after export.
+    """
     ours = object_at(trajectory, "extra.agentloop")
     check_version(ours["version"])
     steps = list_at(trajectory, "steps")
@@ -35,7 +41,7 @@ def restore(trajectory: Json, line: int | None) -> list[Restored]:
         mark["message"]: step for mark, step in zip(marks, steps, strict=True) if "message" in mark
     }
     results = (result for step in steps for result in list_at(step, "observation.results"))
-    # One with no content only refers to a sub-agent.
+    # A result with no content only refers to a sub-agent.
     observed = deque(result for result in results if has(result, "content"))
 
     def observation(kind: str) -> Json:
@@ -53,13 +59,13 @@ def restore(trajectory: Json, line: int | None) -> list[Restored]:
         else:
             parts = _StepParts(step)
             events.append(put_together(remainder, parts.take, line))
-            parts.check_taken()
+            parts.check_all_used()
     if observed or by_message:
         raise ValueError("it has more steps or results than were exported")
     check_order(events)
-    below = list_at(trajectory, "subagent_trajectories")
+    sub_agents = list_at(trajectory, "subagent_trajectories")
     run = Restored(text_at(ours, "export"), int(ours["run"]), events)
-    return [run, *(each for inner in below for each in restore(inner, line))]
+    return [run, *(each for inner in sub_agents for each in restore(inner, line))]
 
 
 class _StepParts:
@@ -68,7 +74,7 @@ class _StepParts:
             {"name": call["function_name"], "arguments": call["arguments"]}
             for call in list_at(step, "tool_calls")
         )
-        self._left: dict[str, deque[Json]] = {
+        self._unused: dict[str, deque[Json]] = {
             TEXT: deque(_texts(step["message"])),
             REASONING: deque(_thoughts(step)),
             CALL: deque(calls),
@@ -76,11 +82,11 @@ class _StepParts:
         }
 
     def take(self, kind: str) -> Json:
-        return self._left[kind].popleft()
+        return self._unused[kind].popleft()
 
-    def check_taken(self) -> None:
-        """A step with no text still has a `message`, which is empty."""
-        if any(part != {"content": ""} for parts in self._left.values() for part in parts):
+    def check_all_used(self) -> None:
+        """Raise `ValueError` if a part is unused. The empty `message` of a step does not count."""
+        if any(part != {"content": ""} for parts in self._unused.values() for part in parts):
             raise ValueError("a step holds more than was exported")
 
 
@@ -93,5 +99,5 @@ def _thoughts(step: Json) -> Iterator[Json]:
     text = value_at(step, "reasoning_content") or ""
     for length in list_at(step, "extra.agentloop.thought_lengths"):
         yield {"content": text[:length]}
-        text = text[length + len(BETWEEN_THOUGHTS) :]
+        text = text[length + len(REASONING_SEPARATOR) :]
     yield {"content": text}

@@ -1,4 +1,4 @@
-"""VCR cassettes: vcrpy's, Ruby's and Go's, and as pydantic-ai and LangChain rearrange them."""
+"""Importing VCR cassettes: vcrpy's, Ruby's, Go's, and the pydantic-ai and LangChain variants."""
 
 import io
 import re
@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from agentloop.importers.exchanges import (
     LoggedExchange,
-    each_readable,
+    parse_exchanges,
     read_exchanges,
-    read_recordings,
+    recordings_reader,
     stored_body,
     stored_response,
 )
@@ -32,7 +32,7 @@ def _read(document: Any, report: Report) -> Iterator[Event]:
     interactions = list_at(document, "interactions", "http_interactions") or [
         {"request": request, "response": response} for request, response in pairs
     ]
-    return read_exchanges(each_readable(interactions, _exchange, report), "cassette", report)
+    return read_exchanges(parse_exchanges(interactions, _exchange, report), "cassette", report)
 
 
 def _exchange(interaction: Json) -> LoggedExchange:
@@ -66,7 +66,7 @@ def _is_cassette(value: Any) -> bool:
     return is_paired or has(value, "requests.0.method", "requests.0.uri", "responses")
 
 
-def _yaml(file: io.BufferedReader, _report: Report) -> list[Record] | None:
+def _yaml_records(file: io.BufferedReader, _report: Report) -> list[Record] | None:
     if b"\0" in file.peek() or not re.search(_YAML_KEY, file.peek(), re.MULTILINE):
         return None
     from agentloop.importers.files.yamltext import parse_yaml
@@ -76,6 +76,10 @@ def _yaml(file: io.BufferedReader, _report: Report) -> list[Record] | None:
 
 
 CASSETTE = Format(
-    "cassette", "VCR cassettes", _is_cassette, read_recordings(_is_cassette, _read), unpack=_yaml
+    "cassette",
+    "VCR cassettes",
+    _is_cassette,
+    recordings_reader(_is_cassette, _read),
+    unpack=_yaml_records,
 )
 """A cassette of vcrpy, Ruby's VCR or go-vcr, in YAML or JSON. It is read as HAR is."""

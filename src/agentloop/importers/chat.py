@@ -1,4 +1,4 @@
-"""Lists of chat messages or Responses items, bare or in whatever a program wrapped them."""
+"""Importing lists of OpenAI or Anthropic messages or Responses items, bare or in any wrapper."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,16 +18,21 @@ from agentloop.trace.jsontext import Json
 
 
 def _read(conversation: Conversation[Shape]) -> Iterator[RunBuilder]:
-    is_itemised = any(is_responses_item(item.value) for item in conversation.items)
-    yield build_run(conversation, settings=_settings, on_response=_describe, in_parts=is_itemised)
+    has_responses_items = any(is_responses_item(item.value) for item in conversation.items)
+    yield build_run(
+        conversation,
+        settings=_settings,
+        on_response=_add_response_metadata,
+        in_parts=has_responses_items,
+    )
 
 
 def _settings(request: Json) -> Json:
     return {"model": text_at(request, "response.body.model", "response.model")} | settings(request)
 
 
-def _describe(run: RunBuilder, response: Json, request: Json) -> None:
-    """Add what a response says of its reply, or the error that came in the reply's place."""
+def _add_response_metadata(run: RunBuilder, response: Json, request: Json) -> None:
+    """Add a response's usage, stop reason and cost to its reply, or record its error."""
     reply, run.is_reply_open = run.reply, False
     if error := value_at(response, "error") if response is not request else None:
         run.add_failure(text_at(error, "type", "code"), text_at(response, "error.message", "error"))
@@ -35,7 +40,7 @@ def _describe(run: RunBuilder, response: Json, request: Json) -> None:
         add_completion(reply, response)
         if reason := text_at(response, "incomplete_details.reason"):
             reply.stop_reason = stop_reason(reason, reply.content)
-        # A harness that gathers many turns into one `output` logs a usage that is no one reply's.
+        # A harness that gathers many turns into one `output` logs their total usage, not a reply's.
         if any(text_at(item, "type").endswith("_output") for item in list_at(response, "output")):
             reply.usage = None
         reply.usd = number_at(request, "cost") or None

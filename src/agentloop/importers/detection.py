@@ -1,4 +1,4 @@
-"""Telling the format of a file, with as little reading as will do."""
+"""Detecting a file's log format, reading as little of the file as possible."""
 
 import io
 import re
@@ -14,7 +14,7 @@ from agentloop.importers.files.signs import (
     SAVE_AS_JSON,
     holds_printed_objects,
     holds_turns,
-    turns_in_text,
+    text_holds_turns,
 )
 from agentloop.importers.files.text import as_utf8, has_log_prefixes, strip_log_prefixes
 from agentloop.importers.messages import from_json_text
@@ -22,45 +22,45 @@ from agentloop.importers.reader.format import Format
 from agentloop.importers.registry import FORMATS, SPAN_FORMATS
 from agentloop.importers.unknown_files import (
     UnknownFile,
-    damaged_if_named_as_a_log,
     describe_file,
+    flag_if_named_as_log,
     has_text_before_json,
 )
 from agentloop.trace.jsontext import dumps
 from agentloop.trace.reader import TORN, Problem, Report
 
 _SAMPLE = 200
-"""How many values are looked at to tell the format."""
+"""How many values are sampled to detect the format."""
 _FEWEST_VALUES, _SAMPLE_BYTES = 30, 2**19
-"""Fewer are looked at where they are large."""
+"""The first `_FEWEST_VALUES` are always sampled, and later ones only up to `_SAMPLE_BYTES`."""
 _SHORT_LIST = 5
-"""So few items, such as the parts of a message, are all looked at even if they are alike."""
-_KINDS = {"role", "type", "kind", "from", "source"}
+"""A list this short, such as a message's parts, is sampled whole even if its items are alike."""
+_KIND_KEYS = {"role", "type", "kind", "from", "source"}
 """The keys whose values say what an object is."""
 _TELLING_BYTES = 16 * 2**20
-"""JSON that shows no sign of a log by here is read no further."""
+"""JSON that shows no sign of a log within this many bytes is read no further."""
 _MAX_RECORDS = 2_000_000
 _OBJECT_ON_A_LINE = re.compile(rb'^(\[?\{ ?|\{\r?\n[ \t]+)"', re.MULTILINE)
-_MEND = "mend that, or have the program write the log straight to a file"
+_REPAIR_ADVICE = "mend that, or have the program write the log straight to a file"
 
 Identified = tuple[Format, Iterable[Record]] | UnknownFile
-"""The format and the records of a log, or else what the file is."""
+"""The format and the records of a log, or else a description of the unrecognised file."""
 
 
 def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
     # A binary format comes before decoding, since its first bytes may look like UTF-16.
-    if b"\0" in file.peek() and (found := _not_json(file, report)):
+    if b"\0" in file.peek() and (found := _identify_non_json(file, report)):
         return found
     text = as_utf8(file)
     is_output = has_log_prefixes(text.peek())
     file = strip_log_prefixes(text, has_prefixes=is_output)
     head = file.peek()
     if OPENS_AS_JSON.match(head):
-        return _json(with_head_of(_TELLING_BYTES, file), name, report)
+        return _identify_json(with_head_of(_TELLING_BYTES, file), name, report)
     has_values = b"\0" not in head and _OBJECT_ON_A_LINE.search(head)
-    found = _not_json(file, report)
-    found = found or (_among_text(file, report, is_output=is_output) if has_values else None)
-    return found or damaged_if_named_as_a_log(describe_file(head, is_output=is_output), name)
+    found = _identify_non_json(file, report)
+    found = found or (_json_in_text(file, report, is_output=is_output) if has_values else None)
+    return found or flag_if_named_as_log(describe_file(head, is_output=is_output), name)
 
 
 def supported() -> str:
@@ -68,7 +68,7 @@ def supported() -> str:
     return f"agentloop reads {', '.join(titles)} and {last}."
 
 
-def _not_json(file: io.BufferedReader, report: Report) -> Identified | None:
+def _identify_non_json(file: io.BufferedReader, report: Report) -> Identified | None:
     head = file.peek()
     for format in () if OPENS_AS_JSON.match(head) or has_text_before_json(head) else FORMATS:
         if format.unpack and (records := format.unpack(file, report)) is not None:
@@ -76,101 +76,101 @@ def _not_json(file: io.BufferedReader, report: Report) -> Identified | None:
     return None
 
 
-def _recognise(values: list[Any]) -> Format | None:
+def _detect_format(values: list[Any]) -> Format | None:
     sizes = accumulate(len(dumps(value)) for value in values[_FEWEST_VALUES:])
-    looked_at = _thin(values[: _FEWEST_VALUES + sum(size < _SAMPLE_BYTES for size in sizes)])
+    looked_at = _drop_alike(values[: _FEWEST_VALUES + sum(size < _SAMPLE_BYTES for size in sizes)])
     return next((format for format in FORMATS if any(map(format.detect, looked_at))), None)
 
 
-def _thin(value: Any, depth: int = 6) -> Any:
-    """Copy a value without the list items that are like earlier ones.
+def _drop_alike(value: Any, depth: int = 6) -> Any:
+    """Copy a value, dropping each list item that has the same structure as an earlier one.
 
     A log has many messages of a few kinds, and every format searches through what is left.
     """
     if type(value) is dict and depth:
-        return value | {key: _thin(value[key], depth - 1) for key in islice(value, _SAMPLE)}
+        return value | {key: _drop_alike(value[key], depth - 1) for key in islice(value, _SAMPLE)}
     if type(value) is list and depth:
         kinds: dict[object, Any] = {}
         for place, item in enumerate(value[:_SAMPLE]):
-            kinds.setdefault(_outline(item) if len(value) > _SHORT_LIST else place, item)
-        return [_thin(item, depth - 1) for item in kinds.values()]
+            kinds.setdefault(_structure_key(item) if len(value) > _SHORT_LIST else place, item)
+        return [_drop_alike(item, depth - 1) for item in kinds.values()]
     return value
 
 
-def _outline(value: Any, depth: int = 9) -> object:
-    """Return what two values share if they differ only in their ids, numbers and prose."""
+def _structure_key(value: Any, depth: int = 9) -> object:
+    """Return a key that is equal for values that differ only in their ids, numbers and prose."""
     if type(value) is list and depth:
-        return frozenset([_outline(item, depth - 1) for item in value[:_SAMPLE]])
+        return frozenset([_structure_key(item, depth - 1) for item in value[:_SAMPLE]])
     if type(value) is not dict or not depth:
         return type(value)
     fields: list[object] = []
     depth = min(depth, 4) if "role" in value else depth  # a message's parts, but not their data
     for key, part in value.items():
         if type(part) is not str:
-            fields.append((key, _outline(part, depth - 1) if part else part is None))
+            fields.append((key, _structure_key(part, depth - 1) if part else part is None))
         elif part.startswith(("[{", "[\n", "[ ")):  # a list that was saved as JSON text
-            fields.append((key, _outline(from_json_text(part), depth - 1)))
+            fields.append((key, _structure_key(from_json_text(part), depth - 1)))
         else:
-            fields.append((key, part) if key in _KINDS else key)
+            fields.append((key, part) if key in _KIND_KEYS else key)
     return tuple(fields)
 
 
-def _json(file: io.BufferedReader, name: str, report: Report) -> Identified:
+def _identify_json(file: io.BufferedReader, name: str, report: Report) -> Identified:
     if len(start := file.peek()) == _TELLING_BYTES:
         sample = list(islice(records_in(in_memory(start)), _SAMPLE))
-        if not (_recognise(_values(sample)) or _damaged_log(sample)):
-            unknown = _unknown(sample)
+        if not (_detect_format(_values(sample)) or _damaged_log_error(sample)):
+            unknown = _as_unknown(sample)
             nothing = f"JSON with no messages in its first {_TELLING_BYTES >> 20} MB"
             return unknown if unknown.advice else UnknownFile(nothing)
     entries = records_in(file)
     sample = list(islice(entries, _SAMPLE))
-    if format := _recognise(_values(sample)):
-        return format, _undamaged(chain(sample, entries), report)
-    if error := _damaged_log(sample):
+    if format := _detect_format(_values(sample)):
+        return format, _valid_records(chain(sample, entries), report)
+    if error := _damaged_log_error(sample):
         raise error
     is_damaged = Damage in map(type, sample)
-    return damaged_if_named_as_a_log(_unknown(sample), name) if is_damaged else _unknown(sample)
+    return flag_if_named_as_log(_as_unknown(sample), name) if is_damaged else _as_unknown(sample)
 
 
-def _unknown(sample: list[Record | Damage]) -> UnknownFile:
+def _as_unknown(sample: list[Record | Damage]) -> UnknownFile:
     values = [one.value if isinstance(one, Record) else one.salvage() for one in sample]
-    texts = b"".join(one.sound for one in sample if isinstance(one, Damage) and one.unread)
+    texts = b"".join(one.valid_prefix for one in sample if isinstance(one, Damage) and one.unread)
     if holds_printed_objects(values):
         return UnknownFile("an SDK's objects saved as text, as by `default=str`", SAVE_AS_JSON)
-    if turns_in_text(texts, 2):
-        return UnknownFile(sample[0].describe(), _MEND)
+    if text_holds_turns(texts, 2):
+        return UnknownFile(sample[0].describe(), _REPAIR_ADVICE)
     return UnknownFile(sample[0].describe(), RESPELL if holds_turns(values, 2) else "")
 
 
-def _among_text(file: io.BufferedReader, report: Report, *, is_output: bool) -> Identified | None:
-    """Read lines of JSON in a program's output, but not in prose that has an example."""
+def _json_in_text(file: io.BufferedReader, report: Report, *, is_output: bool) -> Identified | None:
+    """Detect JSON lines mixed into a program's output, but not an example in prose."""
     head = file.peek()
     is_prose = not is_output and b"```" in head[: head.find(b"{")]
     entries = records_in(file)
     sample = list(islice(entries, 10 * _SAMPLE))
     values = _values(sample)
-    format = _recognise(values[:_SAMPLE])
-    # The turns in spans may be spread over attributes, where only their format can see them.
+    format = _detect_format(values[:_SAMPLE])
+    # Spans may spread their turns over attributes, which `holds_turns` cannot see.
     are_spans = format in SPAN_FORMATS and format and sum(map(bool, map(format.detect, values))) > 2
     is_long = not is_prose and (are_spans or holds_turns(values, 3))
     if format and (format.among_text or 2 * len(values) > len(sample) or is_long):
-        return format, _undamaged(chain(sample, entries), report)
-    return _unknown([one for one in sample if isinstance(one, Record)]) if is_long else None
+        return format, _valid_records(chain(sample, entries), report)
+    return _as_unknown([one for one in sample if isinstance(one, Record)]) if is_long else None
 
 
 def _values(sample: list[Record | Damage]) -> list[object]:
     return [entry.value for entry in sample if isinstance(entry, Record)]
 
 
-def _damaged_log(sample: list[Record | Damage]) -> AgentloopError | None:
+def _damaged_log_error(sample: list[Record | Damage]) -> AgentloopError | None:
     for entry in sample:
-        if isinstance(entry, Damage) and (format := _recognise(entry.salvage()[:_SAMPLE])):
+        if isinstance(entry, Damage) and (format := _detect_format(entry.salvage()[:_SAMPLE])):
             what = f"line {entry.line}: {entry.reason}, so this {format.name} log cannot be read"
-            return AgentloopError(f"{what}: {_MEND}")
+            return AgentloopError(f"{what}: {_REPAIR_ADVICE}")
     return None
 
 
-def _undamaged(entries: Iterable[Record | Damage], report: Report) -> Iterator[Record]:
+def _valid_records(entries: Iterable[Record | Damage], report: Report) -> Iterator[Record]:
     for number, entry in enumerate(entries):
         if number == _MAX_RECORDS:
             raise AgentloopError(
@@ -179,8 +179,8 @@ def _undamaged(entries: Iterable[Record | Damage], report: Report) -> Iterator[R
         if isinstance(entry, Record):
             yield entry
         elif entry.unread:
-            report(Problem(entry.line, f"{entry.reason}: {_MEND}", unread=True))
-        elif entry.reason == CUT_OFF and entry.sound.startswith(b"{"):
+            report(Problem(entry.line, f"{entry.reason}: {_REPAIR_ADVICE}", unread=True))
+        elif entry.reason == CUT_OFF and entry.valid_prefix.startswith(b"{"):
             report(Problem(entry.line, TORN))
         else:
             report(Problem(entry.line, f"left out: {entry.reason}"))

@@ -1,4 +1,4 @@
-"""The HTTP exchanges of a log, as runs."""
+"""Converting the HTTP exchanges of a HAR file or a cassette into runs."""
 
 import re
 import zlib
@@ -16,7 +16,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.files.packing import GZIP_MAGIC
 from agentloop.importers.files.records import Record
 from agentloop.importers.files.signs import holds_requests
-from agentloop.importers.openers import Openers
+from agentloop.importers.openers import OriginalApis
 from agentloop.importers.reader.format import Read
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.stitch.messages import UNLOGGED
@@ -26,11 +26,11 @@ from agentloop.trace.fields import text_at
 from agentloop.trace.reader import MAX_LINE_BYTES, Problem, Report
 from agentloop.trace.text import count, one_line
 
-_WITH_BODIES = "record it again, with whole bodies"
+_RERECORD_ADVICE = "record it again, with whole bodies"
 
 
 class LoggedExchange(NamedTuple):
-    """A request and what came of it."""
+    """A logged HTTP request and its response."""
 
     method: str
     url: SplitResult
@@ -40,10 +40,10 @@ class LoggedExchange(NamedTuple):
     time: float | None = None
     seconds: float | None = None
     headers: Mapping[str, str] = {}
-    """Those of the request."""
+    """The request's headers."""
 
 
-def read_recordings(
+def recordings_reader(
     detect: Callable[[Any], bool], read: Callable[[Any, Report], Iterator[Event]]
 ) -> Read:
     """Return the reader of a file that may hold several recordings, one after the other."""
@@ -62,8 +62,8 @@ def read_recordings(
 def read_exchanges(
     exchanges: Iterable[LoggedExchange], origin: str, report: Report
 ) -> Iterator[Event]:
-    """The runs in exchanges that come in the order in which they began."""
-    stitcher, openers = Stitcher(RunStart(origin=origin)), Openers()
+    """Yield the events of the runs in `exchanges`, which must be in order of their start."""
+    stitcher, original_apis = Stitcher(RunStart(origin=origin)), OriginalApis()
     others: Counter[tuple[str, bool]] = Counter()
     unlogged = 0
     for exchange in _with_deferred_replies(exchanges):
@@ -72,20 +72,20 @@ def read_exchanges(
         api = api_asked(exchange.method, target)
         if api is None or (body := stitcher.decode(api, target, exchange.body)) is None:
             label = one_line(f"{exchange.method} {url.hostname or ''}{url.path}", 120)
-            # Many a web site has a path that ends in `/messages`.
-            is_plain = holds_requests({"url": url.path}) or b'"model"' in exchange.body
-            others[label, api is not None and is_plain] += 1
+            # Many web sites have a path that ends in `/messages`.
+            is_clearly_llm = holds_requests({"url": url.path}) or b'"model"' in exchange.body
+            others[label, api is not None and is_clearly_llm] += 1
             continue
-        opener = openers.of(body, api)
+        original_api = original_apis.for_request(body, api)
         envelope = Envelope(host_of(url.geturl()), exchange.headers)
-        placement = stitcher.begin(opener, body, exchange.time, envelope)
-        if api is not opener and not api.is_read_only:
+        placement = stitcher.begin(original_api, body, exchange.time, envelope)
+        if api is not original_api and not api.is_read_only:
             placement.request.api = api.name
         response = exchange.response or Failure(error=UNLOGGED)
         answer = api.read_reply(response) if isinstance(response, Response) else response
         stitcher.finish(placement, answer, exchange.seconds)
         if isinstance(answer, Message):
-            openers.note(answer, opener)
+            original_apis.remember(answer, original_api)
         yield from (*placement.news, placement.request)
         if exchange.response:
             yield answer
@@ -97,13 +97,13 @@ def read_exchanges(
     for (target, is_for_a_model), times in others.items():
         what = f"{count(times, 'request')} left out: {target}"
         text = f"{what} (not a readable request for a model's reply)"
-        text += f": {_WITH_BODIES}" if is_for_a_model else ""
+        text += f": {_RERECORD_ADVICE}" if is_for_a_model else ""
         report(Problem(None, text, unread=is_for_a_model))
     yield from stitcher.ends()
 
 
 def _with_deferred_replies(exchanges: Iterable[LoggedExchange]) -> list[LoggedExchange]:
-    """A request whose reply was fetched later gets the last response that was fetched for it."""
+    """Give each request whose reply was polled for later the last response fetched for it."""
     kept: list[LoggedExchange] = []
     deferred: dict[str | None, int] = {}
     for exchange in exchanges:
@@ -119,25 +119,25 @@ def _with_deferred_replies(exchanges: Iterable[LoggedExchange]) -> list[LoggedEx
     return kept
 
 
-def each_readable(
+def parse_exchanges(
     entries: list[Any], read: Callable[[Any], LoggedExchange], report: Report
 ) -> Iterator[LoggedExchange]:
-    """The entries that have the shape their format promises. The others are reported."""
+    """Yield each entry as an exchange, and report the entries that are malformed."""
     for number, entry in enumerate(entries, 1):
         try:
             yield read(entry)
         except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
-            text = f"exchange {number} is damaged, and left out ({reason}): {_WITH_BODIES}"
-            report(Problem(None, text, unread=_names_a_model(entry)))
+            text = f"exchange {number} is damaged, and left out ({reason}): {_RERECORD_ADVICE}"
+            report(Problem(None, text, unread=_is_model_request(entry)))
 
 
-def _names_a_model(entry: Any) -> bool:
+def _is_model_request(entry: Any) -> bool:
     return api_asked("POST", text_at(entry, "request.url", "request.uri")) is not None
 
 
 def stored_response(status: Any, headers: dict[str, str], body: bytes) -> Response | None:
-    """None for a reply that is not text: Brotli and Zstandard bodies are stored as they came."""
+    """Build a `Response`, or None for a 200 whose body is undecodable, such as Brotli or zstd."""
     if not (code := re.fullmatch(r"(\d{3})(\.0| .*)?", str(status))):  # Go's is "200 OK"
         raise ValueError(f"its status is {one_line(repr(status), 20)}")
     response = Response(int(code[1]), headers, body)
@@ -151,7 +151,7 @@ def stored_response(status: Any, headers: dict[str, str], body: bytes) -> Respon
 
 
 def stored_body(body: str | bytes | None) -> bytes:
-    """A body as a log holds it: as text, or as the bytes on the wire, which may be compressed."""
+    """Return the bytes of a body that was logged as text or as bytes, decompressing gzip."""
     if not isinstance(body, bytes):
         return (body or "").encode(errors="surrogatepass")
     if body.startswith(GZIP_MAGIC):

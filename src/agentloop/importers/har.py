@@ -1,4 +1,4 @@
-"""HAR, as browsers, mitmproxy, Playwright and Polly write it."""
+"""Importing HAR (HTTP Archive) files, as browsers, mitmproxy, Playwright and Polly write them."""
 
 from base64 import b64decode
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from agentloop.apis.base import Response
 from agentloop.importers.exchanges import (
     LoggedExchange,
-    each_readable,
+    parse_exchanges,
     read_exchanges,
-    read_recordings,
+    recordings_reader,
     stored_body,
     stored_response,
 )
@@ -22,7 +22,7 @@ from agentloop.trace.reader import Report
 
 
 def _read(document: Any, report: Report) -> Iterator[Event]:
-    exchanges = list(each_readable(list_at(document, "log.entries"), _exchange, report))
+    exchanges = list(parse_exchanges(list_at(document, "log.entries"), _exchange, report))
     # The format leaves the order open, and some writers list exchanges as they end.
     if all(exchange.time is not None for exchange in exchanges):
         exchanges.sort(key=lambda exchange: exchange.time or 0)
@@ -67,7 +67,7 @@ def _is_har(value: Any) -> bool:
     return has(value, "log.entries")
 
 
-HAR = Format("har", "HAR", _is_har, read_recordings(_is_har, _read))
+HAR = Format("har", "HAR", _is_har, recordings_reader(_is_har, _read))
 """HAR, with requests to any of the four APIs or to Bedrock Converse.
 
 A request is known by its path, so one whose URL was scrubbed is reported and left out. Of

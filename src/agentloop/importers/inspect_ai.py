@@ -1,4 +1,4 @@
-"""Inspect's logs, as JSON or as an `.eval` zip file: a run a sample."""
+"""Importing Inspect AI logs, as JSON or as an `.eval` zip file, with one run for each sample."""
 
 import io
 from collections import defaultdict, deque
@@ -29,7 +29,7 @@ from agentloop.trace.history import History, choice_in
 from agentloop.trace.jsontext import Json, loads
 from agentloop.trace.reader import Problem, Report
 
-_CONVERT = "save the log as JSON, with `inspect log convert`"
+_CONVERT_ADVICE = "save the log as JSON, with `inspect log convert`"
 
 
 class _Sample(Shape):
@@ -66,7 +66,7 @@ def _records_of_eval(archive: Zip, report: Report) -> Iterator[Record]:
         if name.startswith("samples/") and name.count("/") == 1 and (sample := parse(member)):
             yield Record({"eval": {"task": "", **object_at(header, "eval")}, "samples": [sample]})
         elif name.endswith("/sample.json"):
-            report(Problem(None, f"{name} is stored in chunks: {_CONVERT}", unread=True))
+            report(Problem(None, f"{name} is stored in chunks: {_CONVERT_ADVICE}", unread=True))
 
 
 def _read(sample: _Sample) -> Iterator[RunBuilder]:
@@ -75,18 +75,18 @@ def _read(sample: _Sample) -> Iterator[RunBuilder]:
     run.start.time = as_time(sample.started_at)
     attachments = object_at(sample.raw, "attachments", "transcript.content")
     events = list_at(sample.raw, "events", "transcript.events")
-    asked = _ModelEvents(events, attachments, text_at(sample.eval, "model"))
+    model_events = _ModelEvents(events, attachments, text_at(sample.eval, "model"))
     run.configure(model=text_at(sample.eval, "model"))
-    for item in _resolved(sample.messages, attachments):
+    for item in _resolve_attachments(sample.messages, attachments):
         event = chat_event(_as_chat(item))
         if isinstance(event, Message) and event.producer == "model":
-            for earlier in asked.up_to(event, item):
+            for earlier in model_events.match_reply(event, item):
                 run.add(earlier)
         elif isinstance(event, Message) and event.producer == "user" and run.turns:
-            # What a dataset or an operator says has a `source`. The rest is the solver's.
+            # A dataset's or an operator's message has a `source`. The solver wrote the others.
             event.producer = "user" if text_at(item, "source") else "loop"
         run.add(event)
-    for failure in asked.failures(len(events)):
+    for failure in model_events.failures(len(events)):
         run.add(failure)
     _close(run, sample, events)
     yield run
@@ -106,7 +106,7 @@ def _as_chat(item: Json) -> Json:
 
 
 class _ModelEvents:
-    """The calls to the model, which know the tools, the stop reason and the usage of a reply."""
+    """A sample's `model` events, which hold each reply's tools, stop reason and usage."""
 
     def __init__(self, events: list[Any], attachments: Json, model: str) -> None:
         self._model = present(model=model)
@@ -117,17 +117,20 @@ class _ModelEvents:
         for place, logged in enumerate(events):
             if text_at(logged, "event") != "model":
                 continue
-            # Each holds the whole conversation twice over, which would make this quadratic.
-            event = _resolved({**logged, "input": None, "call": None}, attachments)
+            # `input` and `call` each hold the whole history, so resolving them would be quadratic.
+            event = _resolve_attachments({**logged, "input": None, "call": None}, attachments)
             if text_at(event, "error", "output.error"):
                 self._failed.append((place, event))
             else:
-                key = _key(object_at(event, "output.choices.0.message"))
+                key = _reply_key(object_at(event, "output.choices.0.message"))
                 self._by_reply[key].append((place, event))
 
-    def up_to(self, reply: Message, item: Json) -> Iterator[Event]:
-        """Complete `reply`, and give what came before it. Graders' calls match no reply."""
-        if not (matches := self._by_reply[_key(item)]):
+    def match_reply(self, reply: Message, item: Json) -> Iterator[Event]:
+        """Fill in `reply` from its event, and yield the failures and setup that came before it.
+
+        The events of graders match no reply.
+        """
+        if not (matches := self._by_reply[_reply_key(item)]):
             return
         place, event = matches.popleft()
         yield from self.failures(place)
@@ -146,18 +149,18 @@ class _ModelEvents:
             yield Failure(error="error", message=message, time=time_at(event, "timestamp"))
 
 
-def _key(message: Json) -> str:
-    """Old logs give messages no id."""
+def _reply_key(message: Json) -> str:
+    """Return a key that matches a reply to its model event. Old logs give messages no id."""
     return text_at(message, "id", "tool_calls.0.id", "content", "content.0.text")
 
 
-def _resolved(value: Any, attachments: Json) -> Any:
+def _resolve_attachments(value: Any, attachments: Json) -> Any:
     if isinstance(value, str) and value.startswith(("attachment://", "tc://")):
         return attachments.get(value.partition("://")[2], value)
     if isinstance(value, list):
-        return [_resolved(item, attachments) for item in value]
+        return [_resolve_attachments(item, attachments) for item in value]
     if isinstance(value, dict):
-        return {key: _resolved(item, attachments) for key, item in value.items()}
+        return {key: _resolve_attachments(item, attachments) for key, item in value.items()}
     return value
 
 
@@ -166,8 +169,8 @@ def _close(run: RunBuilder, sample: _Sample, events: list[Any]) -> None:
     limits = [event for event in events if text_at(event, "event") == "sample_limit"]
     limit = sample.limit or next(iter(limits), {})
     # The first releases did not record that a limit was reached.
-    most = number_at(sample.eval, "config.max_messages")
-    if not limit and most and len(sample.messages) >= most:
+    max_messages = number_at(sample.eval, "config.max_messages")
+    if not limit and max_messages and len(sample.messages) >= max_messages:
         limit = {"type": "message"}
     if error := text_at(sample.raw, "error.message", "error"):
         run.close("interrupted" if error.startswith("CancelledError") else "failed", "error", error)

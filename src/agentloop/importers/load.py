@@ -1,4 +1,4 @@
-"""Opening a source as a log: one stream of events, whatever its format."""
+"""Opening a log of any format as one stream of events."""
 
 import gc
 import io
@@ -23,34 +23,34 @@ from agentloop.trace.text import one_line
 
 _HEADER_START = b'{"type":"trace",'
 _MAX_PROBLEMS = 100_000
-_MOST_CAUSES = 3
+_MAX_CAUSES = 3
 _CUT_OFF = Problem(None, "the compressed file is cut off: copy or download it again", unread=True)
 _WHY_EMPTY = " Check that the agent ran, and that it writes its log to this file."
 TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels: remove that value"
 
 
 class NotATrace(AgentloopError):  # noqa: N818
-    """A file that is no log, as opposed to a log that is damaged or of an unknown format."""
+    """Raised for a file that is not a log, as opposed to a damaged or unsupported log."""
 
 
 class NotUnderstoodError(AgentloopError):
-    """A file that holds replies or calls, in a form that no importer takes."""
+    """Raised for a file that seems to hold replies or calls, in an unsupported format."""
 
 
 @dataclass
 class Log:
-    """A file of runs, which are numbered from 0, as are the messages of each.
+    """An opened log. Its runs, and the messages of each run, are numbered from 0.
 
-    What it says of how well it was read holds once its events have been consumed.
+    `problems`, `warnings`, `error` and `trusted` are complete only once `events` is consumed.
     """
 
     source: str
     format: str = OUR_FORMAT
     events: Iterator[Event] = field(default_factory=lambda: iter(()))
     problems: list[Problem] = field(default_factory=list)
-    """What was passed over. It fills as the events are consumed."""
+    """What was skipped or could not be read. The list fills as the events are consumed."""
     path: Path | None = None
-    """Set for a trace of ours that lies on disk as it was written, so `TraceFile` can open it."""
+    """Set for an uncompressed, unmodified trace on disk, so that `TraceFile` can open it."""
     contiguous: bool = False
     """Whether all the events of a run come before the next run starts."""
 
@@ -63,7 +63,7 @@ class Log:
 
     @property
     def error(self) -> str | None:
-        """Why it can have no clean verdict, if it holds replies or calls that were not read."""
+        """The error message if some replies or calls were not read, or else None."""
         first: dict[str, Problem] = {}
         for problem in self.problems:
             if problem.unread:
@@ -71,12 +71,12 @@ class Log:
         unread = list(first.values())
         if not unread:
             return None
-        causes = "; ".join(map(str, unread[:_MOST_CAUSES]))
-        more = f"; and {len(unread) - _MOST_CAUSES:,} more" if unread[_MOST_CAUSES:] else ""
+        causes = "; ".join(map(str, unread[:_MAX_CAUSES]))
+        more = f"; and {len(unread) - _MAX_CAUSES:,} more" if unread[_MAX_CAUSES:] else ""
         return f"{self.source}: not all of its turns were read: {causes}{more}."
 
     def trusted(self, runs: Iterable[tuple[int, bool]]) -> set[int]:
-        """Of these runs, each with whether it ran away, return those that get a verdict."""
+        """Return the runs whose verdicts can be trusted, given (number, is runaway) pairs."""
         lost = [problem.line for problem in self.problems if problem.unread and problem.line]
         return self.check.trusted(runs, lost, is_cut_off=_CUT_OFF in self.problems)
 
@@ -90,22 +90,22 @@ class Log:
 
 @contextmanager
 def open_log(source: Source) -> Iterator[Log]:
-    """Raises `NotATrace` for a file that is no log, and `AgentloopError` for a bad log."""
-    with _naming(source.name):
+    """Open a source. Raises `NotATrace` if it is not a log, and `AgentloopError` for a bad log."""
+    with _named_errors(source.name):
         packed = source.open()
     with packed:
         log = Log(source.name)
-        with _naming(source.name):
+        with _named_errors(source.name):
             file = decompressed(packed, partial(log.report, _CUT_OFF))
             if _opens_with_header(file):
                 events = log.check.watch_trace(TraceReader(log.report).read(lines_of(file)))
                 log.path = source.path if file is packed else None
             else:
-                events = _imported(file, log, source)
-        log.events = _named(events, source.name)
+                events = _import_events(file, log, source)
+        log.events = _with_named_errors(events, source.name)
         try:
             yield log
-        except RecursionError:  # within what the parser takes, but not what its reader does
+        except RecursionError:  # shallow enough to parse, but too deep to process
             raise AgentloopError(f"{source.name}: {TOO_DEEP}") from None
 
 
@@ -118,7 +118,7 @@ def _opens_with_header(file: io.BufferedReader) -> bool:
         return is_torn and _HEADER_START.startswith(line[: len(_HEADER_START)])
 
 
-def _imported(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Event]:
+def _import_events(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Event]:
     from agentloop.importers import detection  # no format is loaded for a trace of ours
     from agentloop.importers.unknown_files import EMPTY_FILE, UnknownFile
 
@@ -134,14 +134,16 @@ def _imported(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Eve
         raise NotATrace(f"not a trace: found {found.found}.{advice * source.named}")
     format, records = found
     log.format, log.contiguous = format.name, format.contiguous
-    events = _well_typed(format.read(records, log.report), format.title)
+    events = _validate_types(format.read(records, log.report), format.title)
     return (
-        log.check.watch_trace(events) if log.format == OUR_FORMAT else _checked(events, log, source)
+        log.check.watch_trace(events)
+        if log.format == OUR_FORMAT
+        else _check_import(events, log, source)
     )
 
 
-def _well_typed(events: Iterator[Event], title: str) -> Iterator[Event]:
-    """Refuse a log with an odd value in a field that its format does not declare."""
+def _validate_types(events: Iterator[Event], title: str) -> Iterator[Event]:
+    """Yield the events, and raise if a field has the wrong type or is nested too deeply."""
     try:
         for event in events:
             fields = msgspec.structs.asdict(event)
@@ -158,12 +160,12 @@ def _well_typed(events: Iterator[Event], title: str) -> Iterator[Event]:
         raise AgentloopError(f"a field does not fit {title} ({what}): {RESPELL}") from error
 
 
-def _checked(events: Iterator[Event], log: Log, source: Source) -> Iterator[Event]:
+def _check_import(events: Iterator[Event], log: Log, source: Source) -> Iterator[Event]:
     yield from log.check.watch_import(events)
     empty = log.check.empty
     if not log.check.found_nothing:
         log.problems += (Problem(None, f"run {run} has no turn, and no verdict") for run in empty)
-    elif not log.error and _shows_turns(source):
+    elif not log.error and _seems_to_hold_turns(source):
         what = f"none of its replies could be read as {log.format}"
         left_out = "".join(f" ({problem})" for problem in log.warnings[:1])
         log.problems.insert(0, Problem(None, f"{what}{left_out}: {RESPELL}", unread=True))
@@ -172,8 +174,8 @@ def _checked(events: Iterator[Event], log: Log, source: Source) -> Iterator[Even
         log.problems.append(Problem(None, what, unread=source.named))
 
 
-def _shows_turns(source: Source) -> bool:
-    """Read again a log that gave no turn, so that no other log is kept in memory for this."""
+def _seems_to_hold_turns(source: Source) -> bool:
+    """Return whether a log seems to hold turns. It is read again, so no records need be kept."""
     from agentloop.importers.detection import identify
     from agentloop.importers.unknown_files import UnknownFile
 
@@ -184,14 +186,14 @@ def _shows_turns(source: Source) -> bool:
     return holds_turns(values) or holds_requests(values) or bool(problems and not values)
 
 
-def _named(events: Iterator[Event], name: str) -> Iterator[Event]:
-    with _naming(name):
+def _with_named_errors(events: Iterator[Event], name: str) -> Iterator[Event]:
+    with _named_errors(name):
         yield from events
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
-    """Whatever goes wrong in reading a file is an error of ours that names it."""
+def _named_errors(name: str) -> Iterator[None]:
+    """Convert any read error to an `AgentloopError` that starts with the file's name."""
     try:
         yield
     except AgentloopError as error:
@@ -209,7 +211,7 @@ def events_at(path: str, warn: Callable[[str], None]) -> Iterator[Event]:
 
 
 def events_in(sources: Iterable[Source], warn: Callable[[str], None]) -> Iterator[Event]:
-    """In a folder or an archive, each file's runs are numbered on from those before."""
+    """Yield the events of all the sources, numbering the runs consecutively across files."""
     numbering = RunNumbering()
     for source in sources:
         try:

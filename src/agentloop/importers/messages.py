@@ -1,6 +1,6 @@
-"""Chat messages as logs hold them: much as OpenAI spells them, with every writer's variations.
+"""Converting logged chat messages, in OpenAI's format or a variant of it, to trace messages.
 
-No one program writes these, so they have no declared shape. What could hide a call is refused.
+Many programs write these, so they have no declared shape. Anything that could hide a call raises.
 """
 
 import ast
@@ -57,22 +57,22 @@ _BLOCK_FIELDS = {
     "thinking": "thinking",
     "redacted_thinking": "data",
 }
-"""By a block's type, a field that it cannot be without."""
+"""A required field for each type of block."""
 _RETURN_CODES = ("returncode", "exit_code", "exec_exit_code")
 _ERROR_FIELDS = ("is_error", "isError", "tool_result_is_error", "error", *_RETURN_CODES)
 _REASONING = ("reasoning_content", "reasoning", "provider_specific_fields.reasoning")
-_OF_ANY_MESSAGE = {"role", "content", "timestamp"}
-_OF_A_RESULT = {*_OF_ANY_MESSAGE, "tool_call_id", "is_error"}
-_OF_A_REPLY = {*_OF_ANY_MESSAGE, *_REASONING, "function_call"}
-_OF_A_REPLY |= {"id", "model", "usage", "stop_reason", "finish_reason"}
-_OF_A_REPLY_WITH_CALLS = {*_OF_A_REPLY, "tool_calls"}
+_COMMON_KEYS = {"role", "content", "timestamp"}
+_RESULT_KEYS = {*_COMMON_KEYS, "tool_call_id", "is_error"}
+_REPLY_KEYS = {*_COMMON_KEYS, *_REASONING, "function_call"}
+_REPLY_KEYS |= {"id", "model", "usage", "stop_reason", "finish_reason"}
+_REPLY_KEYS_WITH_CALLS = {*_REPLY_KEYS, "tool_calls"}
 
 
 def chat_event(item: Any) -> Message | Note:
     """Convert an item of a list of messages. Raises `ShapeError` if that would lose a turn."""
     if (message := chat_message(item)) is None:
         if type(item) is str and PRINTED_OBJECT.match(item):
-            raise _printed_object()
+            raise _printed_object_error()
         if text_at(item, "execution") != "server" and holds_turns(item):
             raise ShapeError("it holds a reply or a call, and has no `role`", advice=RESPELL)
         return note(item)
@@ -86,14 +86,14 @@ def chat_message(item: Any) -> Message | None:
     role = role_of(item)
     if role == "assistant":
         calls = _calls(item)
-        message, used = _reply(item, calls), _OF_A_REPLY_WITH_CALLS if calls else _OF_A_REPLY
+        message, used = _reply(item, calls), _REPLY_KEYS_WITH_CALLS if calls else _REPLY_KEYS
     elif role == "tool" or text_at(item, "tool_call_id"):
         is_environment = text_at(item, "role").lower() in _ENVIRONMENT
-        message, used = _result(item), _OF_A_RESULT - {"role"} if is_environment else _OF_A_RESULT
+        message, used = _result(item), _RESULT_KEYS - {"role"} if is_environment else _RESULT_KEYS
     elif role:
-        message, used = said(role, blocks(content_of(item))), _OF_ANY_MESSAGE
+        message, used = said(role, blocks(content_of(item))), _COMMON_KEYS
     elif text_at(item, "role"):
-        message, used = said("user", blocks(item.get("content"))), _OF_ANY_MESSAGE - {"role"}
+        message, used = said("user", blocks(item.get("content"))), _COMMON_KEYS - {"role"}
     else:
         return None
     message.logged = others(item, used)
@@ -105,7 +105,7 @@ def _check_for_unread_calls(message: Message) -> None:
     if message.producer == "model":
         for block in message.content:
             if PRINTED_OBJECT.match(text_at(block, "text", "input")):
-                raise _printed_object()
+                raise _printed_object_error()
         if calls := list(filter(is_call, message.content)):
             if any("name" not in call for call in calls):
                 raise ShapeError("a call has no `name`", advice=RESPELL)
@@ -117,18 +117,18 @@ def _check_for_unread_calls(message: Message) -> None:
         raise ShapeError(f"`{word}` holds tool calls in an unsupported format", advice=RESPELL)
 
 
-def _printed_object() -> ShapeError:
+def _printed_object_error() -> ShapeError:
     return ShapeError("an SDK's object was saved as text, as by `default=str`", advice=SAVE_AS_JSON)
 
 
 def says_error(value: Any) -> bool:
-    """Whether a result's fields mark it as a failure. Its text is left to the diagnosis."""
+    """Return whether a result's fields mark it as a failure. Its text is left to the diagnosis."""
     fields = value if type(value) is dict else {}
     return any(map(fields.get, _ERROR_FIELDS)) or fields.get("status") == "error"
 
 
 def result_message(call_id: str, content: Any, *, is_error: bool = False) -> Message:
-    """Return a message that is one result. Content is text, parts, or the tool's own data."""
+    """Return a message with one tool result. `content` is text, parts, or the tool's own data."""
     if not isinstance(content, str):
         # A list without types is the tool's own data, and not parts of a message.
         parts = content if isinstance(content, list) else [content]
@@ -138,14 +138,14 @@ def result_message(call_id: str, content: Any, *, is_error: bool = False) -> Mes
 
 
 def note(entry: Any) -> Note:
-    """Return the note for an entry of the log that is no message."""
+    """Return a `Note` for a log entry that is not a message."""
     kind = " ".join(filter(None, [text_at(entry, "type"), text_at(entry, "subtype")]))
     text = f"Log entry: {kind}" if kind else "Log entry"
     return Note(text=text, data=entry, time=time_at(entry, "timestamp"))
 
 
 def text_blocks(content: Any) -> list[Json]:
-    """Return text as a block, and a list of blocks as it is."""
+    """Wrap text in a list of one block. A list of blocks is returned unchanged."""
     return as_blocks(content or None)
 
 
@@ -171,11 +171,11 @@ def _reply(item: Json, calls: list[Any]) -> Message:
     for call in calls or filter(None, [object_at(item, "function_call")]):
         name = text_at(call, "function.name", "custom.name", "name", "function")
         arguments = value_at(call, "function.arguments", "arguments", "args", "input", "custom")
-        if type(call) is str:  # kept, for whoever has to see why it has no name
+        if type(call) is str:  # keep the text, which shows why the call has no name
             arguments = call
         content.append(call_block(text_at(call, "id"), name, arguments))
         if not name and not (type(call) is dict and call.keys() & {"name", "function"}):
-            del content[-1]["name"]  # the log spells it otherwise; a model would leave it empty
+            del content[-1]["name"]  # the log uses another key; a model would leave it empty
     message = said("assistant", content)
     message.agent = text_at(item, "name", "agent", "agent_name", "sender") or None
     add_completion(message, item)
@@ -183,7 +183,7 @@ def _reply(item: Json, calls: list[Any]) -> Message:
 
 
 def _calls(item: Json) -> list[Any]:
-    """A table with columns of fixed types holds the list, or each call, as JSON text."""
+    """Return the tool calls. A table may store the list, or each call, as JSON text."""
     calls = from_json_text(item.get("tool_calls"))
     if type(calls) is not list:
         return [calls] if calls and type(calls) is dict else []
@@ -194,7 +194,7 @@ def _calls(item: Json) -> list[Any]:
 
 
 def from_json_text(value: Any) -> Any:
-    """The list or object that `value` spells as JSON text, or else `value` itself."""
+    """Parse `value` if it is the JSON text of a list or an object, or else return it unchanged."""
     if type(value) is str and value.startswith(("[", "{")):
         with suppress(ValueError):
             return loads(value)
@@ -202,16 +202,16 @@ def from_json_text(value: Any) -> Any:
 
 
 def from_python(text: str) -> Any:
-    """The JSON value that Python printed as `text`, or None if it is not one."""
+    """Parse a Python literal into a JSON value. Return None if `text` is not such a literal."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # of an escape that Python does not know
+        with warnings.catch_warnings(action="ignore"):  # invalid escape sequences warn
             return loads(dumps(ast.literal_eval(text.strip())))
     except (SyntaxError, ValueError, TypeError, RecursionError):
         return None
 
 
 def content_of(item: Json) -> Any:
-    """Blocks that were saved as JSON text are blocks. Any other JSON is what was said."""
+    """Return a message's content, parsed only if it is a list of blocks saved as JSON text."""
     content = item.get("content")
     if type(content) is not str or not content.startswith("[") or '"type"' not in content:
         return content
@@ -238,7 +238,7 @@ def _error_in(result: Json) -> Any:
 
 
 def add_completion(message: Message, completion: Json) -> None:
-    """Add what a reply of the Chat Completions or the Messages API says beside its content."""
+    """Copy the stop reason, usage, id and model from an API response to `message`."""
     word = text_at(completion, "choices.0.finish_reason", "choices.0.stop_reason", "stop_reason")
     word = word or text_at(completion, "finish_reason")
     message.stop_reason = stop_reason(word, message.content) or message.stop_reason
@@ -248,7 +248,7 @@ def add_completion(message: Message, completion: Json) -> None:
 
 
 def tool(logged: Any) -> Json:
-    """A tool that the server runs has no schema, and stays as it is."""
+    """Convert a tool definition to the trace's form. A server-side tool is left unchanged."""
     spec = object_at(logged, "function") or as_blocks([logged])[0]
     if inner := list_at(spec, "tools"):  # a namespace
         return {**spec, "tools": [tool(one) for one in inner if type(one) is dict]}
@@ -259,7 +259,7 @@ def tool(logged: Any) -> Json:
 
 
 def settings(request: Json) -> Json:
-    """Those that a diagnosis can use."""
+    """Return the request's settings that a diagnosis uses, such as the model and the tools."""
     return present(
         model=text_at(request, "model", "model_id", "model_name"),
         system=value_at(request, "system", "instructions"),
@@ -270,7 +270,7 @@ def settings(request: Json) -> Json:
 
 
 def role_of(value: Any) -> str | None:
-    """`system`, `user`, `assistant` or `tool`, or None if it has no role that we know."""
+    """Return `system`, `user`, `assistant` or `tool`, or None for a missing or unknown role."""
     role = value.get("role") if type(value) is dict else None
     return _ROLES.get(role.strip().lower()) if type(role) is str else None
 

@@ -1,4 +1,4 @@
-"""A trace of ours that no longer has a line an event, as after `jq .`, or has lost its header."""
+"""Importing an agentloop trace that was reformatted, as by `jq .`, or has lost its header."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,10 +21,10 @@ def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
             yield event
 
 
-def _is_ours(value: Any) -> bool:
+def _is_trace_line(value: Any) -> bool:
     kind = text_at(value, "type")
     return is_header(value) or (kind == "message" and has(value, "run", "index", "producer"))
 
 
-TRACE = Format(OUR_FORMAT, "its own traces", _is_ours, _read)
+TRACE = Format(OUR_FORMAT, "its own traces", _is_trace_line, _read)
 """A trace of ours."""

@@ -1,4 +1,4 @@
-"""Every format that is read."""
+"""The list of supported log formats, in the order in which detection tries them."""
 
 from agentloop.importers import atif, cassette, chat, har, inspect_ai, reformatted, sharegpt, tau2
 from agentloop.importers.coding_agents import (

@@ -1,8 +1,8 @@
-"""What lets our exports in other formats be read back as the events that they were made from.
+"""Splitting events for export to ATIF or OTLP, and rebuilding them exactly on import.
 
-Such a format has a place for what was said, and none for much else. So each event is taken apart
-into *parts*, which go where the format puts them, and a *remainder*: its line of a trace with that
-text emptied. Parts are spelled as in OpenTelemetry's GenAI conventions, one for each block.
+These formats have fields for message content, and for little else. So each event is split into
+*parts*, which go in those fields, and a *remainder*: the event's JSON with that content emptied.
+There is one part for each block, in the form of OpenTelemetry's GenAI conventions.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -18,35 +18,35 @@ from agentloop.trace.jsontext import Json
 TEXT, REASONING, CALL, RESULT = "text", "reasoning", "tool_call", "tool_call_response"
 
 Take = Callable[[str], Json]
-"""Gives a message's next part, which is of this type. Raises `LookupError` if there is none."""
+"""Returns a message's next part, given its type. Raises `LookupError` if there is none."""
 
-_MOVED: dict[tuple[str, str], list[tuple[str, str, type]]] = {
+_MOVED_FIELDS: dict[tuple[str, str], list[tuple[str, str, type]]] = {
     (TEXT, "text"): [("text", "content", str)],
     (REASONING, "thinking"): [("thinking", "content", str)],
     (CALL, "tool_use"): [("name", "name", str), ("input", "arguments", dict)],
     (RESULT, "tool_result"): [("content", "response", str)],
 }
-"""By the types of a part and its block: the block's field, the part's, and what they must hold."""
+"""Maps (part type, block type) to the moved fields: (block's key, part's key, value's type)."""
 
 
 class Restored(NamedTuple):
-    """A run of ours as it was found in an export."""
+    """A run that was restored from one of agentloop's own exports."""
 
     export: str
     """The id that the runs of one export share."""
     number: int
-    """In that export."""
+    """The run's number in that export."""
     events: list[Event]
 
 
-def taken_apart(event: Event) -> tuple[Json, list[Json]]:
-    """Its remainder and its parts."""
+def split_event(event: Event) -> tuple[Json, list[Json]]:
+    """Split an event into its remainder and its content parts."""
     remainder = msgspec.to_builtins(event)
     remainder.pop("run", None)
     remainder.pop("line", None)
     if type(event) is not Message:
         return remainder, []
-    pairs = [_emptied(block, _part_type(block, event)) for block in event.content]
+    pairs = [_split_block(block, _part_type(block, event)) for block in event.content]
     return remainder | {"content": [block for block, _ in pairs]}, [part for _, part in pairs]
 
 
@@ -56,13 +56,13 @@ def put_together(remainder: Any, take: Take, line: int | None) -> Event:
     if type(event) is Message:
         types = [_part_type(block, event) for block in event.content]
         event.content = [
-            _filled(block, kind, take(kind))
+            _rebuild_block(block, kind, take(kind))
             for block, kind in zip(event.content, types, strict=True)
         ]
     return event
 
 
-def is_the_agents(message: Message) -> bool:
+def is_from_agent(message: Message) -> bool:
     return message.role == "assistant" or message.producer == "model"
 
 
@@ -75,7 +75,7 @@ def check_version(version: object) -> None:
 
 
 def check_order(events: list[Event]) -> None:
-    """Raise `ValueError` unless these are one run, with message numbers that only rise."""
+    """Raise `ValueError` unless the events form one run, with increasing message indexes."""
     indexes = [event.index for event in events if type(event) is Message]
     starts = [place for place, event in enumerate(events) if type(event) is RunStart]
     if starts != [0] or indexes != sorted({index for index in indexes if 0 <= index < 2**31}):
@@ -83,7 +83,7 @@ def check_order(events: list[Event]) -> None:
 
 
 def in_first_order(runs: Iterable[Restored]) -> Iterator[Event]:
-    """Numbered in the order that they had, whatever nesting or a collector did."""
+    """Yield the runs' events, renumbered in their original order, which an export may lose."""
     exports: dict[str, list[Restored]] = {}
     for run in runs:
         exports.setdefault(run.export, []).append(run)
@@ -101,22 +101,25 @@ def in_first_order(runs: Iterable[Restored]) -> Iterator[Event]:
 
 
 def renumbered(parent: Parent | None, numbers: dict[int, int]) -> Parent | None:
-    """A sub-agent's parent under its new number, or none if it was left behind."""
+    """Return `parent` with its new run number, or None if that run is not in `numbers`."""
     if parent is None or parent.trace is not None:
         return parent
     return Parent(run=numbers[parent.run], turn=parent.turn) if parent.run in numbers else None
 
 
 def _part_type(block: Json, message: Message) -> str:
-    if not is_the_agents(message):
+    if not is_from_agent(message):
         return RESULT if is_result(block) else TEXT
     if is_thinking(block) and message.producer == "model":
         return REASONING
     return CALL if is_call(block) else TEXT
 
 
-def _emptied(block: Json, kind: str) -> tuple[Json, Json]:
-    """A block with no part of its own, such as an image, stays whole and is shown by its type."""
+def _split_block(block: Json, kind: str) -> tuple[Json, Json]:
+    """Split a block into its remainder and its part.
+
+    A block with no matching part, such as an image, stays whole, and its part names only its type.
+    """
     rest = dict(block)
     part: Json = {"type": kind}
     if kind == CALL:
@@ -125,31 +128,33 @@ def _emptied(block: Json, kind: str) -> tuple[Json, Json]:
         result = result_of(block)
         part |= {"id": result.id, "response": result.text}
         if _has_blocks(block):
-            pairs = [_emptied(inner, TEXT) for inner in block["content"]]
+            pairs = [_split_block(inner, TEXT) for inner in block["content"]]
             rest["content"], part["response"] = [one for one, _ in pairs], [one for _, one in pairs]
     else:
         part["content"] = f"[{block.get('type')}]"
-    for field, name, holds in _moved(block, kind):
-        part[name], rest[field] = block[field], holds()
+    for field, name, value_type in _moved_fields(block, kind):
+        part[name], rest[field] = block[field], value_type()
     return rest, part
 
 
-def _filled(rest: Json, kind: str, part: Json) -> Json:
+def _rebuild_block(rest: Json, kind: str, part: Json) -> Json:
     block = dict(rest)
-    for field, name, holds in _moved(rest, kind):
-        if type(part[name]) is not holds:
+    for field, name, value_type in _moved_fields(rest, kind):
+        if type(part[name]) is not value_type:
             raise TypeError(f"the {name} of a {kind} part is of another type")
         block[field] = part[name]
     if kind == RESULT and _has_blocks(rest):
         pairs = zip(rest["content"], part["response"], strict=True)
-        block["content"] = [_filled(inner, TEXT, shown) for inner, shown in pairs]
+        block["content"] = [_rebuild_block(inner, TEXT, shown) for inner, shown in pairs]
     return block
 
 
-def _moved(block: Json, kind: str) -> list[tuple[str, str, type]]:
-    fields = _MOVED.get((kind, str(block.get("type"))), [])
+def _moved_fields(block: Json, kind: str) -> list[tuple[str, str, type]]:
+    fields = _MOVED_FIELDS.get((kind, str(block.get("type"))), [])
     return [
-        (field, name, holds) for field, name, holds in fields if type(block.get(field)) is holds
+        (field, name, value_type)
+        for field, name, value_type in fields
+        if type(block.get(field)) is value_type
     ]
 
 

@@ -1,6 +1,6 @@
-"""Numbering the runs of several logs as those of one.
+"""Numbering the runs of several logs consecutively, as if they came from one log.
 
-It stands apart from the reader, so that opening a trace of ours loads no importer.
+This is kept out of `reader/`, so that opening a trace loads no importer.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from agentloop.trace.events import Event, RunStart
 
 
 class RunNumbering:
-    """Numbers each log's runs, which count from 0, on from those of the logs before it."""
+    """Offsets each log's run numbers, which start at 0, by the count of all earlier runs."""
 
     def __init__(self) -> None:
         self._runs = 0

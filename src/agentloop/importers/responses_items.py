@@ -1,4 +1,4 @@
-"""The items of OpenAI's Responses API as logs hold them, where one reply is several of them."""
+"""Converting logged items of OpenAI's Responses API, where one reply spans several items."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import list_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
-_RUN_BY_THE_SERVER = (
+_SERVER_TOOLS = (
     *("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "hosted_tool"),
 )
 _CALL_ID = ("call_id", "callId", "id")
@@ -37,7 +37,7 @@ def item_event(item: Any) -> Message | Note:
 
 
 def _call(item: Json, kind: str) -> Json:
-    if kind in _RUN_BY_THE_SERVER or item.get("execution") == "server":
+    if kind in _SERVER_TOOLS or item.get("execution") == "server":
         return {"type": "server_tool_use", "id": text_at(item, "id"), "name": kind, "input": item}
     arguments = value_at(item, "arguments", "action", "operation")
     if kind == "custom_tool":  # its input is free text, and not meant to be JSON
@@ -48,7 +48,7 @@ def _call(item: Json, kind: str) -> Json:
 
 
 def is_responses_item(value: Any) -> bool:
-    """Whether only the Responses API has such an item. A plain message is the same in a chat."""
+    """Return whether the item is specific to the Responses API. A plain chat message is not."""
     kind = text_at(value, "type")
     if kind == "function_call" and "name" in value and "arguments" in value:
         return True  # some harnesses log no ids

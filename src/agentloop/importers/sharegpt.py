@@ -1,4 +1,4 @@
-"""ShareGPT's conversations, and the Hermes trajectories that are kept in the same way."""
+"""Importing ShareGPT conversations, and Hermes trajectories, which use the same format."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +24,7 @@ from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.written_calls import command_in
 
-_OF_TOOLS = ("function_call", "tool_call", "function_response", "tool_response")
+_TOOL_SPEAKERS = ("function_call", "tool_call", "function_response", "tool_response")
 
 
 class _Turn(Shape):
@@ -33,7 +33,7 @@ class _Turn(Shape):
 
 
 def _convert(turn: _Turn) -> list[Event]:
-    """Hermes writes its calls into the text, where the reader finds them as in any other log."""
+    """Convert a turn to events. Hermes' calls stay in the text, for `written_actions.py`."""
     if turn.speaker.endswith("_call"):
         listed = from_json_text(turn.value)
         calls = listed if type(listed) is list else [listed]
@@ -58,11 +58,11 @@ def _is_turn(value: Json) -> bool:
 
 def _is_known_turn(value: Any) -> bool:
     speaker = text_at(value, "from")
-    return bool(role_of({"role": speaker}) or speaker in _OF_TOOLS) and "value" in value
+    return bool(role_of({"role": speaker}) or speaker in _TOOL_SPEAKERS) and "value" in value
 
 
 def _is_sharegpt(value: Any) -> bool:
-    """A row may also hold its conversation as chat messages, which say more."""
+    """Return whether a row has ShareGPT turns, and no chat messages, which would say more."""
     return holds_items(value, _is_known_turn) and not holds_items(value, is_chat_message)
 
 

@@ -1,6 +1,6 @@
-"""The files behind the paths that a user gives: in folders, in archives, on standard input."""
+"""Listing the files to read for the user's paths: in folders, in archives, on standard input."""
 
-# `Path` would respell the names that were given, and raise for those that it cannot look at.
+# `Path` would normalise the names that were given, and raise for those that it cannot stat.
 # ruff: noqa: PTH110, PTH112, PTH113, PTH116, PTH118, PTH120, PTH123, PTH208
 
 import atexit
@@ -16,23 +16,23 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.archives import Opener, Reopened, Zip, open_archive
-from agentloop.importers.files.packing import HEAD_BYTES, in_memory, limited
+from agentloop.importers.files.archives import CachedArchive, Opener, Zip, open_archive
+from agentloop.importers.files.packing import HEAD_BYTES, in_memory, size_limited
 from agentloop.importers.split_logs import LogPart, as_part, group_by_trace, open_as_one
 
-_NEVER_HOLD_LOGS = {".git", ".venv", "node_modules"}
+_SKIPPED_FOLDERS = {".git", ".venv", "node_modules"}
 _MAX_ARCHIVE_DEPTH = 3
 _PIPED_BYTES_IN_MEMORY = 16 * 2**20
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file, or several that are read as one. It may be no log. It pickles, for workers."""
+    """A file to read, or several that are read as one. It may not be a log. It can be pickled."""
 
     name: str
-    """As it was given; `bundle.zip!inner/path` inside an archive."""
+    """The path as it was given, or `bundle.zip!inner/path` inside an archive."""
     named: bool
-    """Given by the user, rather than found in a folder or an archive."""
+    """Whether the user named this file, as opposed to its being found in a folder or an archive."""
     open: Opener
     path: Path | None = None
     """Set for a file on disk."""
@@ -45,33 +45,35 @@ class _Listed(NamedTuple):
 
 
 def find_sources(paths: Iterable[str]) -> Iterator[Source]:
-    """Yield every log, in place. One that cannot be listed says why when it is opened."""
-    held: list[_Listed] = []
+    """Yield a source for each file at `paths`. A listing error is raised when it is opened."""
+    deferred: list[_Listed] = []
     given: set[str] = set()
-    for listed in (each for name in paths for each in _list(name)):
-        if held or listed.part:
-            held.append(listed)
+    for listed in (each for name in paths for each in _list_path(name)):
+        if deferred or listed.part:
+            deferred.append(listed)
         else:
             given.add(listed.source.name)
             yield listed.source
-    yield from _with_parts_joined(held, given)
+    yield from _with_parts_joined(deferred, given)
 
 
-def _list(name: str) -> Iterator[_Listed]:
+def _list_path(name: str) -> Iterator[_Listed]:
     if found := _by_verdict_name(name):
         yield _Listed(replace(found, named=True), "")
     elif name == "-" or not os.path.isdir(name):
-        yield from _expanded(source := _given(name), source.open, os.path.dirname(name) or ".")
+        yield from _expand_archives(
+            source := _named_source(name), source.open, os.path.dirname(name) or "."
+        )
     else:
-        for source in _in_folder(name):
+        for source in _walk_folder(name):
             # The folder that was given keeps its spelling, such as a slash at the end.
             is_deeper = os.sep in source.name.removeprefix(name).lstrip(os.sep)
             folder = os.path.dirname(source.name) if is_deeper else name
-            yield from _expanded(source, source.open, folder)
+            yield from _expand_archives(source, source.open, folder)
 
 
 def _with_parts_joined(listed: list[_Listed], given: set[str]) -> Iterator[Source]:
-    """Put each log that is split over files in the place of its first file."""
+    """Merge the files of each split log into one source, at the position of its first file."""
     sources: list[Source | None] = [each.source for each in listed]
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for place, (source, folder, part) in enumerate(listed):
@@ -97,7 +99,7 @@ def _with_parts_joined(listed: list[_Listed], given: set[str]) -> Iterator[Sourc
 
 
 def _by_verdict_name(name: str) -> Source | None:
-    """Find what a verdict calls `bundle.zip!inner/path`, or `spans.json+4` with four more files."""
+    """Find a source by its name in a verdict: `bundle.zip!inner/path`, or `spans.json+4`."""
     if os.path.exists(name):
         return None
     prefixes = [name[:place] for place, letter in enumerate(name) if letter == "!"]
@@ -109,18 +111,18 @@ def _by_verdict_name(name: str) -> Source | None:
     return next((source for source in found if source.name == name), None)
 
 
-def _given(name: str) -> Source:
+def _named_source(name: str) -> Source:
     if name != "-" and os.path.isfile(name):
         return _on_disk(name, named=True)
     try:
         with open(os.dup(0) if name == "-" else name, "rb") as pipe:
-            return Source(name, True, _kept(limited(pipe)))
+            return Source(name, True, _buffer_pipe(size_limited(pipe)))
     except (AgentloopError, OSError) as error:
         return Source(name, True, partial(_fail, error))
 
 
-def _kept(pipe: io.BufferedReader) -> Opener:
-    """A pipe can be read only once, and a source is opened again, in other processes too."""
+def _buffer_pipe(pipe: io.BufferedReader) -> Opener:
+    """Copy a pipe to memory or a temporary file, so that any process can open it again."""
     start = pipe.read(_PIPED_BYTES_IN_MEMORY)
     if not pipe.peek():
         return partial(in_memory, start)
@@ -135,12 +137,12 @@ def _kept(pipe: io.BufferedReader) -> Opener:
     return partial(_open, Path(copy.name))
 
 
-def _in_folder(folder: str) -> Iterator[Source]:
-    """Follow links, but not to a folder that is walked anyway, or that is around this one."""
+def _walk_folder(folder: str) -> Iterator[Source]:
+    """Yield a folder's files recursively. Skip links to folders that overlap a walked one."""
     refused: list[OSError] = []
     walked = [Path(folder).resolve()]
     for parent, folders, files in os.walk(folder, onerror=refused.append, followlinks=True):
-        folders[:] = sorted(set(folders) - _NEVER_HOLD_LOGS)
+        folders[:] = sorted(set(folders) - _SKIPPED_FOLDERS)
         for link in [name for name in folders if Path(parent, name).is_symlink()]:
             real = Path(parent, link).resolve()
             if any(real.is_relative_to(each) or each.is_relative_to(real) for each in walked):
@@ -153,20 +155,22 @@ def _in_folder(folder: str) -> Iterator[Source]:
                     "it is a link to a file that does not exist: copy the file, or remove the link"
                 )
                 yield Source(name, False, partial(_fail, AgentloopError(what)))
-            elif os.path.isfile(name) and not _is_our_output(name):  # a pipe would never open
+            elif os.path.isfile(name) and not _is_stdout(name):  # a pipe would never open
                 yield _on_disk(name, named=False)
     for error in refused:
         yield Source(error.filename, False, partial(_fail, error))
 
 
-def _is_our_output(name: str) -> bool:
-    """Whether the shell has just made this file, for `agentloop diagnose . > verdicts.jsonl`."""
+def _is_stdout(name: str) -> bool:
+    """Return whether the file is standard output, as in `agentloop diagnose . > out.jsonl`."""
     with suppress(OSError):
         return os.path.samestat(os.stat(name), os.fstat(1))
     return False
 
 
-def _expanded(source: Source, opener: Opener, folder: str, depth: int = 0) -> Iterator[_Listed]:
+def _expand_archives(
+    source: Source, opener: Opener, folder: str, depth: int = 0
+) -> Iterator[_Listed]:
     """Yield the members of an archive, or else the source itself."""
     try:
         with opener() as file:
@@ -177,12 +181,12 @@ def _expanded(source: Source, opener: Opener, folder: str, depth: int = 0) -> It
             if depth == _MAX_ARCHIVE_DEPTH:
                 what = f"archives are nested deeper than the limit of {depth}"
                 raise AgentloopError(f"{what}: unpack the outer one first")
-            reopened = Reopened(source.open)
+            cached = CachedArchive(source.open)
             for member in archive.members():
                 path = member.name.removeprefix("./")
-                inner = Source(f"{source.name}!{path}", False, partial(reopened.open, member))
+                inner = Source(f"{source.name}!{path}", False, partial(cached.open, member))
                 within = inner.name.rpartition("/")[0] if "/" in path else source.name
-                yield from _expanded(inner, partial(archive.open, member), within, depth + 1)
+                yield from _expand_archives(inner, partial(archive.open, member), within, depth + 1)
     except (AgentloopError, OSError) as error:
         yield _Listed(replace(source, open=partial(_fail, error)), folder)
 

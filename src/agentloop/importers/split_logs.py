@@ -1,4 +1,4 @@
-"""Logs that are split over several files of a folder. Such files are read together, as one log.
+"""Finding logs that are split over several files of a folder, and reading each as one file.
 
 OpenHands keeps a file for each event, or for each request. An exporter of spans may start a new
 file at any moment, so files that hold different spans of one trace belong together.
@@ -38,12 +38,12 @@ _LINE_ENDS = bytes.maketrans(b"\r\n", b"  ")
 
 
 class LogPart(NamedTuple):
-    """The part that a file may have in a larger log."""
+    """The role that a file may have in a log that is split over several files."""
 
     kind: Literal["event", "state", "copy", "request", "spans", "binary spans"]
     order: tuple[float, str] = (0, "")
     of: str = ""
-    """For a file beside a log: the name of that log."""
+    """For a file that accompanies a log, such as its state: the name of that log."""
 
 
 def as_part(name: str, file: io.BufferedReader) -> LogPart | None:
@@ -80,7 +80,7 @@ def _as_event(name: str, file: io.BufferedReader) -> LogPart | None:
 
 
 def group_by_trace(openers: Sequence[Opener]) -> list[list[int]]:
-    """Return the places of the files that go together. A copy of the same spans stays apart."""
+    """Group the indexes of files that share a trace id. A duplicate file stays on its own."""
     groups: dict[int, list[int]] = {}
     by_trace: dict[bytes, int] = {}
     seen: set[object] = set()
@@ -99,7 +99,7 @@ def group_by_trace(openers: Sequence[Opener]) -> list[list[int]]:
 
 
 def _ids_in(opener: Opener) -> tuple[set[bytes], set[bytes]]:
-    with suppress(AgentloopError, OSError):  # whoever reads it as a log will say what is wrong
+    with suppress(AgentloopError, OSError):  # reported later, when it is read as a log
         data = _content(opener)
         if b"\0" in data[:HEAD_BYTES]:
             pairs = BINARY_IDS.findall(data)
@@ -116,7 +116,7 @@ def _content(opener: Opener) -> bytes:
 
 
 def open_as_one(parts: Sequence[tuple[LogPart, Opener]]) -> io.BufferedReader:
-    """Open the parts as one file. Read them as found, since a tar file is slow to go back in."""
+    """Open the parts as one file. They are read in the order given: tar is slow to seek back."""
     if (kind := parts[0][0].kind).endswith("spans"):  # their order does not matter
         return from_chunks(_content(opener) + b"\n" * (kind == "spans") for _, opener in parts)
     lines, size = [], 0

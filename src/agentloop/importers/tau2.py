@@ -1,4 +1,4 @@
-"""tau2-bench: a file of simulations, or one on its own."""
+"""Importing tau2-bench results: a file of simulations, or a single simulation."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -71,7 +71,7 @@ def _event(message: _Message) -> Event:
 
 
 def _from_user(item: Json) -> Message:
-    """The simulated user has tools too, and its calls are not the agent's."""
+    """Convert a simulated user's message, so that its tool calls do not count as the agent's."""
     read = chat_message(item)
     assert read
     for block in read.content:

@@ -1,9 +1,9 @@
-"""Saying what a file is that no format takes, and whether it may be a log all the same."""
+"""Describing a file that matches no format, and deciding whether it may still be a log."""
 
 import re
 from typing import NamedTuple
 
-from agentloop.importers.files.signs import PRINTED_OBJECT, RESPELL, SAVE_AS_JSON, turns_in_text
+from agentloop.importers.files.signs import PRINTED_OBJECT, RESPELL, SAVE_AS_JSON, text_holds_turns
 from agentloop.trace.text import one_line
 
 
@@ -16,10 +16,10 @@ class UnknownFile(NamedTuple):
 
 EMPTY_FILE = UnknownFile("an empty file")
 _NAMED_AS_A_LOG = re.compile(r"(^|[/!])(?!\._)[^/!]*\.(jsonl|ndjson|har|traj|eval)(\.\w{2,4})?$")
-_PACKED = re.compile(
+_ARCHIVE_MAGIC = re.compile(
     rb"(?s)7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar"
 )
-_STORED_OBJECTS = re.compile(rb"\x80[\x02-\x05]|SQLite format 3|PAR1")
+_PICKLE_OR_DATABASE = re.compile(rb"\x80[\x02-\x05]|SQLite format 3|PAR1")
 _BEFORE_JSON = re.compile(rb'\s*```|(\s*(//|/\*|#).*\n)\s*[\[{]\s*[{"]')
 _TABLE_HEADER = re.compile(rb'[\w."]+([,;\t][\w." ]+)+\r?\n')
 # Source code has the same values, but indented, assigned, or followed by a comma.
@@ -32,27 +32,27 @@ _TRANSCRIPTS = (
     (rb"[- ]*role: ['\"]?assistant", rb"[- ]*tool_call_id: "),
     (rb"\"?user\"?[,;\t]", rb"\"?assistant\"?[,;\t]"),
 )
-"""For each way to write a conversation as text, how two of its kinds of line begin."""
+"""For each plain-text transcript style, the patterns that start two of its kinds of line."""
 _PLACEHOLDER = re.compile(rb"(?m)^[\w ]*:? ?\{\{? ?\w+ ?\}")
 _OPENS_A_TRANSCRIPT = re.compile(rb"\s*# aider chat started at|[^`\"]*> Entering new \w+ chain")
 _CODE = re.compile(rb'```|"""|(?m:^(?:import|from|const|export) )')
 
 
 def describe_file(head: bytes, *, is_output: bool) -> UnknownFile:
-    """`is_output` says that a program wrote the text, so that nothing in it is an example."""
-    if _PACKED.match(head):
+    """Describe a file by its first bytes. With `is_output`, no text counts as a mere example."""
+    if _ARCHIVE_MAGIC.match(head):
         return UnknownFile("an archive or a compression that is not read", "unpack it first")
-    if _STORED_OBJECTS.match(head) and b"assistant" in head:
+    if _PICKLE_OR_DATABASE.match(head) and b"assistant" in head:
         return UnknownFile("a pickle or a database, which is never loaded", SAVE_AS_JSON)
-    if b"\0" in head or "\ufffd".encode() in head[:12] or _STORED_OBJECTS.match(head):
+    if b"\0" in head or "\ufffd".encode() in head[:12] or _PICKLE_OR_DATABASE.match(head):
         return UnknownFile("binary data")
     text = head.decode(errors="replace").lstrip()
     is_printed = text.startswith(("[{'", "{'")) or PRINTED_OBJECT.match(text.removeprefix('["'))
     data = b"" if b"```" in head[: head.find(b"{")] else _data_in(head)
-    is_among_text = turns_in_text(data, 3) and (is_output or 2 * len(data) > len(head))
-    if (is_printed and turns_in_text(head)) or (is_among_text and b"{'" in data[:300]):
+    is_among_text = text_holds_turns(data, 3) and (is_output or 2 * len(data) > len(head))
+    if (is_printed and text_holds_turns(head)) or (is_among_text and b"{'" in data[:300]):
         return UnknownFile("what Python prints of its objects, which is not JSON", SAVE_AS_JSON)
-    if has_text_before_json(head) and head.count(b"```") <= 2 and turns_in_text(head, 2):
+    if has_text_before_json(head) and head.count(b"```") <= 2 and text_holds_turns(head, 2):
         return UnknownFile("JSON after a comment or a line of backticks", "remove those lines")
     if is_among_text:
         return UnknownFile(
@@ -64,8 +64,8 @@ def describe_file(head: bytes, *, is_output: bool) -> UnknownFile:
     return UnknownFile(f"text that starts with {opening!r}") if opening else EMPTY_FILE
 
 
-def damaged_if_named_as_a_log(unknown: UnknownFile, name: str) -> UnknownFile:
-    """A log that was never written, or was overwritten, has nothing left to go by but its name."""
+def flag_if_named_as_log(unknown: UnknownFile, name: str) -> UnknownFile:
+    """Add advice if the file is named like a log: it may be an empty or overwritten one."""
     if unknown.advice or not _NAMED_AS_A_LOG.search(name):
         return unknown
     return unknown._replace(advice="check the step that writes it, or remove the file")
@@ -80,8 +80,8 @@ def _data_in(head: bytes) -> bytes:
 
 
 def _is_transcript(head: bytes) -> bool:
-    """Prompts and manuals show such turns too, but after some code, or with blanks to fill."""
-    if _OPENS_A_TRANSCRIPT.match(head) or (_TABLE_HEADER.match(head) and turns_in_text(head, 2)):
+    """Return whether text is a transcript. Turns after code or with placeholders are examples."""
+    if _OPENS_A_TRANSCRIPT.match(head) or (_TABLE_HEADER.match(head) and text_holds_turns(head, 2)):
         return True
     for starts in _TRANSCRIPTS:
         one, other = (re.search(rb"(?m)^" + start, head) for start in starts)

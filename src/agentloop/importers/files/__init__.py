@@ -1,1 +1,1 @@
-"""From archives and compressed bytes to JSON values, whatever format those are of."""
+"""Reading archives, compressed files and text into JSON values, for any log format."""

@@ -1,4 +1,4 @@
-"""Zip and tar files, read in place."""
+"""Reading the members of zip and tar files without extracting them."""
 
 import io
 import os
@@ -16,9 +16,9 @@ from agentloop.importers.files.packing import (
     check_size,
     decompressed,
     in_memory,
-    limited,
     read_whole,
-    unpacking,
+    size_limited,
+    unpack_errors,
 )
 
 Opener = Callable[[], io.BufferedReader]
@@ -38,7 +38,7 @@ class Zip:
         else:  # with Zstandard, which Inspect compresses its logs with
             from backports.zstd import zipfile
 
-        with unpacking():
+        with unpack_errors():
             self._zip = zipfile.ZipFile(_seekable(file))
         self.names = self._zip.namelist()
 
@@ -51,9 +51,9 @@ class Zip:
 
     def open(self, member: Member) -> io.BufferedReader:
         check_size(member.size)
-        with unpacking():
+        with unpack_errors():
             file = self._zip.open(self._zip.infolist()[member.place])
-        return limited(cast(io.BufferedIOBase, file))
+        return size_limited(cast(io.BufferedIOBase, file))
 
 
 class Tar:
@@ -63,12 +63,12 @@ class Tar:
         else:
             from backports.zstd import tarfile
 
-        with unpacking():
+        with unpack_errors():
             # Without `ignore_zeros`, a damaged header would silently end the list of members.
             self._tar = tarfile.TarFile.open(fileobj=_seekable(file), ignore_zeros=True)
 
     def members(self) -> Iterator[Member]:
-        with unpacking():
+        with unpack_errors():
             for info in self._tar:
                 if info.isfile():
                     yield Member(info.name, info.offset_data, info.size)
@@ -77,13 +77,13 @@ class Tar:
         check_size(member.size)
         info = self._tar.tarinfo(member.name)
         info.offset_data, info.size = member.place, member.size
-        return limited(cast(io.BufferedIOBase, self._tar.extractfile(info)))
+        return size_limited(cast(io.BufferedIOBase, self._tar.extractfile(info)))
 
 
 def open_archive(file: io.BufferedReader) -> Zip | Tar | None:
-    """The archive that `file` is, compressed or not. If it is none, it is left where it was."""
+    """Open a zip or tar file, compressed or not. Otherwise return None, and consume nothing."""
     head, place = file.peek(), file.tell() if file.seekable() else None
-    with suppress(AgentloopError):  # whoever reads it as a log will say what is wrong
+    with suppress(AgentloopError):  # reported later, when it is read as a log
         head = decompressed(in_memory(head) if place is None else file, lambda: None).peek()
     if place is not None:
         file.seek(place)
@@ -97,10 +97,10 @@ def _seekable(file: io.BufferedReader) -> IO[bytes]:
 
 
 @dataclass(frozen=True)
-class Reopened:
-    """An archive that each process and thread opens once, for however many members.
+class CachedArchive:
+    """Opens the members of an archive, which is itself opened once per process and thread.
 
-    Opening it for each would make a sweep quadratic: a zip file's directory would be parsed
+    Opening it for each member would take quadratic time: a zip file's directory would be parsed
     again, and a gzipped tar file unpacked again up to the member.
     """
 
@@ -108,20 +108,20 @@ class Reopened:
     token: bytes = field(default_factory=lambda: os.urandom(16))
 
     def open(self, member: Member) -> io.BufferedReader:
-        archive = _kept_open(self, os.getpid(), get_ident())
+        archive = _open_cached(self, os.getpid(), get_ident())
         file = archive.open(member)
         vars(file)["archive"] = archive  # which is closed once nothing refers to it
         return file
 
 
 def let_go_of_archives() -> None:
-    """For a program that goes on after reading. One that is still being read stays open."""
-    _kept_open.cache_clear()
+    """Close the cached archives. An archive that is still being read stays open."""
+    _open_cached.cache_clear()
 
 
 @lru_cache(maxsize=8)
-def _kept_open(reopened: Reopened, _process: int, _thread: int) -> Zip | Tar:
-    file = reopened.opener()
+def _open_cached(cached: CachedArchive, _process: int, _thread: int) -> Zip | Tar:
+    file = cached.opener()
     archive = open_archive(file)
     if archive is None:
         raise AgentloopError("the archive changed while it was being read: try again")

@@ -1,4 +1,4 @@
-"""Compressed bytes: unpacked as they are read, and within limits."""
+"""Decompressing files as they are read, and enforcing size limits."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -13,21 +13,21 @@ if TYPE_CHECKING:
 GZIP_MAGIC = b"\x1f\x8b"
 
 HEAD_BYTES = 2**16
-"""How much of a file is looked at to tell what it is."""
+"""How much of a file is examined to detect its type."""
 MAX_WHOLE_BYTES = 512 * 2**20
-"""For whatever has to be held in memory at once."""
+"""The limit for data that has to be held in memory at once."""
 MAX_UNPACKED_BYTES = 2 * 2**30
-"""For one log that comes out of an archive, a compressed file or a pipe."""
+"""The limit for one log that comes out of an archive, a compressed file or a pipe."""
 MAX_DEPTH = 200
-"""For arrays and objects within one another."""
+"""The limit for the nesting of arrays and objects."""
 _MAX_BLANK_BYTES = 2**20
 _SMALL_PIECE = 256
 _SUSPECT_RATIO = 100
-"""A file that has unpacked to so many times its size is measured before it is read further."""
+"""Above this compression ratio, a file's full size is measured before it is read further."""
 
 
-class _Unpacking(io.RawIOBase):
-    """Passes on what a decompressor gives, up to the limit, and its failures as ours."""
+class _LimitedReader(io.RawIOBase):
+    """Reads from a decompressor, enforces the size limits, and raises `AgentloopError`."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class _Unpacking(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         view = memoryview(buffer)
-        with unpacking():
+        with unpack_errors():
             data = self._read(len(view))
         view[: len(data)] = data
         self._size += len(data)
@@ -57,12 +57,12 @@ class _Unpacking(io.RawIOBase):
             )
         if self._packed and self._size > _SUSPECT_RATIO * max(self._packed.tell(), HEAD_BYTES):
             packed, self._packed = self._packed, None
-            check_size(_measure(packed))
+            check_size(_decompressed_size(packed))
         check_size(self._size)
         return len(data)
 
     def _read(self, size: int) -> bytes:
-        """In pieces, since a decompressor drops the piece in which a cut-off file ends."""
+        """Read in small pieces: a decompressor drops the piece in which a cut-off file ends."""
         most = _SMALL_PIECE if self._if_cut_off else size
         data = bytearray()
         while len(data) < size and not self._has_ended:
@@ -86,8 +86,8 @@ def check_size(size: int) -> None:
         )
 
 
-def _measure(packed: io.BufferedReader) -> int:
-    """Unpack a file as far as the limit and keep nothing, which is far quicker than reading it."""
+def _decompressed_size(packed: io.BufferedReader) -> int:
+    """Return the decompressed size, stopping past the limit. This is far quicker than parsing."""
     from xopen import xopen
 
     place, size = packed.tell(), 0
@@ -100,11 +100,11 @@ def _measure(packed: io.BufferedReader) -> int:
     return size
 
 
-def limited(file: io.BufferedIOBase) -> io.BufferedReader:
-    return io.BufferedReader(_Unpacking(file, None), HEAD_BYTES)
+def size_limited(file: io.BufferedIOBase) -> io.BufferedReader:
+    return io.BufferedReader(_LimitedReader(file, None), HEAD_BYTES)
 
 
-class _Borrowed(io.RawIOBase):
+class _NonClosingReader(io.RawIOBase):
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
 
@@ -116,8 +116,8 @@ class _Borrowed(io.RawIOBase):
 
 
 def with_head_of(size: int, file: io.BufferedReader) -> io.BufferedReader:
-    """The file with more to `peek` at. Whoever opened it still closes it."""
-    return io.BufferedReader(_Borrowed(file), size)
+    """Wrap a file so that `peek` returns up to `size` bytes. The caller still closes `file`."""
+    return io.BufferedReader(_NonClosingReader(file), size)
 
 
 def in_memory(data: bytes) -> io.BufferedReader:
@@ -129,17 +129,17 @@ def decompressed(
 ) -> io.BufferedReader:
     """Return the file itself, or its content if it is gzip, Zstandard, xz or bzip2.
 
-    Given `if_cut_off`, data that stops short is no error: that is called, and the file ends.
+    Given `if_cut_off`, data that stops short is no error: it is called, and the file ends.
     """
     if file.peek().startswith((b"{", b"[")):  # importing every codec would slow a short command
         return file
     from xopen import xopen
 
-    with unpacking():
+    with unpack_errors():
         content = xopen(file, "rb", threads=0)
     if content is file:
         return file
-    raw = _Unpacking(
+    raw = _LimitedReader(
         cast(io.BufferedIOBase, content), if_cut_off, file if file.seekable() else None
     )
     return io.BufferedReader(raw, HEAD_BYTES)
@@ -158,8 +158,8 @@ def read_whole(file: IO[bytes]) -> bytes:
 
 
 @contextmanager
-def unpacking() -> Iterator[None]:
-    """The libraries for archives and compression raise a dozen kinds of error for damage."""
+def unpack_errors() -> Iterator[None]:
+    """Convert the many errors of archive and compression libraries to `AgentloopError`."""
     try:
         yield
     except AgentloopError:

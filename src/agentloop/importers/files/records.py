@@ -1,4 +1,4 @@
-"""Text to JSON values, whether they stand a line each, in one array, or spread over lines."""
+"""Parsing text into JSON values: JSON Lines, one array, or pretty-printed values."""
 
 import io
 import json
@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from agentloop.importers.files.packing import MAX_DEPTH, read_whole
-from agentloop.importers.files.signs import RESPELL, holds_turns, is_whole_run, turns_in_text
+from agentloop.importers.files.signs import RESPELL, holds_turns, is_whole_run, text_holds_turns
 from agentloop.importers.files.text import strip_log_prefix
 from agentloop.trace.jsontext import fault_in, loads
 from agentloop.trace.reader import Problem, lines_of
@@ -22,26 +22,26 @@ _START_OF_AN_ITEM = re.compile(r"[^\s,]")
 
 
 class Record(NamedTuple):
-    """A value at the top of a log."""
+    """A top-level JSON value of a log."""
 
     value: Any
     line: int | None = None
-    """Where it starts."""
+    """The line on which the value starts."""
     inner_line: int | None = None
-    """Where each of its parts stands: known only if it takes one line."""
+    """The line of the values nested in it. It is known only if the record takes one line."""
 
     def inside(self, values: Iterable[Any]) -> list["Record"]:
-        """Its parts, as records of their own."""
+        """Wrap values that are nested in this record as records of their own."""
         return [Record(value, self.inner_line, self.inner_line) for value in values]
 
     def describe(self) -> str:
-        """Its shape, and none of its values, which may be secrets."""
+        """Describe the record by its keys, and never by its values, which may be secrets."""
         if isinstance(self.value, dict) and self.value:
             return f"an object with the keys {one_line(', '.join(map(str, self.value)))}"
         return "a value that is no object"
 
     def skipped(self) -> Problem:
-        """Return the report that it was not read, which is an error if it holds turns."""
+        """Return the problem to report for skipping this record: an error if it holds turns."""
         if holds_turns(self.value):
             what = f"{self.describe()} holds replies or calls in an unsupported format"
             return Problem(self.line, f"{what}: {RESPELL}", unread=True)
@@ -49,12 +49,12 @@ class Record(NamedTuple):
 
 
 class Damage(NamedTuple):
-    """Text that should have been a value."""
+    """Text that could not be parsed as JSON."""
 
     line: int
     reason: str
-    sound: bytes
-    """The text up to the fault."""
+    valid_prefix: bytes
+    """The text before the error."""
     unread: bool = False
     """Whether it held turns, or may have."""
 
@@ -62,64 +62,64 @@ class Damage(NamedTuple):
         return f"text that is not JSON (line {self.line}: {self.reason})"
 
     def salvage(self) -> list[Any]:
-        """The values as far as they go, to tell a damaged log from a stray file."""
+        """Parse as much as is valid, to tell a damaged log from an unrelated file."""
         from pydantic_core import from_json
 
         try:
-            value = from_json(self.sound, allow_partial="trailing-strings")
+            value = from_json(self.valid_prefix, allow_partial="trailing-strings")
         except ValueError:
             return []
         return value if isinstance(value, list) else [value]
 
 
 def records_in(file: io.BufferedReader) -> Iterator[Record | Damage]:
-    """A file that is one array gives its items. JSON Lines are streamed."""
+    """Yield a file's top-level values, or the items of its only array. JSON Lines are streamed."""
     opens_as_json = OPENS_AS_JSON.match(file.peek())
     lines = ((line, number) for number, line in enumerate(lines_of(file), 1) if line.strip())
     text, number = next(lines, (b"", 1))
     first = _parse(text, number)
     if isinstance(first, Damage) and opens_as_json:
-        return iter(_spread(text + read_whole(file), number))
-    rest = (_parse(*line) for line in _with_indented(lines))
+        return iter(_parse_multiline(text + read_whole(file), number))
+    rest = (_parse(*line) for line in _join_indented(lines))
     second = list(islice(rest, 1))
     if not second and isinstance(first, Record) and isinstance(first.value, list):
         return iter(first.inside(first.value))
     return chain([first], second, rest)
 
 
-def _with_indented(lines: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
-    """An object that a program printed over several lines, among its other output, is one."""
-    held: list[tuple[bytes, int]] = []
+def _join_indented(lines: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
+    """Yield the numbered lines, joining those of each pretty-printed object into one."""
+    pending: list[tuple[bytes, int]] = []
     for text, number in lines:
-        if held and text.startswith((b" ", b"\t")):
-            held.append((text, number))
-        elif held and text.rstrip() == b"}":
-            yield b"".join(line for line, _ in held) + text, held[0][1]
-            held = []
+        if pending and text.startswith((b" ", b"\t")):
+            pending.append((text, number))
+        elif pending and text.rstrip() == b"}":
+            yield b"".join(line for line, _ in pending) + text, pending[0][1]
+            pending = []
         else:
-            yield from held
-            held = [(text, number)] if text.rstrip() == b"{" else []
-            yield from () if held else [(text, number)]
-    yield from held
+            yield from pending
+            pending = [(text, number)] if text.rstrip() == b"{" else []
+            yield from () if pending else [(text, number)]
+    yield from pending
 
 
-def _spread(data: bytes, line: int) -> Iterable[Record | Damage]:
-    """One value over several lines, or else many, each opened in column 1 as `jq .` does it."""
+def _parse_multiline(data: bytes, line: int) -> Iterable[Record | Damage]:
+    """Parse one multi-line value, or else many that each start in column 1, as from `jq .`."""
     whole = _parse(data, line)
     if isinstance(whole, Record):
         is_array = isinstance(whole.value, list)
-        return _items(data.decode(errors="surrogatepass"), line) if is_array else [whole]
+        return _array_items(data.decode(errors="surrogatepass"), line) if is_array else [whole]
     pieces = []
     for piece in _BETWEEN_VALUES.split(data):
         pieces.append(_parse(piece, line))
         line += piece.count(b"\n")
-    # The items of a broken array are no log: a message left out would go unnoticed.
+    # Do not read the items of a broken array: a missing message would go unnoticed.
     is_broken_array = isinstance(pieces[0], Damage) and data.lstrip().startswith(b"[")
     return [whole] if is_broken_array or Record not in map(type, pieces) else pieces
 
 
-def _items(array: str, line: int) -> Iterator[Record]:
-    """Those of a valid array, with their lines."""
+def _array_items(array: str, line: int) -> Iterator[Record]:
+    """Yield the items of a valid JSON array, with their line numbers."""
     decoder, counted, end = json.JSONDecoder(), 0, array.index("[") + 1
     while (found := _START_OF_AN_ITEM.search(array, end)) and found[0] != "]":
         line += array.count("\n", counted, found.start())
@@ -138,7 +138,7 @@ def _parse(text: bytes, line: int) -> Record | Damage:
         return read
     if entry.reason == CUT_OFF and not text.endswith(b"\n"):  # its writer was killed
         return entry._replace(unread=is_whole_run(text))
-    return entry._replace(unread=text.startswith(b'{"') or turns_in_text(text))
+    return entry._replace(unread=text.startswith(b'{"') or text_holds_turns(text))
 
 
 def _value_of(text: bytes, line: int) -> Record | Damage:
@@ -151,8 +151,8 @@ def _value_of(text: bytes, line: int) -> Record | Damage:
         reason = f"not valid JSON at column {error.colno} ({fault_in(error)})"
         return Damage(line, reason, error.doc[: error.pos].encode(errors="replace"))
     except UnicodeDecodeError as error:
-        sound = text[: error.start]
+        valid_prefix = text[: error.start]
         reason = f"byte {error.object[error.start]:#x} is not UTF-8 (save the file as UTF-8)"
-        return Damage(line + sound.count(b"\n"), reason, sound)
+        return Damage(line + valid_prefix.count(b"\n"), reason, valid_prefix)
     except ValueError as error:  # too deep, or an integer of thousands of digits
         return Damage(line, str(error), text[:MAX_DEPTH])

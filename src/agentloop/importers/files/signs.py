@@ -1,6 +1,6 @@
-"""What shows that a value or some text holds a model's replies or calls, in whatever spelling.
+"""Heuristics for whether a value or text holds a model's replies or tool calls, in any format.
 
-Nothing here reads a turn. It tells what may be passed over from what must not be.
+Nothing here converts a turn. It decides which unread data can be skipped, and which is an error.
 """
 
 import re
@@ -16,7 +16,7 @@ LIKE_A_CALL = re.compile(r"(tool|function)[-_. ]?(call|use|invocation|request)s?
 PRINTED_OBJECT = re.compile(
     r"\[?\w*(Message|Block|ToolCall|FunctionCall|Part|Call)(Param)?\(\w+=|content=.* tool_calls=\["
 )
-"""How `str` starts an SDK's message, block or call."""
+"""Matches the start of the `str()` of an SDK's message, block or call."""
 RESPELL = "save the messages as OpenAI or Anthropic spell them, or use `agentloop record`"
 SAVE_AS_JSON = "save it with `json.dump(messages, file, default=lambda value: value.model_dump())`"
 
@@ -29,71 +29,71 @@ _TURN_IN_TEXT = re.compile(
 )
 _PROMPT_IN_TEXT = re.compile(rb'"role"\s*:\s*"(user|system|human)"')
 
-_WHO = ("role", "from", "speaker", "sender", "author")
-_KIND = ("type", "kind", "event", "source", "content_type", "block_type", "part_kind", "$type")
+_SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author")
+_KIND_KEYS = ("type", "kind", "event", "source", "content_type", "block_type", "part_kind", "$type")
 _CLASS_OF_A_CALL = re.compile(rf"{LIKE_A_CALL.pattern}_?(request)?_?(event|content|message|part)?")
 _CALL_ID = ("toolCallId", "tool_call_id", "call_id", "toolUseId")
 _ID_OF_A_CALL = re.compile(r"(toolu|tooluse|call)_\w{16}")
-_A_MODEL = {"assistant", "ai", "aimessage", "gpt", "llm", "bot"}
-_SAID = ("content", "text", "parts", "value", "message", "data", "tool_calls")
+_MODEL_ROLES = {"assistant", "ai", "aimessage", "gpt", "llm", "bot"}
+_CONTENT_KEYS = ("content", "text", "parts", "value", "message", "data", "tool_calls")
 _TOOL = ("tool", "tool_name", "toolName", "function_name")
 _ARGUMENTS = ("args", "arguments", "input", "tool_input", "tool_args", "toolInput")
-_ASKS_A_MODEL = re.compile(
+_MODEL_API_URL = re.compile(
     r"(/chat/completions|/v1/(messages|responses|completions)|/api/chat|/converse(-stream)?"
     r"|/model/.*/invoke[\w-]*|[gG]enerateContent|[rR]awPredict)($|\?)"
 )
 _EXAMPLES = {"example", "examples"}
-_ILLUSTRATIONS = {*_EXAMPLES, "properties"}
-_MOST_VALUES = 20_000
-"""A large value is judged by so many of its parts, so that stray JSON costs little."""
+_EXAMPLES_AND_SCHEMAS = {*_EXAMPLES, "properties"}
+_MAX_VALUES = 20_000
+"""At most this many nested values are examined, so that unrelated JSON costs little."""
 
 
-def turns_in_text(text: bytes, enough: int = 1) -> bool:
+def text_holds_turns(text: bytes, enough: int = 1) -> bool:
     return len(list(islice(_TURN_IN_TEXT.finditer(text), enough))) == enough
 
 
 def is_whole_run(text: bytes) -> bool:
-    """Whether a line holds a conversation, and not just one of its messages."""
-    return bool(_PROMPT_IN_TEXT.search(text)) and turns_in_text(text)
+    """Return whether a line holds a whole conversation, and not just one message."""
+    return bool(_PROMPT_IN_TEXT.search(text)) and text_holds_turns(text)
 
 
 def holds_turns(value: Any, enough: int = 1) -> bool:
-    return len(list(islice(filter(_is_turn, _parts(value)), enough))) == enough
+    return len(list(islice(filter(_is_turn, _walk(value)), enough))) == enough
 
 
 def looks_like_turn(value: Json) -> bool:
-    """Whether an object, or one directly within it, is a reply or a call."""
+    """Return whether an object, or one directly within it, is a reply or a call."""
     return any(type(part) is dict and _is_turn(part) for part in (value, *value.values()))
 
 
 def holds_printed_objects(value: Any) -> bool:
-    printed = (part for part in _parts(value) if type(part) is str and PRINTED_OBJECT.match(part))
+    printed = (part for part in _walk(value) if type(part) is str and PRINTED_OBJECT.match(part))
     return len(list(islice(printed, 2))) == 2
 
 
 def holds_calls(value: Any) -> bool:
-    return any(type(part) is dict and _is_call(part) for part in _parts(value))
+    return any(type(part) is dict and _is_call(part) for part in _walk(value))
 
 
 def holds_requests(value: Any) -> bool:
-    """Whether a recording of HTTP shows that a model was asked, whatever became of the bodies."""
-    urls = (part.get("url", part.get("uri")) for part in _parts(value) if type(part) is dict)
-    return any(type(url) is str and _ASKS_A_MODEL.search(url) for url in urls)
+    """Return whether the value holds the URL of a model API, as an HTTP recording does."""
+    urls = (part.get("url", part.get("uri")) for part in _walk(value) if type(part) is dict)
+    return any(type(url) is str and _MODEL_API_URL.search(url) for url in urls)
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    """The value and all within it, JSON that stands as text included."""
+def _walk(value: Any) -> Iterator[Any]:
+    """Yield the value and all values nested in it, including those in JSON strings."""
     stack = [value]
-    for _ in range(_MOST_VALUES):
+    for _ in range(_MAX_VALUES):
         if not stack:
             return
         yield (part := stack.pop())
         if type(part) is dict:
-            # An event of a type of its own may have `properties` that are no schema's.
-            skipped = _EXAMPLES if "." in text_at(part, "type") else _ILLUSTRATIONS
-            stack += (part[key] for key in islice(part, _MOST_VALUES) if key not in skipped)
+            # In an event with a dotted type, `properties` is data, and not a JSON Schema.
+            skipped = _EXAMPLES if "." in text_at(part, "type") else _EXAMPLES_AND_SCHEMAS
+            stack += (part[key] for key in islice(part, _MAX_VALUES) if key not in skipped)
         elif type(part) is list:
-            stack += reversed(part[:_MOST_VALUES])
+            stack += reversed(part[:_MAX_VALUES])
         elif type(part) is str and part.startswith(("{", "[")):
             with suppress(ValueError):
                 stack.append(loads(part))
@@ -108,25 +108,29 @@ def _is_turn(value: Any) -> bool:
 
 
 def _is_reply(value: Json) -> bool:
-    speakers = _words(value, _WHO)
-    by_model = {"model", "agent"} & speakers or _A_MODEL & (speakers | _words(value, _KIND))
-    return bool(by_model) and any(value.get(key) for key in _SAID)
+    speakers = _lowercase_values(value, _SPEAKER_KEYS)
+    by_model = {"model", "agent"} & speakers or _MODEL_ROLES & (
+        speakers | _lowercase_values(value, _KIND_KEYS)
+    )
+    return bool(by_model) and any(value.get(key) for key in _CONTENT_KEYS)
 
 
 def _is_call(value: Json) -> bool:
-    if any(map(_CLASS_OF_A_CALL.fullmatch, _words(value, _KIND))):
+    if any(map(_CLASS_OF_A_CALL.fullmatch, _lowercase_values(value, _KIND_KEYS))):
         return len(value) > 1
-    if any(map(LIKE_A_CALL.fullmatch, _words(value, _WHO))) and any(map(value.get, _SAID)):
+    if any(map(LIKE_A_CALL.fullmatch, _lowercase_values(value, _SPEAKER_KEYS))) and any(
+        map(value.get, _CONTENT_KEYS)
+    ):
         return True
     if any(map(value.get, _ARGUMENTS)) and (
-        _words(value, (*_CALL_ID, *_TOOL)) or _ID_OF_A_CALL.match(text_at(value, "id"))
+        _lowercase_values(value, (*_CALL_ID, *_TOOL)) or _ID_OF_A_CALL.match(text_at(value, "id"))
     ):
         return True
     if value.get("say") == "api_req_started" or value.keys() >= {"action", "observation"}:
         return True
     if {"callID", "tool"} <= value.keys() or has(value, "function.name", "function.arguments"):
         return True
-    # Under such a key a count or a flag is a statistic, and no call.
+    # Under such a key a count or a flag is a statistic, and not a call.
     return any(
         LIKE_A_CALL.fullmatch(str(key))
         for key, call in value.items()
@@ -135,5 +139,5 @@ def _is_call(value: Json) -> bool:
     )
 
 
-def _words(value: Json, keys: tuple[str, ...]) -> set[str]:
+def _lowercase_values(value: Json, keys: tuple[str, ...]) -> set[str]:
     return {word[:40].lower() for key in keys if type(word := value.get(key)) is str}

@@ -1,4 +1,4 @@
-"""Bytes to plain UTF-8, without what a shell, a terminal or a CI job put around each line."""
+"""Converting bytes to UTF-8, and stripping colours and log prefixes, such as CI timestamps."""
 
 import io
 import json
@@ -30,19 +30,19 @@ _PREFIX = re.compile(
 class _Chunks(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
-        self._held = bytearray()
+        self._pending = bytearray()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        """Fills the buffer, since a file is told by what one `peek` gives."""
+        """Fill the whole buffer, since format detection relies on a single `peek`."""
         view = memoryview(buffer)
-        while len(self._held) < len(view) and (chunk := next(self._chunks, None)) is not None:
-            self._held += chunk
-        size = min(len(view), len(self._held))
-        view[:size] = self._held[:size]
-        del self._held[:size]
+        while len(self._pending) < len(view) and (chunk := next(self._chunks, None)) is not None:
+            self._pending += chunk
+        size = min(len(view), len(self._pending))
+        view[:size] = self._pending[:size]
+        del self._pending[:size]
         return size
 
 
@@ -51,7 +51,7 @@ def from_chunks(chunks: Iterator[bytes]) -> io.BufferedReader:
 
 
 def as_utf8(file: io.BufferedReader) -> io.BufferedReader:
-    """The encodings are JSON's own, which a file's first bytes tell apart. None is guessed."""
+    """Return the file as UTF-8 without a BOM. Only JSON's encodings (UTF-8/16/32) are detected."""
     encoding = json.detect_encoding(file.peek())
     if encoding == "utf-8":
         return file
@@ -63,7 +63,7 @@ def as_utf8(file: io.BufferedReader) -> io.BufferedReader:
 
 
 def has_log_prefixes(head: bytes) -> bool:
-    """Whether most lines start with a timestamp or the like, as only a program's output does."""
+    """Return whether at least half the lines start with a timestamp or another log prefix."""
     lines = _COLOUR.sub(b"", head.rstrip()).split(b"\n")
     sample = lines[:: len(lines) // _SAMPLE_LINES | 1]  # an odd step, for lines that alternate
     return 2 * len(list(filter(_PREFIX.match, sample))) >= len(sample)

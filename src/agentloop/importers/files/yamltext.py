@@ -1,4 +1,4 @@
-"""YAML as plain data: no tag builds an object, and no alias or nesting exhausts the process."""
+"""Parsing YAML safely: tags build no objects, and alias expansion and nesting are limited."""
 
 from typing import Any
 
@@ -8,13 +8,13 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.files.packing import MAX_DEPTH, MAX_WHOLE_BYTES
 from agentloop.trace.text import one_line
 
-_AGAIN = "mend it, or record it again"
+_REPAIR_ADVICE = "mend it, or record it again"
 _BYTES_PER_NODE = 100
 """About what a value takes in memory, apart from its text."""
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    def untagged(self, node: yaml.Node) -> Any:
+    def construct_untagged(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
             return self.construct_mapping(node, deep=True)
         if isinstance(node, yaml.SequenceNode):
@@ -23,7 +23,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 
 for _tag in (None, "tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:set"):
-    _Loader.add_constructor(_tag, _Loader.untagged)
+    _Loader.add_constructor(_tag, _Loader.construct_untagged)
 _Loader.add_constructor("!binary", _Loader.construct_yaml_binary)  # as Ruby writes it
 
 
@@ -33,13 +33,15 @@ def parse_yaml(data: bytes) -> Any:
         return yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise AgentloopError(f"{line}not valid YAML ({error.problem}): {_AGAIN}") from None
+        raise AgentloopError(f"{line}not valid YAML ({error.problem}): {_REPAIR_ADVICE}") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
-        raise AgentloopError(f"not valid YAML ({one_line(str(error), 200)}): {_AGAIN}") from None
+        raise AgentloopError(
+            f"not valid YAML ({one_line(str(error), 200)}): {_REPAIR_ADVICE}"
+        ) from None
 
 
 def _check_limits(data: bytes) -> None:
-    """Before anything is built, since libyaml's binding recurses in C and would crash."""
+    """Check depth and expanded size before loading: libyaml's binding recurses in C and crashes."""
     size = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []

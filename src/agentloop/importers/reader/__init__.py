@@ -1,4 +1,4 @@
-"""The one reader behind every format: it parses, finds, joins, builds and numbers.
+"""Code that all importers share: parsing, finding and joining lists, and building runs.
 
 A format's file declares its shapes and converts them. `format.py` and `lists.py` plug it in.
 """

@@ -23,8 +23,8 @@ _MAIN_KEYS = {*_USUAL_KEYS, "completion", "input", "object"} | {p.split(".")[0] 
 """An object with none of these keys has no main list."""
 _CONTAINERS = (list, dict)
 _DEEPEST_WRAPPING = 5
-_GLANCE = 100
-"""Detection looks at so many parts of a long list or object, so that other JSON costs little."""
+_SAMPLE_SIZE = 100
+"""Detection examines this many items of a list or object, so that other JSON costs little."""
 
 
 class FoundList(NamedTuple):
@@ -32,7 +32,7 @@ class FoundList(NamedTuple):
     holders: tuple[Json, ...] = ()
     """The objects around the list, the innermost first."""
     returned: int = 0
-    """How many of the last entries the API returned, where a log keeps those apart."""
+    """How many of the last entries are the API's output, in a log that stores it separately."""
 
     @property
     def request(self) -> Json:
@@ -49,8 +49,8 @@ class FoundList(NamedTuple):
 
 
 def glance_at_lists(value: Any, is_item: IsItem) -> list[FoundList]:
-    """Return the starts of the lists in a value, which is enough to tell its format."""
-    return _Finder(Record(value), is_item, _GLANCE).lists_in(value)
+    """Return the first items of each list in a value, which is enough to detect its format."""
+    return _Finder(Record(value), is_item, _SAMPLE_SIZE).lists_in(value)
 
 
 def items_in(lists: Iterable[FoundList]) -> Iterator[Any]:
@@ -62,9 +62,9 @@ def holds_items(value: Any, is_item: IsItem) -> bool:
 
 
 def find_lists(records: Iterable[Record], is_item: IsItem, report: Report) -> Iterator[FoundList]:
-    """Yield each list in a file. The items that stand at its top are one more list, and come last.
+    """Yield each list of items in a file. Top-level items form one more list, which comes last.
 
-    A conversation in which no tool was called may be spelled like any chat, and is found too.
+    A conversation in which no tool was called may look like a plain chat, and is found too.
     """
     loose: list[Record] = []
     last: FoundList | None = None
@@ -106,7 +106,7 @@ def _with_request(holder: Json) -> Json:
 
 
 def _with_reply(found: FoundList, record: Record, is_item: IsItem) -> FoundList:
-    """Add the newest reply, which a logged call of an API keeps apart from what was sent."""
+    """Append the newest reply, which a logged API call stores apart from the request."""
     response = found.response or found.holders[0]
     is_message = is_item(response) or is_chat_message(response)
     reply = object_at(response, *_REPLIES) or (response if is_message else None)
@@ -117,18 +117,18 @@ def _with_reply(found: FoundList, record: Record, is_item: IsItem) -> FoundList:
 
 
 class _Finder:
-    def __init__(self, record: Record, is_item: IsItem, glance: int | None = None) -> None:
-        self._record, self._is_item, self._glance = record, is_item, glance
+    def __init__(self, record: Record, is_item: IsItem, sample_size: int | None = None) -> None:
+        self._record, self._is_item, self._sample_size = record, is_item, sample_size
 
     def lists_in(self, value: Any, depth: int = _DEEPEST_WRAPPING) -> list[FoundList]:
         """Return the lists in a value, but none inside a message: a result may quote a chat."""
         if self._is_list(value):
-            return [FoundList(self._record.inside(islice(value, self._glance)))]
+            return [FoundList(self._record.inside(islice(value, self._sample_size)))]
         if type(value) not in _CONTAINERS or not (value and depth):
             return []
         if is_chat_message(value[0] if type(value) is list else value):
             return []
-        parts = islice(value if type(value) is list else value.values(), self._glance)
+        parts = islice(value if type(value) is list else value.values(), self._sample_size)
         nested = [part for part in parts if type(part) in _CONTAINERS]
         inner = [found for part in nested for found in self.lists_in(part, depth - 1)]
         if type(value) is list or (not inner and _MAIN_KEYS.isdisjoint(value)):
@@ -143,10 +143,10 @@ class _Finder:
         return [_with_reply(each, self._record, self._is_item) for each in held]
 
     def _is_list(self, value: Any) -> bool:
-        return type(value) is list and any(map(self._is_item, islice(value, self._glance)))
+        return type(value) is list and any(map(self._is_item, islice(value, self._sample_size)))
 
     def _main_list(self, holder: Json) -> FoundList | None:
-        """Return the list under a usual key, or one that is kept as a prompt and what followed."""
+        """Return the list under a usual key, or a prompt joined with its completion or output."""
         request = _with_request(holder)
         returned = from_json_text(holder.get("completion"))
         sent = from_json_text(request.get("prompt"))
@@ -162,7 +162,7 @@ class _Finder:
         lists = [[one] if self._is_item(one) else one for one in usual]
         if longest := max(filter(self._is_list, lists), key=len, default=None):
             return FoundList(self._record.inside(longest))
-        # An empty run keeps its number. The record of an error is no run, and takes none.
+        # An empty run keeps its number. The record of an error is not a run, and gets none.
         is_empty_run = [] in usual and not value_at(holder, "error", "info.error")
         return FoundList([]) if is_empty_run else None
 

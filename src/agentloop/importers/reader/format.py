@@ -1,4 +1,4 @@
-"""What a format is, and how to define one by its documents or its entries. See also `lists.py`."""
+"""The `Format` type, and helpers to define one by documents or entries. See also `lists.py`."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from agentloop.importers.files.records import Record
 from agentloop.importers.reader.numbering import number_runs
 from agentloop.importers.reader.run_builder import RunBuilder
-from agentloop.importers.reader.shapes import AnyShape, ShapeError, names_kind, parse
+from agentloop.importers.reader.shapes import AnyShape, ShapeError, has_kind_field, parse
 from agentloop.trace.events import Event
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report
@@ -20,14 +20,14 @@ class Format(NamedTuple):
     """One kind of log. Its module defines it, and `registry.py` lists it."""
 
     name: str
-    """What verdicts call it."""
+    """The format's name in verdicts."""
     title: str
-    """What messages call it, such as `Codex rollouts`."""
+    """The format's name in messages to the user, such as `Codex rollouts`."""
     detect: Callable[[Any], object]
-    """Whether one of the first values at the top of a file shows that it is of this format."""
+    """Given one of a file's first top-level values, returns whether the file has this format."""
     read: Read
     among_text: bool = False
-    """Whether a program prints it, so that its lines may be few among the rest of a job's log."""
+    """Whether a program prints this format, so that a job's log may hold only a few such lines."""
     unpack: Callable[[io.BufferedReader, Report], Iterable[Record] | None] | None = None
     """For a file that is not JSON: returns its records, or None if it is of another format."""
     owns_zip: Callable[[list[str]], bool] | None = None
@@ -37,7 +37,7 @@ class Format(NamedTuple):
 
 
 def shape_problem(title: str, error: ShapeError, line: int | None) -> Problem:
-    """Return the report of a value that does not fit its format."""
+    """Return the problem to report for a value that does not fit its format."""
     return Problem(line, f"an entry does not fit {title}: {error}", unread=True)
 
 
@@ -94,7 +94,7 @@ def read_entries(
     read: Callable[[Iterator[AnyShape]], Iterable[RunBuilder]],
     report: Report,
 ) -> Iterator[RunBuilder]:
-    """Yield the runs that hold anything. An entry that does not fit counts against the next."""
+    """Parse the records, and yield the non-empty runs. Parse errors attach to the next run."""
     problems: list[Problem] = []
 
     def entries() -> Iterator[AnyShape]:
@@ -102,7 +102,7 @@ def read_entries(
             try:
                 yield parse(record.value, shape, record.line)
             except ShapeError as error:
-                if names_kind(record.value, shape) or (skipped := record.skipped()).unread:
+                if has_kind_field(record.value, shape) or (skipped := record.skipped()).unread:
                     problems.append(shape_problem(title, error, record.line))
                 else:  # the job's own JSON, among the program's entries
                     report(skipped)

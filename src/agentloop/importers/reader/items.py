@@ -19,14 +19,14 @@ from agentloop.trace.jsontext import Json, dumps
 _UNIQUE_LENGTH = 16
 """A shorter id may be a counter, which other conversations have too."""
 _NAME_AND_COUNTER = re.compile(r"[a-z_.-]+|.*[:_#.-]\d{1,4}")
-_MOST_SUMMARIES = 100_000
+_MAX_SUMMARIES = 100_000
 
 
 class Summary(NamedTuple):
-    """What stays the same when an item is logged again."""
+    """The fingerprint of an item, which stays the same when the item is logged again."""
 
-    outline: int | None
-    """A hash of its text and calls. It is None for a note or a thought, which clients drop."""
+    digest: int | None
+    """A hash of the item's text and calls. None for a note or a thought, which clients drop."""
     own_id: str
     """The item's id, if that is long enough to be unique."""
     call_ids: str
@@ -35,7 +35,7 @@ class Summary(NamedTuple):
 
 
 class Spelling(Generic[AnyShape]):
-    """How one program spells the items of its lists."""
+    """How to recognise, parse and convert the list items of one program's logs."""
 
     def __init__(
         self,
@@ -44,13 +44,13 @@ class Spelling(Generic[AnyShape]):
         convert: Callable[[AnyShape], Sequence[Event]] | None,
         identity: Callable[[AnyShape], str] = lambda item: text_at(item.raw, "id"),
     ) -> None:
-        """`is_own` must tell an item from a plain chat message, since any list may hold those.
+        """`is_own` must tell an item from a plain chat message, which any list may also hold.
 
         Without `convert`, items are not parsed, and are read as plain chat messages are.
         """
         self._is_own, self.shape, self.convert, self.identity = is_own, shape, convert, identity
         self.summaries: dict[int, Summary] = {}
-        """By a hash of the item. A log of requests holds each item many times."""
+        """A cache, by a hash of the item. A log of requests holds each item many times."""
 
     def is_item(self, value: Any) -> bool:
         return type(value) is dict and bool(self._is_own(value))
@@ -82,7 +82,7 @@ class Item(Generic[AnyShape]):
         self.request = request
         """The object that held the item's list, with the settings."""
         self.is_response = is_response
-        """Whether this is no message, but the API's response around the reply before it."""
+        """Whether this is not a message, but the API response that held the preceding reply."""
         self._converted: _Converted[AnyShape] | None = _Converted(None, []) if is_response else None
         self._summary = Summary(None, "", "", ()) if is_response else None
 
@@ -107,7 +107,7 @@ class Item(Generic[AnyShape]):
     def summary(self) -> Summary:
         if self._summary is None:
             known, key = self._spelling.summaries, hash(dumps(self.value))
-            if len(known) > _MOST_SUMMARIES:
+            if len(known) > _MAX_SUMMARIES:
                 known.clear()
             self._summary = known.get(key) or known.setdefault(key, self._summarise())
         return self._summary

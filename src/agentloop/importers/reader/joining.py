@@ -1,4 +1,4 @@
-"""Joining the lists that belong to one conversation.
+"""Joining the logged message lists that belong to one conversation.
 
 A program may log each request with all the history so far, or with a window of it. It may save its
 whole state after each step, oldest or newest first, or only what the step added. Read apart, such
@@ -24,14 +24,14 @@ THREAD_IDS = (
 )
 _TASK_IDS = ("instance_id", "task_id", "row_id", "example_id")
 _SUBGRAPH = ("config.configurable.checkpoint_ns", "checkpoint.checkpoint_ns", "checkpoint_ns")
-_MOST_OPEN = 256
+_MAX_OPEN = 256
 """How many conversations may be under way at once."""
-_MOST_RECENT = 8
+_MAX_RECENT = 8
 """How many of the latest items, or of the latest conversations, a piece is compared with."""
 
 
 class Piece(Generic[AnyShape]):
-    """One list, which may be a whole conversation or a part of one."""
+    """One logged list of items, which may be a whole conversation or a part of one."""
 
     def __init__(self, found: FoundList, spelling: Spelling[AnyShape]) -> None:
         self.found = found
@@ -47,12 +47,12 @@ class Piece(Generic[AnyShape]):
         """The calls, outermost first, inside which LangGraph ran this agent."""
 
     @cached_property
-    def spoken(self) -> list[Item[AnyShape]]:
-        return [item for item in self.items if item.summary.outline is not None]
+    def content_items(self) -> list[Item[AnyShape]]:
+        return [item for item in self.items if item.summary.digest is not None]
 
     @cached_property
-    def outline(self) -> list[int | None]:
-        return [item.summary.outline for item in self.spoken]
+    def hashes(self) -> list[int | None]:
+        return [item.summary.digest for item in self.content_items]
 
     @cached_property
     def speakers(self) -> list[str]:
@@ -64,9 +64,9 @@ class Piece(Generic[AnyShape]):
 
     @cached_property
     def opening(self) -> int | None:
-        """The outline of the first message after the system prompt."""
-        opening = (item for item in self.spoken if item.summary.speakers != ("loop",))
-        return next((item.summary.outline for item in opening), None)
+        """The content hash of the first message after the system prompt."""
+        opening = (item for item in self.content_items if item.summary.speakers != ("loop",))
+        return next((item.summary.digest for item in opening), None)
 
     @property
     def has_prompt(self) -> bool:
@@ -83,7 +83,7 @@ class Conversation(Generic[AnyShape]):
         self.first = self.latest = first
         self.thread = first.thread
         self._direction = 0
-        """1 once a piece has added to its end, and -1 once a piece has told of its past."""
+        """1 once a piece has been appended, -1 once an earlier state has been merged, or else 0."""
 
     @property
     def is_growing(self) -> bool:
@@ -91,11 +91,11 @@ class Conversation(Generic[AnyShape]):
         return bool(self._direction) or self.first.replies < 2
 
     @property
-    def last_spoken(self) -> Item[AnyShape] | None:
-        return next((one for one in reversed(self.items) if one.summary.outline is not None), None)
+    def last_content_item(self) -> Item[AnyShape] | None:
+        return next((one for one in reversed(self.items) if one.summary.digest is not None), None)
 
-    def take_overlap(self, new: Piece[AnyShape], *, is_latest: bool) -> bool:
-        """Take a piece that repeats some of this conversation. Returns whether it does.
+    def merge_overlap(self, new: Piece[AnyShape], *, is_latest: bool) -> bool:
+        """Merge a piece that overlaps this conversation, and return whether it was merged.
 
         A dataset may hold one run that starts as another does, so only the thread's latest
         conversation takes a piece that is earlier, or several turns later.
@@ -106,22 +106,22 @@ class Conversation(Generic[AnyShape]):
         if not new.items:  # a graph's state may be empty, and so may a step's update
             is_stream = self._direction or (self.items and not self.first.has_prompt)
             return bool(new.thread[0] or is_stream)
-        if not (new.spoken and (last := self.last_spoken)):
+        if not (new.content_items and (last := self.last_content_item)):
             return False
-        again = (
+        repeated = (
             self._find_sent_back(last, new)
             or self._find_by_id(last, new)
             or self._find_in_window(new)
             or self._find_by_start(new, may_skip=is_latest)
         )
-        if again is None:
-            return is_latest and self._take_past(new)
-        if again.summary.own_id and again.summary.outline != last.summary.outline:
-            self.items[self.items.index(last)] = again  # a graph may rewrite its last message
-        return self._append(new, new.items[new.items.index(again) + 1 :])
+        if repeated is None:
+            return is_latest and self._merge_earlier_state(new)
+        if repeated.summary.own_id and repeated.summary.digest != last.summary.digest:
+            self.items[self.items.index(last)] = repeated  # a graph may rewrite its last message
+        return self._append(new, new.items[new.items.index(repeated) + 1 :])
 
-    def take_step(self, new: Piece[AnyShape]) -> bool:
-        """Take a piece that holds only what a step added. Returns whether it does."""
+    def append_step(self, new: Piece[AnyShape]) -> bool:
+        """Append a piece that holds only one step's new items, and return whether it is one."""
         if not self.items and self.thread[0]:
             self.first = new
             return self._append(new, new.items)
@@ -132,7 +132,7 @@ class Conversation(Generic[AnyShape]):
         elif new.found.returned and not new.sent:  # a batch's replies are not one loop's
             is_step = False
         else:
-            last = self.last_spoken
+            last = self.last_content_item
             is_waiting = last is not None and last.summary.speakers[-1] != "model"
             is_short = new.replies < 2 or (is_waiting and self.is_growing)
             is_step = is_short and (new.replies < 2 or "user" not in new.speakers)
@@ -146,12 +146,12 @@ class Conversation(Generic[AnyShape]):
         return True
 
     def _find_sent_back(self, last: Item[AnyShape], new: Piece[AnyShape]) -> Item[AnyShape] | None:
-        """Find the last response where a request sends it back, whatever else the request trims."""
+        """Find the latest reply in the history that `new` sends, even if that is trimmed."""
         if not self.latest.found.returned or new.opening != self.latest.opening:
             return None
         replies = (one for one in new.sent[::-1] if one.summary.speakers == ("model",))
-        reply = next((one for one in replies if one.summary.outline is not None), None)
-        return reply if reply and reply.summary.outline == last.summary.outline else None
+        reply = next((one for one in replies if one.summary.digest is not None), None)
+        return reply if reply and reply.summary.digest == last.summary.digest else None
 
     def _find_by_id(self, last: Item[AnyShape], new: Piece[AnyShape]) -> Item[AnyShape] | None:
         """Find the last item by its id, unless a server gives that id to several items."""
@@ -159,63 +159,66 @@ class Conversation(Generic[AnyShape]):
             return None
         if not (last.summary.own_id or self._shares_a_turn(new)):
             return None
-        found = [item for item in new.spoken if new.unique_id(item) == wanted]
-        uses = sum(new.unique_id(item) == wanted for item in self.items[-_MOST_RECENT:])
+        found = [item for item in new.content_items if new.unique_id(item) == wanted]
+        uses = sum(new.unique_id(item) == wanted for item in self.items[-_MAX_RECENT:])
         return found[0] if len(found) == uses == 1 else None
 
     def _shares_a_turn(self, new: Piece[AnyShape]) -> bool:
-        """Whether more than the ids of calls agree, which a dataset's runs may have in common."""
+        """Return whether the content agrees too, since a dataset's runs may share call ids."""
         old = self.latest
-        if new.outline == old.outline or (new.has_prompt and new.opening not in old.outline):
+        if new.hashes == old.hashes or (new.has_prompt and new.opening not in old.hashes):
             return False
-        made = {item.summary.call_ids: item.summary.outline for item in self.items}
-        marked = [item.summary for item in new.spoken if item.summary.call_ids]
-        return all(made.get(each.call_ids, each.outline) == each.outline for each in marked)
+        made = {item.summary.call_ids: item.summary.digest for item in self.items}
+        marked = [item.summary for item in new.content_items if item.summary.call_ids]
+        return all(made.get(each.call_ids, each.digest) == each.digest for each in marked)
 
     def _find_in_window(self, new: Piece[AnyShape]) -> Item[AnyShape] | None:
         """Find the last item in a window that has dropped the latest piece's oldest turns."""
-        old, now = self.latest.outline, new.outline
+        old, now = self.latest.hashes, new.hashes
         kept = shared_start(old, now)
         if not (0 < kept < len(now)) or old[kept:].count(now[kept]) != 1 or old.count(old[-1]) > 1:
             return None
         shared = old[old.index(now[kept], kept) :]
         end = kept + len(shared)
-        is_next = now[kept:end] == shared and count_replies(new.spoken[end:]) == 1
-        return new.spoken[end - 1] if is_next and len(shared) > 1 else None
+        is_next = now[kept:end] == shared and count_replies(new.content_items[end:]) == 1
+        return new.content_items[end - 1] if is_next and len(shared) > 1 else None
 
     def _find_by_start(self, new: Piece[AnyShape], *, may_skip: bool) -> Item[AnyShape] | None:
         """Find the last item in a piece that starts with the latest piece, or with all so far."""
-        spoken = (item for item in self.items if item.summary.outline is not None)
-        whole = list(islice(spoken, len(new.spoken) + 1))
-        for old in (whole, self.latest.spoken) if self.latest.has_prompt else (whole,):
-            if new.outline[: len(old)] != [item.summary.outline for item in old]:
+        content_items = (item for item in self.items if item.summary.digest is not None)
+        whole = list(islice(content_items, len(new.content_items) + 1))
+        for old in (whole, self.latest.content_items) if self.latest.has_prompt else (whole,):
+            if new.hashes[: len(old)] != [item.summary.digest for item in old]:
                 continue
-            added = count_replies(new.spoken[len(old) :])
-            if len(old) == len(new.spoken):  # a retry, or else a second trial of the task
+            added = count_replies(new.content_items[len(old) :])
+            if len(old) == len(new.content_items):  # a retry, or else a second trial of the task
                 # A window over a loop whose calls all have one id looks like a retry too.
-                is_unclear = new.outline == self.latest.outline and len(set(new.outline)) < len(old)
+                is_unclear = new.hashes == self.latest.hashes and len(set(new.hashes)) < len(old)
                 is_same = (bool(self._direction) or not self.first.replies) and not (
                     is_unclear and not new.found.response
                 )
             else:
-                is_exact = may_skip and self.first.replies > 0 and _starts_with(new.spoken, old)
+                is_exact = (
+                    may_skip and self.first.replies > 0 and _starts_with(new.content_items, old)
+                )
                 is_open = may_skip or self.is_growing or self.latest.speakers[-1:] != ["model"]
                 is_same = is_exact or (added < 2 and is_open)
-            return new.spoken[len(old) - 1] if is_same else None
+            return new.content_items[len(old) - 1] if is_same else None
         return None
 
-    def _take_past(self, new: Piece[AnyShape]) -> bool:
-        """Take an earlier state, and give back from it what later ones have trimmed away."""
-        if self._direction > 0 and not (new.has_prompt and new.spoken[-1].summary.own_id):
+    def _merge_earlier_state(self, new: Piece[AnyShape]) -> bool:
+        """If `new` is an earlier state, restore the items trimmed since, and return True."""
+        if self._direction > 0 and not (new.has_prompt and new.content_items[-1].summary.own_id):
             return False
         known = Counter(map(new.unique_id, self.items))
-        if (last_id := new.unique_id(new.spoken[-1])) and known[last_id] == 1:
-            if not (new.spoken[-1].summary.own_id or self._shares_a_turn(new)):
+        if (last_id := new.unique_id(new.content_items[-1])) and known[last_id] == 1:
+            if not (new.content_items[-1].summary.own_id or self._shares_a_turn(new)):
                 return False
             skipped = {"", *known}
-            self.items[:0] = [one for one in new.spoken if new.unique_id(one) not in skipped]
+            self.items[:0] = [one for one in new.content_items if new.unique_id(one) not in skipped]
         elif not (new.has_prompt and (new.replies or self._direction < 0)) or not (
-            len(new.spoken) < len(self.first.spoken) and _starts_with(self.first.spoken, new.spoken)
+            len(new.content_items) < len(self.first.content_items)
+            and _starts_with(self.first.content_items, new.content_items)
         ):
             return False
         self._direction = self._direction or -1
@@ -228,57 +231,57 @@ def _starts_with(items: list[Item[AnyShape]], start: list[Item[AnyShape]]) -> bo
 
 def join_pieces(pieces: Iterable[Piece[AnyShape]]) -> Iterator[Conversation[AnyShape]]:
     """Yield the conversations in the order in which they began, holding few of them in memory."""
-    held: deque[Conversation[AnyShape]] = deque()
+    queue: deque[Conversation[AnyShape]] = deque()
     index: _Index[AnyShape] = _Index()
     for piece in pieces:
-        if len(held) == 1:  # most files hold one list, whose items then need no summaries
-            index.add(held[0])
-        if not (held and index.place(piece)):
-            held.append(Conversation(piece))
-            if len(held) > 1:
-                index.add(held[-1])
-        while len(held) > _MOST_RECENT and (len(held) > _MOST_OPEN or not held[0].is_growing):
-            index.remove(held[0])
-            yield held.popleft()
-    yield from held
+        if len(queue) == 1:  # most files hold one list, whose items then need no summaries
+            index.add(queue[0])
+        if not (queue and index.merge_piece(piece)):
+            queue.append(Conversation(piece))
+            if len(queue) > 1:
+                index.add(queue[-1])
+        while len(queue) > _MAX_RECENT and (len(queue) > _MAX_OPEN or not queue[0].is_growing):
+            index.remove(queue[0])
+            yield queue.popleft()
+    yield from queue
 
 
 class _Index(Generic[AnyShape]):
-    """Finds the few open conversations that a piece could go on with."""
+    """An index of the open conversations, to find the few that a piece could continue."""
 
     def __init__(self) -> None:
         self._by_key: dict[object, list[Conversation[AnyShape]]] = defaultdict(list)
         self._keys: dict[Conversation[AnyShape], list[object]] = {}
 
-    def place(self, new: Piece[AnyShape]) -> bool:
-        """Add the piece to its conversation. Returns whether it has one."""
+    def merge_piece(self, new: Piece[AnyShape]) -> bool:
+        """Add the piece to the conversation that it continues, and return whether there is one."""
         latest = self._find(new, (new.thread, new.within) if any(new.thread) else new.within)[:1]
         candidates = self._candidates(new, latest)
-        takers = chain(
-            (each for each in candidates if each.take_overlap(new, is_latest=each in latest)),
-            (each for each in latest if each.take_step(new)),
+        matches = chain(
+            (each for each in candidates if each.merge_overlap(new, is_latest=each in latest)),
+            (each for each in latest if each.append_step(new)),
         )
-        if taker := next(takers, None):
-            self.add(taker)
-        return taker is not None
+        if matched := next(matches, None):
+            self.add(matched)
+        return matched is not None
 
     def _candidates(
         self, new: Piece[AnyShape], latest: list[Conversation[AnyShape]]
     ) -> Iterator[Conversation[AnyShape]]:
         yield from latest
         keys: list[object] = [text_at(new.found.request, "previous_response_id")]
-        keys += ((new.opening, outline) for outline in reversed(new.outline))
+        keys += ((new.opening, digest) for digest in reversed(new.hashes))
         alike = [each for key in keys if key in self._by_key for each in self._find(new, key)]
         others = dict.fromkeys([*alike, *self._find(new, new.within)[:1]])
         yield from (each for each in others if each not in latest)
 
     def add(self, conversation: Conversation[AnyShape]) -> None:
         self.remove(conversation)
-        latest, last = conversation.latest, conversation.last_spoken
+        latest, last = conversation.latest, conversation.last_content_item
         keys: list[object] = [
             latest.within,
             (conversation.thread, latest.within),
-            (latest.opening, last and last.summary.outline),
+            (latest.opening, last and last.summary.digest),
             text_at(latest.found.response, "id") or None,
         ]
         self._keys[conversation] = keys
@@ -295,7 +298,7 @@ class _Index(Generic[AnyShape]):
         """Return the latest conversations under a key, but none that names another thread."""
         return [
             each
-            for each in self._by_key.get(key, [])[: -_MOST_RECENT - 1 : -1]
+            for each in self._by_key.get(key, [])[: -_MAX_RECENT - 1 : -1]
             if each.first.within == new.within
             and (each.thread == new.thread or not (any(each.thread) and any(new.thread)))
         ]

@@ -23,14 +23,14 @@ from agentloop.trace.turns import is_reply
 
 ReadList = Callable[[Conversation[AnyShape]], Iterable[RunBuilder]]
 
-_MOST_CALLERS = 100
+_MAX_CALLERS = 100
 """How many of the latest runs are kept, so that a sub-agent can be linked to its caller."""
 _NAMES = (*THREAD_IDS, "name", "instance_id", "task_id", "row_id", "custom_id", "id")
 _ENDINGS = (
     *("exit_status", "info.exit_status", "termination_reason", "terminal_reason", "exit_reason"),
     *("stop_condition", "stop_reason", "end_reason", "status", "error", "info.error"),
 )
-"""Where a harness says, beside the messages, why it ended the run."""
+"""The fields, beside the messages, in which a harness records why it ended the run."""
 
 
 def list_format(
@@ -54,7 +54,7 @@ def list_format(
             if within and (caller := callers.get((thread, within[:-1]))):
                 built[0].caller = caller, None
             callers[thread, within] = built[0]
-            if len(callers) > _MOST_CALLERS:
+            if len(callers) > _MAX_CALLERS:
                 del callers[next(iter(callers))]
             errors = [shape_problem(title, i.error, i.line) for i in conversation.items if i.error]
             for run in built:
@@ -79,8 +79,8 @@ def build_run(
 ) -> RunBuilder:
     """Build a run of a conversation's items, or of some of them.
 
-    Where calls of an API were logged, `settings` reads each request, and `on_response` adds what
-    each response says of its reply. With `in_parts`, the model's items in a row are one reply.
+    Where API calls were logged, `settings` reads each request, and `on_response` adds each
+    response's metadata to its reply. With `in_parts`, the model's items in a row are one reply.
     """
     run, request = start_run(conversation), None
     for item in conversation.items if items is None else items:
@@ -103,19 +103,19 @@ def start_run(conversation: Conversation[AnyShape]) -> RunBuilder:
 
 def _report_unknown_roles(run: RunBuilder) -> None:
     """Warn of each unknown role. One that speaks twice may be the model, so that is an error."""
-    spoken: Counter[str] = Counter()
+    role_counts: Counter[str] = Counter()
     for message in (one for one in run.events if type(one) is Message and one.producer == "user"):
         if role := text_at(message.logged, "role"):
-            spoken[role] += 1
+            role_counts[role] += 1
             run.line, what = message.line, f"the role {one_line(role)!r} is unknown"
-            if spoken[role] == 1:
+            if role_counts[role] == 1:
                 run.warn(f"{what}, and read as `user`")
-            elif spoken[role] == 2:
+            elif role_counts[role] == 2:
                 run.warn(f"{what}: {RESPELL}", unread=True)
 
 
 def _check_for_lost_calls(conversation: Conversation[AnyShape], runs: list[RunBuilder]) -> None:
-    """Report a list that is only the prompt or the prose of a run whose calls stand beside it."""
+    """Report an error if the run's calls or replies are stored outside the list that was read."""
     replies = [event for run in runs for event in run.events if is_reply(event)]
     is_reported = any(problem.unread for problem in runs[0].problems)
     if is_reported or any(is_call(block) for reply in replies for block in reply.content):

@@ -1,4 +1,4 @@
-"""Giving runs and their messages the numbers that verdicts and commands know them by."""
+"""Turning built runs into events: pairing calls with results, and numbering runs and messages."""
 
 from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary

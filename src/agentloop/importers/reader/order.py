@@ -11,39 +11,39 @@ from agentloop.trace.fields import text_at
 
 _Entry = TypeVar("_Entry")
 
-_GLANCE = 40
-"""A long list is judged by so many of its first items: enough for a turn with many calls."""
+_SAMPLE_SIZE = 40
+"""How many of a list's first items are examined: enough for a turn with many calls."""
 
 
 def oldest_first_by(entries: list[_Entry], when: Callable[[_Entry], float | None]) -> list[_Entry]:
-    """Order entries that each have a time or a number."""
-    return entries[::-1] if _only_fall(list(map(when, entries)), 3) else entries
+    """Reverse the entries if `when`, a time or a number, shows that they are newest first."""
+    return entries[::-1] if _is_descending(list(map(when, entries)), 3) else entries
 
 
 def oldest_first(items: list[Item[AnyShape]]) -> list[Item[AnyShape]]:
-    """Order messages by their ids or times, or else by a result first and a prompt last."""
+    """Reverse the items if times, call ids or the first and last roles show newest first."""
     if not items or not (first := items[0].messages) or first[0].producer == "loop":
         return items
     last = items[-1].messages
     if not last or (first[0].producer == "user" != last[-1].producer and first[0].time is None):
         return items
-    opening = [message for item in items[:_GLANCE] for message in item.messages]
-    is_reversed = _are_results_early(opening)
+    opening = [message for item in items[:_SAMPLE_SIZE] for message in item.messages]
+    is_reversed = _results_precede_calls(opening)
     if is_reversed is None:
         is_reversed = first[0].producer == "tool" and last[-1].producer in ("user", "loop")
     # A prompt and its reply may be timed by two clocks.
     fewest = 3 if first[0].producer == "user" else 2
-    is_falling = _only_fall([message.time for message in (*opening, *last)], fewest)
+    is_falling = _is_descending([message.time for message in (*opening, *last)], fewest)
     return items[::-1] if is_reversed or is_falling else items
 
 
-def _only_fall(given: list[float | None], fewest: int) -> bool:
+def _is_descending(given: list[float | None], fewest: int) -> bool:
     marks = [mark for mark in given if mark is not None]
     return len(set(marks)) >= fewest and marks == sorted(marks, reverse=True)
 
 
-def _are_results_early(messages: list[Message]) -> bool | None:
-    """Whether results stand before their calls. None where ids are missing or all the same."""
+def _results_precede_calls(messages: list[Message]) -> bool | None:
+    """Return whether results precede their calls, or None if ids are missing or all the same."""
     answered: set[str] = set()
     asked: set[str] = set()
     for block in (block for message in messages for block in message.content):

@@ -1,4 +1,4 @@
-"""Putting each result of a run in the turn of its own call."""
+"""Pairing each tool result with its call, and moving the result into that call's turn."""
 
 import re
 from itertools import groupby
@@ -13,7 +13,7 @@ from agentloop.trace.turns import is_reply
 _ENVELOPE = re.compile(r"""(["']content\\?["']: ?|\bcontent=)\[""")
 _ERROR_FLAG = re.compile(r"""(["']is_?[eE]rror\\?["']: ?|\bis_?[eE]rror=)[tT]rue""")
 _ENVELOPE_EDGE = 200
-"""An envelope's own fields stand within so many characters of its start or its end."""
+"""An envelope's own fields stand within this many characters of its start or its end."""
 
 
 def pair_results(events: list[Event]) -> list[Event]:
@@ -29,7 +29,7 @@ def pair_results(events: list[Event]) -> list[Event]:
 
 
 def _is_mcp_error(text: str) -> bool:
-    """Whether a result is an MCP envelope, as JSON or as Python prints it, that says it failed."""
+    """Return whether a result is an MCP envelope with `isError` set, as JSON or a Python repr."""
     edges = text[:_ENVELOPE_EDGE] + text[-_ENVELOPE_EDGE:]
     return "rror" in edges and bool(_ERROR_FLAG.search(edges) and _ENVELOPE.search(text))
 
@@ -57,7 +57,7 @@ class _Turn:
         """For each call without a result, the id that it was given and its id in the log."""
 
     def absorb(self, later: "_Turn") -> None:
-        """Make one reply of this turn's and the next one's."""
+        """Merge a later turn's reply and events into this turn."""
         assert self.reply
         assert later.reply
         self.reply.content += later.reply.content
@@ -81,7 +81,7 @@ class _Pairing:
                 self.turns.append(_Turn(event))
             self._give_ids(event)
             for result in list(filter(is_result, event.content)):
-                self._place(result, event)
+                self._pair_result(result, event)
             if event.producer == "model" or (event.producer == "tool" and not event.content):
                 return
         self.turns[-1].events.append(event)
@@ -100,7 +100,7 @@ class _Pairing:
             self._turn_of[logged] = turn
         parse_arguments(message)
 
-    def _place(self, result: Json, message: Message) -> None:
+    def _pair_result(self, result: Json, message: Message) -> None:
         if "is_error" not in result and _is_mcp_error(result_of(result).text):
             result["is_error"] = True
         logged = result["tool_use_id"] = text_at(result, "tool_use_id")
@@ -108,17 +108,17 @@ class _Pairing:
         waiting = turn.unanswered
         if waiting.get(logged) != logged:
             turn, waiting = self._calling, self._calling.unanswered
-            alike = (key for key, its in waiting.items() if its == logged or not (its and logged))
+            alike = (key for key, old in waiting.items() if old == logged or not (old and logged))
             result["tool_use_id"] = next(alike, logged)
         waiting.pop(result["tool_use_id"], None)
-        if turn is not self._calling and not self._join_from(turn):
+        if turn is not self._calling and not self._merge_replies_from(turn):
             message.content = [block for block in message.content if block is not result]
             moved = said("user", [result])
             moved.line, moved.time = message.line, message.time
             turn.events.append(moved)
 
-    def _join_from(self, first: _Turn) -> bool:
-        """Join replies in a row, if results came only after all of them. They were one reply."""
+    def _merge_replies_from(self, first: _Turn) -> bool:
+        """Merge the replies since `first` and return True, unless a message lies between them."""
         start = len(self.turns) - 1
         while self.turns[start] is not first:
             start -= 1

@@ -1,4 +1,4 @@
-"""Gathering the events of one run, entry by entry."""
+"""Building the events of one run from a log's entries."""
 
 import re
 from collections import Counter
@@ -35,13 +35,13 @@ _OUTCOMES: dict[Outcome, str] = {
 
 
 def outcome_of(word: str) -> Outcome:
-    """Return the outcome that a program's own word for an ending names, such as `max_steps`."""
+    """Map a program's own stop reason, such as `max_steps`, to an outcome (default `failed`)."""
     named = (outcome for outcome, words in _OUTCOMES.items() if re.search(words, word.lower()))
     return next(named, "failed")
 
 
 class RunBuilder:
-    """One run. Call `at` for each entry, so that its events get their line and time."""
+    """Collects one run's events. Call `at` for each entry, to set their line and time."""
 
     def __init__(self, name: object = None) -> None:
         self.start = RunStart(name=None if name in (None, "") else str(name))
@@ -68,7 +68,7 @@ class RunBuilder:
 
     @property
     def awaits_model(self) -> bool:
-        """Whether the model has yet to answer what it was last told."""
+        """Whether a message follows the latest reply, or one of its calls has no result."""
         last = next((one for one in reversed(self.events) if type(one) is Message), None)
         return last is not self.reply or bool(self.unanswered)
 
@@ -83,7 +83,7 @@ class RunBuilder:
             self.events.append(Setup(changed=changed, line=self.line))
 
     def add(self, event: AnyEvent) -> AnyEvent:
-        """Add any event. A reply shows that the run went on, whatever had ended it before."""
+        """Add any event. A reply clears any earlier ending, since the run went on."""
         event.line, event.time = self.line, event.time or self.time
         if isinstance(event, Message):
             self.is_reply_open = event.producer == "model"
@@ -110,9 +110,9 @@ class RunBuilder:
         return self.add(said("assistant", text_blocks(content)))
 
     def add_part(self, event: Event, *, is_chunk: bool = False) -> None:
-        """Add an event of a log that spreads each reply over several entries in a row.
+        """Add an event, merging consecutive replies into one, for logs that split each reply.
 
-        A chunk's text goes on from the text before it, with no break between them.
+        With `is_chunk`, the text is appended to the preceding text block, with no break.
         """
         if not (is_reply(event) and self.is_reply_open and self.reply):
             self.add(event)
@@ -123,7 +123,7 @@ class RunBuilder:
             self.extend_reply(event.content)
 
     def add_call_once(self, call_id: str, name: str, arguments: Any) -> None:
-        """Add a call that a log repeats until it has its result, even after later replies."""
+        """Add a call unless it is still running: some logs repeat it until it has its result."""
         if call_id not in self._running:
             self._running.add(call_id)
             self.add_part(said("assistant", [call_block(call_id, name, arguments)]))
@@ -145,7 +145,7 @@ class RunBuilder:
         return stand_in("not_logged", dumps([call.get("name"), call.get("input")]))
 
     def add_note(self, entry: Any) -> None:
-        """Keep an entry that the model never saw."""
+        """Add a note for a log entry that the model never saw."""
         self.add(note(entry))
 
     def add_failure(self, error: str, message: str = "") -> Failure:
@@ -159,17 +159,17 @@ class RunBuilder:
         return self.end
 
     def close_if_answered(self) -> None:
-        """End the run if its last event is a reply that the model says is its answer."""
+        """End the run as `finished` if its last event is a final reply."""
         reply = self.reply
         if not self.end and reply and self.events[-1] is reply and is_final(reply):
             self.close("finished", reply.stop_reason or "").time = reply.time
 
     def warn(self, text: str, *, unread: bool = False) -> None:
-        """Report a part that is left out. If it held turns, say `unread`: the run cannot pass."""
+        """Record a problem. Set `unread` if turns were lost, so that the run cannot pass."""
         self.problems.append(Problem(self.line, text, unread))
 
     def repeats_answered_call(self, content: list[Json]) -> bool:
-        """Whether a call repeats one that has its result. It then opens a new reply."""
+        """Return whether `content` repeats an answered call, and so starts a new reply."""
         calls = filter(is_call, self.reply.content if self.reply else [])
         made = [substance_of(call) for call in calls if text_at(call, "id") not in self.unanswered]
         return any(substance_of(block) in made for block in content)

@@ -78,8 +78,8 @@ def parse(value: Any, shape: type[AnyShape], line: int | None = None) -> AnyShap
     return parsed
 
 
-def names_kind(value: Any, shape: type[Shape]) -> bool:
-    """Whether a value has the first field of a shape, and so claims to be of that shape."""
+def has_kind_field(value: Any, shape: type[Shape]) -> bool:
+    """Return whether a value has a shape's first field, and so claims to be of that shape."""
     return type(value) is dict and _plan(shape).keys[0] in value
 
 

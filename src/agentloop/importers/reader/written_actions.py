@@ -1,4 +1,4 @@
-"""Turning the actions that a model wrote as text, and what came back, into calls and results."""
+"""Converting actions that a model wrote as text, and their answers, to tool calls and results."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _PERSONAL = re.compile(
     r"(?is)(?=.{,300}\Z)(?:(?:now|also|and|but|still|ok|great|thanks?|can|could)\b"
     r"|.*(?:\?\s*\Z|\b(?:i|me|my|we|our)\s))"
 )
-"""A short question, a further request, or words in the first person."""
+"""Matches a person's words: a short question, a further request, or the first person."""
 
 
 class _Step(NamedTuple):
@@ -79,19 +79,19 @@ def _convert_steps(messages: list[Message], *, has_tools: bool) -> None:
 
 
 def _convert_last(reply: Message, tools: set[str]) -> None:
-    """Convert an action at which the run was cut off. As text, it would pass for the answer."""
+    """Convert the action in a run's last reply. As text, it would pass for the final answer."""
     last = _Step(reply, [], action_in(prose_in(reply.content)), is_labelled=False)
     if last.action and last.action.is_certain and last.tool in tools:
         _convert(last)
 
 
 def _is_error(step: _Step) -> bool:
-    """Whether the answer is a tool's failure, which a harness may pass on without its label."""
+    """Return whether the answer is a tool's error, which a harness may leave unlabelled."""
     return bool(re.match(r"(?i)\W*(\w*(error|exception)|traceback)\b", _text_of(step.answers[0])))
 
 
 def _is_action_loop(steps: list[_Step]) -> bool:
-    """Whether a harness is answering. A person also answers talk, and asks questions."""
+    """Return whether nearly all replies are actions, answered by a harness and not a person."""
     actions = [step.action for step in steps if step.action]
     certain = sum(action.is_certain for action in actions)
     personal = sum(bool(_PERSONAL.match(_text_of(step.answers[0]))) for step in steps)
@@ -149,7 +149,7 @@ def _without_label(text: str) -> str:
 
 
 def _is_from_environment(message: Message) -> bool:
-    """Whether it has a role such as `env`, which also gives the task and corrects the model."""
+    """Return whether the role is `env` or the like, which carries prompts as well as results."""
     return message.producer == "tool" and bool(text_at(message.logged, "role"))
 
 
