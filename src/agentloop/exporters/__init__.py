@@ -1,1 +1,1 @@
-"""The runs of any log, written out again, a file to a format."""
+"""Exporting the runs of any log as a trace, ATIF or OTLP, with one module for each format."""

@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agentloop import __version__
-from agentloop.exporters.runs import Export, JudgedRun, families
-from agentloop.exporters.shown import counts_in, model_of, system_in, tools_in
-from agentloop.importers.atif_exported import BETWEEN_THOUGHTS
+from agentloop.exporters.runs import Export, JudgedRun, diagnose_run_trees
+from agentloop.exporters.shown import model_of, system_in, token_counts, tools_in
+from agentloop.importers.atif_exported import REASONING_SEPARATOR
 from agentloop.importers.remainders import (
     CALL,
     REASONING,
     RESULT,
     TEXT,
-    is_the_agents,
-    taken_apart,
+    is_from_agent,
+    split_event,
 )
 from agentloop.trace.events import VERSION, Failure, Message, Setup
 from agentloop.trace.fields import present
@@ -22,13 +22,13 @@ from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json, dumps
 
 _SCHEMA = "ATIF-v1.7"
-"""The first with embedded sub-agents."""
+"""The first version with embedded sub-agents."""
 _TOTALS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 
 
 def as_atif(export: Export) -> Iterator[bytes]:
-    """A trajectory on a line for each run that no other started."""
-    roots = families(export)
+    """Yield one line of JSON for each top-level run: its ATIF trajectory."""
+    roots = diagnose_run_trees(export)
     for root in roots:
         yield dumps(_trajectory(root, root.id("trajectory", 32))) + b"\n"
     if len(roots) > 1:
@@ -40,9 +40,9 @@ def as_atif(export: Export) -> Iterator[bytes]:
 
 def _trajectory(run: JudgedRun, session: str) -> Json:
     steps = _Steps(run)
-    below = [_trajectory(child, session) for child in run.children]
+    sub_agents = [_trajectory(child, session) for child in run.children]
     for child in run.children:
-        steps.refer_to(child)
+        steps.link_sub_agent(child)
     tools = [{"type": "function", "function": tool} for tool in steps.tools.values()]
     ours = {"version": VERSION, "writer": f"agentloop {__version__}", "export": run.export}
     ours |= present(run=run.start.run, verdict=run.attached_verdict(), events=steps.remainders)
@@ -54,17 +54,17 @@ def _trajectory(run: JudgedRun, session: str) -> Json:
         agent=agent | present(model_name=run.verdict.model, tool_definitions=tools),
         notes=run.headline,
         steps=steps.all,
-        final_metrics=_totals(steps.all, below),
-        subagent_trajectories=below,
+        final_metrics=_totals(steps.all, sub_agents),
+        subagent_trajectories=sub_agents,
         extra={"agentloop": ours},
     )
 
 
-def _totals(steps: list[Json], below: list[Json]) -> Json:
-    """ATIF counts sub-agents in the cost alone."""
+def _totals(steps: list[Json], sub_agents: list[Json]) -> Json:
+    """Return the `final_metrics`. ATIF includes sub-agents only in the cost."""
     metrics = [step["metrics"] for step in steps if "metrics" in step]
     costs = [each.get("cost_usd") for each in metrics]
-    costs += [inner["final_metrics"].get("total_cost_usd") for inner in below]
+    costs += [inner["final_metrics"].get("total_cost_usd") for inner in sub_agents]
     totals = {f"total_{name}": _sum([each.get(name) for each in metrics]) for name in _TOTALS}
     return present(**totals, total_cost_usd=_sum(costs), total_steps=len(steps))
 
@@ -75,7 +75,7 @@ def _sum(numbers: list[Any]) -> float | None:
 
 
 class _Steps:
-    """A step for each message, but for results, which join the step that asked for them."""
+    """Builds a run's ATIF steps: one for each message. Results join the step of their calls."""
 
     def __init__(self, run: JudgedRun) -> None:
         self.all: list[Json] = []
@@ -83,33 +83,33 @@ class _Steps:
         self.tools: dict[str, Json] = {}
         self._onset = run.verdict.onset.turn if run.verdict.onset else None
         self._turns: list[Json] = []
-        self._asking: Json | None = None
-        """The step that results join."""
+        self._calling_step: Json | None = None
+        """The step to which results are added."""
         self._called: set[str] = set()
-        """The ids of its calls."""
+        """The ids of that step's calls."""
         self._history = History()
         for event in run.events:
-            remainder, parts = taken_apart(event)
+            remainder, parts = split_event(event)
             self.remainders.append(remainder)
             if type(event) is Setup:
                 self._setup(event)
             elif type(event) is Failure:
                 self._failure(event)
             elif type(event) is Message and any(part["type"] == RESULT for part in parts):
-                self._observe(event, parts)
+                self._add_results(event, parts)
             elif type(event) is Message:
                 self._message(event, parts)
         if not self.all:  # a trajectory needs a step
             self._add("system", "", None)
 
-    def refer_to(self, child: JudgedRun) -> None:
+    def link_sub_agent(self, child: JudgedRun) -> None:
         turn = child.parent_turn
         if turn is None or not 0 <= turn < len(self._turns):
             return
         step = self._turns[turn]
         results = step.setdefault("observation", {"results": []})["results"]
         calls = step.get("tool_calls", [])
-        place = child.briefed_by([call["arguments"] for call in calls])
+        place = child.starting_call_index([call["arguments"] for call in calls])
         call = None if place is None else calls[place]["tool_call_id"]
         result = next((one for one in results if call and one.get("source_call_id") == call), None)
         if result is None:
@@ -133,9 +133,9 @@ class _Steps:
         text = ": ".join(filter(None, [failure.error, failure.message]))
         extra = self._add("agent", text, failure.time)["extra"]
         extra["stop_reason"] = "error"
-        self._mark(extra)
+        self._mark_onset(extra)
 
-    def _mark(self, extra: Json) -> None:
+    def _mark_onset(self, extra: Json) -> None:
         if self._onset == len(self._turns):
             extra["agentloop"]["onset"], self._onset = True, None
 
@@ -143,7 +143,7 @@ class _Steps:
         texts = [part for part in parts if part["type"] == TEXT]
         content = _content(texts) if len(texts) > 1 else texts[0]["content"] if texts else ""
         source = "system" if message.role == "system" else "user"
-        step = self._add("agent" if is_the_agents(message) else source, content, message.time)
+        step = self._add("agent" if is_from_agent(message) else source, content, message.time)
         step["extra"]["agentloop"]["message"] = message.index
         raw = message.raw_arguments or {}
         calls = [
@@ -155,22 +155,22 @@ class _Steps:
         ]
         step |= present(tool_calls=calls)
         if calls or message.producer == "model":
-            self._asking, self._called = step, {call["tool_call_id"] for call in calls}
+            self._calling_step, self._called = step, {call["tool_call_id"] for call in calls}
         if message.producer == "model":
             self._reply(message, parts, step)
-        elif is_the_agents(message):
+        elif is_from_agent(message):
             step["llm_call_count"] = 0
 
     def _reply(self, reply: Message, parts: list[Json], step: Json) -> None:
         thoughts = [part["content"] for part in parts if part["type"] == REASONING]
-        extra, counts = step["extra"], counts_in(reply.usage)
+        extra, counts = step["extra"], token_counts(reply.usage)
         extra |= present(stop_reason=reply.stop_reason, tool_choice=reply.tool_choice)
         extra["agentloop"] |= present(thought_lengths=list(map(len, thoughts[:-1])))
-        self._mark(extra)
+        self._mark_onset(extra)
         self._turns.append(step)
         step |= present(
             model_name=model_of(reply, self._history.settings),
-            reasoning_content=BETWEEN_THOUGHTS.join(thoughts),
+            reasoning_content=REASONING_SEPARATOR.join(thoughts),
             metrics=present(
                 prompt_tokens=counts.input,
                 completion_tokens=counts.output,
@@ -180,8 +180,8 @@ class _Steps:
             ),
         )
 
-    def _observe(self, message: Message, parts: list[Json]) -> None:
-        step = self._asking = self._asking or self._add("system", "", message.time)
+    def _add_results(self, message: Message, parts: list[Json]) -> None:
+        step = self._calling_step = self._calling_step or self._add("system", "", message.time)
         called = self._called
         results = step.setdefault("observation", {"results": []})["results"]
         for block, part in zip(message.content, parts, strict=True):

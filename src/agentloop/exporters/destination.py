@@ -1,4 +1,4 @@
-"""The file that an export or a report is written to. Every failure to write it names it."""
+"""Opening the output file of an export or a report. Every write error names the file."""
 
 import io
 import os
@@ -17,17 +17,17 @@ from agentloop.trace.permissions import create_file
 
 @contextmanager
 def new_file(path: Path | None, private_as: Collection[Path]) -> Iterator[BinaryIO]:
-    """Open a new file that is no more open than `private_as`. A failure removes it again."""
+    """Create a file with permissions no wider than `private_as` have. Remove it on failure."""
     if path is None or _is_stream(path):
         with _open_stream(path) as stream:
             yield stream
     else:
-        with _created(path, path, private_as) as file:
+        with _create_private(path, path, private_as) as file:
             yield file
 
 
 class ReportFile:
-    """Where a report goes. It replaces a file only once it is complete, and never a log."""
+    """A report's output. It replaces an existing file only once complete, and never a log."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -37,8 +37,8 @@ class ReportFile:
         self._refuse_log()
 
     def other_sources(self, sources: list[Source]) -> list[Source]:
-        """Return the sources without the earlier report. Raises if the output is any other one."""
-        with _naming(self._path):
+        """Return the sources without the earlier report. Raise if the output is another source."""
+        with _named_errors(self._path):
             if not (self._target and self._target.exists()):
                 return sources
             others = [one for one in sources if not _is_same(one.path, self._target)]
@@ -60,11 +60,11 @@ class ReportFile:
             return
         draft = target.with_name(f".agentloop-{os.urandom(6).hex()}.tmp")
         earlier = [target] if target.exists() else []
-        with _created(draft, self._path, [*private_as, *earlier]) as file:
+        with _create_private(draft, self._path, [*private_as, *earlier]) as file:
             yield file
         try:
             self._refuse_log()  # a recording may have taken the name in the meantime
-            with _naming(self._path):
+            with _named_errors(self._path):
                 self.was_empty = not draft.stat().st_size
                 if self.was_empty:  # the next run would take it for an empty log
                     target.unlink(missing_ok=True)
@@ -74,7 +74,7 @@ class ReportFile:
             draft.unlink(missing_ok=True)
 
     def _refuse_log(self) -> None:
-        with _naming(self._path):
+        with _named_errors(self._path):
             if self._target and self._target.exists() and may_be_log(self._target):
                 raise AgentloopError(
                     f"{self._path} is a log, or may be one, and a report never replaces a log. "
@@ -91,7 +91,7 @@ def _is_same(path: Path | None, other: Path) -> bool:
 
 def _is_stream(path: Path) -> bool:
     """Return whether it is `-`, an open descriptor, a device or a pipe."""
-    with _naming(path):
+    with _named_errors(path):
         return _descriptor(path) is not None or (path.exists() and not path.is_file())
 
 
@@ -115,16 +115,16 @@ def _open_stream(path: Path | None) -> Iterator[BinaryIO]:
     if path is None or (descriptor := _descriptor(path)) == 1:
         yield sys.stdout.buffer
         return
-    with _naming(path):
+    with _named_errors(path):
         opened = os.open(path, os.O_WRONLY) if descriptor is None else os.dup(descriptor)
     with io.BufferedWriter(_NamedFile(opened, path)) as stream:
         yield stream
 
 
 @contextmanager
-def _created(path: Path, name: Path, private_as: Collection[Path]) -> Iterator[BinaryIO]:
+def _create_private(path: Path, name: Path, private_as: Collection[Path]) -> Iterator[BinaryIO]:
     """Create a private file, and give it its mode once it is complete. Errors call it `name`."""
-    with _naming(name):
+    with _named_errors(name):
         descriptor = create_file(path)
     try:
         with io.BufferedWriter(_NamedFile(descriptor, name)) as file:
@@ -142,16 +142,16 @@ class _NamedFile(io.FileIO):
         self.name = name
 
     def write(self, data: Any) -> int:
-        with _naming(self.name):
+        with _named_errors(self.name):
             return super().write(data)
 
     def close(self) -> None:
-        with _naming(self.name):  # a network file system may report a full disk only now
+        with _named_errors(self.name):  # a network file system may report a full disk only now
             super().close()
 
 
 @contextmanager
-def _naming(path: object) -> Iterator[None]:
+def _named_errors(path: object) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

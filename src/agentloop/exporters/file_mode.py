@@ -1,4 +1,4 @@
-"""Choosing the mode of an export or a report, so that it is no more open than its sources."""
+"""Choosing an output file's permissions, so that they are no wider than those of its sources."""
 
 import os
 import stat
@@ -8,11 +8,11 @@ from pathlib import Path
 from agentloop.importers.sources import Source
 from agentloop.trace.permissions import PRIVATE
 
-_OPEN = 0o666
+_READ_WRITE_ALL = 0o666
 
 
 def files_behind(sources: Iterable[Source]) -> set[Path]:
-    """Return the files that these sources are read from. An archive stands for its members."""
+    """Return the files on disk that hold the sources. For an archive member, it is the archive."""
     files: set[Path] = set()
     for source in sources:
         name = "/dev/stdin" if source.name == "-" or source.name.startswith("-!") else source.name
@@ -28,7 +28,7 @@ def allowed_mode(output: Path, group: int, files: Iterable[Path]) -> int:
     """Return the widest mode for `output`, in `group`, that the umask and all `files` allow."""
     umask = os.umask(0o077)
     os.umask(umask)
-    mode, shared_folders = _OPEN & ~umask, set(output.resolve().parents)
+    mode, shared_folders = _READ_WRITE_ALL & ~umask, set(output.resolve().parents)
     try:
         for file in files:
             for limit in _limits(file, group, shared_folders):

@@ -1,8 +1,8 @@
-"""A run's settings, messages and verdict as attributes, in OpenTelemetry's GenAI conventions."""
+"""Building span attributes that follow OpenTelemetry's GenAI conventions."""
 
 from agentloop.exporters.runs import JudgedRun
-from agentloop.exporters.shown import counts_in, model_of, system_in, tools_in
-from agentloop.importers.remainders import RESULT, TEXT, taken_apart
+from agentloop.exporters.shown import model_of, system_in, token_counts, tools_in
+from agentloop.importers.remainders import RESULT, TEXT, split_event
 from agentloop.trace.blocks import Call, prose_in
 from agentloop.trace.events import Message, RunStart
 from agentloop.trace.fields import number_at, text_at
@@ -26,11 +26,11 @@ _SEARCHABLE = ("runaway", "cause", "rule", "summary", "fix", "signature", "outco
 
 
 def json_text(value: object) -> str | None:
-    """Viewers expect structured attributes as text. None where there is nothing to say."""
+    """Serialise a value as JSON text, as viewers expect. Return None for an empty value."""
     return dumps(value).decode() if value else None
 
 
-def spelled(message: Message, parts: list[Json]) -> Json:
+def format_message(message: Message, parts: list[Json]) -> Json:
     role = "tool" if any(part["type"] == RESULT for part in parts) else message.role
     if message.producer != "model":
         return {"role": role, "parts": parts}
@@ -38,7 +38,7 @@ def spelled(message: Message, parts: list[Json]) -> Json:
     return {"role": role, "parts": parts, "finish_reason": _finish_reason(message) or "unknown"}
 
 
-def of_any_span(start: RunStart, operation: str, conversation: str) -> Json:
+def common_attributes(start: RunStart, operation: str, conversation: str) -> Json:
     api = start.api or ("anthropic" if start.recorded_live else "")
     return {
         "gen_ai.operation.name": operation,
@@ -47,21 +47,21 @@ def of_any_span(start: RunStart, operation: str, conversation: str) -> Json:
     }
 
 
-def of_request(settings: Json, changed: Json) -> Json:
-    """The system prompt and the tools are long, so they are given only where they change."""
-    system, most = system_in(changed), number_at(settings, "max_tokens")
+def request_attributes(settings: Json, changed: Json) -> Json:
+    """Return a request's attributes. The long system prompt and tools appear only on a change."""
+    system, max_tokens = system_in(changed), number_at(settings, "max_tokens")
     tools = [{"type": "function", **tool} for tool in tools_in(changed)]
     return {
         "gen_ai.request.model": text_at(settings, "model"),
-        "gen_ai.request.max_tokens": None if most is None else int(most),
+        "gen_ai.request.max_tokens": None if max_tokens is None else int(max_tokens),
         "gen_ai.request.temperature": number_at(settings, "temperature"),
         "gen_ai.system_instructions": json_text(system and [{"type": TEXT, "content": system}]),
         "gen_ai.tool.definitions": json_text(tools),
     }
 
 
-def of_reply(reply: Message, settings: Json) -> Json:
-    counts, reason = counts_in(reply.usage), _finish_reason(reply)
+def reply_attributes(reply: Message, settings: Json) -> Json:
+    counts, reason = token_counts(reply.usage), _finish_reason(reply)
     return {
         "gen_ai.agent.name": reply.agent,
         "gen_ai.response.id": text_at(reply.reply, "id"),
@@ -76,7 +76,7 @@ def of_reply(reply: Message, settings: Json) -> Json:
     }
 
 
-def of_call(call: Call) -> Json:
+def call_attributes(call: Call) -> Json:
     arguments = None if call.arguments is None else dumps(call.arguments).decode()
     return {
         "gen_ai.tool.name": call.name,
@@ -86,15 +86,19 @@ def of_call(call: Call) -> Json:
     }
 
 
-def of_run(run: JudgedRun) -> Json:
-    """What was asked, what came of it, and the verdict: whole, and in fields to filter by."""
+def run_attributes(run: JudgedRun) -> Json:
+    """Return the root span's attributes: the prompt, the last reply and the verdict."""
     verdict, prompt = run.attached_verdict(), run.prompt
     answer = next((event for event in reversed(run.events) if is_reply(event)), None)
     return {
         "gen_ai.agent.name": run.start.name,
         "gen_ai.request.model": run.verdict.model,
-        "gen_ai.input.messages": json_text(prompt and [spelled(prompt, taken_apart(prompt)[1])]),
-        "gen_ai.output.messages": json_text(answer and [spelled(answer, taken_apart(answer)[1])]),
+        "gen_ai.input.messages": json_text(
+            prompt and [format_message(prompt, split_event(prompt)[1])]
+        ),
+        "gen_ai.output.messages": json_text(
+            answer and [format_message(answer, split_event(answer)[1])]
+        ),
         # OpenInference's names, which are what Phoenix shows for an agent.
         "input.value": prose_in(prompt.content) if prompt else None,
         "output.value": prose_in(answer.content) if answer else None,

@@ -1,4 +1,4 @@
-"""A time for every event of a run, since a span must have one and many logs have none."""
+"""Assigning a timestamp to every event of a run: spans need one, and many logs have none."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,13 @@ from agentloop.trace.events import Event
 
 SECOND = 10**9
 _TICK = 1000
-"""The least that tells two times apart in every viewer, in nanoseconds."""
+"""The smallest time difference that every viewer shows, in nanoseconds."""
 _LATEST = 2**33
 """Seconds beyond this do not fit in 64 bits as nanoseconds."""
 
 
 class Interval(NamedTuple):
-    """In nanoseconds since the Unix epoch."""
+    """A start and an end time, in nanoseconds since the Unix epoch."""
 
     start: int
     end: int
@@ -26,12 +26,15 @@ def nanoseconds(seconds: float) -> int:
     return round(seconds * 10**6) * 1000
 
 
-def moments_of(events: list[Event], room: Interval) -> list[int]:
-    """Always rising, so that viewers keep the order. With no times at all, they fill `room`."""
+def event_timestamps(events: list[Event], fallback: Interval) -> list[int]:
+    """Return a strictly increasing time for each event. An untimed run spreads over `fallback`."""
     known = [nanoseconds(event.time or 0) if is_timed(event) else 0 for event in events]
     if not any(known):
-        step = max(_TICK, (room.end - room.start) // (len(events) + 1) // _TICK * _TICK)
-        return [room.start + step * place for place in range(1, len(events) + 1)]
+        step = max(
+            _TICK,
+            (fallback.end - fallback.start) // (len(events) + 1) // _TICK * _TICK,
+        )
+        return [fallback.start + step * place for place in range(1, len(events) + 1)]
     moments, latest = [], next(filter(None, known)) - _TICK
     for time in known:
         latest = max(time, latest + _TICK)

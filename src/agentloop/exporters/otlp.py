@@ -8,7 +8,7 @@ from typing import Any
 
 from agentloop import __version__
 from agentloop.exporters.moments import SECOND, Interval
-from agentloop.exporters.runs import Export, families
+from agentloop.exporters.runs import Export, diagnose_run_trees
 from agentloop.exporters.spans import OutgoingSpan, spans_in
 from agentloop.trace.fields import present
 from agentloop.trace.jsontext import Json, dumps
@@ -18,13 +18,13 @@ _ERROR = 2
 
 
 def as_otlp(export: Export, *, protobuf: bool = False) -> Iterator[bytes]:
-    """A trace for each run that no other started."""
-    roots, written = families(export), _last_written(export.path)
+    """Yield one OTLP request, as JSON or protobuf, with a trace for each top-level run."""
+    roots, written = diagnose_run_trees(export), _modified_time(export.path)
     spans = []
     for root in roots:
-        room = Interval(max(SECOND, written - (len(root.events) + 1) * SECOND), written)
+        fallback = Interval(max(SECOND, written - (len(root.events) + 1) * SECOND), written)
         trace = root.id("trace", 32)
-        spans += [_span(trace, span) for span in spans_in(root, None, room)]
+        spans += [_span(trace, span) for span in spans_in(root, None, fallback)]
     scope = {"scope": {"name": "agentloop", "version": __version__}, "spans": spans}
     resource = {"attributes": _attributes({"service.name": "agentloop"})}
     request = {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
@@ -41,8 +41,8 @@ def _in_protobuf(request: Json, spans: list[Json]) -> bytes:
     return bytes(ParseDict(request, TracesData()).SerializeToString())
 
 
-def _last_written(path: str) -> int:
-    """Where a run with no times ends: viewers search by date, and would not find it in 1970."""
+def _modified_time(path: str) -> int:
+    """Return the file's mtime in nanoseconds, to date untimed runs: viewers search by date."""
     try:
         return int(Path(path).stat().st_mtime) * SECOND
     except OSError:  # standard input, or a member of an archive
@@ -58,21 +58,21 @@ def _span(trace: str, span: OutgoingSpan) -> Json:
         traceId=trace,
         spanId=span.id,
         parentSpanId=span.parent,
-        name=_valid(span.name),
+        name=_valid_utf8(span.name),
         kind=_CLIENT if span.attributes["gen_ai.operation.name"] == "chat" else _INTERNAL,
         startTimeUnixNano=str(span.during.start),
         endTimeUnixNano=str(span.during.end),
         attributes=_attributes(span.attributes),
         events=events,
-        status=span.error and {"code": _ERROR, "message": _valid(span.error)},
+        status=span.error and {"code": _ERROR, "message": _valid_utf8(span.error)},
     )
 
 
 def _attributes(values: Json) -> list[Json]:
-    return [{"key": key, "value": _typed(value)} for key, value in present(**values).items()]
+    return [{"key": key, "value": _any_value(value)} for key, value in present(**values).items()]
 
 
-def _typed(value: Any) -> Json:
+def _any_value(value: Any) -> Json:
     if isinstance(value, bool):
         return {"boolValue": value}
     if isinstance(value, int):
@@ -80,10 +80,10 @@ def _typed(value: Any) -> Json:
     if isinstance(value, float):
         return {"doubleValue": value}
     if isinstance(value, list):
-        return {"arrayValue": {"values": list(map(_typed, value))}}
-    return {"stringValue": _valid(value)}
+        return {"arrayValue": {"values": list(map(_any_value, value))}}
+    return {"stringValue": _valid_utf8(value)}
 
 
-def _valid(text: str) -> str:
-    """Protobuf refuses a lone surrogate, and with it the whole request."""
+def _valid_utf8(text: str) -> str:
+    """Replace lone surrogates, which would make protobuf refuse the whole request."""
     return text.encode(errors="replace").decode()

@@ -23,7 +23,7 @@ _JSON_OR_BINARY = re.compile(r'\A\W*[\[{]|^\{"|[\0\ufffd]', re.MULTILINE)
 
 
 def is_report(path: Path) -> bool:
-    """Return whether the file opens as a report of `diagnose` does, in any format."""
+    """Return whether the file starts like a report of `diagnose`, in any format."""
     head = _head(path)
     return any(re.match(opening, head) for opening in _REPORT_OPENINGS)
 

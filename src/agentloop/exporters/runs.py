@@ -1,4 +1,4 @@
-"""The runs that an export holds: masked, diagnosed, and with each sub-agent under its parent."""
+"""Preparing runs for export: masking secrets, redacting, diagnosing, and nesting sub-agents."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 Warn = Callable[[str], None]
 
 _MAX_NESTING = 32
-"""A sub-agent below this starts a family of its own, since parsers limit how deep JSON may be."""
+"""A sub-agent nested deeper than this becomes a root, since parsers limit the depth of JSON."""
 _UNEXPLAINED = ("finished", "unknown")
-_OF_THE_FILE = ("source", "format", "run", "command")
-"""The fields of a verdict that say where the log lay, and mean nothing beside an export."""
+_SOURCE_FIELDS = ("source", "format", "run", "command")
+"""The fields of a verdict that refer to the source file, and mean nothing in an export."""
 
 
 @dataclass
@@ -45,7 +45,7 @@ class JudgedRun:
     children: list["JudgedRun"] = field(default_factory=list)
 
     def id(self, of: str, digits: int) -> str:
-        """In hex, for this run or something in it. It is the same whenever the log is exported."""
+        """Return a hex id for this run or a part of it, which is the same in every export."""
         return sha256(f"{self.export} {self.start.run} {of}".encode()).hexdigest()[:digits]
 
     @property
@@ -57,17 +57,20 @@ class JudgedRun:
         messages = (event for event in self.events if type(event) is Message)
         return next((message for message in messages if message.producer == "user"), None)
 
-    def briefed_by(self, arguments: list[Any]) -> int | None:
-        """Which of some calls started this run. A log names only the turn, so its prompt tells."""
+    def starting_call_index(self, arguments: list[Any]) -> int | None:
+        """Return the index of the call that started this sub-agent, or None if that is unclear.
+
+        A log names only the parent's turn, so the calls' arguments are matched against the prompt.
+        """
         if len(arguments) == 1:
             return 0
         prompt = prose_in(self.prompt.content) if self.prompt else ""
-        quoted = [_longest_in(prompt, each) for each in arguments]
+        quoted = [_longest_quoted_argument(prompt, each) for each in arguments]
         return quoted.index(max(quoted)) if quoted.count(max(quoted, default=0)) == 1 else None
 
     @property
     def has_verdict(self) -> bool:
-        """With no turn and no reason for that, "no runaway" would be a false pass."""
+        """False for a run with no turn and no explanation, where "no runaway" would mislead."""
         verdict = self.verdict
         return bool(verdict.turns or verdict.runaway or verdict.outcome not in _UNEXPLAINED)
 
@@ -89,17 +92,17 @@ class JudgedRun:
         verdict: Json = msgspec.to_builtins(self.verdict)
         if verdict["onset"]:
             del verdict["onset"]["line"]
-        return {name: value for name, value in verdict.items() if name not in _OF_THE_FILE}
+        return {name: value for name, value in verdict.items() if name not in _SOURCE_FIELDS}
 
 
-def _longest_in(prompt: str, arguments: Any) -> int:
+def _longest_quoted_argument(prompt: str, arguments: Any) -> int:
     values = arguments.values() if type(arguments) is dict else ()
     return max((len(text) for text in values if type(text) is str and text in prompt), default=0)
 
 
 @dataclass
 class Export:
-    """What was asked for: every run at `path` or only one, perhaps redacted."""
+    """The input of an export: every run at `path` or only one, optionally redacted."""
 
     path: str
     run: int | None
@@ -108,7 +111,7 @@ class Export:
     sources: list[Source] = field(init=False)
     """Listed at once, so that an export into the folder being read does not read itself."""
     held_verdicts: dict[int, Verdict] = field(default_factory=dict, init=False)
-    """Once redacted events have been consumed, each run's verdict, held to its source's."""
+    """Each redacted run's verdict, made to agree with the original's. `events` fills it last."""
 
     def __post_init__(self) -> None:
         self.sources = list(find_sources([self.path]))
@@ -121,10 +124,10 @@ class Export:
     def events(self) -> Iterator[Event]:
         if not (redaction := self.redaction):
             return _masked_events(self.name, self.run, events_in(self.sources, self.warn))
-        events = _masked_events(self.name, self.run, self._read_discreetly(redaction))
+        events = _masked_events(self.name, self.run, self._read_withholding_messages(redaction))
         return self._redacted(events, redaction)
 
-    def _read_discreetly(self, redaction: "Redaction") -> Iterator[Event]:
+    def _read_withholding_messages(self, redaction: "Redaction") -> Iterator[Event]:
         """Read the events, and withhold the warnings and errors that may quote the log."""
         from agentloop.redaction.redactor import NOT_ALL_READ, WITH_WARNINGS
 
@@ -157,7 +160,7 @@ def _in_brief(verdict: Verdict) -> str:
 
 
 def _masked_events(path: str, run: int | None, events: Iterator[Event]) -> Iterator[Event]:
-    """Those of every run, or of that one as run 0. Raises if there is no such run."""
+    """Yield all runs' events with secrets masked, or only `run`'s, as run 0. Raise if none."""
     masker, runs = Masker(), 0
     for event in events:
         runs += type(event) is RunStart
@@ -168,19 +171,19 @@ def _masked_events(path: str, run: int | None, events: Iterator[Event]) -> Itera
             try:
                 yield masker.event(event)
             except RecursionError:
-                raise too_deep(path, event) from None
+                raise too_deep_error(path, event) from None
     if not runs:
         raise AgentloopError(f"{path}: no run was found")
     if run is not None and run >= runs:
         raise AgentloopError(f"{path}: there is no run {run}; it has {count(runs, 'run')}, from 0")
 
 
-def too_deep(path: str, event: Event) -> AgentloopError:
+def too_deep_error(path: str, event: Event) -> AgentloopError:
     return AgentloopError(f"{path}: line {event.line}: {TOO_DEEP}")
 
 
-def families(export: Export) -> list[JudgedRun]:
-    """The runs that no other started, each with its sub-agents."""
+def diagnose_run_trees(export: Export) -> list[JudgedRun]:
+    """Diagnose every run, and return the top-level runs with their sub-agents nested in them."""
     settings = load_settings()
     by_run: dict[int, list[Event]] = {}
     for event in export.events():
@@ -198,10 +201,10 @@ def families(export: Export) -> list[JudgedRun]:
         verdict = export.held_verdicts.get(number)
         verdict = verdict or diagnose_events(events, export.path, OUR_FORMAT, settings)[0]
         one = JudgedRun(digest.hexdigest()[:16], start, events, verdict)
-        above = judged.get(start.parent.run) if start.parent and not start.parent.trace else None
-        if above and above.level < _MAX_NESTING:
-            one.level = above.level + 1
-            above.children.append(one)
+        caller = judged.get(start.parent.run) if start.parent and not start.parent.trace else None
+        if caller and caller.level < _MAX_NESTING:
+            one.level = caller.level + 1
+            caller.children.append(one)
         else:
             roots.append(one)
         judged[number] = one

@@ -1,4 +1,4 @@
-"""What other formats have a field for, and a trace spells otherwise."""
+"""Extracting token counts, the model, the system prompt and tools for the ATIF and OTLP exports."""
 
 from typing import Any, NamedTuple
 
@@ -10,16 +10,16 @@ from agentloop.trace.usage import tokens_used
 
 
 class TokenCounts(NamedTuple):
-    """None where the log does not say."""
+    """A reply's token counts. A count is None if the log does not record it."""
 
     input: int | None
-    """With what was read from the cache and written to it."""
+    """Includes the tokens read from the cache and written to it."""
     output: int | None
     cache_read: int | None
     cache_write: int | None
 
 
-def counts_in(usage: Json | None) -> TokenCounts:
+def token_counts(usage: Json | None) -> TokenCounts:
     used = tokens_used(usage)
 
     def known(number: int, field: str) -> int | None:
@@ -42,7 +42,7 @@ def system_in(settings: Json) -> str:
 
 
 def tools_in(settings: Json) -> list[Json]:
-    """As OpenAI spells a function, which both formats follow."""
+    """Return the tools as OpenAI function definitions, the form that ATIF and OTLP both use."""
     return [function for tool in list_at(settings, "tools") for function in _functions(tool)]
 
 

@@ -1,15 +1,15 @@
-"""A run as spans: one for the agent, and under it one for each request and each call.
+"""Converting a run to spans: one for the agent, with a child for each request and tool call.
 
-A request's span holds only the messages that are new since the last, so that a run does not grow
-with the square of its length. Beside them are the remainders of the events since then.
+A request's span holds only the messages that are new since the previous request, so that the size
+is not quadratic. It also holds the remainders of those events (see `importers/remainders.py`).
 """
 
 from dataclasses import dataclass, field
 
 from agentloop.exporters import genai
-from agentloop.exporters.moments import Interval, is_timed, moments_of, nanoseconds
+from agentloop.exporters.moments import Interval, event_timestamps, is_timed, nanoseconds
 from agentloop.exporters.runs import JudgedRun
-from agentloop.importers.remainders import taken_apart
+from agentloop.importers.remainders import split_event
 from agentloop.trace.blocks import Call
 from agentloop.trace.events import (
     VERSION,
@@ -43,54 +43,54 @@ class OutgoingSpan:
         self.attributes["error.type"], self.error = kind, message or kind
 
 
-def spans_in(run: JudgedRun, parent: str | None, room: Interval) -> list[OutgoingSpan]:
-    """The run's own span first, and those of its sub-agents last."""
-    own = _RunSpans(run, parent, room)
+def spans_in(run: JudgedRun, parent: str | None, fallback: Interval) -> list[OutgoingSpan]:
+    """Return a run's spans, with its root span first and its sub-agents' spans last."""
+    own = _RunSpans(run, parent, fallback)
     spans = list(own.all)
     for child in run.children:
         calls = own.calls.get(child.parent_turn, [])
-        place = child.briefed_by([call.arguments for call, _ in calls])
-        above = own.root if place is None else calls[place][1]
-        below = spans_in(child, above.id, above.during)
-        spans += below
-        start, end = below[0].during
+        place = child.starting_call_index([call.arguments for call, _ in calls])
+        parent_span = own.root if place is None else calls[place][1]
+        child_spans = spans_in(child, parent_span.id, parent_span.during)
+        spans += child_spans
+        start, end = child_spans[0].during
         own.root.during = Interval(min(start, own.root.during.start), max(end, own.root.during.end))
     return spans
 
 
 class _RunSpans:
-    def __init__(self, run: JudgedRun, parent: str | None, room: Interval) -> None:
+    def __init__(self, run: JudgedRun, parent: str | None, fallback: Interval) -> None:
         self.all: list[OutgoingSpan] = []
         self.calls: dict[int | None, list[tuple[Call, OutgoingSpan]]] = {}
-        """By turn."""
+        """Each turn's calls and their spans, by turn number."""
         self._run, self._history, self._turns = run, History(), TurnBuilder()
         self._turn = self._requests = 0
         self._onset = run.verdict.onset.turn if run.verdict.onset else None
         self._remainders: list[Json] = []
         self._messages: list[Json] = []
         self._changed: Json = {}
-        """This and the two above gather until the next request's span takes them."""
-        self._asked: int | None = None
-        """When the request that has had no answer was sent."""
-        self._when: dict[tuple[type, object], int] = {}
+        """Changed settings. Like the two lists above, they accumulate for the next request span."""
+        self._request_time: int | None = None
+        """When the unanswered request was sent, if there is one."""
+        self._times: dict[tuple[type, object], int] = {}
         """The times of the open turn's messages, by number, and of its tools, by id."""
 
-        moments = moments_of(run.events, room)
-        self._spoken = moments[0]
+        moments = event_timestamps(run.events, fallback)
+        self._last_message_time = moments[0]
         """The time of the latest message or failure."""
-        self.root = self._add("invoke_agent", run.start.name, Interval(moments[0], moments[-1]))
+        self.root = self._span("invoke_agent", run.start.name, Interval(moments[0], moments[-1]))
         self.root.parent = parent
         for event, moment in zip(run.events, moments, strict=True):
-            self._take(event, moment)
+            self._add_event(event, moment)
         self._close_turn(moments[-1])
-        if self._asked is not None:
-            self._request(moments[-1], None).fail("no_reply", "The request was never answered.")
+        if self._request_time is not None:
+            self._add_request(moments[-1], None).fail("no_reply", "The request was never answered.")
         self._finish_root()
 
-    def _add(self, operation: str, subject: str | None, during: Interval) -> OutgoingSpan:
+    def _span(self, operation: str, subject: str | None, during: Interval) -> OutgoingSpan:
         run = self._run
         name = f"{operation} {one_line(subject or '')}".strip()
-        attributes = genai.of_any_span(run.start, operation, run.id("conversation", 32))
+        attributes = genai.common_attributes(run.start, operation, run.id("conversation", 32))
         attributes |= {"agentloop.export": run.export, "agentloop.run": run.start.run}
         attributes["agentloop.redacted"] = run.start.redacted
         parent = self.all[0].id if self.all else None
@@ -99,54 +99,56 @@ class _RunSpans:
         )
         return self.all[-1]
 
-    def _take(self, event: Event, moment: int) -> None:
-        remainder, parts = taken_apart(event)
+    def _add_event(self, event: Event, moment: int) -> None:
+        remainder, parts = split_event(event)
         self._remainders.append(remainder)
         if is_reply(event):
-            self._reply(event, parts, moment)
+            self._add_reply(event, parts, moment)
         elif type(event) is Message:
-            self._messages.append(genai.spelled(event, parts))
+            self._messages.append(genai.format_message(event, parts))
             self._turns.add(event)
-            self._when[Message, event.index] = self._spoken = moment
+            self._times[Message, event.index] = self._last_message_time = moment
         elif type(event) is Failure:
-            self._request(moment, event.seconds).fail(event.error, event.message)
+            self._add_request(moment, event.seconds).fail(event.error, event.message)
         elif type(event) is Request:
-            self._asked = moment
+            self._request_time = moment
         elif type(event) is Setup:
             self._history.apply(event)
             self._changed |= event.changed
         elif isinstance(event, ToolStart | ToolEnd):
-            self._when[type(event), event.id] = moment
+            self._times[type(event), event.id] = moment
 
-    def _reply(self, reply: Message, parts: list[Json], moment: int) -> None:
-        self._close_turn(self._asked or moment)
-        span = self._request(moment, reply.seconds)
-        span.attributes |= genai.of_reply(reply, self._history.settings)
-        span.attributes["gen_ai.output.messages"] = genai.json_text([genai.spelled(reply, parts)])
+    def _add_reply(self, reply: Message, parts: list[Json], moment: int) -> None:
+        self._close_turn(self._request_time or moment)
+        span = self._add_request(moment, reply.seconds)
+        span.attributes |= genai.reply_attributes(reply, self._history.settings)
+        span.attributes["gen_ai.output.messages"] = genai.json_text(
+            [genai.format_message(reply, parts)]
+        )
         self._turns.open(reply, self._history.settings)
-        self._when = {(Message, reply.index): moment}
+        self._times = {(Message, reply.index): moment}
         self._turn += 1
 
-    def _request(self, end: int, seconds: float | None) -> OutgoingSpan:
-        start = self._asked or self._spoken
-        if self._asked is None and seconds and 0 < seconds < (end - start) / 10**9:
+    def _add_request(self, end: int, seconds: float | None) -> OutgoingSpan:
+        start = self._request_time or self._last_message_time
+        if self._request_time is None and seconds and 0 < seconds < (end - start) / 10**9:
             start = end - nanoseconds(seconds)
         settings = self._history.settings
-        span = self._add("chat", text_at(settings, "model"), Interval(start, end))
-        span.attributes |= genai.of_request(settings, self._changed)
+        span = self._span("chat", text_at(settings, "model"), Interval(start, end))
+        span.attributes |= genai.request_attributes(settings, self._changed)
         span.attributes["agentloop.turn"] = self._turn
-        self._hand_over(span, "gen_ai.input.messages")
+        self._attach_pending(span, "gen_ai.input.messages")
         if self._onset == self._turn:
             self._onset, span.attributes["agentloop.onset"] = None, True
-            said = {"agentloop.summary": self._run.verdict.summary}
-            span.events.append(("agentloop.onset", start, said))
-        self._changed, self._asked, self._spoken = {}, None, end
+            onset_attributes = {"agentloop.summary": self._run.verdict.summary}
+            span.events.append(("agentloop.onset", start, onset_attributes))
+        self._changed, self._request_time, self._last_message_time = {}, None, end
         self._requests += 1
         return span
 
-    def _hand_over(self, span: OutgoingSpan, messages_in: str) -> None:
+    def _attach_pending(self, span: OutgoingSpan, messages_key: str) -> None:
         span.attributes |= {
-            messages_in: genai.json_text(self._messages),
+            messages_key: genai.json_text(self._messages),
             "agentloop.part": self._requests,
             "agentloop.events": genai.json_text(self._remainders) or "[]",
         }
@@ -155,22 +157,22 @@ class _RunSpans:
     def _close_turn(self, now: int) -> None:
         if (turn := self._turns.close()) is None:
             return
-        when, made = self._when, self.calls.setdefault(turn.number, [])
+        times, made = self._times, self.calls.setdefault(turn.number, [])
         for call in turn.calls:
-            start = when.get((ToolStart, call.id)) or when[Message, turn.reply.index]
-            end = when.get((ToolEnd, call.id)) or when.get((Message, call.result_message)) or now
-            span = self._add("execute_tool", call.name, Interval(start, max(start, end)))
-            span.attributes |= genai.of_call(call) | {"agentloop.turn": turn.number}
+            start = times.get((ToolStart, call.id)) or times[Message, turn.reply.index]
+            end = times.get((ToolEnd, call.id)) or times.get((Message, call.result_message)) or now
+            span = self._span("execute_tool", call.name, Interval(start, max(start, end)))
+            span.attributes |= genai.call_attributes(call) | {"agentloop.turn": turn.number}
             if call.result and call.result.is_error:
                 span.fail("tool_error", one_line(call.result.text, 200))
             made.append((call, span))
 
     def _finish_root(self) -> None:
         root, verdict = self.root, self._run.verdict
-        root.attributes |= genai.of_run(self._run) | {"agentloop.version": VERSION}
+        root.attributes |= genai.run_attributes(self._run) | {"agentloop.version": VERSION}
         if not any(map(is_timed, self._run.events)):
             root.attributes["agentloop.times_assumed"] = True
-        self._hand_over(root, "agentloop.last_messages")
+        self._attach_pending(root, "agentloop.last_messages")
         if verdict.runaway or verdict.outcome == "failed":
             root.fail(verdict.rule or verdict.outcome, self._run.headline)
         evaluation = {
