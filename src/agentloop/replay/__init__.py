@@ -1,1 +1,1 @@
-"""Replay, fork and diff: stand-ins for the model and the tools, handed to the loop or the proxy."""
+"""Replay, fork and diff recorded runs, by standing in for the model and the tools."""

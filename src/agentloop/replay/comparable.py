@@ -1,4 +1,4 @@
-"""Requests without what may differ from one run of a program to the next, and mean nothing."""
+"""Normalising requests, so that meaningless differences between two runs do not count."""
 
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
@@ -14,11 +14,14 @@ INCIDENTAL_SETTINGS = (
     *("stream", "stream_options", "metadata", "cache_control", "prompt_cache_key"),
     *("thread", "previous_response_id", "conversation", "background", WIRE, SYSTEM_WIRE),
 )
-"""Those that say how a request is sent, and not what the model is asked."""
+"""The settings that say how a request is sent, and not what the model is asked."""
 
 
 def comparable(api: Api, request: Json) -> Json:
-    """A replayed stream comes in other pieces than the recorded one, so layout cannot count."""
+    """Return the request in canonical form, without its incidental settings and its layout.
+
+    A replayed stream comes in other chunks than the recorded one, so layout cannot count.
+    """
     settings = {key: request[key] for key in request if key not in api.incidental_settings}
 
     def plain(block: Json) -> Json:
@@ -35,7 +38,7 @@ def _without_layout(part: Json) -> Json:
 
 
 def with_ids(request: Json, ids: Mapping[str, str]) -> Json:
-    """With these calls, and their results, under other ids."""
+    """Return the request with the ids of its calls and results replaced, as `ids` maps them."""
 
     def renamed(block: Json) -> Json:
         if is_call(block) and str(block.get("id")) in ids:
@@ -53,7 +56,7 @@ def call_ids(messages: list[Json]) -> Iterator[str]:
 
 
 def without_ids(message: Json) -> Json:
-    """A message without the ids of its calls, or of those that it answers."""
+    """Return the message without the ids of its tool calls and tool results."""
     content = [
         {key: value for key, value in block.items() if key != "id" or not is_call(block)}
         | ({"tool_use_id": None} if answered_id(block) else {})
@@ -63,13 +66,13 @@ def without_ids(message: Json) -> Json:
 
 
 def without_replies(api: Api, request: Json) -> Json:
-    """The client's own part of a request: nothing that the model said, and none of its ids."""
+    """Return the request without the model's replies and without call ids."""
     own = [without_ids(each) for each in request["messages"] if each["role"] != "assistant"]
     settings = api.without_held_history(request) if api.continued_from(request) else request
     return {**settings, "messages": own}
 
 
-def latest_news(request: Json) -> list[Json]:
-    """What the client has added since the model last spoke, without ids."""
+def latest_input(request: Json) -> list[Json]:
+    """Return the messages after the model's last reply, newest first and without ids."""
     latest = takewhile(lambda each: each["role"] != "assistant", reversed(request["messages"]))
     return list(map(without_ids, latest))

@@ -1,4 +1,4 @@
-"""Where two JSON values differ, apart from secrets, fresh values and what the user masks."""
+"""Comparing two JSON values, ignoring secrets, fresh values and the user's --mask patterns."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,8 +24,8 @@ ABSENT = "(nothing)"
 _SECRET = "[masked]"
 _ANY_SECRET = r"""[^\s"']*?"""
 _IGNORED = "[ignored]"
-_LEAD = 30
-_WIDTH = 200
+_CONTEXT_CHARS = 30
+_EXCERPT_CHARS = 200
 
 
 class Difference(NamedTuple):
@@ -45,11 +45,11 @@ class Divergence(NamedTuple):
     """The earlier turn at which the settings began to differ, if they did."""
     run: int = 0
     what: str = ""
-    """For a replay: the run that it left, and how, as a sentence."""
+    """For a replay: a sentence on how it diverged from the run numbered `run`."""
 
 
-class _Place(NamedTuple):
-    """Where a comparison has got to."""
+class _Position(NamedTuple):
+    """The field that a comparison has reached, and the UUIDs that it has paired so far."""
 
     field: str
     partners: dict[str, str]
@@ -57,7 +57,7 @@ class _Place(NamedTuple):
     in_result: bool = False
 
     def pairs_up(self, uuids: Ignored) -> bool:
-        """Whether each of the two has stood only for the other."""
+        """Pair two UUIDs, and return False if either is already paired with another."""
         _, old, new = uuids
         partner_of = self.partners.setdefault
         return partner_of(old, new) == new and partner_of(new, old) == old
@@ -80,21 +80,21 @@ class Comparison:
     def differences(self, left: Any, right: Any, field: str = "") -> Iterator[Difference]:
         return (
             each
-            for each in self._compare(left, right, _Place(field, {}))
+            for each in self._compare(left, right, _Position(field, {}))
             if isinstance(each, Difference)
         )
 
     def is_same(self, left: Any, right: Any) -> bool:
-        """Whether they have no difference. If so, their fresh values are added to `ignored`."""
+        """Return whether two values match. If so, add their fresh values to `ignored`."""
         ignored = []
-        for each in self._compare(left, right, _Place("", {})):
+        for each in self._compare(left, right, _Position("", {})):
             if isinstance(each, Difference):
                 return False
             ignored.append(each)
         self.ignored.update(ignored)
         return True
 
-    def _compare(self, left: Any, right: Any, at: _Place) -> Iterator[Difference | Ignored]:
+    def _compare(self, left: Any, right: Any, at: _Position) -> Iterator[Difference | Ignored]:
         if dumps(left) == dumps(right):
             return
         if self._aligned and is_session_field(at.field):
@@ -110,7 +110,9 @@ class Comparison:
         elif not _same_number(left, right):
             yield from self._compare_texts(left, right, at)
 
-    def _compare_texts(self, left: Any, right: Any, at: _Place) -> Iterator[Difference | Ignored]:
+    def _compare_texts(
+        self, left: Any, right: Any, at: _Position
+    ) -> Iterator[Difference | Ignored]:
         one, other = self._masked(left), self._masked(right)
         if self._aligned and one != other:
             aligned, ignored = self._aligned(one, other, at.in_result)
@@ -120,8 +122,8 @@ class Comparison:
         # As JSON, so that white space shows, and `1` is not taken for `"1"`.
         one = show(one) if isinstance(left, str) else one
         other = show(other) if isinstance(right, str) else other
-        if not (_matches(one, other) or _is_hidden(left, right, one, other, at)):
-            yield Difference(at.field, *_cut(one, other))
+        if not (_matches(one, other) or _differs_only_by_secret(left, right, one, other, at)):
+            yield Difference(at.field, *_excerpts_of_difference(one, other))
 
     def _masked(self, value: Any) -> str:
         if value is None:
@@ -137,12 +139,12 @@ is_same_but_for_secrets = Comparison().is_same
 
 
 def _same_number(left: Any, right: Any) -> bool:
-    """JavaScript writes `1.0` as `1`."""
+    """Return whether an int and a float are equal, since JavaScript writes `1.0` as `1`."""
     return {type(left), type(right)} == {int, float} and left == right
 
 
-def _is_hidden(left: Any, right: Any, one: str, other: str, at: _Place) -> bool:
-    """True if they differ only by a placeholder on the right, or by an argument masked whole."""
+def _differs_only_by_secret(left: Any, right: Any, one: str, other: str, at: _Position) -> bool:
+    """Return whether they differ only by a placeholder on the right, or a masked argument."""
     if not (isinstance(left, str) and isinstance(right, str)):
         return False
     is_argument = re.search(r"\b(?:input|arguments)\.", at.field)
@@ -152,7 +154,7 @@ def _is_hidden(left: Any, right: Any, one: str, other: str, at: _Place) -> bool:
 
 
 def _matches(recorded: str, text: str) -> bool:
-    """Whatever word stands in a secret's place will do: a dummy, as a rule."""
+    """Return whether the texts match, with any word (usually a dummy) in place of each secret."""
     if _SECRET not in recorded:
         return recorded == text
     first, *middle, last = map(re.escape, recorded.split(_SECRET))
@@ -161,12 +163,12 @@ def _matches(recorded: str, text: str) -> bool:
     return re.fullmatch(first + between + _ANY_SECRET + last, text) is not None
 
 
-def _cut(left: str, right: str) -> tuple[str, str]:
+def _excerpts_of_difference(left: str, right: str) -> tuple[str, str]:
     head, tail = shared_ends(left, right)
-    start = head - _LEAD if head > 2 * _LEAD else 0
+    start = head - _CONTEXT_CHARS if head > 2 * _CONTEXT_CHARS else 0
 
     def excerpt(text: str) -> str:
-        stop = min(len(text) - tail + _LEAD, start + _WIDTH)
+        stop = min(len(text) - tail + _CONTEXT_CHARS, start + _EXCERPT_CHARS)
         return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))
 
     return excerpt(left), excerpt(right)

@@ -1,4 +1,4 @@
-"""Carrying a run over to another API."""
+"""Converting a run's messages and agent, so that a fork can continue on another API."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,16 +25,16 @@ from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json
 
 
-def messages_for(api: Api, messages: list[Json]) -> list[Json]:
-    """As many messages, with only what every API knows: text, pictures, calls and results.
+def convert_messages(api: Api, messages: list[Json]) -> list[Json]:
+    """Convert each message for `api`, keeping only text, images, tool calls and results.
 
-    Thinking is signed for the provider that made it. Calls get ids that no API objects to.
+    Thinking is dropped, since it is signed for one provider. Calls get ids that every API accepts.
     """
     ids: dict[str, str] = {}
     new_ids = (f"call_{number}" for number in count())
     carried = []
     for message in messages:
-        content = list(_plain(as_blocks(message.get("content")), ids, new_ids))
+        content = list(_portable_blocks(as_blocks(message.get("content")), ids, new_ids))
         role = "assistant" if message["role"] == "assistant" else "user"
         if not content:
             content = [text_block("(left out)")]
@@ -42,8 +42,8 @@ def messages_for(api: Api, messages: list[Json]) -> list[Json]:
     return carried
 
 
-def agent_for_another(agent: Agent, perform: Callable[[Call], Json]) -> Agent:
-    """Without the settings of its own API, or the provider's own tools, which have a type."""
+def portable_agent(agent: Agent, perform: Callable[[Call], Json]) -> Agent:
+    """Return the agent without its API's own settings and the provider's own (typed) tools."""
     definitions = [
         {"input_schema": {"type": "object"}}
         | {key: tool[key] for key in ("name", "description", "input_schema") if key in tool}
@@ -60,7 +60,9 @@ def agent_for_another(agent: Agent, perform: Callable[[Call], Json]) -> Agent:
     )
 
 
-def _plain(blocks: list[Json], ids: dict[str, str], new_ids: Iterator[str]) -> Iterator[Json]:
+def _portable_blocks(
+    blocks: list[Json], ids: dict[str, str], new_ids: Iterator[str]
+) -> Iterator[Json]:
     for block in blocks:
         if is_call(block):
             ids[str(block.get("id"))] = call_id = next(new_ids)

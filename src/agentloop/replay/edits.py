@@ -1,4 +1,4 @@
-"""The changes that a fork makes to the messages that it keeps."""
+"""Editing the history that a fork keeps: replacing tool results, and dropping stale thinking."""
 
 import re
 from collections.abc import Callable, Sequence, Set
@@ -22,15 +22,15 @@ from agentloop.trace.text import shared_start
 
 
 class Replacement(NamedTuple):
-    """A text in place of the result that a call had."""
+    """A text that replaces the recorded result of one tool call."""
 
     number: int
-    """Of the call, in its run."""
+    """The call's number in its run."""
     turn: int
     call: Call
     text: str
     by_place: bool
-    """Whether its id is no way to find it: other calls have the same, or the client changes it."""
+    """Whether to find the call by number, since its id is shared or the client changes it."""
 
     def is_for(self, number: int, block: Json) -> bool:
         if not self.by_place:
@@ -40,7 +40,7 @@ class Replacement(NamedTuple):
 
 
 def with_results(messages: list[Json], replacements: Sequence[Replacement]) -> list[Json]:
-    """A message that does not change is left as it is spelled."""
+    """Return the messages with the results replaced. Other messages keep their exact form."""
     # A request may hold a result without its call, where the server holds that.
     texts = {each.call.id: each.text for each in replacements if not each.by_place}
     numbers = count()
@@ -66,7 +66,7 @@ def without_thinking(content: list[Json], signatures: Set[str]) -> list[Json]:
 
 
 def edited(messages: list[Json], edit: Callable[[list[Json]], list[Json]]) -> list[Json]:
-    """Each message with its content edited. One that does not change is left as it is spelled."""
+    """Apply `edit` to each message's content. An unchanged message keeps its exact form."""
     contents = (as_blocks(message.get("content")) for message in messages)
     return [
         message if (changed := edit(content)) == content else {**message, "content": changed}
@@ -75,9 +75,9 @@ def edited(messages: list[Json], edit: Callable[[list[Json]], list[Json]]) -> li
 
 
 def stale_thinking(recorded: Json, request: Json) -> set[str]:
-    """The signatures that the API would refuse in a request that differs so from the recorded.
+    """Return the thinking signatures that the changes from `recorded` to `request` invalidate.
 
-    A signature binds all that came before it, so an edit or a masked secret spoils the later ones.
+    A signature covers all that precedes it, so an edit or a masked secret spoils the later ones.
     """
     old, new = (
         [[body.get(key) or None for key in SIGNED_SETTINGS], *body["messages"]]

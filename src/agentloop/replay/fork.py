@@ -1,4 +1,4 @@
-"""Which run a fork takes, how much of it is kept, and what is changed in its last results."""
+"""Choosing where to fork a log: the run, the turn, and the tool results to replace."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,8 +15,8 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.edits import Replacement
 from agentloop.replay.live_secrets import ReversibleMasker
 from agentloop.replay.rebuild.run import rebuild
-from agentloop.replay.recorded import LoadedLog, as_settings, first_asked
-from agentloop.replay.sticking import Sticking, deep_turn, scored_turns, stall_around
+from agentloop.replay.recorded import LoadedLog, as_settings, first_requested_turn
+from agentloop.replay.sticking import ReplyClassifier, deep_turn, scored_turns, stall_around
 from agentloop.trace.blocks import Call, calls_in
 from agentloop.trace.events import Event, Parent
 from agentloop.trace.fields import text_at
@@ -25,8 +25,8 @@ from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count, one_line
 from agentloop.trace.turns import was_retold
 
-_OF_A_STALL = ("escaped-loop", "possible-stall")
-_OF_THE_LOOP = (
+_STALL_RULES = ("escaped-loop", "possible-stall")
+_LOOP_CODE_RULES = (
     *("broken-history", "evicted-result", "futile-compaction", "hung-tool", "provider-outage"),
     *("cap-not-enforced", "finish-not-honoured", "stop-ignored", "stop-vetoed"),
 )
@@ -34,21 +34,23 @@ _OF_THE_LOOP = (
 
 
 class ForkPoint(NamedTuple):
+    """The run and turn at which a fork starts, and the changes to the results before it."""
+
     log: LoadedLog
     run: RunIndex
-    """As it was recorded, or rebuilt if the log holds no exact requests. Its keys are masked."""
+    """The run with its secrets masked. It is rebuilt if the log holds no exact requests."""
     verdict: Verdict
     turn: int
-    """The first that is asked anew."""
+    """The first turn that is sent to the model again."""
     stall: Stall
-    """What the run kept doing about then, if anything."""
+    """The stalled turns around that turn, if any."""
     secrets: Mapping[str, str]
-    """By placeholder, the values that the log held in clear."""
+    """The secrets that the log held unmasked, by placeholder."""
     replacements: Sequence[Replacement] = ()
     note: str | None = None
-    """To add to the latest result."""
+    """A text to add to the latest tool result."""
     assumed: Sequence[str] = ()
-    """What it took to rebuild the run, if it was."""
+    """The assumptions that were made to rebuild the run, if it was rebuilt."""
     logged: Iterable[Event] = ()
     """The run as its log has it, whose message numbers are those of the verdict."""
 
@@ -65,10 +67,11 @@ class ForkPoint(NamedTuple):
         model: str | None = None,
         verdict: Verdict | None = None,
     ) -> "ForkPoint":
-        """By default the first runaway at its onset, or just after the last replaced result.
+        """Choose the run and the turn to fork.
 
-        A note needs a stall to speak of, so with one, or with `deep`, it is well into the stall.
-        `api` and `model` are for a run that has to be rebuilt. `verdict` stands in for the rules'.
+        The default is the first runaway, at its onset or just after the last replaced result. With
+        `deep`, or a note (which needs a stall to refer to), the turn is well into the stall.
+        `api` and `model` are for a run that has to be rebuilt. `verdict` overrides the rules.
         """
         if number is None:
             runaways = (run for run in log.runs if log.verdict(run).runaway)
@@ -82,12 +85,12 @@ class ForkPoint(NamedTuple):
         if not (logged.request_places and logged.start.has_exact_requests):
             run, assumed = rebuild(run, verdict.model, api, model)
         log = log._replace(runs=[run if each is logged else each for each in log.runs])
-        replaced = [_replacement(option, run, logged) for option in replacements]
+        replaced = [_parse_replacement(option, run, logged) for option in replacements]
         needed = max((each.turn + 1 for each in replaced), default=0)
         turns, onset = scored_turns(run.start, run, load_settings()), _onset(verdict, logged)
         if turn is None:
             turn = needed or _default_turn(verdict, run, turns, onset, deep=deep or bool(note))
-            turn = max(turn, first_asked(run))
+            turn = max(turn, first_requested_turn(run))
         if turn < needed:
             raise AgentloopError(
                 f"--result names a call of turn {needed - 1}, which --turn {turn} does not keep."
@@ -106,7 +109,7 @@ class ForkPoint(NamedTuple):
 
     @property
     def model(self) -> str:
-        """The one that the run last asked."""
+        """The model of the run's last request."""
         return text_at(self.run.settings_at(len(self.run)), "model")
 
     @property
@@ -115,37 +118,37 @@ class ForkPoint(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For the new trace's file."""
+        """The name for the new trace's file."""
         return f"fork {self.run.start.name or Path(self.log.source).stem}"
 
     @property
     def is_fault_of_their_loop(self) -> bool:
-        """Whether the fault is in code of the user's that only a COMMAND would run."""
-        return self.verdict.rule in _OF_THE_LOOP and not self.run.start.made_by_our_loop
+        """Whether the fault is in the user's own agent loop, which only a COMMAND would run."""
+        return self.verdict.rule in _LOOP_CODE_RULES and not self.run.start.made_by_our_loop
 
     def limits(self, **given: object) -> Limits:
-        """The recorded ones, but for those that are given."""
+        """Return the recorded limits, overridden by those that are given."""
         return as_settings((self.run.start.options or {}) | given, Limits)
 
-    def sticking(self, finish_tool: str | None = None) -> Sticking:
+    def sticking(self, finish_tool: str | None = None) -> ReplyClassifier:
         tool, is_reviewed = finish_tool or self.run.start.finish_tool, self.verdict.rule == REVIEWED
-        return Sticking(self.stall, load_settings(), tool, is_reviewed=is_reviewed)
+        return ReplyClassifier(self.stall, load_settings(), tool, is_reviewed=is_reviewed)
 
     def with_result(self, option: str) -> "ForkPoint":
-        """With what `CALL=TEXT` asks for."""
-        return self._replace(replacements=[_replacement(option, self.run, self.run)])
+        """Return a copy whose only replacement is the one in a `CALL=TEXT` option."""
+        return self._replace(replacements=[_parse_replacement(option, self.run, self.run)])
 
 
 def _masked(run: RunIndex, masker: Masker) -> RunIndex:
-    """A fork may go to another server than the run did, so no key in a log is sent on."""
+    """Return a copy of the run with its secrets masked, since a fork may go to another server."""
     masked = RunIndex(masker.event(run.start))
     for place in range(1, len(run)):
         masked.add(masker.event(run[place]))
     return masked
 
 
-def _replacement(option: str, run: RunIndex, logged: RunIndex) -> Replacement:
-    """What `CALL=TEXT` asks for. The user knows calls by the ids that they were `logged` under."""
+def _parse_replacement(option: str, run: RunIndex, logged: RunIndex) -> Replacement:
+    """Parse a `CALL=TEXT` option. CALL is a call's number, or its id in the `logged` run."""
     name, equals, text = option.partition("=")
     if not equals:
         raise AgentloopError("--result takes CALL=TEXT, as in --result '0=Nothing matched.'")
@@ -169,15 +172,15 @@ def _replacement(option: str, run: RunIndex, logged: RunIndex) -> Replacement:
 
 
 def _calls_of(run: RunIndex) -> list[tuple[int, Call]]:
-    """Each with its turn, in the order by which verdicts number them."""
+    """Return each tool call with its turn number, in the order in which verdicts number calls."""
     return [(turn.number, call) for turn in run.turns() for call in turn.calls]
 
 
 def _onset(verdict: Verdict, run: RunIndex) -> int | None:
-    """The turn at which the run's stall began, be it one that is suspected or was left."""
+    """Return the turn at which the stall began, even if it is only suspected or was escaped."""
     if verdict.onset:
         return verdict.onset.turn
-    found = [finding.first for finding in verdict.findings if finding.rule in _OF_A_STALL]
+    found = [finding.first for finding in verdict.findings if finding.rule in _STALL_RULES]
     return max(run.turn_at(run.place_of(found[-1]) or 0), 0) if found else None
 
 
@@ -199,9 +202,9 @@ def _default_turn(
 
 
 def _last_turn(run: RunIndex) -> int:
-    """The last that can be asked anew."""
+    """Return the last turn at which the run can be forked."""
     last = len(run.turn_places)
-    if last > first_asked(run):
+    if last > first_requested_turn(run):
         reply, *later = run.messages(run.turn_places[-1])
         if not later and not calls_in(reply) and run.request_places[-1] < run.turn_places[-1]:
             return last - 1  # nothing follows an answer
@@ -209,7 +212,7 @@ def _last_turn(run: RunIndex) -> int:
 
 
 def _check_turn(run: RunIndex, turn: int) -> None:
-    first, last = first_asked(run), _last_turn(run)
+    first, last = first_requested_turn(run), _last_turn(run)
     if not first <= turn <= last:
         raise AgentloopError(
             f"turn {turn} cannot be asked anew: give a --turn from {first} to {last}."

@@ -1,4 +1,4 @@
-"""A fork that our loop carries on."""
+"""Continuing a forked run in the built-in agent loop."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -25,11 +25,11 @@ from agentloop.capture.steering import note_once
 from agentloop.diagnosis.finishing import Finishing
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
-from agentloop.replay.crossing import agent_for_another, messages_for
+from agentloop.replay.crossing import convert_messages, portable_agent
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.live_secrets import LiveSecrets
-from agentloop.replay.recorded import Past, left_out, recorded_agent, sent_with
+from agentloop.replay.recorded import Past, betas_and_cache_markers, recorded_agent, unsent_settings
 from agentloop.replay.recorded_results import RecordedResults
 from agentloop.replay.server_check import require_server_for_loop
 from agentloop.stitch.edits import harmless_edits
@@ -51,7 +51,7 @@ from agentloop.trace.turns import COMPLETE, is_reply
 
 
 class LoopFork:
-    """Whatever can refuse the fork does so here, before there is a file to leave behind."""
+    """A fork in the built-in loop. It is validated on creation, before any trace file exists."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class LoopFork:
         replacements = [each._replace(text=sendable(each.text)) for each in point.replacements]
         self._point = point = point._replace(replacements=replacements)
         self.api = api or point.api
-        self._past = _answered(Past.before(point.run, point.turn), point)
+        self._past = _with_pending_results(Past.before(point.run, point.turn), point)
         stand_in = RecordedResults(point)
         agent = recorded_agent(point.run.start, self._past.context.settings, stand_in)
         if agent.model.startswith("scripted:") and "model" not in changes:
@@ -72,15 +72,15 @@ class LoopFork:
                 f"add --model {quote(agent.model)}"
             )
         if self.api is not point.api:
-            agent = agent_for_another(agent, stand_in)
+            agent = portable_agent(agent, stand_in)
         # The user's own loop would end on its finish tool, unless not doing so is the fault.
         own_finish = Finishing(load_settings(), None).tool_in(agent.toolbox)
         if not point.run.start.made_by_our_loop and own_finish not in point.verdict.tools:
             agent = replace(agent, finish_tool=agent.finish_tool or own_finish)
         if changes.keys() & {"tool_choice", "finish_tool"}:
             agent = replace(agent, forced_tool=None)
-        harmless = tuple(each for each in agent.server_tools if not _calls_out(each))
-        self._has_lost_servers = harmless != agent.server_tools
+        harmless = tuple(each for each in agent.server_tools if not _is_mcp_server(each))
+        self._dropped_mcp_servers = harmless != agent.server_tools
         agent = replace(agent, server_tools=harmless, **changes)
         stand_in.finish_tool = agent.finish_tool
         self._secrets = secrets = LiveSecrets(point.secrets)
@@ -90,14 +90,16 @@ class LoopFork:
         if point.note and self._past.context.seen()["messages"][-1]["role"] == "assistant":
             raise AgentloopError(f"--note: turn {point.turn - 1} has no result to put it on.")
         self._runs_code = bool(functions)
-        self._stood_in_for = [tool.name for tool in self.agent.tools if tool.perform is stand_in]
+        self._stubbed_tools = [tool.name for tool in self.agent.tools if tool.perform is stand_in]
 
     def connect(self, base_url: str | None) -> ModelClient:
-        """A client that sends the beta header and the cache markers that the recorded turn had."""
+        """Return a model client that sends the recorded turn's beta header and cache markers."""
         model, point = self.agent.model, self._point
         if not is_scripted(model):
             require_server_for_loop(point, self.api, model, base_url)
-        betas, markers = sent_with(point.run, point.turn) if self.api is point.api else (None, {})
+        betas, markers = (
+            betas_and_cache_markers(point.run, point.turn) if self.api is point.api else (None, {})
+        )
         client = connect(model, base_url, self.api, betas)
         return client._replace(send=lambda request: client.send(with_markers(request, markers)))
 
@@ -112,25 +114,25 @@ class LoopFork:
     @property
     def history(self) -> list[Json]:
         """The messages that the model is to be sent."""
-        return self._history(self._past.context.as_asked().seen()["messages"])[0]
+        return self._prepare_history(self._past.context.as_asked().seen()["messages"])[0]
 
     @property
     def assumed(self) -> list[str]:
         """How the first request may differ from the recorded one, beyond the changes."""
-        messages, stale = self._history(self._past.context.as_asked().seen()["messages"])
+        messages, stale = self._prepare_history(self._past.context.as_asked().seen()["messages"])
         return [*self._point.assumed, *self._notes(messages, stale)]
 
     def resume(
         self, recorder: Recorder, client: ModelClient, cap: Hook, *, warns: bool = True
     ) -> LoopRun:
-        """Record the turns that are kept, and stand ready to ask the next."""
+        """Write the kept turns to the new trace, and return a run that is ready for the next."""
         recorder.masker.adopt(self._secrets.values)
         start = run_start(self._point.run.start.name, self.agent, recorder.limits, client)
         start.parent, start.time = self._point.parent, self._past.events[0].time
         start.host = start.host or self._point.run.start.host
         context = self._past.context
         sent = {index: message for index in context.indexes if (message := context.message(index))}
-        messages, stale = self._history(list(sent.values()))
+        messages, stale = self._prepare_history(list(sent.values()))
         changed = {
             i: new for (i, old), new in zip(sent.items(), messages, strict=True) if new != old
         }
@@ -146,16 +148,16 @@ class LoopFork:
         )
         for note in (*self._point.assumed, *self._notes(messages, stale)):
             loop_run.note(note)
-        if self._stood_in_for:
-            names = ", ".join(self._stood_in_for)
+        if self._stubbed_tools:
+            names = ", ".join(self._stubbed_tools)
             loop_run.note(f"With no --tools, recorded results answer {names}.")
         return loop_run
 
-    def _history(self, recorded: list[Json]) -> tuple[list[Json], set[str]]:
-        """The messages to go on with, and the signatures of the thinking that had to go."""
+    def _prepare_history(self, recorded: list[Json]) -> tuple[list[Json], set[str]]:
+        """Return the messages to send, and the signatures of the thinking that was dropped."""
         messages, api = with_results(recorded, self._point.replacements), self.api
         if api is not self._point.api:
-            return messages_for(api, messages), set()
+            return convert_messages(api, messages), set()
         if not api.signs_history:
             return list(map(api.self_contained, messages)), set()
         signed = {"model": self.agent.model, "system": self.agent.system}
@@ -164,7 +166,7 @@ class LoopFork:
         return edited(messages, lambda content: without_thinking(content, stale)), stale
 
     def _revision(self, index: int, new: Json) -> Revision:
-        """What we do to a reply so that its server takes it is no fault of the run."""
+        """Return a changed message as a revision. Adapting a reply to its server is no fault."""
         old = self._past.context.original(index)
         is_ours = self.api is not self._point.api or not self.api.signs_history
         if old and is_reply(old) and is_ours:
@@ -175,7 +177,10 @@ class LoopFork:
         return Revision(index=index, message=new)
 
     def _kept_events(self) -> tuple[list[Event], dict[int, Json]]:
-        """Results that the model has yet to see are simply replaced, and given by their number."""
+        """Return the events to keep and, by index, the messages that the model has not seen.
+
+        Results in those messages are replaced in place, with no revision.
+        """
         events, point = self._past.events[1:], self._point
         messages = [event for event in events if isinstance(event, Message)]
         new = with_results(list(map(as_sent, messages)), point.replacements)
@@ -200,16 +205,16 @@ class LoopFork:
             yield "The log's secrets are masked, so the model is sent their placeholders."
             if self._runs_code:
                 yield "A call that holds a placeholder of unknown value is not run, and ends a run."
-        if settings := left_out(self._past.context.settings, self.agent):
+        if settings := unsent_settings(self._past.context.settings, self.agent):
             yield f"The built-in loop does not send {', '.join(settings)}."
-        if self._has_lost_servers:
+        if self._dropped_mcp_servers:
             yield "MCP servers are left out, since the provider would really call them."
         if self._past.context.interventions:
             yield "What the guard had added is left out."
 
 
 class _ForkedRun(LoopRun):
-    """Our loop takes any reply without calls for the end, and the user's own loop did not."""
+    """Halts on a reply without calls that would end our loop, but not the user's own loop."""
 
     def __init__(
         self, recorder: Recorder, point: ForkPoint, agent: Agent, cap: Hook, warns: bool
@@ -218,14 +223,16 @@ class _ForkedRun(LoopRun):
         self._hooks += (cap,)  # last, since it records the request, which the guard may edit
         self._toolbox = agent.toolbox
         is_ours = point.run.start.made_by_our_loop and not point.run.start.parent
-        self._sticking = point.sticking(agent.finish_tool) if point.stall and not is_ours else None
+        self._classifier = (
+            point.sticking(agent.finish_tool) if point.stall and not is_ours else None
+        )
 
     def append(self, message: Message) -> None:
         super().append(message)
         would_end = is_reply(message) and message.stop_reason in COMPLETE and not calls_in(message)
-        if not (self._sticking and would_end):
+        if not (self._classifier and would_end):
             return
-        if (reaction := self._sticking.reaction(message, self._toolbox)) != "answered":
+        if (reaction := self._classifier.reaction(message, self._toolbox)) != "answered":
             what = "carries the stall on" if reaction == "stuck" else "is a new one"
             detail = (
                 f"The model's reply {what}, and only your own loop can answer it. "
@@ -234,13 +241,13 @@ class _ForkedRun(LoopRun):
             raise Halt(End(outcome="failed", reason=NO_RECORDED_RESULT, detail=detail))
 
 
-def _calls_out(server_tool: Json) -> bool:
-    """Each API names its own kind of remote tool after the protocol."""
+def _is_mcp_server(server_tool: Json) -> bool:
+    """Return whether a server tool is an MCP server. Every API names those with `mcp`."""
     return any(str(word).startswith("mcp") for word in (server_tool.get("type"), *server_tool))
 
 
 def _with_built_in_tools(agent: Agent) -> Agent:
-    """The calculator and the finish tool are ours to run, where they are what was offered."""
+    """Return the agent with the real calculator and finish tool, where the run offered those."""
 
     def identity(tool: Tool) -> tuple[str, str]:
         return tool.name, str(tool.definition.get("description"))
@@ -255,8 +262,8 @@ def _with_built_in_tools(agent: Agent) -> Agent:
     return replace(agent, tools=tuple(tools))
 
 
-def _answered(past: Past, point: ForkPoint) -> Past:
-    """With results for the last calls, if the run ended while they were under way."""
+def _with_pending_results(past: Past, point: ForkPoint) -> Past:
+    """Add results for the last tool calls, if the run ended while they were running."""
     *_, last = (event for event in past.events if isinstance(event, Message))
     # A client that drops its calls from the history asks again without their results.
     if not (is_reply(last) and calls_in(last) and last.index in past.context.indexes):

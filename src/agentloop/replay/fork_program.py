@@ -1,4 +1,4 @@
-"""A fork that the user's own program carries on: served from the trace at first, and then live."""
+"""Forking the user's own program: its requests are answered from the trace first, then live."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -34,11 +34,11 @@ Edit = Callable[[Api, Json], Json]
 
 
 @dataclass
-class _Suspect:
+class _Candidate:
     """A live run that may be the forked one."""
 
     first: PendingRequest
-    """The first of its requests that was sent, or else the latest."""
+    """The first of its requests that was sent, or the latest if none was."""
     asked: Json
     """Its latest request as the program made it."""
     edited: Json
@@ -53,37 +53,37 @@ class ProgramFork:
     """
 
     def __init__(
-        self, point: ForkPoint, tell: Callable[[str], None], edit: Edit | None = None
+        self, point: ForkPoint, warn: Callable[[str], None], edit: Edit | None = None
     ) -> None:
         self.doubt: str | None = None
-        """Afterwards: why the verdict may be that of another run, if it may."""
+        """Set by running: why the verdict may belong to another run than the forked one."""
         self.differs = False
-        """Afterwards: whether the program did otherwise than recorded in a kept turn."""
-        self._point, self._tell, self._edit = point, tell, edit
+        """Set by running: whether the program differed from the recording in a kept turn."""
+        self._point, self._warn, self._edit = point, warn, edit
         self._matcher = Matcher(point)
         self._matches: dict[int, MatchedRun] = {}
-        """By the number of the run in the new trace."""
-        self._suspects: dict[MatchedRun, _Suspect] = {}
+        """The match of each run, by its number in the new trace."""
+        self._candidates: dict[MatchedRun, _Candidate] = {}
         self._secrets = defaultdict[MatchedRun, LiveSecrets](partial(LiveSecrets, point.secrets))
         self._hosts = hosts_of(point.run)
         self._warned = False
         self._refusal: str | None = None
         self._stale: set[str] = set()
         self._threads: dict[str | None, Json] = {}
-        """By name, the histories that a server would now hold."""
+        """The histories that a server would have stored for the served replies, by name."""
         self._sent_in_full: dict[str | None, PendingRequest] = {}
 
     def carry_out(
         self, job: Job, recorder: Recorder, *last_hooks: Hook
     ) -> tuple[Recording, Verdict | None]:
-        """How the program ended, and the verdict on the forked run if that went live.
+        """Run the program, and return how it ended and the forked run's verdict, if it went live.
 
-        Where several runs may be the forked one, it is the verdict on the one that did worst.
+        If several runs may be the forked one, the verdict is that of the one that did worst.
         """
         hooks: list[Hook] = [
             self._before_request,
             partial(self._refuse_other_server, job),
-            self._note,
+            self._add_note,
             *last_hooks,
         ]
         recording = record_program(job, recorder, self._point.parent, hooks)
@@ -92,15 +92,15 @@ class ProgramFork:
         verdicts = recorder.verdicts()
         judged = {
             match: verdicts[each.first.placement.run]
-            for match, each in self._suspects.items()
+            for match, each in self._candidates.items()
             if match.may_be_forked and each.first.was_sent and each.first.placement
         }
         if not judged:
             return recording, None
         worst = max(
-            judged, key=lambda each: (_badness(judged[each]), self._matcher.is_forked(each))
+            judged, key=lambda each: (_severity(judged[each]), self._matcher.is_forked(each))
         )
-        if len(set(map(_badness, judged.values()))) > 1:
+        if len(set(map(_severity, judged.values()))) > 1:
             self.doubt = f"{len(judged)} runs opened like it, and they ended in different ways."
         else:
             self.doubt = self._matcher.doubt(worst)
@@ -109,7 +109,7 @@ class ProgramFork:
     def _before_request(self, pending: PendingRequest) -> Decision:
         api, body = pending.api, pending.body
         asked = comparable(api, body)
-        match, request = self._match_of(pending, asked), self._in_full(pending)
+        match, request = self._match_of(pending, asked), self._with_full_history(pending)
         if match.may_be_forked:
             messages = with_results(request["messages"], self._replacements_for(match))
             request = {**request, "messages": messages}
@@ -121,22 +121,22 @@ class ProgramFork:
         # With the recording's placeholders, a repeated call is seen to be one.
         pending.recorder.masker.adopt(secrets.values)
         if exchange and reply:
-            said = actions_in(reply, body, goes_on=False)
+            actions = actions_in(reply, body, goes_on=False)
             if match.may_be_forked or (match.tape and len(match.tape.left) > 1):
                 # A live model may follow, and copy a placeholder from the text into a call.
-                said += (block for block in reply.content if not is_thinking(block))
-            if why := refusal(said, f"the reply of turn {exchange.turn} was not served: it"):
+                actions += (block for block in reply.content if not is_thinking(block))
+            if why := refusal(actions, f"the reply of turn {exchange.turn} was not served: it"):
                 return self._stop(why)
-            self._note_served(match, exchange, reply, body, asked, request)
+            self._track_served_reply(match, exchange, reply, body, asked, request)
             return Serve(reply)
         messages = edited(request["messages"], partial(without_thinking, signatures=self._stale))
         # The server has not stored the items of the replies that were served from the trace.
         request = {**request, "messages": list(map(api.self_contained, messages))}
         if match.may_be_forked:
             request = self._edit(api, request) if self._edit else request
-            earlier = self._suspects.get(match)
+            earlier = self._candidates.get(match)
             first = earlier.first if earlier and earlier.first.was_sent else pending
-            self._suspects[match] = _Suspect(first, body, request)
+            self._candidates[match] = _Candidate(first, body, request)
         if request == body:
             return Send()
         self._matches[pending.run_of(request)] = match
@@ -144,7 +144,7 @@ class ProgramFork:
 
     def _refuse_other_server(self, job: Job, pending: PendingRequest) -> Decision:
         """Stop the program if it takes the forked run to a provider that the run was not on."""
-        bodies = (body for each in self._suspects.values() for body in (each.asked, each.edited))
+        bodies = (body for each in self._candidates.values() for body in (each.asked, each.edited))
         is_forked = any(body is pending.body for body in bodies)
         why = is_forked and refusal_to_send(self._hosts, job, pending.api, pending.host)
         return self._stop(f"the program turned to another server. {why}") if why else Send()
@@ -153,12 +153,12 @@ class ProgramFork:
         self._refusal = why
         return Stop(End(outcome="failed", detail="It was not sent."), whole_program=True)
 
-    def _note(self, pending: PendingRequest) -> Decision:
-        is_forked = any(each.first is pending for each in self._suspects.values())
+    def _add_note(self, pending: PendingRequest) -> Decision:
+        is_forked = any(each.first is pending for each in self._candidates.values())
         return note_once(self._point.note)(pending) if is_forked and self._point.note else Send()
 
     def verdict_before_the_turn(self, recorder: Recorder) -> Verdict | None:
-        """On the forked run, if the program began it and left it before it went live."""
+        """Return the forked run's verdict, for a program that left it before the fork turn."""
         for number, match in self._matches.items():
             if self._matcher.is_forked(match) and number in recorder.runs:
                 self.doubt = self._matcher.doubt(match)
@@ -169,7 +169,7 @@ class ProgramFork:
         run = pending.run_of(pending.body)
         if run in self._matches:
             return self._matches[run]
-        for match, each in self._suspects.items():
+        for match, each in self._candidates.items():
             # The trace holds a request as we edited it, so its retry is known by that.
             if each.asked == pending.body and pending.run_of(each.edited) != run:
                 return match
@@ -177,7 +177,7 @@ class ProgramFork:
         return self._matches[run]
 
     def _replacements_for(self, match: MatchedRun) -> list[Replacement]:
-        """The calls in replies from a twin of the forked run have other ids."""
+        """Return the replacements for this run. Replies from a twin run have other call ids."""
         played = match.tape.played if match.tape else []
         borrowed = {each.turn for each in played if each.run is not self._point.run}
         return [
@@ -188,7 +188,7 @@ class ProgramFork:
             for each in self._point.replacements
         ]
 
-    def _note_served(
+    def _track_served_reply(
         self,
         match: MatchedRun,
         exchange: RecordedExchange,
@@ -197,33 +197,33 @@ class ProgramFork:
         asked: Json,
         request: Json,
     ) -> None:
-        """`request` is the `body` in full, as it would go live."""
+        """Update the state after a reply is served. `request` is `body` as it would go live."""
         tape, api = match.tape, exchange.api
         assert tape is not None
         is_watched = self._matcher.is_forked(match) and not self._warned
         if is_watched and (differences := tape.differences(asked, LENIENT)):
             self._warned = True
-            self._tell(
+            self._warn(
                 f"turn {exchange.turn} differs from the recording in {differences[0].field}. "
                 f"The replies before turn {self._point.turn} are kept all the same."
             )
         if self._matcher.is_forked(match) and not self.differs:
             # A rebuilt request is never the program's own, and only its results are as logged.
             self.differs = (
-                exchange.turn > 0 and not tape.has_news_of(asked, LENIENT)
+                exchange.turn > 0 and not tape.matches_input(asked, LENIENT)
                 if self._point.assumed
                 else self._warned
             )
         tape.advance()
-        served = _with(request, reply)
+        served = _with_reply(request, reply)
         if api.signs_history:
-            recorded = _with(exchange.run.context(exchange.place).seen(), reply)
+            recorded = _with_reply(exchange.run.context(exchange.place).seen(), reply)
             self._stale |= stale_thinking(recorded, served)
         if name := api.held_as(body, reply):
             self._threads[name] = served
 
-    def _in_full(self, pending: PendingRequest) -> Json:
-        """No server holds a history that was served from the trace, so it is sent."""
+    def _with_full_history(self, pending: PendingRequest) -> Json:
+        """Return the request with its whole history, if it continues one that no server stored."""
         api, body = pending.api, pending.body
         name = api.continued_from(body)
         if (held := self._threads.get(name)) is None:
@@ -238,15 +238,15 @@ class ProgramFork:
 
 
 def _was_answered(request: PendingRequest | None) -> bool:
-    """Whether it was sent, and its run has had a live reply."""
+    """Return whether the request was sent, and its run has had a live reply."""
     if request is None or not request.was_sent or request.placement is None:
         return False
     return request.recorder.runs[request.placement.run].steps > 0
 
 
-def _with(request: Json, reply: Message) -> Json:
+def _with_reply(request: Json, reply: Message) -> Json:
     return {**request, "messages": [*request["messages"], as_sent(reply)]}
 
 
-def _badness(verdict: Verdict) -> tuple[bool, bool]:
+def _severity(verdict: Verdict) -> tuple[bool, bool]:
     return verdict.runaway, verdict.outcome != "finished"

@@ -1,4 +1,4 @@
-"""A fork's trace holds requests as the fork sent them, which a fixed agent does not quite do."""
+"""Adjusting a fixed agent's requests to the form in which a fork sent and recorded them."""
 
 from collections.abc import Iterator
 
@@ -11,14 +11,16 @@ from agentloop.trace.jsontext import Json
 
 
 def as_fork_sent(api: Api, request: Json, recorded: Json, *, is_held: bool) -> Json:
-    """A comparable request with the changes that the server needed, where `recorded` has them.
+    """Give a comparable request the changes that the fork made for the server, as in `recorded`.
 
-    `is_held` says that it goes on from a history which a server is to hold.
+    `is_held` says that the request continues a history that is stored on the server.
     """
-    news, whole = request["messages"], recorded["messages"]
-    if is_held and news and not _has_reply(news) and _has_reply(whole[: -len(news)]):
+    added, whole = request["messages"], recorded["messages"]
+    if is_held and added and not _has_reply(added) and _has_reply(whole[: -len(added)]):
         settings = api.without_held_history(request) if api.continued_from(request) else request
-        request = api.held_settings(recorded) | settings | {"messages": whole[: -len(news)] + news}
+        request = (
+            api.held_settings(recorded) | settings | {"messages": whole[: -len(added)] + added}
+        )
     messages = list(request["messages"])
     for place, (old, new) in enumerate(zip(whole, messages, strict=False)):
         if old != new and any(is_same(old, form) for form in _forms_of(api, new, old)):
@@ -26,16 +28,16 @@ def as_fork_sent(api: Api, request: Json, recorded: Json, *, is_held: bool) -> J
     return {**request, "messages": messages}
 
 
-def as_our_loop_asks(api: Api, request: Json, recorded: Json) -> Json:
-    """Our loop always streams, and spells out a choice of tool that an agent may leave unsaid."""
-    habits = {key: recorded.get(key) for key in api.streaming()}
+def with_loop_settings(api: Api, request: Json, recorded: Json) -> Json:
+    """Add the built-in loop's own settings to a request: streaming and an explicit tool choice."""
+    loop_settings = {key: recorded.get(key) for key in api.streaming()}
     if "tool_choice" not in request and recorded.get("tool_choice") == {"type": "auto"}:
-        habits["tool_choice"] = recorded["tool_choice"]
-    return request | habits
+        loop_settings["tool_choice"] = recorded["tool_choice"]
+    return request | loop_settings
 
 
-def before_change(request: Json, recorded: Json, changed: Json) -> Json:
-    """The request of a kept turn, without the change that the fork made only from its own turn on.
+def undo_fork_change(request: Json, recorded: Json, changed: Json) -> Json:
+    """Undo the fork's change in the request of a kept turn, which was recorded without it.
 
     `changed` is the fork's first request, and all three are comparable.
     """
@@ -55,14 +57,14 @@ def _has_reply(messages: list[Json]) -> bool:
 
 
 def _forms_of(api: Api, message: Json, recorded: Json) -> Iterator[Json]:
-    """Those in which a fork may have sent a message."""
+    """Yield the forms in which a fork may have sent a message."""
     yield api.self_contained(message)
-    yield _without_stale(api, message, recorded)
-    yield _as_if_replaced(message, recorded)
+    yield _without_stale_thinking(api, message, recorded)
+    yield _with_plain_results(message, recorded)
 
 
-def _as_if_replaced(message: Json, recorded: Json) -> Json:
-    """A fork spells the result that it puts in plainly, and each client has a way of its own."""
+def _with_plain_results(message: Json, recorded: Json) -> Json:
+    """Rewrite results in the plain form of a fork's replacements, where `recorded` has that."""
     content, kept = as_blocks(message["content"]), as_blocks(recorded["content"])
 
     def respelled(block: Json) -> Json:
@@ -74,8 +76,8 @@ def _as_if_replaced(message: Json, recorded: Json) -> Json:
     return {**message, "content": list(map(respelled, content))}
 
 
-def _without_stale(api: Api, message: Json, recorded: Json) -> Json:
-    """Without the thinking whose signatures the recorded message lacks."""
+def _without_stale_thinking(api: Api, message: Json, recorded: Json) -> Json:
+    """Return the message without the thinking whose signatures the recorded message lacks."""
     if not api.signs_history:
         return message
     content = as_blocks(message["content"])

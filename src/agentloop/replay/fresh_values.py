@@ -1,4 +1,4 @@
-"""The values in a request that cannot be the same in two runs of a program, however unchanged.
+"""Finding the values that change on every run of a program: UUIDs, times and session ids.
 
 Looking like an id or a date is not enough. A date counts only if it was today's in each run, and a
 UUID only if the recording has never seen it. Any other change is a real difference.
@@ -48,7 +48,7 @@ _VALUE = re.compile(
         "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items())
     )
 )
-_IS_PLANNED = re.compile(r".{16}:00(?![.,]0*[1-9])|.{11}23:59:59").match
+_IS_SCHEDULED_TIME = re.compile(r".{16}:00(?![.,]0*[1-9])|.{11}23:59:59").match
 """A time on the full minute, or at the end of a day, was not read from a clock."""
 _NOUNS = {"session": SESSION_FIELD, "uuid": UUID, "duration": "duration", "span": "duration"}
 _DAY = 24 * 3600
@@ -62,20 +62,20 @@ class Ignored(NamedTuple):
 
 
 def is_session_field(field: str) -> bool:
-    """Whether it is one of those in which Codex describes its installation, thread and turn."""
+    """Return whether Codex uses this field to describe its installation, thread and turn."""
     return field == "client_metadata" or field.endswith(
         ".internal_chat_message_metadata_passthrough"
     )
 
 
 class FreshValues:
-    """Finds such values, given the recorded runs. Make it before the replay starts."""
+    """Finds the values that change on every run. Create it before the replay starts."""
 
     def __init__(self, runs: Sequence[RunIndex] = ()) -> None:
         self._runs, self._began = runs, time.time()
 
     def aligned(self, recorded: str, text: str, is_result: bool) -> tuple[str, list[Ignored]]:
-        """The text with its fresh values replaced by the recorded ones, and which those were.
+        """Return the text with its fresh values replaced by the recorded ones, and those values.
 
         Only in a tool's result is a bare `12 ms` taken for a measurement.
         """
@@ -95,7 +95,7 @@ class FreshValues:
                 return new not in self._recorded_values
             case "timestamp":
                 is_new = self._is_today(new[:10]) or new not in self._recorded_values
-                return is_new and not all(map(_IS_PLANNED, (old, new)))
+                return is_new and not all(map(_IS_SCHEDULED_TIME, (old, new)))
             case "date":
                 return self._is_today(new) and self._was_today(old, new)
             case "clock":  # with a fraction of a second, it may also be a duration
@@ -112,16 +112,18 @@ class FreshValues:
         return any((each.hour % 12, each.minute) == (hour % 12, minute) for each in moments)
 
     def _is_today(self, text: str) -> bool:
-        return any(_names(text, each) for each in _moments(self._began, time.time(), step=_DAY))
+        return any(
+            _spells_date(text, each) for each in _moments(self._began, time.time(), step=_DAY)
+        )
 
     def _was_today(self, old: str, new: str) -> bool:
-        """Whether `old` was the date somewhere during the recording, and `new` was not."""
+        """Return whether `old` was the date somewhere during the recording, and `new` was not."""
         if not (times := self._recorded_times):
             return True
         first, last = min(times), max(times)
         anywhere = _moments(first - _WIDEST_ZONE, last + _WIDEST_ZONE, step=_DAY)
-        is_same_day = all(_names(new, each) for each in _moments(first, last, step=_DAY))
-        return not is_same_day and any(_names(old, each) for each in anywhere)
+        is_same_day = all(_spells_date(new, each) for each in _moments(first, last, step=_DAY))
+        return not is_same_day and any(_spells_date(old, each) for each in anywhere)
 
     @cached_property
     def _recorded_times(self) -> list[float]:
@@ -136,14 +138,14 @@ class FreshValues:
 
 
 def _moments(first: float, last: float, step: int) -> Iterator[datetime]:
-    """From the first to the last, both here and in UTC."""
+    """Yield the times from `first` to `last`, `step` seconds apart, in UTC and in local time."""
     for seconds in (*range(int(first), int(last), step), last):
         yield (moment := datetime.fromtimestamp(seconds, UTC))
         yield moment.astimezone()
 
 
-def _names(text: str, day: date) -> bool:
-    """Whether a date is this day's, in whichever order its parts stand."""
+def _spells_date(text: str, day: date) -> bool:
+    """Return whether a text spells this date, with its parts in any order."""
     numbers = sorted(map(int, re.findall(r"\d+", text)))
     parts = [day.day] if _MONTHS[day.month - 1] in text.lower() else [day.day, day.month]
     return numbers in (sorted(parts), sorted([*parts, day.year]))

@@ -1,4 +1,4 @@
-"""Keeping a replayed program from every model: where its connections lead, and its dummy keys."""
+"""Keeping a replayed program offline, by routing its model connections and setting dummy keys."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -21,13 +21,13 @@ class Isolation(NamedTuple):
     routing: Routing
     keys: dict[str, str]
     caveats: list[str]
-    """How a request may go live all the same."""
+    """Warnings about the ways in which a request may still reach a real server."""
 
 
 def isolate(
     tapes: list[Tape], log: Sequence[RunIndex], options: RoutingOptions, command: Sequence[str]
 ) -> Isolation:
-    """Every model host is opened. The variables lead to us too, for clients that use no proxy."""
+    """Plan to intercept every model host, and set base-URL variables for clients with no proxy."""
     routing = plan_routing(command, options)
     left_alone = [api for api in APIS if api not in routing.apis]
     known = {
@@ -64,7 +64,7 @@ def isolate(
 def _may_redirect(
     variable: Variable, provider: Provider, played: list[Tape], known: set[str], *, intercepts: bool
 ) -> bool:
-    """Whether setting a variable leaves the program doing as it did in the recording.
+    """Return whether a base-URL variable can be set without changing what the program does.
 
     Some programs ask differently once a base URL is set, or refuse to start. So it stays unset for
     one that was recorded without it, and has thereby shown that it uses a proxy.
@@ -89,7 +89,7 @@ def _recorded_names(tapes: list[Tape], option: str) -> set[str]:
 
 
 def _recorded_hosts(log: Sequence[RunIndex], apis: Sequence[Api]) -> Iterator[ModelHost]:
-    """Also those of the runs that are not replayed, since the program may still make them."""
+    """Yield the hosts of all the log's runs. The program may make those not replayed, too."""
     for host in {host for run in log if api_named(run.start.api) in apis for host in hosts_of(run)}:
         with suppress(AgentloopError):  # redaction may have spoiled it
             named = ModelHost.named(host, apis[0])

@@ -1,4 +1,4 @@
-"""Which recorded runs opened most like a request, among thousands, though no two are the same."""
+"""An index that finds the recorded runs whose first request is most similar to a given one."""
 
 import re
 from collections import Counter
@@ -14,28 +14,28 @@ from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.text import STAMP
 
 _UNSPACED = "\u2e80-\ud7ff"
-"""Scripts in which each character has to stand for a word."""
+"""Scripts without spaces, in which each character counts as a word."""
 _WORD = rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]"
-_FEW = 32
+_MAX_RARE = 32
 """A word in more openings than this is no help in finding one."""
 
 Distance = tuple[int, int, int]
 
 
 class Words(NamedTuple):
-    """Those of a request, by how surely they tell one task from another. Stamps are left out."""
+    """The words of a request, without ids and times, grouped by how well they identify its task."""
 
     task: frozenset[str]
     setup: frozenset[str]
-    """Of the system prompt, the model and the tools' names."""
+    """The words of the system prompt, the model and the tools' names."""
     numbers: frozenset[str]
     """Words with a digit, which may name the task or merely count something."""
 
     @staticmethod
     def of(request: Json) -> "Words":
         names = [tool.get("name") for tool in as_blocks(request.get("tools"))]
-        task, numbers = _split(_text_in(request["messages"]))
-        setup, more = _split(_text_in([request.get("system"), request.get("model"), names]))
+        task, numbers = _words(_text_in(request["messages"]))
+        setup, more = _words(_text_in([request.get("system"), request.get("model"), names]))
         return Words(task, setup, numbers | more)
 
     def distance(self, other: "Words") -> Distance:
@@ -43,19 +43,19 @@ class Words(NamedTuple):
         return len(self.task ^ other.task), len(self.setup ^ other.setup), -shared_numbers
 
     def are_mostly_in(self, other: "Words", apart_from: "Words | None" = None) -> bool:
-        """Whether `other` has half of the task's words, or of those that `apart_from` lacks."""
+        """Return whether `other` has at least half of the task words that `apart_from` lacks."""
         words = self.task - apart_from.task if apart_from else self.task
         return 2 * len(words & other.task) >= len(words)
 
 
 class Openings:
-    """The first requests of some tapes. All requests here are comparable ones."""
+    """An index of the first request of each tape. All requests here are comparable ones."""
 
     def __init__(self, tapes: Sequence[Tape]) -> None:
         self._requests = {tape: tape.request for tape in tapes}
-        self._exactly: dict[int, list[Tape]] = {}
+        self._by_digest: dict[int, list[Tape]] = {}
         for tape in tapes:
-            self._exactly.setdefault(_digest(tape.request), []).append(tape)
+            self._by_digest.setdefault(_digest(tape.request), []).append(tape)
 
     @cached_property
     def by_words(self) -> dict[Words, list[Tape]]:
@@ -65,34 +65,34 @@ class Openings:
         return tapes
 
     def likely_for(self, request: Json) -> Iterator[Tape]:
-        """Those that are worth comparing with it before all the others."""
-        yield from self._exactly.get(_digest(request), ())
+        """Yield the tapes that are most likely to start with this request, best first."""
+        yield from self._by_digest.get(_digest(request), ())
         asked = Words.of(request)
         yield from self.by_words.get(asked, ())
         for words in self._sharing_rare_words(asked):
             yield from self.by_words[words]
 
     def nearest(self, api: Api, request: Json, among_them: Words) -> list[Tape]:
-        """Those that are most like it, and equally so. `among_them` is never overlooked."""
-        if same := [tape for tape in self._exactly.get(_digest(request), ()) if tape.api is api]:
+        """Return the tapes that tie for most similar. `among_them` is always on the shortlist."""
+        if same := [tape for tape in self._by_digest.get(_digest(request), ()) if tape.api is api]:
             return same
         asked = Words.of(request)
-        rare = self._sharing_rare_words(asked) if len(self.by_words) > _FEW else []
+        rare = self._sharing_rare_words(asked) if len(self.by_words) > _MAX_RARE else []
         shortlist = dict.fromkeys([*rare, among_them]) if rare else self.by_words
         for _, equals in groupby(sorted(shortlist, key=asked.distance), key=asked.distance):
             tapes = (tape for words in equals for tape in self.by_words[words])
-            if kin := [tape for tape in tapes if self.may_open(tape, api, request)]:
-                return self._with_most_stamps_of(request, sorted(kin, key=_in_recorded_order))
+            if similar := [tape for tape in tapes if self.may_open(tape, api, request)]:
+                return self._with_most_stamps_of(request, sorted(similar, key=_in_recorded_order))
         return []
 
     def words_of(self, tape: Tape) -> Words:
         return Words.of(self._requests[tape])
 
     def may_open(self, tape: Tape, api: Api, request: Json) -> bool:
-        return tape.api is api and _akin(self._requests[tape], request)
+        return tape.api is api and _may_be_same_agent(self._requests[tape], request)
 
     def _with_most_stamps_of(self, request: Json, tapes: list[Tape]) -> list[Tape]:
-        """An id may be all that names a task."""
+        """Return the tapes that share the most ids and times with it: an id may name the task."""
         stamps = _stamps(request)
         shared = {tape: len(stamps & self._stamps[tape]) for tape in tapes}
         most = max(shared.values())
@@ -103,19 +103,19 @@ class Openings:
         return {tape: _stamps(request) for tape, request in self._requests.items()}
 
     @cached_property
-    def _holding(self) -> dict[str, list[Words]]:
-        """By word, the openings that hold it, or one more than a few of them."""
+    def _openings_by_word(self) -> dict[str, list[Words]]:
+        """The openings that contain each word. A list stops growing once the word is common."""
         holding: dict[str, list[Words]] = {}
         for words in self.by_words:
             for word in frozenset().union(*words):
-                if len(holders := holding.setdefault(word, [])) <= _FEW:
+                if len(holders := holding.setdefault(word, [])) <= _MAX_RARE:
                     holders.append(words)
         return holding
 
     def _sharing_rare_words(self, asked: Words) -> list[Words]:
-        """Those that share the most come first."""
-        holders = (self._holding.get(word, ()) for word in frozenset().union(*asked))
-        votes = Counter(words for each in holders if len(each) <= _FEW for words in each)
+        """Return the openings that share rare words with `asked`, those with the most first."""
+        holders = (self._openings_by_word.get(word, ()) for word in frozenset().union(*asked))
+        votes = Counter(words for each in holders if len(each) <= _MAX_RARE for words in each)
         return [words for words, _ in votes.most_common()]
 
 
@@ -136,8 +136,8 @@ def _text_in(value: Any) -> str:
 
 
 @lru_cache(maxsize=16)  # many runs have one long system prompt
-def _split(text: str) -> tuple[frozenset[str], frozenset[str]]:
-    """Its plain words, and those with a digit."""
+def _words(text: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Return a text's alphabetic words, and its words with a digit."""
     words = frozenset(re.findall(_WORD, re.sub(STAMP, " ", text).lower()))
     plain = frozenset(filter(str.isalpha, words))
     return plain, words - plain
@@ -147,12 +147,15 @@ def _stamps(request: Json) -> set[str]:
     return set(re.findall(STAMP, _text_in([request.get("system"), request["messages"]])))
 
 
-def _akin(recorded: Json, opening: Json) -> bool:
-    """A fix may change the prompt or the tools, but hardly the prompt and all of the tools."""
+def _may_be_same_agent(recorded: Json, opening: Json) -> bool:
+    """Return whether two first requests may be of one agent, before and after a fix.
+
+    A fix may change the prompt or the tools, but hardly the prompt and all of the tools.
+    """
     (old_tools, old_replies), (tools, replies) = _outline(recorded), _outline(opening)
     if old_replies == replies and (old_tools & tools or old_tools == tools):
         return True
-    return _split(_text_in(recorded["messages"])) == _split(_text_in(opening["messages"]))
+    return _words(_text_in(recorded["messages"])) == _words(_text_in(opening["messages"]))
 
 
 def _outline(request: Json) -> tuple[set[str], int]:

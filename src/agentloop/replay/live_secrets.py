@@ -23,15 +23,15 @@ from agentloop.trace.secrets import PLACEHOLDER, Masker
 
 T = TypeVar("T")
 
-_VARIABLE = "AGENTLOOP_MASKED_"
-"""With a placeholder's digits after it, the variable in which the user gives its value."""
+_PREFIX = "AGENTLOOP_MASKED_"
+"""Followed by a placeholder's digits, it names the variable in which the user gives the value."""
 _WORD = r"""[^\s"'\0]+?"""
 _CONTEXT = 40
 """How many characters on each side of a placeholder are looked for in the live request."""
 
 
 class ReversibleMasker(Masker):
-    """Keeps the value of each placeholder, in memory only."""
+    """A masker that remembers the secret behind each placeholder, in memory only."""
 
     def __init__(self) -> None:
         super().__init__(self._kept_placeholder)
@@ -46,7 +46,7 @@ class LiveSecrets:
     """The values that one live run has for the recording's placeholders."""
 
     def __init__(self, logged: Mapping[str, str] | None = None) -> None:
-        """`logged` has the values of a log that held them in clear, and was masked on loading."""
+        """Start with the user's values and `logged`, the secrets that the log held unmasked."""
         self.values = {**(logged or {}), **_given_by_user()}
 
     def learn(self, recorded: Any, live: Any) -> None:
@@ -102,13 +102,13 @@ def actions_in(reply: Message, request: Json, *, goes_on: bool) -> list[object]:
 
 
 def refusal(restored: Any, subject: str) -> str | None:
-    """Say why this cannot be handed to a tool, if it still holds a placeholder."""
+    """Return an error message if a value meant for a tool still holds a placeholder."""
     given = _given_by_user()  # a value may itself be spelled like a placeholder
     held = re.findall(PLACEHOLDER, _as_text(restored))
     placeholder = next((each for each in held if each not in given), None)
     if not placeholder:
         return None
-    variable = _VARIABLE + placeholder.removeprefix("[masked:").rstrip("]").upper()
+    variable = _PREFIX + placeholder.removeprefix("[masked:").rstrip("]").upper()
     return (
         f"{subject} holds the masked secret {placeholder}, whose value is in no live request. "
         f"Set {variable} to the value that the tool should get."
@@ -117,8 +117,8 @@ def refusal(restored: Any, subject: str) -> str | None:
 
 def _given_by_user() -> dict[str, str]:
     """Return the values that the environment gives, by placeholder."""
-    names = (name for name in os.environ if name.startswith(_VARIABLE))
-    return {f"[masked:{name.removeprefix(_VARIABLE).lower()}]": os.environ[name] for name in names}
+    names = (name for name in os.environ if name.startswith(_PREFIX))
+    return {f"[masked:{name.removeprefix(_PREFIX).lower()}]": os.environ[name] for name in names}
 
 
 def _patterns_between(before: str, after: str) -> Iterator[str]:

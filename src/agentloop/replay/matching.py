@@ -1,4 +1,4 @@
-"""Which of a fixed program's runs is the forked one, and how sure that is.
+"""Matching a fixed program's runs to the recorded ones, to find which is the forked run.
 
 Prompts may hold the time, tasks may come in another order, and the fix itself changes requests.
 """
@@ -25,18 +25,18 @@ class MatchedRun:
     """One of the program's runs, and the recorded run that it is taken for."""
 
     words: Words
-    """Of its first request."""
+    """The words of its first request."""
     tape: Tape | None = None
     twins: list[Tape] = field(default_factory=list)
-    """The tapes whose openings are as like its own as any."""
+    """The tapes whose first requests tie for most similar to this run's."""
     may_be_forked: bool = False
     is_live: bool = False
     reproduced: int = 0
-    """How many of its requests, from the first, brought what the recorded ones did."""
+    """How many of its requests in a row, from the first, had the recorded prompt or results."""
 
 
 class Matcher:
-    """All requests here are comparable ones."""
+    """Assigns a recorded tape to each live run. All requests here are comparable ones."""
 
     def __init__(self, point: ForkPoint) -> None:
         self._point = point
@@ -53,7 +53,7 @@ class Matcher:
         self._matches: dict[Tape, MatchedRun] = {}
 
     def match(self, api: Api, opening: Json) -> MatchedRun:
-        """For a run that has just begun."""
+        """Match a new run to a tape, by its first request."""
         match = MatchedRun(
             Words.of(opening), twins=self._openings.nearest(api, opening, self._words)
         )
@@ -63,26 +63,26 @@ class Matcher:
         free = [tape for tape in match.twins if tape not in self._matches]
         same = chain(
             (tape for tape in free if tape.matches(opening, LENIENT)),
-            (tape for tape in free if tape.has_news_of(opening, LENIENT)),
+            (tape for tape in free if tape.matches_input(opening, LENIENT)),
         )
         match.tape = next(same, free[0] if free and match.may_be_forked else None)
         if match.tape:
             self._matches[match.tape] = match
         elif match.may_be_forked:
-            self._compete(match, self._matches[self._forked])
+            self._reassign_if_closer(match, self._matches[self._forked])
         return match
 
     def is_forked(self, match: MatchedRun) -> bool:
         return match.tape is not None and match.tape.run is self._point.run
 
     def next_reply(self, match: MatchedRun, request: Json) -> RecordedExchange | None:
-        """The exchange to answer a request from. With None, its run is live from here on."""
+        """Return the recorded exchange that answers a request, or None once the run is live."""
         if match.is_live or (tape := match.tape) is None:
             match.is_live = True
             return None
 
         def fits(tape: Tape) -> bool:
-            return bool(tape.left) and tape.has_news_of(request, LENIENT)
+            return bool(tape.left) and tape.matches_input(request, LENIENT)
 
         is_same = fits(tape) or tape.trade(match.twins, request, fits, LENIENT)
         match.reproduced += is_same and match.reproduced == len(tape.played)
@@ -91,12 +91,12 @@ class Matcher:
         is_kept = bool(tape.left) and tape.current.turn < self._point.turn
         if self.is_forked(match):
             match.may_be_forked, match.is_live = True, not is_kept
-        elif not (is_same and is_kept and match.may_be_forked):  # it may yet turn out to be
+        elif not (is_same and is_kept and match.may_be_forked):  # it may yet prove forked
             match.is_live = not (is_same and tape.matches(request, LENIENT))
         return None if match.is_live else tape.current
 
     def doubt(self, match: MatchedRun) -> str | None:
-        """Why this may not be the forked run, once the program has ended."""
+        """Return why this may not be the forked run, or None. Call it after the program ends."""
         if not self._words.are_mostly_in(match.words):
             return "No run opened with a prompt much like the recorded one."
         if not all(
@@ -112,23 +112,23 @@ class Matcher:
         return None
 
     def _is_rewritten(self, match: MatchedRun, api: Api, opening: Json) -> bool:
-        """Whether it is like no recorded run, and so may be the forked one with a new prompt."""
+        """Return whether a run is like no recorded one, and may be the fork with a new prompt."""
         if self._forked in self._matches or self._forked in match.twins:
             return False
         known = match.twins and self._openings.words_of(match.twins[0]).are_mostly_in(match.words)
         return not known and self._openings.may_open(self._forked, api, opening)
 
     def _has_other_results(self, tape: Tape) -> bool:
-        """Whether it brings other results next than the forked run did, after the same calls."""
+        """Return whether the tape's next results differ from the forked run's, for equal calls."""
         forked, turn = self._exchanges[self._point.run], len(tape.played)
         return (
             turn < len(forked)
-            and all(map(RecordedExchange.calls_like, tape.played, forked))
-            and not tape.current.has_news_like(forked[turn], LENIENT)
+            and all(map(RecordedExchange.has_same_calls, tape.played, forked))
+            and not tape.current.has_same_input(forked[turn], LENIENT)
         )
 
-    def _compete(self, match: MatchedRun, holder: MatchedRun) -> None:
-        """A run that is nearer to the forked one takes the place of the one first taken for it."""
+    def _reassign_if_closer(self, match: MatchedRun, holder: MatchedRun) -> None:
+        """Move the forked run's tape from `holder` to `match`, if `match` is more similar."""
         near, held = (self._words.distance(each.words) for each in (match, holder))
         match.may_be_forked = near <= held
         if near < held:
@@ -137,7 +137,7 @@ class Matcher:
             self._matches[self._forked] = match
 
     def _twins_unaccounted_for(self, match: MatchedRun) -> Iterator[RunIndex]:
-        """Those recorded runs that `match` could as well be, if no other run stands for them."""
+        """Yield the other recorded runs that `match` could be, and that no live run stands for."""
         forked = self._exchanges[self._point.run]
         # One that went live is judged too, and the others have been told apart by their results.
         accounted = {
@@ -147,17 +147,17 @@ class Matcher:
             if each.is_live or not each.may_be_forked
         }
         for run in {tape.run for tape in match.twins} - accounted - {self._point.run}:
-            if not self.is_forked(match) or _go_alike(
+            if not self.is_forked(match) or _start_alike(
                 forked, self._exchanges[run], match.reproduced
             ):
                 yield run
 
 
-def _go_alike(one: list[RecordedExchange], other: list[RecordedExchange], requests: int) -> bool:
-    """Whether two recorded runs had the same results in that many requests, from the same calls."""
+def _start_alike(one: list[RecordedExchange], other: list[RecordedExchange], requests: int) -> bool:
+    """Return whether two runs had the same calls and results in their first `requests`."""
     pairs = list(zip(one[:requests], other, strict=False))
     return (
         len(pairs) == requests
-        and all(mine.calls_like(theirs) for mine, theirs in pairs[:-1])
-        and all(mine.has_news_like(theirs, LENIENT) for mine, theirs in pairs)
+        and all(mine.has_same_calls(theirs) for mine, theirs in pairs[:-1])
+        and all(mine.has_same_input(theirs, LENIENT) for mine, theirs in pairs)
     )

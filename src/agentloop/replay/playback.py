@@ -1,4 +1,4 @@
-"""The hook that stands in for the model, for as long as each request is the recorded one."""
+"""A request hook that serves recorded replies, until a request differs from the recording."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,10 +28,10 @@ OVER = End(outcome="interrupted", detail="The recording was cut short here, and 
 
 
 class Playback:
-    """The runs may be asked for in any order, and the requests of each only in theirs."""
+    """Serves replies from tapes. Runs may come in any order, but each run's requests may not."""
 
     def __init__(self, tapes: list[Tape], comparison: Comparison, *, restores: bool = True) -> None:
-        """With `restores`, a reply is served with real values in place of its placeholders."""
+        """Set up the tapes. With `restores`, replies get real secrets in place of placeholders."""
         self.tapes = tapes
         self.divergence: Divergence | None = None
         self.overrun = False
@@ -50,13 +50,13 @@ class Playback:
             self._followed[run] = tape
             answer = self._play(tape, request)
         elif not self.divergence:
-            self._miss(api, request, self._followed.get(run))
+            self._handle_unmatched(api, request, self._followed.get(run))
         if self.divergence:
             return Stop(self._stop, whole_program=True)
         return Serve(answer or api.refusal(OVER))
 
     def _tape_for(self, api: Api, request: Json, followed: Tape | None) -> Tape | None:
-        """The one that has this request next. `followed` has served its run so far."""
+        """Return the tape whose next request is this one. `followed` served the run so far."""
 
         def fits(tape: Tape) -> bool:
             return tape.api is api and bool(tape.left) and tape.matches(request, self.comparison)
@@ -68,8 +68,8 @@ class Playback:
         likely = () if followed else self._openings.likely_for(request)
         return next(filter(fits, chain(likely, self.tapes)), None)
 
-    def _miss(self, api: Api, request: Json, followed: Tape | None) -> None:
-        """The trace has no answer: the replay has diverged, or it was cut short here."""
+    def _handle_unmatched(self, api: Api, request: Json, followed: Tape | None) -> None:
+        """Record why no tape has this request: a divergence, or a recording that was cut short."""
         tapes, comparison = [tape for tape in self.tapes if tape.api is api], self.comparison
         if api.is_read_only:
             self.reject(f"there is a request to the {api.name} API, which cannot be replayed.")
@@ -97,12 +97,12 @@ class Playback:
         return not any(tape.left for tape in self.tapes)
 
     def reject(self, what: str) -> None:
-        """Diverge over a request that belongs to no run."""
+        """Record a divergence for a request that belongs to no run."""
         tape = next((tape for tape in self.tapes if tape.left), self.tapes[-1])
         self._diverge(tape, tape.current.turn if tape.left else len(tape.run.turn_places), what)
 
     def finish(self, why: str) -> None:
-        """No more requests will come. `why` is told, should that be too early."""
+        """End the replay. If recorded requests remain, record a divergence that cites `why`."""
         waiting = [tape for tape in self.tapes if tape.left]
         if waiting:
             left = count(sum(len(tape.left) for tape in waiting), "recorded request")
@@ -135,7 +135,7 @@ class Playback:
 
 
 def _without_wait(failure: Failure) -> Failure:
-    """The SDKs read a wait of 0 as none given, and then back off by themselves."""
+    """Return the failure with a retry delay of 1 ms. Given 0, the SDKs back off by themselves."""
     headers = {**(failure.headers or {}), "retry-after-ms": "1"}
     if "retry-after" in headers:
         headers["retry-after"] = "0"
@@ -144,7 +144,7 @@ def _without_wait(failure: Failure) -> Failure:
 
 @contextmanager
 def scratch_recorder() -> Iterator[Recorder]:
-    """The loop and the proxy always record, and a replay has nothing new to keep."""
+    """Yield a recorder on a temporary file. The loop and the proxy need one even in a replay."""
     with TemporaryDirectory(prefix="agentloop-") as folder:
         recorder = Recorder(Path(folder, "replay.jsonl"), "replay", Limits(), Settings())
         with closing(recorder):

@@ -1,4 +1,4 @@
-"""The runs of a log, and what it takes to run one again."""
+"""Loading a log's runs, and recovering the history, agent and headers needed to rerun one."""
 
 import re
 import time
@@ -64,7 +64,7 @@ class LoadedLog(NamedTuple):
 
 
 class Past(NamedTuple):
-    """A run as it stood when a turn was about to be asked for, as run 0 and as if just now.
+    """A run's events and context just before a turn, renumbered as run 0 and retimed to end now.
 
     The events are the agent's own. Only the context still has what our guard added.
     """
@@ -93,39 +93,39 @@ class Past(NamedTuple):
 
 
 def _request_for(run: RunIndex, turn: int) -> int | None:
-    """The place of the first request for this turn, if one was made."""
+    """Return the place of the first request for this turn, if one was made."""
     position = bisect_right(run.request_places, run.turn_places[turn - 1] if turn else -1)
     return run.request_places[position] if position < len(run.request_places) else None
 
 
 def hosts_of(run: RunIndex) -> list[str]:
-    """The servers that a run was recorded against."""
+    """Return the hosts that a run was recorded against."""
     later = (
         event.host for event in map(run.__getitem__, run.request_places) if type(event) is Request
     )
     return list(dict.fromkeys(filter(None, (run.start.host, *later))))
 
 
-def sent_with(run: RunIndex, turn: int) -> tuple[str | None, Json]:
-    """The beta header and the cache markers of a turn's request, or of the latest before it."""
+def betas_and_cache_markers(run: RunIndex, turn: int) -> tuple[str | None, Json]:
+    """Return the beta header and cache markers of a turn's request, or the latest before it."""
     last = _request_for(run, turn) or len(run)
     header, markers = "", Json()
     for request in (run[place] for place in run.request_places if place <= last):
         assert isinstance(request, Request)
         header = header if request.betas is None else request.betas
         markers = request.cache_markers or markers
-    # One that goes with a subscription's login would not suit a key.
+    # An `oauth-` beta goes with a subscription's login, and would not suit an API key.
     betas = re.findall(r"(?a)(?<![\w.=-])(?!oauth-)[\w.=-]+", header)
     return ",".join(betas) or None, markers
 
 
-def first_asked(run: RunIndex) -> int:
-    """The first turn with a request. A resumed run brings earlier ones as history."""
+def first_requested_turn(run: RunIndex) -> int:
+    """Return the first turn with a request. A resumed run has earlier turns only as history."""
     return run.turn_at(run.request_places[0]) + 1
 
 
 def as_settings(fields: object, kind: type[T]) -> T:
-    """Recorded settings come from a file, so their types are checked."""
+    """Convert recorded settings to `kind`, checking their types, since they come from a file."""
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
@@ -133,7 +133,7 @@ def as_settings(fields: object, kind: type[T]) -> T:
 
 
 def recorded_agent(start: RunStart, settings: Json, perform: Callable[[Call], Json]) -> Agent:
-    """`perform` answers the calls of all its tools: a trace holds no code."""
+    """Build the agent of a recorded run. A trace holds no code, so `perform` runs every tool."""
     options = start.options or {}
     fields = {"max_tokens": None} | {key: settings[key] for key in _SENT if key in settings}
     fields["settings"] = api_named(start.api).settings_to_resend(settings)
@@ -148,8 +148,8 @@ def recorded_agent(start: RunStart, settings: Json, perform: Callable[[Call], Js
     return replace(as_settings(fields, Agent), tools=tools, server_tools=nameless)
 
 
-def left_out(settings: Json, agent: Agent) -> list[str]:
-    """The settings of someone else's request that our loop does not send."""
+def unsent_settings(settings: Json, agent: Agent) -> list[str]:
+    """Return the names of the recorded settings that the built-in loop does not send."""
     known = (*_SENT, "tools", "tool_choice", *INCIDENTAL_SETTINGS, *agent.settings)
     choice = object_at(settings, "tool_choice")
     of_choice = [f"tool_choice.{key}" for key in choice if key not in ("type", "name", WIRE)]

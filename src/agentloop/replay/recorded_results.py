@@ -1,4 +1,4 @@
-"""Standing in for the user's tools, with the results that the forked run had."""
+"""Answering a fork's tool calls with the results that the parent run recorded."""
 
 from collections import defaultdict, deque
 
@@ -11,14 +11,14 @@ from agentloop.trace.jsontext import Json, dumps
 
 
 class RecordedResults:
-    """Answers a call as the parent's same call was answered after the fork, or else before it."""
+    """Answers a call with the parent's result for the same call: the next, or else the latest."""
 
     def __init__(self, point: ForkPoint) -> None:
         self.finish_tool: str | None = None
-        """Its call ends the run, and so needs no recorded result."""
+        """A call to this tool ends the run, and so needs no recorded result."""
         replaced = {(each.turn, each.call.id): each.text for each in point.replacements}
-        self._standing: dict[bytes, Json] = {}
-        self._coming: dict[bytes, deque[Json]] = defaultdict(deque)
+        self._latest: dict[bytes, Json] = {}
+        self._upcoming: dict[bytes, deque[Json]] = defaultdict(deque)
         fixed = {}
         for turn in point.run.turns():
             for call in turn.calls:
@@ -26,17 +26,17 @@ class RecordedResults:
                 if (text := replaced.get((turn.number, call.id))) is not None:
                     fixed[_key(call)] = result_block(call.id, text)
                 elif block and turn.number < point.turn:
-                    self._standing[_key(call)] = block
+                    self._latest[_key(call)] = block
                 elif block and _key(call) not in fixed:
-                    self._coming[_key(call)].append(block)
-        self._standing |= fixed
+                    self._upcoming[_key(call)].append(block)
+        self._latest |= fixed
 
     def __call__(self, call: Call) -> Json:
         key = _key(call)
-        if self._coming[key]:
-            self._standing[key] = self._coming[key].popleft()
-        if key in self._standing:
-            return {**bare(self._standing[key]), "tool_use_id": call.id}
+        if self._upcoming[key]:
+            self._latest[key] = self._upcoming[key].popleft()
+        if key in self._latest:
+            return {**bare(self._latest[key]), "tool_use_id": call.id}
         if call.name == self.finish_tool:
             return result_block(call.id, "The run is over.")
         detail = (

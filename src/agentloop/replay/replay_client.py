@@ -23,12 +23,15 @@ from agentloop.replay.tape import tapes_of
 from agentloop.trace.events import Failure
 from agentloop.trace.index import RunIndex
 
-_RETRIES = 10
+_MAX_REFUSALS = 10
 """How many refusals an agent may ignore, beside one for each run."""
 
 
 class ReplayedClient:
-    """`give_up` raises what an agent that keeps asking in vain will not catch."""
+    """Wraps an SDK client so that a trace answers it.
+
+    `give_up` is called after too many refusals. It must raise what the agent will not catch.
+    """
 
     def __init__(
         self,
@@ -49,10 +52,10 @@ class ReplayedClient:
             self._recorded = ClientRecording(path, "replay", Limits(), hooks=hooks, tap=tap)
             self.client = self._recorded.wrap(client)
             self._scratch = stack.pop_all()
-        _close_other_ways_out(self.client)
+        _block_other_transports(self.client)
 
     def close(self, why: str) -> None:
-        """No more requests will come. `why` is told, should that be too early."""
+        """End the replay. If recorded requests remain, record a divergence that cites `why`."""
         self._recorded.close()
         self._scratch.close()
         self.playback.finish(why)
@@ -62,7 +65,7 @@ class ReplayedClient:
         played = playback.played
         decision = playback.before_request(request)
         self._refusals += playback.played == played
-        if self._refusals > _RETRIES + len(playback.tapes):
+        if self._refusals > _MAX_REFUSALS + len(playback.tapes):
             self.was_given_up = True
             self._give_up()
         return decision
@@ -72,7 +75,7 @@ class ReplayedClient:
         if asked:
             self.playback.reject("there is a request that could not be read, or that came late.")
         path = target.partition("?")[0]
-        return _Answered(tape.api, self.others.answer(asked or tape.api, method.upper(), path))
+        return _Canned(tape.api, self.others.answer(asked or tape.api, method.upper(), path))
 
 
 class _OfflineWiretap(Wiretap):
@@ -81,13 +84,13 @@ class _OfflineWiretap(Wiretap):
     def __init__(self, unrecorded: Callable[[str, str], LiveExchange], *arguments: Any) -> None:
         super().__init__(*arguments)
         self._unrecorded = unrecorded
-        self.unread = UnreadRequests(lambda _: None)  # they are refused, and named as that
+        self.unread = UnreadRequests(lambda _: None)  # they are reported as refused instead
 
     def decide(self, arrival: Arrival) -> LiveExchange:
         return super().decide(arrival) or self._unrecorded(arrival.method, arrival.target)
 
 
-class _Answered(LiveExchange):
+class _Canned(LiveExchange):
     def __init__(self, api: Api, response: Response | None) -> None:
         super().__init__(api, {}, Serve(Failure(error="not_recorded")))
         self._response = response
@@ -96,8 +99,8 @@ class _Answered(LiveExchange):
         return self._response
 
 
-def _close_other_ways_out(client: Any) -> None:
-    """WebSockets do not pass the HTTP client that the copy was given, nor does aiohttp."""
+def _block_other_transports(client: Any) -> None:
+    """Block WebSockets and aiohttp, which bypass the HTTP client that the copy was given."""
 
     def refuse(*_: object, **__: object) -> NoReturn:
         raise AgentloopError("this connection was not recorded, and a replay is offline.")

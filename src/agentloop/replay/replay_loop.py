@@ -1,4 +1,4 @@
-"""Running our loop again, against a trace and with no model."""
+"""Replaying a run of the built-in loop from its trace, with no model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,7 +28,10 @@ from agentloop.trace.jsontext import Json
 
 
 def require_our_loop(log: LoadedLog, runs: list[RunIndex], api: Api | None) -> None:
-    """A trace holds no code, so any other agent has to be there to make its requests."""
+    """Raise unless the built-in loop recorded these runs, and on `api` if that is given.
+
+    A trace holds no code, so any other agent has to be run to make its requests.
+    """
     if not all(run.start.made_by_our_loop for run in runs):
         raise AgentloopError(
             f"{log.source} was not recorded from the built-in loop. Replay it to the program that "
@@ -59,22 +62,24 @@ def replay_loop(
         real = loop_run.secrets.with_tools(agent, functions) if functions else agent
         api = api_named(run.start.api)
         offline = ModelClient(api, send=lambda _: api.refusal(OVER))
-        end = carry_out(offline, _performing_as(real, agent), loop_run, _Impatient())
+        end = carry_out(offline, _with_real_tools(real, agent), loop_run, _NoDelayWaiter())
     if end.reason == NO_RECORDED_RESULT and functions:  # a call held a secret of unknown value
         turn, why = loop_run.turns - 1, str(end.detail)
         playback.divergence = Divergence(turn, [], run=run.start.run, what=why)
     playback.finish(f"the run ended ({end.outcome})")
-    playback.divergence = playback.divergence or _last_checks(run, end, agent, real, comparison)
+    playback.divergence = playback.divergence or _final_divergence(
+        run, end, agent, real, comparison
+    )
     return playback
 
 
-class _Impatient(Waiter):
+class _NoDelayWaiter(Waiter):
     def pause(self, seconds: float) -> None:
-        """A recorded failure does not clear with time."""
+        """Skip the wait, since a recorded failure does not clear with time."""
 
 
 class _CheckedRun(LoopRun):
-    """Checks each turn's results against the recorded ones, and goes on with those."""
+    """Compares each turn's tool results with the recorded ones, and continues with the latter."""
 
     def __init__(
         self, recorder: Recorder, run: RunIndex, playback: Playback, comparison: Comparison
@@ -112,8 +117,11 @@ class _CheckedRun(LoopRun):
         raise Halt(End(outcome=self._run.outcome))
 
 
-def _performing_as(real: Agent, recorded: Agent) -> Agent:
-    """With the recorded definitions, so that a reworded one does not hide a changed result."""
+def _with_real_tools(real: Agent, recorded: Agent) -> Agent:
+    """Return the recorded agent, running the real tools under their recorded definitions.
+
+    A reworded definition would otherwise hide a changed result.
+    """
     performs = {tool.name: tool.perform for tool in real.tools}
     if missing := [tool.name for tool in recorded.tools if tool.name not in performs]:
         raise AgentloopError(f"--tools lacks what the run was recorded with: {', '.join(missing)}.")
@@ -121,7 +129,7 @@ def _performing_as(real: Agent, recorded: Agent) -> Agent:
     return replace(recorded, tools=tools)
 
 
-def _last_checks(
+def _final_divergence(
     run: RunIndex, end: End, recorded: Agent, real: Agent, comparison: Comparison
 ) -> Divergence | None:
     if differences := list(comparison.differences(recorded.definitions, real.definitions, "tools")):

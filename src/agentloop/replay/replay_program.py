@@ -1,4 +1,4 @@
-"""Running someone's program again, against a trace and with no model."""
+"""Replaying a trace to the user's program through the proxy, with no model."""
 
 import asyncio
 import os
@@ -28,10 +28,10 @@ from agentloop.trace.events import RunStart
 from agentloop.trace.index import RunIndex
 
 GRACE = 5.0
-"""Seconds for a program that has nothing left to replay to exit."""
+"""Seconds that a program gets to exit, once nothing is left to replay."""
 IN_DOUBT = 60.0
-"""Seconds for it to make a request that is still to be replayed, beyond its recorded wait."""
-_NOTHING_CAME = (
+"""Seconds that a program gets to make its next recorded request, beyond the recorded wait."""
+_NO_REQUEST_WARNING = (
     "no request for a reply reached the replay. If the program's client ignores proxies, as Node "
     "20 does, it tried the real server: add --api to lead it here."
 )
@@ -40,11 +40,11 @@ _NOTHING_CAME = (
 class Replayed(NamedTuple):
     playback: Playback
     status: int
-    """The program's own, unless it diverged or was cut short as the trace was."""
+    """The program's exit status, unless it diverged or was cut short as the trace was."""
     refused: list[str]
-    """What it asked of other endpoints, by method and path."""
+    """The method and path of each request to another endpoint that got a 404."""
     caveats: list[str]
-    """How a request may have gone live all the same."""
+    """Warnings about the ways in which a request may still have reached a real server."""
 
 
 def replay_program(
@@ -67,18 +67,18 @@ def replay_program(
     playback.finish(f"the program ended (status {status})")
     if not signalled and (playback.divergence or playback.overrun or proxy.halt):
         status = int(playback.divergence is not None)
-    caveats = isolation.caveats + [_NOTHING_CAME] * (not proxy.was_asked)
+    caveats = isolation.caveats + [_NO_REQUEST_WARNING] * (not proxy.was_asked)
     return Replayed(playback, status, list(proxy.others.refused), caveats)
 
 
 class _ReplayProxy(Proxy):
-    """Past the end of a run that was cut short, the program is refused, and then terminated."""
+    """An offline proxy. It refuses, then terminates, a program that outruns a cut-short trace."""
 
     is_offline = True
 
     def __init__(self, playback: Playback, recorder: Recorder, routing: Routing) -> None:
         wiretap = Wiretap(recorder, RunStart(), [self._before_request], routing.apis)
-        wiretap.unread = UnreadRequests(lambda _: None)  # they are refused, and named as that
+        wiretap.unread = UnreadRequests(lambda _: None)  # they are reported as refused
         super().__init__(wiretap, routing)
         self.others = OtherEndpoints(playback.tapes, routing.apis)
         self.was_asked = False
@@ -87,7 +87,7 @@ class _ReplayProxy(Proxy):
         self._countdown: asyncio.TimerHandle | None = None
 
     async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
-        """Only a request on an API that --api has left out goes to its server."""
+        """Answer an unrecorded request locally, unless it is on an API that --api left out."""
         api, route = incoming.api, incoming.route
         if api and api not in self.wiretap.apis and api.provider is route.api.provider:
             return await super().pass_unrecorded(incoming, outgoing)
@@ -103,11 +103,11 @@ class _ReplayProxy(Proxy):
             self._countdown.cancel()
             self._countdown = None
         if not self._countdown and (not answered or (self._cut_short and playback.played_out)):
-            self._countdown = asyncio.get_running_loop().call_later(self._patience(), self._halt)
+            self._countdown = asyncio.get_running_loop().call_later(self._timeout(), self._halt)
         return decision
 
-    def _patience(self) -> float:
-        """The runs that are still to be played may be inside tools, for as long as recorded."""
+    def _timeout(self) -> float:
+        """Return how long to wait for the program. Unfinished runs may still be inside tools."""
         waits = [tape.recorded_wait for tape in self._playback.tapes if tape.left]
         return IN_DOUBT + max(waits) if waits else GRACE
 

@@ -36,7 +36,7 @@ def require_server(origin: RunOrigin, api: Api, model: str, base_url: str | None
     if base_url or os.environ.get(api.provider.variables[0].name):
         return
     if reason := _why_not_the_provider(origin, api, model):
-        raise AgentloopError(_refusal(reason, api))
+        raise AgentloopError(_refusal_message(reason, api))
 
 
 def require_server_for_program(point: ForkPoint, job: Job) -> None:
@@ -50,16 +50,16 @@ def require_server_for_program(point: ForkPoint, job: Job) -> None:
         return
     if reason := _why_not_the_provider(_origin_of(point), point.api, point.model):
         in_code = " If the program has that server in its code, add --host."
-        raise AgentloopError(_refusal(reason, point.api) + in_code)
+        raise AgentloopError(_refusal_message(reason, point.api) + in_code)
 
 
 def refusal_to_send(recorded: list[str], job: Job, api: Api, host: str | None) -> str | None:
-    """Why a program must not send a run from the `recorded` hosts to this one, if it must not."""
+    """Return an error message if a run from the `recorded` hosts must not be sent to `host`."""
     chosen = [job.options.base_url, *(os.environ.get(each.name) for each in api.provider.variables)]
     if host not in _PROVIDERS_HOSTS or host in map(host_of, filter(None, chosen)):
         return None
     other = next((each for each in recorded if each != host), None)
-    return other and _refusal(f"The run was recorded against {one_line(other)}", api)
+    return other and _refusal_message(f"The run was recorded against {one_line(other)}", api)
 
 
 def _origin_of(point: ForkPoint) -> RunOrigin:
@@ -80,7 +80,7 @@ def _why_not_the_provider(origin: RunOrigin, api: Api, model: str) -> str | None
     return None
 
 
-def _refusal(reason: str, api: Api) -> str:
+def _refusal_message(reason: str, api: Api) -> str:
     host, variable = api.provider.hosts[0], api.provider.variables[0].name
     return (
         f"{reason}, so its history and your key are not sent to {host}. A log never chooses the "

@@ -46,7 +46,7 @@ class TokenCap:
 
     def __init__(self, limits: ForkLimits) -> None:
         self.used = 0
-        """With estimates, where a server gave no usage."""
+        """The tokens so far, estimated where a server reported no usage."""
         self._limit = limits.max_unpriced_tokens
         self._checked: tuple[int, int] | None = None
         """The estimated input and the longest reply of the request that was last let through."""
@@ -55,7 +55,7 @@ class TokenCap:
         """By run, the tokens of its latest exchange, which include any history the server holds."""
 
     def check(self, request: PendingRequest) -> Decision:
-        """Stop a request that could pass the cap, together with those in flight."""
+        """Stop a request that could exceed the cap, together with those in flight."""
         self._checked = None
         if self._limit is None or has_price(request.record().model):
             return Send()

@@ -1,4 +1,4 @@
-"""Where a stall is deep enough to ask again, and whether a new reply would carry it on.
+"""Choosing a turn deep in a stall, and classifying a new reply as stuck, moved on or answered.
 
 The engine scores a turn by its results. A reply that is only sampled has none, so here a call is
 compared with the calls of the stall alone.
@@ -30,8 +30,8 @@ from agentloop.trace.written_calls import written_calls
 
 Reaction = Literal["stuck", "moved_on", "answered"]
 
-_DEEP = 8
-"""With so many stale turns behind it a model seldom leaves by itself, and more only cost more."""
+_ENOUGH_STALE_TURNS = 8
+"""After this many stale turns a model seldom recovers by itself, and more turns only cost more."""
 _MADE_UP_RESULT = r"<(?:tool|function)_re"
 _NEW_SHARE = 0.4
 """A reply with more than this share of new words says something else."""
@@ -47,19 +47,19 @@ def scored_turns(start: RunStart, events: Iterable[Event], settings: Settings) -
 
 
 def deep_turn(turns: Sequence[ScoredTurn], onset: int, last: int) -> int:
-    """The turn to ask again, up to `last`: one well into the stall, at which the model stuck."""
+    """Return a turn well into the stall, at which the model was stuck. It is at most `last`."""
     deepest, behind = last, 0
     for number in range(onset + 1, last + 1):
         behind += turns[number - 1].stale
         if all(turn.stale for turn in turns[number - 1 : number + 1]):
             deepest = number
-            if behind >= _DEEP:
+            if behind >= _ENOUGH_STALE_TURNS:
                 break
     return deepest
 
 
 def stall_around(turns: Sequence[ScoredTurn], onset: int, turn: int, *, is_reviewed: bool) -> Stall:
-    """What the run kept doing, before a turn and after it.
+    """Return the stalled turns shortly before and after `turn`.
 
     If only a review found the runaway, its turns brought new results, and they count all the same.
     """
@@ -68,11 +68,13 @@ def stall_around(turns: Sequence[ScoredTurn], onset: int, turn: int, *, is_revie
     return Stall(each for each in near if is_reviewed or each.stale or each.turn.number == onset)
 
 
-def _was_written(call: Step) -> bool:
+def _was_written_as_text(call: Step) -> bool:
     return not call.turn.calls or WRITTEN in call.turn.reply.content[-1]
 
 
-class Sticking:
+class ReplyClassifier:
+    """Decides whether a new reply continues a stall."""
+
     def __init__(
         self, stall: Stall, settings: Settings, finish_tool: str | None, *, is_reviewed: bool
     ) -> None:
@@ -81,53 +83,53 @@ class Sticking:
         self._calls = [call for turn in stall.turns for call in turn.calls]
         self._finishing = Finishing(settings, finish_tool)
         self._is_malformed = stall.mostly(lambda call: call.invalid_as) is not None
-        self._is_written = bool(stall.mostly(_was_written))
-        self._is_talk = (
+        self._is_written = bool(stall.mostly(_was_written_as_text))
+        self._has_text_only_turns = (
             stall.mostly_turns(lambda turn: not turn.calls, share=Thresholds.some) is not None
         )
 
     def reaction(self, reply: Message, toolbox: Toolbox) -> Reaction:
-        """`toolbox` holds the tools that the reply was offered."""
+        """Classify a reply. `toolbox` holds the tools that the model was offered."""
         prose, calls = spoken(prose_in(reply.content)), calls_in(reply)
         if was_cut_off(reply) or garbled_its_call(reply) or has_decayed(prose):
             return "stuck"
         if not calls and self._is_written:
             calls = written_calls(prose)
         if not calls:
-            return self._reaction_to_talk(prose)
+            return self._classify_text(prose)
         is_barred = reply.tool_choice and self._finishing.barred_by(reply.tool_choice, toolbox)
-        fresh = [call for call in calls if not self._carries_on(call, toolbox)]
+        fresh = [call for call in calls if not self._continues_stall(call, toolbox)]
         if is_barred or not fresh:
             return "stuck"
         finish_tool = self._finishing.tool_in(toolbox)
         return "answered" if any(call.name == finish_tool for call in fresh) else "moved_on"
 
-    def _reaction_to_talk(self, prose: str) -> Reaction:
+    def _classify_text(self, prose: str) -> Reaction:
         if not prose or call_in_text(prose) or re.match(_MADE_UP_RESULT, prose):
             return "stuck"
-        if not self._is_talk:
+        if not self._has_text_only_turns:
             return "answered"
-        # In such a stall answers ended nothing, so another one can at best be different.
+        # Text replies did not end this stall, so another one can at best count as moving on.
         speech = SeenSpeech()
         for turn in self._turns:
             speech.hear(spoken(prose_in(turn.turn.reply.content)))
         said = speech.hear(prose)
         return "moved_on" if said.new_words > _NEW_SHARE * said.words else "stuck"
 
-    def _carries_on(self, call: Call, toolbox: Toolbox) -> bool:
-        """Whether it was made before, or varies in a way that the stall has tried to no effect."""
+    def _continues_stall(self, call: Call, toolbox: Toolbox) -> bool:
+        """Return whether a call repeats one of the stall, or varies it in a way already tried."""
         this = fingerprint(call)
-        kin = [each for each in self._calls if each.call.name == call.name]
-        if any(each.fingerprint.key == this.key for each in kin):
+        same_tool = [each for each in self._calls if each.call.name == call.name]
+        if any(each.fingerprint.key == this.key for each in same_tool):
             return True
         if self._is_malformed:
             return bool(call.name and toolbox.fault(call))
-        if any(each.fingerprint.family == this.family for each in kin):
+        if any(each.fingerprint.family == this.family for each in same_tool):
             return True
-        earlier = [each.fingerprint for each in kin[-Thresholds.compared_calls :]]
+        earlier = [each.fingerprint for each in same_tool[-Thresholds.compared_calls :]]
         change = compare(this, earlier)
         # A first call has nothing to differ from, so it shows no way of varying.
-        futile = (each for each in kin[1:] if self._is_reviewed or each.row is not NEW_RESULT)
+        futile = (each for each in same_tool[1:] if self._is_reviewed or each.row is not NEW_RESULT)
         tried = [each.call_fact for each in futile]
         if change == "varied":
             return change in tried or any(are_similar(this, other) for other in earlier)

@@ -1,4 +1,4 @@
-"""The recorded exchanges that one live run is served, and whether a request is the next of them."""
+"""Tapes: the recorded exchanges that one replayed run is served, and matching requests to them."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,13 +10,13 @@ from agentloop.apis.registry import api_named
 from agentloop.replay.comparable import (
     call_ids,
     comparable,
-    latest_news,
+    latest_input,
     with_ids,
     without_ids,
     without_replies,
 )
 from agentloop.replay.comparison import Comparison, Difference, is_same_but_for_secrets
-from agentloop.replay.forked import as_fork_sent, as_our_loop_asks, before_change
+from agentloop.replay.forked import as_fork_sent, undo_fork_change, with_loop_settings
 from agentloop.trace.blocks import as_sent, calls_in
 from agentloop.trace.events import Failure, Message, Request
 from agentloop.trace.index import RunIndex
@@ -29,9 +29,9 @@ class RecordedExchange:
     run: RunIndex
     turn: int
     place: int
-    """Of the request."""
+    """The place of the request in the run's events."""
     answer: Message | Failure | None = None
-    """None if the trace ended while it waited."""
+    """None if the trace ended before the response came."""
 
     @property
     def api(self) -> Api:
@@ -42,25 +42,25 @@ class RecordedExchange:
         return self.answer if isinstance(self.answer, Message) else None
 
     def request(self) -> Json:
-        """Comparable. It is built anew each time, since a long run's requests are large."""
+        """Build the comparable request. It is not cached, since a long run's are large."""
         return comparable(self.api, self.run.context(self.place).as_asked().sent())
 
     @cached_property
-    def news_digest(self) -> int:
-        return _news_digest(self.request())
+    def input_digest(self) -> int:
+        return _input_digest(self.request())
 
-    def asks_like(self, other: "RecordedExchange", comparison: Comparison) -> bool:
-        """Whether the two requests are the same, but for the replies that they hold."""
+    def has_same_request(self, other: "RecordedExchange", comparison: Comparison) -> bool:
+        """Return whether the two requests are the same, apart from the model's replies in them."""
         mine, theirs = (without_replies(self.api, each.request()) for each in (self, other))
         return not any(comparison.differences(mine, theirs))
 
-    def has_news_like(self, other: "RecordedExchange", comparison: Comparison) -> bool:
-        """Whether the two requests bring the same results, or the same prompt."""
-        mine, theirs = (latest_news(each.request()) for each in (self, other))
+    def has_same_input(self, other: "RecordedExchange", comparison: Comparison) -> bool:
+        """Return whether the two requests end with the same tool results, or the same prompt."""
+        mine, theirs = (latest_input(each.request()) for each in (self, other))
         return not any(comparison.differences(mine, theirs))
 
-    def calls_like(self, other: "RecordedExchange") -> bool:
-        """Whether the two replies ask the same of the tools."""
+    def has_same_calls(self, other: "RecordedExchange") -> bool:
+        """Return whether the two replies call the same tools with the same arguments."""
         mine, theirs = (
             each.reply
             and [{"name": call.name, "input": call.arguments} for call in calls_in(each.reply)]
@@ -91,11 +91,11 @@ class Tape:
 
     def __init__(self, run: RunIndex, exchanges: Iterable[RecordedExchange]) -> None:
         self.run = run
-        """The one whose end this tape leads to."""
+        """The run whose last exchanges this tape holds. A trade changes it."""
         self.api = api_named(run.start.api)
         self.left = deque(exchanges)
         self.played: list[RecordedExchange] = []
-        self._invented = {given for _, given in run.renamed_calls()}
+        self._client_ids = {given for _, given in run.renamed_calls()}
         self._replies_played = 0
         self._has_traded = False
 
@@ -110,7 +110,7 @@ class Tape:
 
     @property
     def recorded_wait(self) -> float:
-        """The seconds that its run took to make the next request, after the one before."""
+        """The recorded seconds between the previous request and the next one."""
         run, place = self.current.run, self.current.place
         earlier = max((each for each in run.request_places if each < place), default=place)
         return (run[place].time or 0) - (run[earlier].time or run[place].time or 0)
@@ -123,15 +123,15 @@ class Tape:
         return self.played[-1]
 
     def matches(self, request: Json, comparison: Comparison) -> bool:
-        """Whether a comparable request is the next one."""
+        """Return whether a comparable request is the next recorded one."""
         return comparison.is_same(self.request, self._as_if_recorded(request))
 
-    def has_news_of(self, request: Json, comparison: Comparison) -> bool:
-        """Whether a comparable request brings the results that the next one does, or its prompt."""
-        return not any(comparison.differences(latest_news(self.request), latest_news(request)))
+    def matches_input(self, request: Json, comparison: Comparison) -> bool:
+        """Return whether a comparable request ends with the next one's results or prompt."""
+        return not any(comparison.differences(latest_input(self.request), latest_input(request)))
 
     def differences(self, request: Json, comparison: Comparison) -> list[Difference]:
-        """How it differs from the next one, in the API's own spelling where that shows it."""
+        """List how a request differs from the next one, in the API's wire format if possible."""
         pair = self.request, self._as_if_recorded(request)
         if not (found := list(comparison.differences(*pair))):
             return []
@@ -139,7 +139,7 @@ class Tape:
         return list(comparison.differences(recorded, sent)) or found
 
     def distance(self, request: Json, comparison: Comparison) -> tuple[int, int, bool]:
-        """Orders tapes by how likely it is that a comparable request was meant for them."""
+        """Return a sort key that is lowest for the tape that a comparable request best fits."""
         request = self._as_if_recorded(request)
         history = self.api.continued_from(request)
         pairs = zip(self.request["messages"], request["messages"], strict=False)
@@ -154,8 +154,8 @@ class Tape:
         fits: Callable[["Tape"], bool],
         comparison: Comparison,
     ) -> bool:
-        """Go on as another tape does that has gone the same way, if the request then `fits`."""
-        replies, digest = _with_replies(self.played), _news_digest(request)
+        """Swap remaining exchanges with a tape that began the same, if the request then `fits`."""
+        replies, digest = _with_replies(self.played), _input_digest(request)
         cuts = {
             other: cut
             for other in others
@@ -164,10 +164,10 @@ class Tape:
             and other.api is self.api
             and (cut := other._cut_after(len(replies))) is not None
         }
-        for other in sorted(cuts, key=lambda each: each.left[cuts[each]].news_digest != digest):
+        for other in sorted(cuts, key=lambda each: each.left[cuts[each]].input_digest != digest):
             ahead = list(other.left)[: cuts[other]]
             if all(
-                mine.calls_like(theirs) and mine.asks_like(theirs, comparison)
+                mine.has_same_calls(theirs) and mine.has_same_request(theirs, comparison)
                 for mine, theirs in zip(replies, _with_replies(other.played + ahead), strict=True)
             ):
                 self._swap_ends(other, cuts[other])
@@ -177,7 +177,7 @@ class Tape:
         return False
 
     def _cut_after(self, replies: int) -> int | None:
-        """How many exchanges are left until it has given that many replies, if more follow."""
+        """Return how many more exchanges bring this tape to `replies` replies, if any follow."""
         wanted = replies - self._replies_played
         for cut, exchange in enumerate(self.left if replies and wanted >= 0 else ()):
             if not wanted:
@@ -189,16 +189,16 @@ class Tape:
         theirs = list(other.left)
         self.left, other.left = deque(theirs[cut:]), deque([*theirs[:cut], *self.left])
         self.run, other.run = other.run, self.run
-        self._invented = other._invented = self._invented | other._invented
+        self._client_ids = other._client_ids = self._client_ids | other._client_ids
         for tape in (self, other):
             tape._has_traded = True
             vars(tape).pop("request", None)
 
     def _as_if_recorded(self, request: Json) -> Json:
-        if self._invented:  # the client makes up these calls' ids anew in each run
+        if self._client_ids:  # the client makes up these calls' ids anew in each run
             recorded, sent = (call_ids(each["messages"]) for each in (self.request, request))
             pairs = zip(recorded, sent, strict=False)
-            request = with_ids(request, {new: old for old, new in pairs if old in self._invented})
+            request = with_ids(request, {new: old for old, new in pairs if old in self._client_ids})
         if self._has_traded:
             request = self._with_own_replies(request)
         parent = self.run.start.parent
@@ -209,8 +209,8 @@ class Tape:
         if run.start.made_by_our_loop:
             first = next((each for each in self.left if each.turn >= turn), self.current)
             changed = self.request if first is self.current else first.request()
-            request = as_our_loop_asks(api, request, changed)
-            request = before_change(request, self.request, changed)
+            request = with_loop_settings(api, request, changed)
+            request = undo_fork_change(request, self.request, changed)
         # A conversation stays named in the fork's request, and a thread does not.
         names = [api.held_as(request, each.reply) for each in self.played if each.reply]
         name = api.continued_from(request)
@@ -218,7 +218,7 @@ class Tape:
         return as_fork_sent(api, request, self.request, is_held=bool(is_held))
 
     def _with_own_replies(self, request: Json) -> Json:
-        """With the next exchange's own earlier replies in place of those served from other runs."""
+        """Replace the replies that were served from other runs with the current run's own."""
         own, recorded = self.current.run, self.request
         borrowed = [each for each in _with_replies(self.played) if each.run is not own]
         ids: dict[str, str] = {}
@@ -230,10 +230,12 @@ class Tape:
             ids |= {given.id: call.id for given, call in calls}
             name = self.api.continued_from(request)
             if name and name == self.api.held_as(request, served):
-                request = request | {key: recorded[key] for key in _naming(name, request, recorded)}
+                request = request | {
+                    key: recorded[key] for key in _settings_naming(name, request, recorded)
+                }
         # A reply counts only in the form in which its own run sent it back.
         lenders = {each.run: each for each in borrowed}.values()
-        forms = [form for each in lenders for form in _as_sent_back(each, self.current.turn)]
+        forms = [form for each in lenders for form in _resent_replies(each, self.current.turn)]
         messages = with_ids(request, ids)["messages"]
         for place, (old, new) in enumerate(zip(recorded["messages"], messages, strict=False)):
             has_same_ids = list(call_ids([old])) == list(call_ids([new]))
@@ -244,7 +246,7 @@ class Tape:
 
 
 def tapes_of(runs: Iterable[RunIndex]) -> list[Tape]:
-    """One for each run that made a request."""
+    """Return a tape for each run that made a request."""
     return [Tape(run, exchanges_in(run)) for run in runs if run.request_places]
 
 
@@ -252,18 +254,18 @@ def _with_replies(exchanges: list[RecordedExchange]) -> list[RecordedExchange]:
     return [each for each in exchanges if each.reply]
 
 
-def _news_digest(request: Json) -> int:
-    return hash(dumps(latest_news(request), sort_keys=True))
+def _input_digest(request: Json) -> int:
+    return hash(dumps(latest_input(request), sort_keys=True))
 
 
-def _naming(history: str, request: Json, recorded: Json) -> list[str]:
-    """The settings, of those that both have, in which a request names the history."""
+def _settings_naming(history: str, request: Json, recorded: Json) -> list[str]:
+    """Return the settings that both requests have, and in which `request` names the history."""
     shared = request.keys() & recorded.keys() - {"messages"}
     return [key for key in shared if dumps(history) in dumps(request[key])]
 
 
-def _as_sent_back(exchange: RecordedExchange, turn: int) -> list[Json]:
-    """The replies of its run, without ids, as that sent them for this turn or its last."""
+def _resent_replies(exchange: RecordedExchange, turn: int) -> list[Json]:
+    """Return its run's replies, without ids, as they were resent for this turn or the last."""
     run = exchange.run
     last = run.request_places[-1]
     place = run.turn_places[turn] if turn < len(run.turn_places) else last

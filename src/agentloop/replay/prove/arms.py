@@ -13,21 +13,23 @@ from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import was_retold
 
-_MORE_ROOM = 4
+_MAX_TOKENS_FACTOR = 4
 _LOOK_BACK = 4
 """A tool's result is replaced only if it came within so many turns."""
 _HOW_TO_NOTE = "Once the run repeats itself, add this to the result"
 
 
 class Arm(NamedTuple):
+    """One condition of a trial: the control, or a change to test against it."""
+
     name: str
     point: ForkPoint
     change: str | None = None
-    """In a form that can be pasted: a text, or a setting."""
+    """The change in a form that can be pasted: a text, or a setting."""
     how: str = ""
-    """What to do with that, as the start of a sentence."""
+    """How to apply the change, as the start of a sentence."""
     settings: Json = {}  # noqa: RUF012 - never changed
-    """Fields of `Agent`."""
+    """The fields of `Agent` that this arm overrides."""
     guard_mode: GuardMode = "stop"
     runs_code: bool = True
     """Whether the user's tools or program are run, if any were given."""
@@ -36,7 +38,7 @@ class Arm(NamedTuple):
 
     @property
     def fork_options(self) -> list[str] | None:
-        """Those with which `agentloop fork` takes one more sample, if it can."""
+        """The options with which `agentloop fork` takes one more sample, if it can."""
         options = ["--note", self.point.note] if self.point.note else []
         for each in self.point.replacements:
             options += ["--result", f"{each.number}={each.text}"]
@@ -51,7 +53,7 @@ def control_of(point: ForkPoint) -> Arm:
 
 
 def given_change(point: ForkPoint, settings: Json, *, steers: bool) -> Arm | None:
-    """All the changes on the command line, as one arm that is named after their options."""
+    """Combine the changes on the command line into one arm, named after their options."""
     arm = Arm("", point, settings=settings, guard_mode="steer" if steers else "stop")
     if not (options := arm.fork_options):
         return None
@@ -62,7 +64,7 @@ def given_change(point: ForkPoint, settings: Json, *, steers: bool) -> Arm | Non
 
 
 def remedies(point: ForkPoint, agent: Agent, *, for_program: bool) -> list[Arm]:
-    """At most three, since each further arm makes it harder for any to be shown to help."""
+    """Return up to three arms that fit the verdict. More would make significance harder."""
     return list(filter(None, _remedies(point, agent, for_program)))
 
 
@@ -73,7 +75,7 @@ def _remedies(point: ForkPoint, agent: Agent, for_program: bool) -> Iterator[Arm
         yield tool_choice_arm(point, "auto")
         return
     if rule == "truncated-call" and agent.max_tokens:
-        room = agent.max_tokens * _MORE_ROOM
+        room = agent.max_tokens * _MAX_TOKENS_FACTOR
         yield Arm("max-tokens", point, f"max_tokens to {room}", "Raise", {"max_tokens": room})
     yield note_arm(point, wordings.note)
     if wordings.result:
@@ -88,7 +90,7 @@ def tool_choice_arm(point: ForkPoint, choice: str) -> Arm:
 
 
 def note_arm(point: ForkPoint, text: str) -> Arm | None:
-    """Return None if nothing came back before this turn, to put the note on."""
+    """Return an arm that adds a note to the latest result, or None if there is no result."""
     last = point.run.turn(point.turn - 1) if point.turn else None
     if not last or last.last_message == last.reply.index:
         return None
@@ -96,7 +98,7 @@ def note_arm(point: ForkPoint, text: str) -> Arm | None:
 
 
 def result_arm(point: ForkPoint, text: str, tool: str | None = None) -> Arm | None:
-    """Replace the last result before this turn, or the last of that tool. None if there is none."""
+    """Return an arm that replaces the latest result (of `tool`, if given), or else None."""
     for number in reversed(range(max(point.turn - (_LOOK_BACK if tool else 1), 0), point.turn)):
         turn = point.run.turn(number)
         for place, call in reversed([*enumerate(() if was_retold(turn) else turn.calls)]):

@@ -1,4 +1,4 @@
-"""Sharing a trial's caps among its samples, so that together they cannot pass one."""
+"""Sharing a trial's cost and token caps among its samples, so that the total stays within them."""
 
 from collections.abc import Callable, Sequence
 from decimal import ROUND_UP, Context
@@ -33,7 +33,7 @@ class TrialBudget:
     """One cap. Each sample reserves its allowance, and returns what it has not spent."""
 
     def __init__(self, unit: Unit, cap: float, estimates: dict[str, Estimate], turns: int) -> None:
-        """`estimates` are by the name of the arm, and `turns` is how many a sample should take."""
+        """Set up a cap. `estimates` are by arm name, and `turns` is a sample's expected length."""
         self.unit, self.cap = unit, cap
         self._estimates, self._turns = estimates, turns
         self._left = cap
@@ -50,7 +50,7 @@ class TrialBudget:
         return self._turns * sum(self._estimate(arm).expected for arm in arms)
 
     def worst_case(self, arm: str, turns: int | None = None) -> float:
-        """Return what a sample, or so many of its turns, takes if its last reply is the longest."""
+        """Return the cost of a sample, or of `turns` turns, if its last reply is the longest."""
         expected, longest_reply = self._estimate(arm)
         request = expected * self._correction or self._unexpected
         return request * (turns or self._turns) + longest_reply
@@ -74,7 +74,7 @@ class TrialBudget:
             self._unexpected = max(self._unexpected, request)
 
     def _estimate(self, arm: str) -> Estimate:
-        """An arm that only trying the user's code brings up should cost as the control does."""
+        """Return an arm's estimate. One that is added to try the user's code gets the control's."""
         return self._estimates.get(arm) or self._estimates["control"]
 
 
@@ -92,7 +92,7 @@ def budgets_for(
 
 
 def require_room(budgets: Sequence[TrialBudget], arms: Sequence[str]) -> None:
-    """Refuse to take one sample of each of `arms` if a cap is too low, and name caps that do."""
+    """Raise if a cap is too low for one sample of each of `arms`, and suggest higher caps."""
     problems, flags = [], []
     for budget in budgets:
         expected, worst = budget.expected(arms), max(map(budget.worst_case, arms))

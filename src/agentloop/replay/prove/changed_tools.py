@@ -1,4 +1,4 @@
-"""Whether the tools that the user gave are the recorded ones, or are themselves the change."""
+"""Detecting whether the user's --tools behave differently from the recorded tools."""
 
 from contextlib import closing
 from functools import partial
@@ -14,15 +14,15 @@ from agentloop.trace.jsontext import Json
 
 
 def tools_have_changed(point: ForkPoint, agent: Agent, recorded: Agent) -> bool:
-    """This runs the calls of the turn before the fork once more."""
+    """Return whether the tools have changed, by rerunning the calls of the turn before the fork."""
     if point.run.start.made_by_our_loop and agent.definitions != recorded.definitions:
         return True
     calls = point.run.turn(point.turn - 1).calls if point.turn else ()
     with closing(Waiter()) as waiter:
-        return any(_answers_otherwise(call, agent, waiter) for call in calls if call.result)
+        return any(_result_differs(call, agent, waiter) for call in calls if call.result)
 
 
-def _answers_otherwise(call: Call, agent: Agent, waiter: Waiter) -> bool:
+def _result_differs(call: Call, agent: Agent, waiter: Waiter) -> bool:
     assert call.result is not None
     tool = next((tool for tool in agent.tools if tool.name == call.name), None)
     if tool is None or agent.toolbox.fault(call):

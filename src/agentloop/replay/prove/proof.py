@@ -1,4 +1,4 @@
-"""What the samples show. The fields are those of `prove --format json`."""
+"""The result of `prove` and its significance test. The fields are those of `--format json`."""
 
 from math import comb
 from typing import Literal
@@ -12,7 +12,7 @@ from agentloop.diagnosis.verdict import Review
 Conclusion = Literal["helps", "no_evidence", "not_reproduced"]
 
 SIGNIFICANCE = 0.05
-_SELDOM = 0.5
+_MIN_STUCK_SHARE = 0.5
 
 
 class ArmCount(Struct, frozen=True):
@@ -61,22 +61,22 @@ class Proof(Struct, frozen=True, kw_only=True):
 
 
 def weigh(control: ArmCount, *changed: ArmCount) -> tuple[Conclusion, str | None, list[ArmCount]]:
-    """The conclusion, the name of the arm that helps most, and all the arms with their `p`."""
-    tested = [replace(arm, p=_p(control, arm, len(changed))) for arm in changed]
+    """Return the conclusion, the name of the arm that helps most, and every arm with its `p`."""
+    tested = [replace(arm, p=_p_value(control, arm, len(changed))) for arm in changed]
     arms = [control, *tested]
     if helping := [arm for arm in tested if arm.helps]:
         best = min(helping, key=lambda arm: (arm.stuck / arm.replies, -arm.answered / arm.replies))
         return "helps", best.name, arms
-    is_seldom = control.stuck < _SELDOM * control.replies
+    is_seldom = control.stuck < _MIN_STUCK_SHARE * control.replies
     return "not_reproduced" if is_seldom else "no_evidence", None, arms
 
 
 def fewest_samples(changes: int) -> int:
-    """How many an arm needs before even a change that always works can be shown to help."""
+    """Return the fewest samples per arm at which a change that always works is significant."""
     return next(size for size in range(1, 99) if changes / comb(2 * size, size) <= SIGNIFICANCE)
 
 
-def _p(control: ArmCount, arm: ArmCount, changes: int) -> float | None:
+def _p_value(control: ArmCount, arm: ArmCount, changes: int) -> float | None:
     if not (control.replies and arm.replies):
         return None
     return p_higher(Rate(control.stuck, control.replies), Rate(arm.stuck, arm.replies), changes)

@@ -19,7 +19,7 @@ from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.fork_program import ProgramFork
 from agentloop.replay.prove.arms import Arm
 from agentloop.replay.spending import TOKEN_CAP, ForkLimits, TokenCap, with_caps
-from agentloop.replay.sticking import Reaction, Sticking
+from agentloop.replay.sticking import Reaction, ReplyClassifier
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import NO_RECORDED_RESULT, End, Failure, Message
 from agentloop.trace.events import Event as TraceEvent
@@ -30,22 +30,22 @@ from agentloop.trace.turns import is_reply, was_cut_off
 from agentloop.trace.usage import tokens_used
 
 _CUT_SHORT = ("deadline", "max_cost", TOKEN_CAP)
-"""A sample that these end has not shown how it would have ended."""
+"""The reasons that end a sample too early to show how it would have ended."""
 
 
 class TakenSample(NamedTuple):
     reaction: Reaction | Literal["failed"]
     tokens: int
     usd: float
-    """With estimates, where a server gave no usage."""
+    """The cost, estimated where a server reported no usage."""
     unpriced_tokens: int
-    """Those of models with no known price, also with estimates."""
+    """The tokens of models with no known price, estimated likewise."""
     replies: int
-    """How many were live."""
+    """How many replies came from the live model."""
     failure: str | None = None
-    """Why it counts for nothing."""
+    """Why the sample failed, and so is not counted."""
     differs: bool = False
-    """Whether the user's code did otherwise than in the recording."""
+    """Whether the user's code behaved differently from the recording."""
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Sampler:
     """Takes samples from any thread."""
 
     limits: Limits
-    """Of a sample that runs to its end."""
+    """The limits of a sample that runs to its end."""
     to_the_end: bool
     shared: Json
     """The fields of `Agent` that hold in every arm."""
@@ -75,7 +75,7 @@ class Sampler:
         return LoopFork(arm.point, self.shared | arm.settings, functions, self.api)
 
     def client_for(self, fork: LoopFork) -> ModelClient:
-        """Ask before the threads start, so that a missing key is one error."""
+        """Return the model's cached client. Call it before threads start, to fail only once."""
         model = fork.agent.model
         if model not in self._clients:
             self._clients[model] = fork.connect(self.base_url)
@@ -88,26 +88,28 @@ class Sampler:
     def take(
         self, arm: Arm, path: Path, seconds: float | None, usd: float, tokens: int | None
     ) -> TakenSample:
-        """Take a sample into a trace at `path`, within so much time, money and unpriced tokens."""
+        """Take a sample into a trace at `path`, within these time, cost and token limits."""
         limits = replace(self.limits, guard_mode=arm.guard_mode)
         limits = limits.or_else(MAX_STEPS, DEADLINE) if self.to_the_end else Limits(1, DEADLINE)
         limits = with_caps(replace(limits, deadline=seconds or limits.deadline), usd, tokens)
         if self.job and arm.runs_code:
-            return self._of_program(arm, self.job, path, limits)
-        return self._of_loop(arm, path, limits)
+            return self._sample_program(arm, self.job, path, limits)
+        return self._sample_loop(arm, path, limits)
 
-    def _of_loop(self, arm: Arm, path: Path, limits: ForkLimits) -> TakenSample:
+    def _sample_loop(self, arm: Arm, path: Path, limits: ForkLimits) -> TakenSample:
         fork, heard = self.fork(arm), Heard(limits)
         client = self.client_for(fork)._replace(close=lambda: None)
         recorder = Recorder(path, arm.name, limits, secrets=client.secrets, listener=heard.add)
         # The guard's warning would be a change of its own, and in the control too.
         carry_out(client, fork.agent, fork.resume(recorder, client, heard.cap.check, warns=False))
         (verdict,) = recorder.verdicts()
-        return self._judged(arm.point.sticking(fork.agent.finish_tool), verdict, recorder, heard)
+        return self._classify(arm.point.sticking(fork.agent.finish_tool), verdict, recorder, heard)
 
-    def _of_program(self, arm: Arm, job: Job, path: Path, limits: ForkLimits) -> TakenSample:
+    def _sample_program(self, arm: Arm, job: Job, path: Path, limits: ForkLimits) -> TakenSample:
         heard = Heard(limits)
-        fork = ProgramFork(arm.point, lambda _: None, lambda *asked: _edited(arm, *asked))
+        fork = ProgramFork(
+            arm.point, lambda _: None, lambda *asked: _with_arm_settings(arm, *asked)
+        )
         recorder = Recorder(path, arm.name, limits, listener=heard.add)
         with os.fdopen(create_file(path.with_suffix(".log")), "ab") as output:
             job = job._replace(background=Background(self.cancelled, output))
@@ -117,18 +119,18 @@ class Sampler:
         if verdict is None or fork.doubt or gap:
             never = f"The program exited with status {status}, and never asked for that turn."
             return heard.sample("failed", recorder, fork.doubt or gap or never)
-        sample = self._judged(arm.point.sticking(), verdict, recorder, heard, has_left_early)
+        sample = self._classify(arm.point.sticking(), verdict, recorder, heard, has_left_early)
         return sample._replace(differs=fork.differs or has_left_early)
 
-    def _judged(
+    def _classify(
         self,
-        sticking: Sticking,
+        classifier: ReplyClassifier,
         verdict: Verdict,
         recorder: Recorder,
         heard: "Heard",
         has_left_early: bool = False,
     ) -> TakenSample:
-        """The one yardstick for every arm, whether our loop or a program made the requests."""
+        """Classify a sample, in the same way whether our loop or a program made the requests."""
         run, reply = recorder.runs[verdict.run], heard.latest.get(verdict.run)
         end = run.end or End(outcome="unknown")
         if isinstance(reply, Failure):
@@ -146,13 +148,13 @@ class Sampler:
         has_ended = verdict.outcome == "finished"
         if reply and not (has_ended and calls_in(reply)):  # a call that ends the run is no repeat
             toolbox = Toolbox(run.history.settings.get("tools"))
-            if sticking.reaction(reply, toolbox) == "stuck":
+            if classifier.reaction(reply, toolbox) == "stuck":
                 return heard.sample("stuck", recorder)
         return heard.sample("answered" if has_ended else "moved_on", recorder)
 
 
 class Heard:
-    """What the live requests of a sample brought."""
+    """Collects the replies, failures and token counts of a sample's live requests."""
 
     def __init__(self, limits: ForkLimits) -> None:
         self.cap = TokenCap(limits)
@@ -173,8 +175,8 @@ class Heard:
         return TakenSample(reaction, self._tokens, recorder.usd, self.cap.used, self._replies, why)
 
 
-def _edited(arm: Arm, api: Api, request: Json) -> Json:
-    """A program's live request with the arm's settings."""
+def _with_arm_settings(arm: Arm, api: Api, request: Json) -> Json:
+    """Apply the arm's settings to a program's live request."""
     if "max_tokens" in arm.settings:
         request = {**request, "max_tokens": arm.settings["max_tokens"]}
     if (choice := arm.settings.get("tool_choice")) and request.get("tools"):

@@ -1,4 +1,4 @@
-"""Taking the samples side by side, in rounds, for as long as the money and the time last."""
+"""Taking samples in parallel threads, within the budgets and the deadline."""
 
 import time
 from collections import Counter, defaultdict
@@ -16,10 +16,10 @@ from agentloop.replay.prove.budget import DOLLARS, TOKENS, TrialBudget, Unit
 from agentloop.replay.prove.samples import TakenSample
 from agentloop.trace.text import count, one_line
 
-_SIDE_BY_SIDE = 4
-_HOPELESS = 4
-"""With so many failures and no reply, the fault is in the request or the server."""
-_PATIENCE = 15
+_MAX_PARALLEL = 4
+_MAX_INITIAL_FAILURES = 4
+"""After this many failures and no reply, the fault is in the request or the server."""
+_EXIT_TIMEOUT = 15
 """Seconds to wait for a program that has been told to end."""
 
 
@@ -32,7 +32,7 @@ Item = TypeVar("Item", bound=_Named, contravariant=True)
 
 
 class Taker(Protocol[Item]):
-    """What takes one sample of an arm, or one review of a run."""
+    """An object that takes one sample of an arm, or one review of a run."""
 
     to_the_end: bool
     job: Job | None
@@ -49,7 +49,7 @@ class _Running(NamedTuple):
 
 
 class Sampling(Generic[Item]):
-    """Keeps what each arm's samples brought, whatever cuts the work short."""
+    """Schedules samples, and keeps each arm's results even if the work is cut short."""
 
     def __init__(
         self, sampler: Taker[Item], folder: Path, deadline: float | None, budgets: list[TrialBudget]
@@ -57,9 +57,9 @@ class Sampling(Generic[Item]):
         """The first of the `budgets` is in dollars."""
         self.taken: dict[str, list[TakenSample]] = defaultdict(list)
         self.cut_short: str | None = None
-        """By what, if not every sample was taken."""
+        """What stopped the sampling, if not every sample was taken."""
         self._sampler, self._folder, self._budgets = sampler, folder, budgets
-        self._ends = deadline and time.monotonic() + deadline
+        self._deadline = deadline and time.monotonic() + deadline
         self._done: SimpleQueue[tuple[_Running, TakenSample | BaseException]] = SimpleQueue()
         self._begun: Counter[str] = Counter()
         self._threads: list[Thread] = []
@@ -69,12 +69,12 @@ class Sampling(Generic[Item]):
         return [sample for samples in self.taken.values() for sample in samples]
 
     def take(self, arms: Iterable[Item], on_sample: Callable[[], object] = lambda: None) -> None:
-        """One sample of each of `arms`, begun in their order."""
+        """Take one sample of each of `arms`, starting them in order."""
         waiting, under_way = list(arms)[::-1], 0
         while waiting or under_way:
-            obstacle = self._obstacle(waiting[-1]) if waiting else None
-            if waiting and under_way < self._width and not obstacle:
-                self._begin(waiting.pop(), self._width - under_way)
+            obstacle = self._limit_reached(waiting[-1]) if waiting else None
+            if waiting and under_way < self._concurrency and not obstacle:
+                self._begin(waiting.pop(), self._concurrency - under_way)
                 under_way += 1
             elif under_way:
                 try:
@@ -82,36 +82,39 @@ class Sampling(Generic[Item]):
                 except Empty:
                     continue
                 under_way -= 1
-                self._keep(running, sample)
+                self._record_result(running, sample)
                 on_sample()
             else:
                 self.cut_short = obstacle
                 return
 
     def abandon(self) -> None:
-        """On Ctrl-C or SIGTERM. Requests are left to their threads, and a program is ended."""
+        """Stop on Ctrl-C or SIGTERM. A program is ended, and requests are left to their threads."""
         self.cut_short = "an interruption"
         self._sampler.cancelled.set()
         for thread in self._threads if self._sampler.job else ():
-            thread.join(_PATIENCE)
+            thread.join(_EXIT_TIMEOUT)
 
     @property
-    def _width(self) -> int:
-        """The first reply shows the price and fills the cache. The user's code may not be fit to
-        run twice at once, and what a run to its end will cost cannot be set aside for it.
+    def _concurrency(self) -> int:
+        """How many samples may run at once.
+
+        One until the first reply, which shows the price and fills the cache. Also one for samples
+        that run to the end: the user's code may not be safe to run twice at once, and their cost
+        cannot be reserved.
         """
         has_reply = any(sample.reaction != "failed" for sample in self.samples)
-        return _SIDE_BY_SIDE if has_reply and not self._sampler.to_the_end else 1
+        return _MAX_PARALLEL if has_reply and not self._sampler.to_the_end else 1
 
-    def _obstacle(self, arm: Item) -> str | None:
-        if self._ends and time.monotonic() >= self._ends:
+    def _limit_reached(self, arm: Item) -> str | None:
+        if self._deadline and time.monotonic() >= self._deadline:
             return "the deadline"
         return next((str(each) for each in self._budgets if not each.has_room(arm.name)), None)
 
     def _begin(self, arm: Item, free_slots: int) -> None:
         path = self._folder / f"{arm.name}-{self._begun[arm.name]}.jsonl"
         self._begun[arm.name] += 1
-        seconds = self._ends and max(self._ends - time.monotonic(), 0.001)
+        seconds = self._deadline and max(self._deadline - time.monotonic(), 0.001)
         allowances = {each.unit: each.reserve(arm.name, free_slots) for each in self._budgets}
         running, usd = _Running(arm.name, allowances), allowances[DOLLARS]
         tokens = ceil(allowances[TOKENS]) if TOKENS in allowances else None
@@ -129,7 +132,7 @@ class Sampling(Generic[Item]):
         self._threads.append(Thread(target=take, daemon=True))
         self._threads[-1].start()
 
-    def _keep(self, running: _Running, sample: TakenSample | BaseException) -> None:
+    def _record_result(self, running: _Running, sample: TakenSample | BaseException) -> None:
         if isinstance(sample, BaseException):
             raise sample
         name, spent = running.name, {DOLLARS: sample.usd, TOKENS: sample.unpriced_tokens}
@@ -137,8 +140,8 @@ class Sampling(Generic[Item]):
         for each in self._budgets:
             each.settle(name, running.allowances[each.unit], spent[each.unit], sample.replies)
         failures = [each.failure for each in self.samples if each.reaction == "failed"]
-        if len(failures) == len(self.samples) == _HOPELESS:
+        if len(failures) == len(self.samples) == _MAX_INITIAL_FAILURES:
             raise AgentloopError(
-                f"the first {count(_HOPELESS, 'sample')} all failed, the last with: "
+                f"the first {count(_MAX_INITIAL_FAILURES, 'sample')} all failed, the last with: "
                 f"{one_line(str(failures[-1]), 400)}"
             )

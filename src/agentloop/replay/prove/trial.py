@@ -1,4 +1,4 @@
-"""One trial of a stuck turn: its arms, what it should cost, and what it showed."""
+"""Running a `prove` trial: choosing its arms, estimating its cost, and collecting the result."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ from agentloop.trace.prices import price
 from agentloop.trace.text import one_line
 
 _TURNS_TO_THE_END = 3
-"""How many a sample is expected to take if it runs to its end."""
+"""How many turns a sample is expected to take if it runs to its end."""
 _SHORTEST_REPLY = 100
 
 
@@ -35,8 +35,9 @@ class Trial:
         folder: Path,
         suggested: Sequence[Arm] = (),
     ) -> None:
-        """`changes` are fields of `Agent`, and `limits` hold for all the samples together.
+        """Choose the arms, and set up the budgets.
 
+        `changes` are fields of `Agent`, and `limits` hold for all the samples together.
         The `suggested` arms are tested beside those changes, or beside the remedies.
         """
         self.control = control_of(point)
@@ -64,11 +65,11 @@ class Trial:
         self.sampling = Sampling(sampler, folder, limits.deadline, self._budgets)
 
     def require_room(self, samples: int) -> None:
-        """Refuse a trial of so many samples in each arm if it is expected to pass a cap."""
+        """Raise if `samples` samples in each arm are expected to exceed a cap."""
         require_room(self._budgets, [arm.name for arm in self.arms] * samples)
 
     def expected(self, samples: int) -> tuple[int, float | None]:
-        """Return the tokens and, if every price is known, the dollars for so many in each arm."""
+        """Return the expected tokens and, if every price is known, dollars for the trial."""
         tokens, usd = (
             samples * self._turns * sum(each.expected for each in estimates.values())
             for estimates in (self._tokens, self._usd)
@@ -85,7 +86,7 @@ class Trial:
         return job.server_of(self._fork.api) if job else self._sampler.client_for(self._fork).server
 
     def settle_arms(self) -> None:
-        """With no other change, code that no longer does as recorded is the change to test."""
+        """Make the user's code the arm to test, if it has changed and no other change is given."""
         sampler = self._sampler
         if self._is_given or not sampler.has_code:
             return
@@ -109,7 +110,7 @@ class Trial:
             )
 
     def sample(self, each: int, on_sample: Callable[[], object]) -> None:
-        """A round at a time, so that the arms are level wherever it is cut short."""
+        """Sample the arms in rounds, so that they stay level if the trial is cut short."""
         self.sampling.take(self.arms * each, on_sample)
 
     def count(self, arm: Arm) -> ArmCount:
@@ -140,7 +141,7 @@ class Trial:
         )
 
     def _assumed(self) -> Iterator[str]:
-        """How the control may differ from the recorded turn, and an arm from the control."""
+        """Yield how the control may differ from the recorded turn, and an arm from the control."""
         sampler = self._sampler
         if sampler.job and self.control.runs_code:
             return  # every request is the program's own

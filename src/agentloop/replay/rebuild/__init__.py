@@ -1,1 +1,1 @@
-"""Making a run that can be asked again out of a log that holds no exact requests."""
+"""Rebuilding a run that can be forked from a log that holds no exact requests."""

@@ -1,4 +1,4 @@
-"""A logged conversation as every provider would take it, with the same turns and calls."""
+"""Repairing a logged conversation so that every provider accepts it, keeping turns and calls."""
 
 import re
 from collections import Counter
@@ -47,14 +47,14 @@ class RepairedMessages:
         self._numbers = count()
         results = [result for each in run.messages() for result in results_in(each.content)]
         uses = Counter(result.id for result in results)
-        self._late = {result.id: result for result in results if uses[result.id] == 1}
-        """Some logs give parallel calls a reply each, and all their results afterwards."""
+        self._results_by_id = {result.id: result for result in results if uses[result.id] == 1}
+        """Results by id. Some logs give parallel calls a reply each, and all results afterwards."""
 
     def opening(self) -> tuple[str, Message]:
-        """The system messages before the first turn, and the rest as one of the user's."""
+        """Return the system prompt, and the other messages before turn 0 as one user message."""
         messages = self._run.messages(0, next(iter(self._run.turn_places), None))
         system = [prose_in(each.content) for each in messages if each.role == "system"]
-        content = self._spoken([each for each in messages if each.role != "system"])
+        content = self._text_blocks_of([each for each in messages if each.role != "system"])
         if not content:
             self.assumed[_NO_OPENING] = None
         opening = said("user", content or [text_block("Begin.")])
@@ -62,22 +62,22 @@ class RepairedMessages:
         return sendable("\n\n".join(system).strip()), opening
 
     def of_turn(self, turn: Turn) -> Iterator[Message]:
-        """Its reply and, unless the log ends there, one message in answer."""
+        """Yield a turn's reply and, unless the log ends there, one user message that answers it."""
         places = self._run.turn_places
         is_last = turn.number == len(places) - 1
         later = self._run.messages(*places[turn.number : turn.number + 2])
         ids = [self._id_for(call) for call in turn.calls]
         yield self._reply(turn, ids)
 
-        results = [call.result or self._late.get(call.id) for call in turn.calls]
-        spoken = self._spoken(later[1:])
-        if is_last and not (spoken or any(results)):
+        results = [call.result or self._results_by_id.get(call.id) for call in turn.calls]
+        texts = self._text_blocks_of(later[1:])
+        if is_last and not (texts or any(results)):
             return
-        if results and spoken and not any(results):  # the harness retold them as text
-            results[0], spoken = Result("", prose_in(spoken), False), []
-        if not (results or spoken):
-            self.assumed[_NO_FOLLOWUP], spoken = None, [text_block("Continue.")]
-        answer = said("user", [*map(self._result, ids, results), *spoken])
+        if results and texts and not any(results):  # the harness retold them as text
+            results[0], texts = Result("", prose_in(texts), False), []
+        if not (results or texts):
+            self.assumed[_NO_FOLLOWUP], texts = None, [text_block("Continue.")]
+        answer = said("user", [*map(self._result, ids, results), *texts])
         answer.time = later[-1].time
         yield replace(answer, producer="loop") if turn.from_harness and not results else answer
 
@@ -128,7 +128,7 @@ class RepairedMessages:
         text = sendable(result.text) or ("Error" if result.is_error else "")
         return result_block(call_id, text, is_error=result.is_error)
 
-    def _spoken(self, messages: list[Message]) -> list[Json]:
+    def _text_blocks_of(self, messages: list[Message]) -> list[Json]:
         if any(message.role == "system" for message in messages):
             self.assumed[_LATE_SYSTEM] = None
         blocks = (block for message in messages for block in message.content)

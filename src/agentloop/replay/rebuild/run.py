@@ -1,4 +1,4 @@
-"""A logged run as if it had been recorded, with a request for each turn."""
+"""Rebuilding a logged run as if it had been recorded, with a request for each turn."""
 
 import os
 import re
@@ -37,7 +37,7 @@ class Rebuilt(NamedTuple):
 
 
 def rebuild(run: RunIndex, logged_model: str | None, api: Api | None, model: str | None) -> Rebuilt:
-    """`api` and `model` are the user's choices, if any."""
+    """Rebuild a run with a request for each turn. `api` and `model` are the user's choices."""
     api = api or likely_api(run.start, model or logged_model)
     run = _with_actions_as_text(run)
     builder = _Builder(
@@ -67,7 +67,7 @@ def _with_actions_as_text(run: RunIndex) -> RunIndex:
 
 
 def _without_router(model: str | None) -> str | None:
-    """A provider's own name for a model that LiteLLM or a router calls `openai/gpt-5`."""
+    """Strip a router's prefix, as in LiteLLM's `openai/gpt-5`, from a known provider's model."""
     own = re.sub(r"^(?:(?!ft:)[\w-]+[/:])+", "", model or "")
     return own if any(re.match(api.provider.models, own) for api in APIS) else model
 
@@ -79,7 +79,7 @@ def makers_api(model: str | None) -> Api | None:
 
 
 def likely_api(start: RunStart, model: str | None) -> Api:
-    """That of the model's maker, or else of the log, among those for which there is a key."""
+    """Guess the API: the model maker's, or else one whose key is set, preferring the log's."""
     if api := makers_api(model):
         return api
     own = [api for api in APIS if api.name in (start.api, start.origin)]

@@ -1,4 +1,4 @@
-"""The tools to offer: those that the log describes, or else ones inferred from the calls."""
+"""Building tool definitions for a rebuilt run: from the log, or inferred from the calls."""
 
 import re
 from collections import defaultdict
@@ -16,12 +16,12 @@ _ALTERNATIVES = ("anyOf", "oneOf", "allOf")
 
 
 def tool_name(logged: str) -> str:
-    """In the characters that every provider takes."""
+    """Return a logged tool name in the characters and length that every provider accepts."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", logged)[-64:] or "unnamed"
 
 
 def inferred_tools(calls: Iterable[Call]) -> dict[str, Json]:
-    """By name. A call that its harness refused says nothing of what the tool takes."""
+    """Infer tool definitions, by name, from the calls that the harness did not refuse."""
     accepted: dict[str, list[Json]] = defaultdict(list)
     unknown = []
     for call in calls:
@@ -38,7 +38,7 @@ def inferred_tools(calls: Iterable[Call]) -> dict[str, Json]:
 
 
 def described_tools(logged: object, inferred: dict[str, Json]) -> list[Json]:
-    """Only what every provider takes of each, with an inferred schema in place of a bad one."""
+    """Return the logged tools in a form that every provider accepts. A bad schema is inferred."""
     tools = {}
     for name, tool in Toolbox(logged).tools.items():
         name, schema, about = tool_name(name), tool.get("input_schema"), tool.get("description")
@@ -57,7 +57,7 @@ def _object(examples: list[Json]) -> Json:
 
 
 def _schema(values: list[Any]) -> Json:
-    """Anything, unless the values are all of one type."""
+    """Infer a JSON schema for these values. It allows anything unless they share one type."""
     if values and all(type(value) is list for value in values):
         return {"type": "array", "items": _schema([item for value in values for item in value])}
     types = {_TYPES.get(type(value)) for value in values}
