@@ -1,4 +1,4 @@
-"""What a reviewer is asked to answer, and the checks of what it does answer."""
+"""The prompt and answer schema for a reviewing model, and the checks of its answer."""
 
 import re
 from typing import Literal
@@ -78,7 +78,7 @@ class Reviewed(Struct, frozen=True):
 
 
 def schema_of(shape: type[Answer]) -> Json:
-    """Return its JSON schema with the object at the top, as the APIs want it."""
+    """Return an answer type's JSON schema, with the object at the top as the APIs require."""
     _, definitions = msgspec.json.schema_components([shape])
     schema = definitions.pop(shape.__name__)
     schema["properties"]["quotes"]["maxItems"] = _MOST_QUOTES  # or a small model never stops
@@ -107,7 +107,7 @@ def checked(
             Quote(quote.message, one_line(quote.text, _LONGEST_TEXT))
             for quote in answer.quotes[:_MOST_QUOTES]
         ),
-        verified=_quotes_hold(answer.quotes, brief),
+        verified=_quotes_are_verified(answer.quotes, brief),
         tokens=tokens,
         usd=usd,
     )
@@ -115,17 +115,17 @@ def checked(
     return Reviewed(review, changes[:MOST_CHANGES])
 
 
-def _quotes_hold(quotes: tuple[Quote, ...], brief: Brief) -> bool:
+def _quotes_are_verified(quotes: tuple[Quote, ...], brief: Brief) -> bool:
     passages = (passage for quote in quotes for passage in _passages(quote))
     has_evidence = any(len(passage) >= _SHORTEST_EVIDENCE for passage in passages)
-    return has_evidence and all(_is_in(quote, brief) for quote in quotes)
+    return has_evidence and all(_is_quoted_exactly(quote, brief) for quote in quotes)
 
 
-def _is_in(quote: Quote, brief: Brief) -> bool:
-    """Whether the quoted passages stand in the cited message, in their order."""
+def _is_quoted_exactly(quote: Quote, brief: Brief) -> bool:
+    """Return whether the quoted passages appear in the cited message, in order."""
     if (message := brief.texts.get(quote.message)) is None:
         return False
-    rest = _plain(message)
+    rest = _normalised(message)
     for passage in _passages(quote):
         if passage not in rest:
             return False
@@ -136,9 +136,9 @@ def _is_in(quote: Quote, brief: Brief) -> bool:
 def _passages(quote: Quote) -> list[str]:
     """Return the parts of a quotation between its ellipses."""
     text = quote.text.removeprefix(f"[{quote.message}]")
-    return [_plain(passage) for passage in re.split(r"…|\.\.\.", text)]
+    return [_normalised(passage) for passage in re.split(r"…|\.\.\.", text)]
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     """Return text without the spacing, escapes and quotation marks that copying may change."""
     return re.sub(r"\\+[nt]|[\s\\\"'`]", "", text)

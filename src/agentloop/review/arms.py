@@ -20,13 +20,13 @@ def suggested_arms(
     made, left_out, names = [], [], Counter[str]()
     for change in changes:
         # A program sends its own prompt and tools, and functions bring their own descriptions.
-        is_theirs = (
+        is_set_by_user_code = (
             change.kind in ("system", "description")
             if has_program
             else (change.kind == "description" and has_tools)
         )
         text = mask_keys(change.text).strip()
-        if is_theirs or not text or not (arm := _arm(change, text, point, agent)):
+        if is_set_by_user_code or not text or not (arm := _arm(change, text, point, agent)):
             left_out.append(change)
             continue
         names[name := f"review-{change.kind.replace('_', '-')}"] += 1

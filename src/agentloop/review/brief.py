@@ -18,7 +18,7 @@ from agentloop.trace.events import RunStart
 from agentloop.trace.text import count
 
 _TASK, _SYSTEM, _VERDICT, _TOOLS, _PATH = 700, 300, 450, 700, 250
-"""In characters. With the widths of the turns, these keep a brief under 16,000."""
+"""Widths in characters. With the widths of the turns, these keep a brief under 16,000."""
 
 _WHAT_TO_LOOK_FOR = """\
 ## What to look for
@@ -37,15 +37,15 @@ environment, or no way to stop.
 
 class Brief(Struct, frozen=True):
     text: str
-    """In Markdown."""
+    """The brief, in Markdown."""
     digest: str
-    """Equal for the same run, wherever its log lies."""
+    """A hash that is the same for the same run, wherever its log is stored."""
     texts: dict[int, str]
-    """By message, what the brief shows of it."""
+    """The text that the brief shows of each message, by message number."""
     onsets: dict[int, tuple[Onset, Waste]]
-    """By message, what a verdict would say if the run began to run away there."""
+    """By message number, the onset and waste to report if the runaway began there."""
     tools: tuple[str, ...]
-    """Those that its last turns called."""
+    """The names of the tools that the run's last turns called."""
     start: RunStart
     hosts: tuple[str, ...]
     command: str | None
@@ -70,7 +70,7 @@ def _brief(status: RunStatus, verdict: Verdict) -> Brief:
     lines = "\n".join(excerpt.lines) or "(It has no turn.)"
     body = "\n\n".join(
         [
-            "\n".join(_about(facts, verdict, texts[facts.task_message])),
+            "\n".join(_header_lines(facts, verdict, texts[facts.task_message])),
             "## Turns",
             "Each line has its message's number. A long text is cut in the middle, at `…`. "
             "Thinking is left out. A repeat has the same calls and results as an earlier turn, "
@@ -79,7 +79,7 @@ def _brief(status: RunStatus, verdict: Verdict) -> Brief:
             _WHAT_TO_LOOK_FOR,
         ]
     )
-    title = f"# A run of an agent: {_code(wording.place(verdict), _PATH)}"
+    title = f"# A run of an agent: {_cut_span(wording.place(verdict), _PATH)}"
     last_turns = list(status.stalls.recent)[-8:]
     return Brief(
         "\n\n".join([title, body, *_commands(verdict)]),
@@ -93,17 +93,19 @@ def _brief(status: RunStatus, verdict: Verdict) -> Brief:
     )
 
 
-def _about(facts: Facts, verdict: Verdict, task: str) -> Iterator[str]:
-    yield f"- Task, in message {facts.task_message}: {_quoted(task)}" if task else "- No task."
+def _header_lines(facts: Facts, verdict: Verdict, task: str) -> Iterator[str]:
+    yield f"- Task, in message {facts.task_message}: {_code_span(task)}" if task else "- No task."
     if system := facts.system_prompt.strip():
-        yield f"- System prompt: {_code(system, _SYSTEM)}"
+        yield f"- System prompt: {_cut_span(system, _SYSTEM)}"
     tools = _tools(facts)
-    yield f"- Tools: {_code(tools, _TOOLS)}" if tools else "- The log does not list the tools."
+    yield (
+        f"- Tools: {_cut_span(tools, _TOOLS)}" if tools else "- The log does not list the tools."
+    )
     if verdict.model:
-        yield f"- Model: {_code(verdict.model, 80)}"
+        yield f"- Model: {_cut_span(verdict.model, 80)}"
     if choice := facts.reply and wording.tool_choice(facts.reply):
-        yield f"- Last tool choice: {_code(choice, 60)}"
-    yield f"- Ending: {_code(how_it_ended(facts, ended_itself=False), _SYSTEM)}"
+        yield f"- Last tool choice: {_cut_span(choice, 60)}"
+    yield f"- Ending: {_cut_span(how_it_ended(facts, ended_itself=False), _SYSTEM)}"
     yield f"- The rules' verdict: {_rules_verdict(verdict)}"
 
 
@@ -123,13 +125,13 @@ def _rules_verdict(verdict: Verdict) -> str:
     if verdict.runaway:
         onset = f", from message {verdict.onset.message}" if verdict.onset else ""
         fix = (verdict.fix or "").removesuffix(NOT_GROUNDED)
-        words = _code(f"{verdict.summary} {fix}".strip(), 2 * _VERDICT)
+        words = _cut_span(f"{verdict.summary} {fix}".strip(), 2 * _VERDICT)
         return (
             f"runaway ({verdict.cause} / {verdict.rule or 'stopped by the guard'}){onset}. {words}"
         )
     doubts = [each.summary for each in verdict.findings if each.rule == "possible-stall"]
     found = "no loop found. The rules see only repetition, and not whether new calls are useful."
-    return " ".join([found, *(_code(doubt, _VERDICT) for doubt in doubts)])
+    return " ".join([found, *(_cut_span(doubt, _VERDICT) for doubt in doubts)])
 
 
 def _commands(verdict: Verdict) -> Iterator[str]:
@@ -144,10 +146,10 @@ def _commands(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _code(text: str, width: int) -> str:
-    return _quoted(cut(text, width))
+def _cut_span(text: str, width: int) -> str:
+    return _code_span(cut(text, width))
 
 
-def _quoted(line: str) -> str:
+def _code_span(line: str) -> str:
     """Return a line from a log as a code span, in which no Markdown is active."""
     return f"`{line.replace('`', chr(39))}`"

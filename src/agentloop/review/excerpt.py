@@ -15,19 +15,19 @@ from agentloop.trace.secrets import PLACEHOLDER, mask_keys, uniform_placeholder
 from agentloop.trace.text import count, printable
 from agentloop.trace.turns import Turn, was_cut_off
 
-_ROOM = 7000
+_MAX_CHARS = 7000
 """Characters for the turns. The lead-up, the onset and the last turn are shown in any case."""
 _LEAD_UP, _FROM_ONSET = 2, 2
 _MOST_CALLS = 3
 _PROSE, _CALL, _RESULT, _TALK = 70, 130, 160, 180
-"""The least characters of each kind of text. A run with few turns gets up to four times as many."""
+"""The base width of each kind of text. A run with few turns gets up to four times as much."""
 _MOST_ZOOM = 4
 _MOST_FOLDS = 12
 """A fold names at most this many of the turns that it repeats."""
 
 
 def cut(text: str, width: int) -> str:
-    """Return the two ends of a text on one line, with its keys masked and its breaks as `\\n`."""
+    """Shorten a text to one line by cutting out its middle, with secrets masked."""
     # This comes before a cut can part a secret from its label. Placeholders differ from one
     # reading of a log to the next, and the brief must not.
     text = re.sub(PLACEHOLDER, uniform_placeholder(""), mask_keys(text))
@@ -39,11 +39,11 @@ def cut(text: str, width: int) -> str:
 
 
 class Excerpt:
-    """The lead-up, the onset and the last turns, with repeats folded."""
+    """The lines that show a run's lead-up, onset and last turns, with repeats folded."""
 
     def __init__(self, status: RunStatus, verdict: Verdict) -> None:
         self.texts: dict[int, str] = {}
-        """By message, what was shown of it. A folded message has the text that it repeats."""
+        """The text shown of each message. A folded message has the text that it repeats."""
         self.starts: dict[int, Start] = {}
         """By each message that was shown or folded, the start of its turn."""
         self.lines: list[str] = []
@@ -58,15 +58,15 @@ class Excerpt:
         for start in early:
             self._show(start, keys.get(start.onset.turn))
         last = [turn for turn in status.stalls.recent if turn.turn.number >= self._next]
-        self._add_last_turns(self._fitting(last))
+        self._add_last_turns(self._turns_that_fit(last))
 
     def add(self, message: int, label: str, text: str) -> None:
         self.lines.append(f"[{message}] {label}: {text}")
         self.texts[message] = f"{self.texts.get(message, '')} {label}: {text}"
 
-    def _fitting(self, turns: list[ScoredTurn]) -> list[ScoredTurn]:
+    def _turns_that_fit(self, turns: list[ScoredTurn]) -> list[ScoredTurn]:
         """Return as many of the last turns as there is room for, and always the very last."""
-        room, seen = _ROOM - sum(map(len, self.lines)), set(self._shown)
+        room, seen = _MAX_CHARS - sum(map(len, self.lines)), set(self._shown)
         for place in reversed(range(len(turns))):
             key, is_last = _key_of(turns[place]), place == len(turns) - 1
             room -= 10  # for its name in a fold
@@ -92,14 +92,14 @@ class Excerpt:
 
     def _show(self, start: Start, key: Hashable) -> None:
         assert start.turn is not None
-        self._go_to(start.turn, start.turn)
+        self._advance_past(start.turn, start.turn)
         self._shown.setdefault(key, start.turn)
         for message, label, text in _parts(start.turn, self._zoom):
             self.add(message, label, text)
             self.starts[message] = start
 
     def _fold(self, turns: list[ScoredTurn]) -> None:
-        self._go_to(turns[0].turn, turns[-1].turn)
+        self._advance_past(turns[0].turn, turns[-1].turn)
         repeated: Counter[int] = Counter()
         for turn in turns:
             first, start = self._shown[_key_of(turn)], Start.of(turn.turn, turn.spent)
@@ -111,8 +111,8 @@ class Excerpt:
         span = f"[{turns[0].turn.reply.index}-{turns[-1].turn.last_message}]"
         self.lines.append(f"{span} repeats of {named}")
 
-    def _go_to(self, first: Turn, last: Turn) -> None:
-        """Say how many turns are left out before the next line, which covers these."""
+    def _advance_past(self, first: Turn, last: Turn) -> None:
+        """Advance past these turns, adding a line that counts any turns skipped before them."""
         if missing := first.number - self._next:
             self.lines.append(f"({count(missing, 'turn')} left out)")
         self._next = last.number + 1
@@ -132,7 +132,7 @@ def _early_turns(status: RunStatus, verdict: Verdict, known: Iterable[ScoredTurn
 
 
 def _key_of(turn: ScoredTurn) -> Hashable:
-    """Return what is equal for turns that did the same and got the same."""
+    """Return a key that is equal for turns with the same calls and results."""
     calls = tuple((step.fingerprint.key, step.result.key) for step in turn.calls)
     return calls or prose_in(turn.turn.reply.content), turn.followup, turn.row.name == "open"
 
@@ -146,7 +146,7 @@ def _zoom_for(wanted: Iterable[Turn], needed: Iterable[Turn]) -> int:
     widths = sum(width for turn in needed for *_, width in _texts(turn))
     for zoom in range(_MOST_ZOOM, 1, -1):
         likely = sum(min(size, width * zoom) + 40 for size, width in texts)
-        if max(likely, widths * zoom) <= _ROOM:
+        if max(likely, widths * zoom) <= _MAX_CHARS:
             return zoom
     return 1
 

@@ -1,4 +1,4 @@
-"""Sending briefs to a model, side by side and within the caps, as `prove` takes its samples."""
+"""Sending briefs to a reviewing model, in parallel and within the caps, as `prove` samples do."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -45,11 +45,11 @@ from agentloop.trace.prices import price
 from agentloop.trace.text import one_line
 
 _USUAL_ANSWER, _LONGEST_ANSWER = 400, 4096
-"""In tokens. Thinking counts towards the longest."""
+"""Answer lengths in tokens. Thinking counts towards the longest."""
 
 
 class ReviewOptions(NamedTuple):
-    """What the user chose. Anything else follows from each run's own API."""
+    """The user's options for a review. Any that is left out follows from each run's own API."""
 
     model: str | None = None
     api: Api | None = None
@@ -59,7 +59,7 @@ class ReviewOptions(NamedTuple):
 
 
 class Question(NamedTuple):
-    """One brief, and who is asked about it."""
+    """One brief, and the API and model to send it to."""
 
     brief: Brief
     api: Api
@@ -71,7 +71,7 @@ class Question(NamedTuple):
 
 
 class Reviewer:
-    """Finds the reviews that are kept, and asks for the rest. It has no tools."""
+    """Gets a review of each run, from the cache or else from a model that has no tools."""
 
     to_the_end = False
     job: Job | None = None
@@ -79,13 +79,13 @@ class Reviewer:
     def __init__(self, runs: Sequence[tuple[Verdict, Brief]], options: ReviewOptions) -> None:
         self.cancelled = Event()
         self.reviewed: dict[str, Reviewed] = {}
-        """By the digests of their briefs. It fills as the answers come."""
+        """The reviews so far, by the digest of the brief."""
         self.failures: dict[str, str] = {}
-        """Likewise, why a run got no review."""
+        """Why a run got no review, by the digest of its brief."""
         self.questions: list[Question] = []
-        """Those that have to be sent."""
+        """The questions with no cached review, which have to be sent."""
         self.usd = 0.0
-        """What `ask` has spent."""
+        """The dollars that `ask` has spent."""
         self._options = options
         self._shape = AnswerWithChanges if options.wants_changes else Answer
         self._instructions = INSTRUCTIONS + ASK_FOR_CHANGES * options.wants_changes
@@ -121,7 +121,7 @@ class Reviewer:
         return round(tokens), usd if len(self._usd) == len(self._tokens) else None
 
     def ask(self, on_answer: Callable[[], object] = lambda: None) -> None:
-        """Send the questions. Whatever cuts that short, the answers so far are kept."""
+        """Send the questions. If that is cut short, the answers so far are kept."""
         budgets = budgets_for(self._options.limits, self._tokens, self._usd, turns=1)
         # After Ctrl-C, a request may still be writing there.
         with TemporaryDirectory(prefix="agentloop-", ignore_cleanup_errors=True) as folder:
@@ -145,7 +145,7 @@ class Reviewer:
     def take(
         self, question: Question, path: Path, seconds: float | None, usd: float, tokens: int | None
     ) -> TakenSample:
-        """Ask one question, within so much time, money and unpriced tokens."""
+        """Send one question, within these time, cost and token limits."""
         limits = with_caps(Limits(1, seconds or defaults.DEADLINE), usd, tokens)
         with_schema = self._takes_schemas
         reply, sample = self._exchange(question, path, limits, with_schema)
@@ -164,7 +164,7 @@ class Reviewer:
         self.reviewed[question.name] = reviewed
         if not is_scripted(question.model):
             with suppress(OSError):  # a read-only home costs the next review, and not this one
-                store.keep(question.brief, self._identity(question), reviewed)
+                store.keep(question.brief, self._cache_key(question), reviewed)
         return sample
 
     def _exchange(
@@ -198,7 +198,7 @@ class Reviewer:
             api = api or likely_api(brief.start, model)
         api = api or makers_api(model) or own
         question = Question(brief, api, model or defaults.MODELS[api.name])
-        if kept := store.find(brief, self._identity(question)):
+        if kept := store.find(brief, self._cache_key(question)):
             self.reviewed[brief.digest] = kept
             return
         if not is_scripted(question.model):
@@ -211,7 +211,7 @@ class Reviewer:
             self._clients[key] = connect(question.model, base_url, api)
         self.questions.append(question)
 
-    def _identity(self, question: Question) -> str:
+    def _cache_key(self, question: Question) -> str:
         url = self._options.base_url or os.environ.get(question.api.provider.variables[0].name)
         return "\n".join([question.model, question.api.name, url or "", self._instructions])
 

@@ -1,4 +1,4 @@
-"""Keeping reviews in the user's cache folder, so that an unchanged run is never paid for twice."""
+"""Caching reviews in the user's cache folder, so that an unchanged run is never paid for twice."""
 
 import os
 from contextlib import suppress
@@ -19,7 +19,7 @@ def folder() -> Path:
 
 
 def find(brief: Brief, question: str) -> Reviewed | None:
-    """Return the review that this question got. It names the model, its server and the prompt."""
+    """Return the cached review, if any. `question` identifies the model, server and prompt."""
     return _read(_path(brief, question))
 
 
@@ -30,7 +30,7 @@ def latest(brief: Brief) -> Reviewed | None:
 
 
 def keep(brief: Brief, question: str, reviewed: Reviewed) -> None:
-    """Raises `OSError`. The file is private, since it quotes a log."""
+    """Cache a review, or raise `OSError`. The file is private, since it quotes a log."""
     path = _path(brief, question)
     draft = path.with_name(uuid4().hex)
     with os.fdopen(create_file(draft), "wb") as file:

@@ -20,7 +20,7 @@ from agentloop.review.brief import Brief, verdict_and_brief
 from agentloop.trace.events import OUR_FORMAT, Event
 from agentloop.trace.secrets import Masker
 
-_OUTDATED = ("possible-stall", "cap-while-progressing")
+_SUPERSEDED = ("possible-stall", "cap-while-progressing")
 
 
 def masked(events: Iterable[Event]) -> Iterable[Event]:
@@ -34,7 +34,7 @@ def masked(events: Iterable[Event]) -> Iterable[Event]:
 
 
 def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogResult:
-    """Return what `examine` makes of a log, with a brief for each run that needs one."""
+    """Run `examine` on a log, and add a brief for each run that needs one."""
     engines = Engines(
         settings,
         lambda engine: verdict_and_brief(engine, log.source, log.format),
@@ -51,7 +51,7 @@ def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogRe
 
 
 def to_review(results: Iterable[LogResult]) -> list[tuple[Verdict, Brief]]:
-    """Return one runaway of each problem, then the unclear runs, then the other unfinished ones."""
+    """Choose the runs to review: one runaway per problem, then unclear, then unfinished ones."""
     pairs = [
         pair for result in results for pair in zip(result.verdicts, result.briefs, strict=True)
     ]
@@ -66,7 +66,7 @@ def to_review(results: Iterable[LogResult]) -> list[tuple[Verdict, Brief]]:
 
 
 def with_reviews(result: LogResult, reviews: Mapping[str, Review], settings: Settings) -> LogResult:
-    """Add reviews to a log's verdicts. They are given by the digests of their briefs."""
+    """Add reviews to a log's verdicts. `reviews` is keyed by the digest of the brief."""
     verdicts = (
         with_review(verdict, brief, reviews[brief.digest], settings)
         if brief and brief.digest in reviews
@@ -83,8 +83,10 @@ def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settin
     """
     fix = verdict.fix and verdict.fix.removesuffix(NOT_GROUNDED).rstrip()
     verdict = replace(verdict, review=review, fix=fix)
-    is_accused = review.state == "runaway" and review.verified and REVIEWED not in settings.ignore
-    if verdict.runaway or not is_accused or not brief.onsets:
+    confirms_runaway = (
+        review.state == "runaway" and review.verified and REVIEWED not in settings.ignore
+    )
+    if verdict.runaway or not confirms_runaway or not brief.onsets:
         return verdict
     cited = (review.onset, *sorted(quote.message for quote in review.quotes), max(brief.onsets))
     onset, wasted = next(brief.onsets[message] for message in cited if message in brief.onsets)
@@ -101,7 +103,7 @@ def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settin
         summary=summary,
         fix=fix,
         wasted=wasted,
-        findings=(cause, *(each for each in verdict.findings if each.rule not in _OUTDATED)),
+        findings=(cause, *(each for each in verdict.findings if each.rule not in _SUPERSEDED)),
         silence=f'ignore = ["{REVIEWED}"]',
         command=brief.command and f"{brief.command} --review",
         tools=brief.tools,
@@ -112,7 +114,7 @@ def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settin
 def verdict_with_kept_review(
     engine: Engine, source: str, format: str, settings: Settings
 ) -> Verdict:
-    """Return a run's verdict, with the newest review that it has had. No model is called."""
+    """Return a run's verdict, with its newest cached review. No model is called."""
     if not store.folder().is_dir():
         return engine.verdict(source, format)
     verdict, brief = verdict_and_brief(engine, source, format)
@@ -121,7 +123,7 @@ def verdict_with_kept_review(
 
 
 def with_kept_reviews(log: Log, settings: Settings) -> LogResult:
-    """Diagnose a log, and give each run its newest kept review."""
+    """Diagnose a log, and give each run its newest cached review."""
     engines = Engines(
         settings,
         lambda engine: verdict_with_kept_review(engine, log.source, log.format, settings),
