@@ -29,8 +29,8 @@ _TAKE_A_PROGRAM = ("record", "replay", "fork", "prove")
 def main() -> None:
     gc.set_threshold(50_000)  # starting up and reading a log make many objects and few cycles
     atexit.register(gc.freeze)  # the last collection is a fifth of a short command's time
-    sys.stdout = InertStream.over(sys.stdout or _nowhere(), "replace")
-    sys.stderr = InertStream.over(sys.stderr or _nowhere(), "backslashreplace")
+    sys.stdout = InertStream.over(sys.stdout or _devnull(), "replace")
+    sys.stderr = InertStream.over(sys.stderr or _devnull(), "backslashreplace")
     arguments, program = sys.argv[1:], None
     # Typer cannot tell `record pytest` from `record -- pytest`.
     if "--" in arguments and arguments[0] in _TAKE_A_PROGRAM:
@@ -41,8 +41,8 @@ def main() -> None:
 
 
 @cache
-def _nowhere() -> TextIO:
-    """In place of a standard stream that is closed. It is cached so as to stay open."""
+def _devnull() -> TextIO:
+    """Open /dev/null to replace a closed standard stream. It is cached so that it stays open."""
     return open(os.devnull, "w")  # noqa: PTH123
 
 
@@ -83,12 +83,12 @@ def _failures_reported() -> Iterator[None]:
 
 
 def _drop_output() -> None:
-    """What could not be flushed would be tried again at exit, and change the status."""
+    """Point stdout at /dev/null, or a failed flush would recur at exit and change the status."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def build_app(*commands: str) -> typer.Typer:
-    """The program with these commands. Each finds what followed `--` in its context's `obj`."""
+    """Build the Typer app with these commands. Each finds what followed `--` in `context.obj`."""
     app = typer.Typer(
         cls=_Commands,
         add_completion=False,

@@ -1,4 +1,4 @@
-"""What the commands show on standard error while they work."""
+"""Printing live events, warnings and progress to standard error, and reading logs with those."""
 
 import os
 import sys
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 _LABEL_WIDTH = 11
 _LONGEST_LINE = 400
-_MOST_ALIKE = 2
+_MAX_SAME_ERRORS = 2
 
 
 def show_event(event: Event) -> None:
-    """Messages carry the numbers by which the verdict and the inspector know them."""
+    """Print a live event. A message has the number that verdicts and the inspector use."""
     terminal = Terminal.of(sys.stderr)
     number = str(event.index) if isinstance(event, Message) else ""
-    for label, text, style in _lines(event):
+    for label, text, style in _event_lines(event):
         margin = terminal.paint(f"{number:>3} {label}".ljust(_LABEL_WIDTH), "quiet")
         line = printable(one_line(text, max(terminal.width - _LABEL_WIDTH, 20)))
         tell(margin + terminal.paint(line, style))
@@ -40,7 +40,7 @@ def show_event(event: Event) -> None:
 
 
 def tell(text: str) -> None:
-    """A reader who has gone, as after `2>&1 | head`, is no reason to lose the run."""
+    """Print to standard error. A closed pipe, as after `2>&1 | head`, does not end the run."""
     try:
         print(text, file=sys.stderr)
     except OSError:
@@ -60,7 +60,7 @@ def redacted_errors(redaction: "Redaction | None") -> Iterator[None]:
         raise (AgentloopError(redaction.own_words(str(error))) if redaction else error) from None
 
 
-def _lines(event: Event) -> Iterator[tuple[str, str, str | None]]:
+def _event_lines(event: Event) -> Iterator[tuple[str, str, str | None]]:
     if isinstance(event, Note):
         yield "note", event.text, "warning"
     elif isinstance(event, Intervention) and event.action != "stop":  # the verdict says that
@@ -102,7 +102,7 @@ def read_all(
     progress: bool = True,
     list_skipped: bool = False,
 ) -> Iterator[LogResult]:
-    """The result of every log, added to `counts`. To find no run at all is itself an error.
+    """Yield the result of every log, and add it to `counts`. Finding no run yields an error.
 
     `sources` are the files at `paths`, if the caller has already listed them.
     """
@@ -112,17 +112,17 @@ def read_all(
     results = sweep(sources, settings, jobs, examine, run)
     if progress and len(sources) > 1 and sys.stderr.isatty():
         results = _with_progress(results, len(sources))
-    complaints = Complaints(list_skipped=list_skipped)
+    read_errors = ReadErrorPrinter(list_skipped=list_skipped)
     for result in chain(results, _if_none_found(paths, counts)):
         result = shareable(redaction, result) if redaction else result
         counts.add(result)
-        complaints.add(result)
+        read_errors.add(result)
         yield result
-    complaints.finish()
+    read_errors.finish()
 
 
-class Complaints:
-    """Says what was not read. An error that keeps coming is said once more, for all its files."""
+class ReadErrorPrinter:
+    """Prints read errors and warnings. Files beyond the first two with one error share a line."""
 
     def __init__(self, *, list_skipped: bool = False) -> None:
         self._list_skipped = list_skipped
@@ -130,19 +130,19 @@ class Complaints:
 
     def add(self, result: LogResult) -> None:
         for warning in result.warnings:
-            _say(f"warning: {warning}")
+            _warn_inline(f"warning: {warning}")
         if result.error:
             sources = self._sources_by_error[result.error.removeprefix(f"{result.source}: ")]
             sources.append(result.source)
-            if len(sources) <= _MOST_ALIKE:
-                _say(result.error)
+            if len(sources) <= _MAX_SAME_ERRORS:
+                _warn_inline(result.error)
         if result.skipped and self._list_skipped:
-            _say(f"skipped {result.found}")
+            _warn_inline(f"skipped {result.found}")
 
     def finish(self) -> None:
         for error, sources in self._sources_by_error.items():
-            if rest := sources[_MOST_ALIKE:]:
-                _say(f"{', '.join(rest)}: {error}")
+            if rest := sources[_MAX_SAME_ERRORS:]:
+                _warn_inline(f"{', '.join(rest)}: {error}")
 
 
 def _if_none_found(paths: list[str], counts: Counts) -> Iterator[LogResult]:
@@ -158,7 +158,7 @@ def _if_none_found(paths: list[str], counts: Counts) -> Iterator[LogResult]:
 
 @contextmanager
 def progress_bar(work: str, total: int) -> Iterator[Callable[[], None]]:
-    """Gives the function that moves it on by one. It is drawn only on a terminal."""
+    """Show a progress bar if stderr is a terminal, and yield a function that advances it."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -180,5 +180,5 @@ def _with_progress(results: Iterator[LogResult], total: int) -> Iterator[LogResu
             advance()
 
 
-def _say(text: str) -> None:
+def _warn_inline(text: str) -> None:
     warn(inline(text))

@@ -1,4 +1,4 @@
-"""`agentloop demo`."""
+"""The `agentloop demo` command: record, diagnose and prove sample runs with a scripted model."""
 
 import sys
 
@@ -15,14 +15,14 @@ def demo() -> None:
     """
     from agentloop.agent.samples import DEMO_RUNS
     from agentloop.cli.console import tell
-    from agentloop.cli.outcome import shown
+    from agentloop.cli.outcome import format_verdict
     from agentloop.tui.launch import inspect_path, on_terminal
 
     tell(f"Recording {len(DEMO_RUNS)} runs of the real loop with a scripted model.\n")
     verdicts = []
     for run in DEMO_RUNS:
         verdicts.append(run.record())
-        print(shown(verdicts[-1], sys.stdout), end="\n\n", flush=True)
+        print(format_verdict(verdicts[-1], sys.stdout), end="\n\n", flush=True)
     first_runaway = next(verdict for verdict in verdicts if verdict.runaway)
     tell("The reviewer is scripted too. It fills in the blanks of one answer, and reads nothing.")
     tell(f"$ {first_runaway.command} --review")
@@ -35,7 +35,7 @@ def _prove(path: str) -> None:
     from agentloop.agent.defaults import SAMPLES
     from agentloop.capture.limits import Limits
     from agentloop.cli.console import warn
-    from agentloop.cli.proving import hold_trial, retaken_by
+    from agentloop.cli.proving import fork_command, run_trial
     from agentloop.cli.reviewing import suggest_changes
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.prove.samples import Sampler
@@ -45,5 +45,5 @@ def _prove(path: str) -> None:
     point = ForkPoint.choose(LoadedLog.load(path, warn), None, None, [], deep=True)
     verdict, suggested, limits = suggest_changes(point, ReviewOptions(point.model))
     point, sampler = point._replace(verdict=verdict), Sampler(Limits(), to_the_end=False, shared={})
-    fork = retaken_by(point, sampler, None)
-    hold_trial(point, sampler, {}, limits, SAMPLES, None, "text", fork, suggested)
+    fork = fork_command(point, sampler, None)
+    run_trial(point, sampler, {}, limits, SAMPLES, None, "text", fork, suggested)

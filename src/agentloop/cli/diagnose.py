@@ -1,4 +1,4 @@
-"""`agentloop diagnose`."""
+"""The `agentloop diagnose` command: read logs, and report whether each run ran away and why."""
 
 from collections.abc import Iterable
 from pathlib import Path

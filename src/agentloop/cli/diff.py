@@ -1,4 +1,4 @@
-"""`agentloop diff`."""
+"""The `agentloop diff` command: show where two runs first differ."""
 
 import sys
 from typing import Annotated

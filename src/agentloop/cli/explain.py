@@ -1,4 +1,4 @@
-"""`agentloop explain`."""
+"""The `agentloop explain` command: list the diagnosis rules, or describe one."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`agentloop export`."""
+"""The `agentloop export` command: convert a log to a trace, OTLP or ATIF."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

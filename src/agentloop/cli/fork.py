@@ -1,4 +1,4 @@
-"""`agentloop fork`."""
+"""The `agentloop fork` command: rerun a recorded run from one turn, with a change."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,7 +69,7 @@ def fork(
     log, named = LoadedLog.load(trace, warn), next(iter(options.apis(api)), None)
     point = ForkPoint.choose(log, run, turn, result or [], note=note, api=named, model=model)
     given = options.given(max_steps=max_steps, deadline=deadline)
-    given |= options.guarding(guard, guard_mode)
+    given |= options.guard_fields(guard, guard_mode)
     limits = with_caps(point.limits(**given), max_cost, max_unpriced_tokens)
     cap = TokenCap(limits)
     changes = options.given(
@@ -90,15 +90,15 @@ def fork(
         outcome.announce_fork(point, job.server_of(point.api))
         program = ProgramFork(point, warn)
         recording, verdict = program.carry_out(job, recorder, cap.check)
-        outcome.conclude_program(recorder)
-        _name_cost_flag(recorder)
+        outcome.print_program_outcome(recorder)
+        _suggest_max_cost(recorder)
         if verdict is None:
             warn(
                 f"the program never asked for turn {point.turn} of the run, so nothing was forked."
             )
             raise typer.Exit(recording.status or 1)
-        outcome.conclude_fork(point, verdict, program.doubt, ran_code=True)
-        outcome.leave_as_program(recording)
+        outcome.print_fork_outcome(point, verdict, program.doubt, ran_code=True)
+        outcome.exit_as_program(recording)
 
     from agentloop.agent.tools import load_tools
     from agentloop.replay.fork_loop import LoopFork
@@ -108,16 +108,16 @@ def fork(
         show_event(event)
 
     options.refuse_for_loop(host, no_intercept)
-    forked = LoopFork(point, changes, load_tools(tools) if tools else None, options.spoken_api(api))
+    forked = LoopFork(point, changes, load_tools(tools) if tools else None, options.loop_api(api))
     client, recorder = forked.open(limits, output, base_url, listen)
     outcome.announce_fork(point, client.server)
     status = outcome.run_agent(client, forked.agent, forked.resume(recorder, client, cap.check))
-    _name_cost_flag(recorder)
-    outcome.conclude_fork(point, recorder.verdicts()[0])
-    outcome.leave(status)
+    _suggest_max_cost(recorder)
+    outcome.print_fork_outcome(point, recorder.verdicts()[0])
+    outcome.exit_with(status)
 
 
-def _name_cost_flag(recorder: "Recorder") -> None:
+def _suggest_max_cost(recorder: "Recorder") -> None:
     """Say how to go further if the cost cap ended a run, since the user may not have set it."""
     from agentloop.cli.console import tell
 

@@ -1,4 +1,4 @@
-"""`agentloop inspect`."""
+"""The `agentloop inspect` command: step through a run in the terminal."""
 
 from typing import Annotated
 

@@ -178,7 +178,7 @@ GuardMode = Annotated[
 
 
 def program(context: typer.Context) -> list[str] | None:
-    """What followed `--`, if that was there."""
+    """Return the command that followed `--`, or None if there was no `--`."""
     command: list[str] | None = context.obj
     if command == []:
         raise AgentloopError("a COMMAND must follow --.")
@@ -191,8 +191,8 @@ def apis(names: list[str] | None) -> list["Api"]:
     return [api_named(name) for name in dict.fromkeys(names or ())]
 
 
-def spoken_api(names: list[str] | None) -> "Api | None":
-    """The one that was named for the built-in loop, if any."""
+def loop_api(names: list[str] | None) -> "Api | None":
+    """Return the one --api for the built-in loop, if any. Raise if there are several."""
     named = apis(names)
     if len(named) > 1:
         raise AgentloopError("the built-in loop speaks one --api. Several are for a COMMAND.")
@@ -207,7 +207,7 @@ def reviewing(
     max_cost: float | None,
     max_unpriced_tokens: int | None,
 ) -> "ReviewOptions | None":
-    """Return how to review, or None without `--review`, which the other options then need."""
+    """Return the review options, or None without `--review`. Raise if one is given without it."""
     if not review:
         named = given(
             model=model,
@@ -224,7 +224,7 @@ def reviewing(
     from agentloop.review.reviewer import ReviewOptions
 
     limits = with_caps(Limits(), max_cost, max_unpriced_tokens)
-    return ReviewOptions(model, spoken_api([api] if api else None), base_url, limits)
+    return ReviewOptions(model, loop_api([api] if api else None), base_url, limits)
 
 
 def routing(
@@ -264,22 +264,22 @@ def redaction(level: "RedactionLevel", settings: "Settings") -> "Redaction":
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """Those that were not left out."""
+    """Return the options that are not None."""
     return {name: value for name, value in options.items() if value is not None}
 
 
-def guarding(guard: bool, mode: str | None) -> dict[str, Any]:
-    """The fields of `Limits` that the guard's options give, if either was given."""
+def guard_fields(guard: bool, mode: str | None) -> dict[str, Any]:
+    """Return the `Limits` fields for --guard and --guard-mode, if either was given."""
     return {"guard": True, "guard_mode": mode or "stop"} if guard or mode else {}
 
 
 def refuse_for_program(**options: Any) -> None:
-    """These options shape our loop's requests, and a program makes its own."""
+    """Raise if any of these built-in loop options was given with a COMMAND."""
     if names := [f"--{name.replace('_', '-')}" for name in given(**options)]:
         raise AgentloopError(f"{', '.join(names)}: only for the built-in loop, not for a COMMAND.")
 
 
 def refuse_for_loop(hosts: list[str] | None, no_intercept: bool) -> None:
-    """These options say how a program is intercepted, and our loop needs no proxy."""
+    """Raise if a proxy option was given for the built-in loop, which needs no proxy."""
     if hosts or no_intercept:
         raise AgentloopError("--host and --no-intercept are for a COMMAND. Use --base-url here.")

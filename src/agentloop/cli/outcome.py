@@ -1,4 +1,4 @@
-"""How `record`, `replay` and `fork` end: what came of the run, what was spent, and a status."""
+"""Running `record`, `replay` and `fork` to their end, printing the outcome, and exiting."""
 
 import os
 import shlex
@@ -38,7 +38,7 @@ _SHOWN = 3
 
 
 def run_agent(client: "ModelClient", agent: "Agent", loop_run: "LoopRun") -> int:
-    """Returns the status to `leave` with."""
+    """Run the built-in loop, print its outcome, and return the exit status."""
     from agentloop.agent.run import carry_out
 
     try:
@@ -47,11 +47,11 @@ def run_agent(client: "ModelClient", agent: "Agent", loop_run: "LoopRun") -> int
         status = 130
     except SystemExit as terminated:
         status = int(terminated.code or 0)
-    _conclude(loop_run)
+    _print_loop_outcome(loop_run)
     return status or 2 * loop_run.recorder.destination.incomplete
 
 
-def leave(status: int) -> NoReturn:
+def exit_with(status: int) -> NoReturn:
     from agentloop.agent.waiting import anything_abandoned
 
     if anything_abandoned():
@@ -67,15 +67,15 @@ def run_program(job: "Job", limits: Limits, output: Path | None, *, require_run:
     words = [Path(word).name for word in job.command if "=" not in word]  # one may be a secret
     recorder = Recorder(output, " ".join(words[:2]), limits)
     recording = record_program(job, recorder)
-    conclude_program(recorder)
+    print_program_outcome(recorder)
     if require_run and not (recorder.opened or recording.gap or recording.status):
         gap = "a recorded run is required. If it may make no request, add --no-require-run."
         recording = recording._replace(gap=gap)
-    leave_as_program(recording)
+    exit_as_program(recording)
 
 
-def leave_as_program(recording: "Recording") -> NoReturn:
-    """With the program's own status, but never with 0 if the recording has a gap."""
+def exit_as_program(recording: "Recording") -> NoReturn:
+    """Exit with the program's own status, but never with 0 if the recording has a gap."""
     if recording.gap and not recording.status:
         raise AgentloopError(f"the program exited with 0, but {recording.gap}")
     if recording.gap:
@@ -83,8 +83,8 @@ def leave_as_program(recording: "Recording") -> NoReturn:
     raise typer.Exit(recording.status)
 
 
-def conclude_program(recorder: Recorder) -> None:
-    """Tell how each run went. Of many runs, tell only the worst problems and the totals."""
+def print_program_outcome(recorder: Recorder) -> None:
+    """Print each run's verdict. For many runs, print only a few runaways and the totals."""
     if not recorder.opened:
         return
     verdicts, terminal = tuple(recorder.verdicts()), Terminal.of(sys.stderr)
@@ -93,11 +93,11 @@ def conclude_program(recorder: Recorder) -> None:
     else:
         runaways = [verdict for verdict in verdicts if verdict.runaway]
         for verdict in list({each.signature: each for each in runaways[::-1]}.values())[-_SHOWN:]:
-            tell(f"\n{shown(verdict, sys.stderr)}")
+            tell(f"\n{format_verdict(verdict, sys.stderr)}")
         found = recorder.count_runaways()
         total = f"{count(found, 'runaway') if found else 'No runaway'} in {recorder.opened:,} runs"
         tell(f"\n{total}. `agentloop diagnose` lists each run.")
-    _tell_where(recorder)
+    _print_trace_path(recorder)
 
 
 def announce_fork(point: "ForkPoint", server: str) -> None:
@@ -105,31 +105,31 @@ def announce_fork(point: "ForkPoint", server: str) -> None:
     tell(f"Forking {run} at turn {point.turn}, which goes to {server}.")
 
 
-def conclude_fork(
+def print_fork_outcome(
     point: "ForkPoint", verdict: Verdict, doubt: str | None = None, *, ran_code: bool = False
 ) -> None:
-    """`doubt` says why the verdict may be that of another of a program's runs."""
+    """Print how the fork ended, beside its parent. `doubt` is why it may be the wrong run."""
     parent, caveat = point.verdict, ""
     if doubt:
-        news = f"Not sure which run is the forked one. {doubt}\nRun {verdict.run} may be it"
-        news += ", and runs away" * verdict.runaway
+        title = f"Not sure which run is the forked one. {doubt}\nRun {verdict.run} may be it"
+        title += ", and runs away" * verdict.runaway
     elif verdict.outcome == "finished" and not verdict.runaway:
-        news = "The run now ends" if parent.outcome != "finished" else "The run ends"
+        title = "The run now ends" if parent.outcome != "finished" else "The run ends"
         if point.is_fault_of_their_loop and not ran_code:
-            news = "In the built-in loop the run ends"
+            title = "In the built-in loop the run ends"
             caveat = "\nThe fault is in your own loop, which did not run. Test it with -- COMMAND."
         elif point.stall:
             caveat = "\nThat is one sample, with no control. `agentloop prove` measures a change."
     else:
-        news = "The run still runs away" if verdict.runaway else "The run did not finish"
+        title = "The run still runs away" if verdict.runaway else "The run did not finish"
     now, then = (f"{each.outcome} after {count(each.turns, 'turn')}" for each in (verdict, parent))
     command = ["agentloop", "diff", parent.source, verdict.source]
     for flag, number in (("--run-a", parent.run), ("--run-b", verdict.run)):
         command += [flag, str(number)] if number else []
-    tell(printable(f"\n{news}: {now} (before: {then}).{caveat}\nCompare: {shlex.join(command)}"))
+    tell(printable(f"\n{title}: {now} (before: {then}).{caveat}\nCompare: {shlex.join(command)}"))
 
 
-def conclude_replay(playback: "Playback", log: "LoadedLog", stream: TextIO) -> None:
+def print_replay_outcome(playback: "Playback", log: "LoadedLog", stream: TextIO) -> None:
     terminal = Terminal.of(stream)
     if divergence := playback.divergence:
         run = divergence.run if len(log.runs) > 1 else None
@@ -154,28 +154,28 @@ def conclude_replay(playback: "Playback", log: "LoadedLog", stream: TextIO) -> N
         print(f"  Ignored, since they cannot be the same twice: {values}.", file=stream)
 
 
-def shown(verdict: Verdict, stream: TextIO) -> str:
+def format_verdict(verdict: Verdict, stream: TextIO) -> str:
     terminal = Terminal.of(stream)
     return verdict_text(verdict, colour=terminal.colour, width=terminal.width)
 
 
-def _conclude(loop_run: "LoopRun") -> None:
+def _print_loop_outcome(loop_run: "LoopRun") -> None:
     recorder = loop_run.recorder
     (verdict,), end = recorder.verdicts(), recorder.runs[0].end
     assert end is not None
     tell("")
     if end.outcome == "finished":
         print(printable(_answer(end, loop_run)), flush=True)
-        tell(f"\n{shown(verdict, sys.stderr)}")
+        tell(f"\n{format_verdict(verdict, sys.stderr)}")
     else:
         if recorder.runs[0].guard_end and loop_run.messages[-1]["role"] == "assistant":
             print(printable(_answer(end, loop_run)) + "\n", flush=True)
         if end.outcome != "stopped":  # the guard's reason is the verdict itself
             tell(printable(end.detail or str(end.reason)) + "\n")
-        print(shown(verdict, sys.stdout), flush=True)
+        print(format_verdict(verdict, sys.stdout), flush=True)
     if verdict.usd is None and verdict.tokens:
         tell(f"\nCost: unknown, since no price is known for {printable(str(verdict.model))}.")
-    _tell_where(recorder)
+    _print_trace_path(recorder)
 
 
 def _answer(end: End, loop_run: "LoopRun") -> str:
@@ -184,7 +184,7 @@ def _answer(end: End, loop_run: "LoopRun") -> str:
     return loop_run.recorder.masker.text(prose_in(loop_run.messages[-1]["content"]))
 
 
-def _tell_where(recorder: Recorder) -> None:
+def _print_trace_path(recorder: Recorder) -> None:
     later = len(recorder.destination.files) - 1
     remarks = f", and {count(later, 'later file')} beside it" * bool(later)
     tell(

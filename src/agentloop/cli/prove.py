@@ -1,4 +1,4 @@
-"""`agentloop prove`."""
+"""The `agentloop prove` command: sample a stuck turn to test whether a change helps."""
 
 import sys
 from pathlib import Path
@@ -99,8 +99,8 @@ def prove(
     from agentloop.agent.tools import load_tools
     from agentloop.capture.limits import Limits
     from agentloop.cli.console import warn
-    from agentloop.cli.outcome import leave
-    from agentloop.cli.proving import hold_trial, retaken_by
+    from agentloop.cli.outcome import exit_with
+    from agentloop.cli.proving import fork_command, run_trial
     from agentloop.cli.reviewing import suggest_changes
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.prove.samples import Sampler
@@ -110,7 +110,7 @@ def prove(
     from agentloop.review.reviewer import ReviewOptions
 
     command, named = options.program(context), options.apis(api)
-    uncapped = Limits(max_steps, deadline, **options.guarding(guard, guard_mode))
+    uncapped = Limits(max_steps, deadline, **options.guard_fields(guard, guard_mode))
     limits = with_caps(uncapped, max_cost, max_unpriced_tokens)
     log, first = LoadedLog.load(path, warn), next(iter(named), None)
     choose = partial(ForkPoint.choose, note=note, deep=True, api=first, model=model)
@@ -140,12 +140,12 @@ def prove(
         sampler.job = options.forked_job(command, chosen, point)
     else:
         options.refuse_for_loop(host, no_intercept)
-        sampler.api = options.spoken_api(api)
+        sampler.api = options.loop_api(api)
         with redirect_stdout(sys.stderr):
             sampler.functions = load_tools(tools) if tools else None
     if review:
         asked = ReviewOptions(model or point.model, first or point.api, base_url, limits)
         verdict, suggested, limits = suggest_changes(point, asked)
         point = choose(log, verdict.run, turn, result or [], verdict=verdict)
-    fork = retaken_by(point, sampler, tools)
-    leave(hold_trial(point, sampler, changes, limits, samples, output, format, fork, suggested))
+    fork = fork_command(point, sampler, tools)
+    exit_with(run_trial(point, sampler, changes, limits, samples, output, format, fork, suggested))

@@ -1,4 +1,4 @@
-"""A trial as the user sees it: the expected cost, a progress bar, and the proof."""
+"""Running a `prove` trial for the CLI: printing its expected cost, progress and result."""
 
 import logging
 import sys
@@ -24,7 +24,7 @@ from agentloop.trace.secrets import Masker, uniform_placeholder
 from agentloop.trace.text import count, one_line, printable
 
 
-def hold_trial(
+def run_trial(
     point: ForkPoint,
     sampler: Sampler,
     changes: Json,
@@ -35,7 +35,7 @@ def hold_trial(
     fork: list[str],
     suggested: Sequence[Change] = (),
 ) -> int:
-    """Returns the status to exit with."""
+    """Run a trial, print its result, and return the exit status."""
     logging.getLogger("agentloop").setLevel(logging.ERROR)  # or each sample would report itself
     arms = _suggested_arms(suggested, point, sampler)
     # What the user's tools print is no part of the result.
@@ -58,7 +58,7 @@ def hold_trial(
             if not trial.count(trial.control).replies:
                 raise
         proof = trial.proof()
-    _tell_of_gaps(trial, output)
+    _print_sample_notes(trial, output)
     if format == "json":
         print(proof_json(proof))
     else:
@@ -79,8 +79,8 @@ def _suggested_arms(changes: Sequence[Change], point: ForkPoint, sampler: Sample
     return arms
 
 
-def retaken_by(point: ForkPoint, sampler: Sampler, tools: str | None) -> list[str]:
-    """The command that takes one more sample of the control, without the secrets in it."""
+def fork_command(point: ForkPoint, sampler: Sampler, tools: str | None) -> list[str]:
+    """Return the `agentloop fork` command that takes one more control sample, without secrets."""
     words = ["agentloop", "fork", point.log.source]
     words += ["--run", str(point.run.start.run)] if len(point.log.runs) > 1 else []
     words += ["--turn", str(point.turn)]
@@ -127,7 +127,7 @@ def _announce(trial: Trial, samples: int) -> None:
         warn("the model does not repeat itself there, so the control is unlikely to stick.")
 
 
-def _tell_of_gaps(trial: Trial, output: Path | None) -> None:
+def _print_sample_notes(trial: Trial, output: Path | None) -> None:
     sampling = trial.sampling
     if failures := [sample.failure for sample in sampling.samples if sample.reaction == "failed"]:
         last = one_line(str(failures[-1]), 200)

@@ -1,4 +1,4 @@
-"""`agentloop record`."""
+"""The `agentloop record` command: record the built-in loop, or any program, to a trace."""
 
 from typing import Annotated
 
@@ -59,7 +59,7 @@ def record(
     command = options.program(context)
     if (prompt is None) == (command is None):
         raise AgentloopError("record takes either a PROMPT in quotes, or -- and a COMMAND.")
-    limits = Limits(max_steps, deadline, max_cost, **options.guarding(guard, guard_mode))
+    limits = Limits(max_steps, deadline, max_cost, **options.guard_fields(guard, guard_mode))
     settings = options.given(
         model=model,
         system=system,
@@ -82,11 +82,11 @@ def record(
     from agentloop.cli.console import show_event
 
     options.refuse_for_loop(host, no_intercept)
-    message, spoken = first_message(prompt), options.spoken_api(api) or DEFAULT_API
+    message, spoken = first_message(prompt), options.loop_api(api) or DEFAULT_API
     settings.setdefault("model", defaults.MODELS[spoken.name])
     limits = limits.or_else(defaults.MAX_STEPS, defaults.DEADLINE)
     agent = Agent(tool_choice=defaults.tool_choice(tool_choice, own_tools=bool(tools)), **settings)
     agent = agent.with_tools(load_tools(tools) if tools else None)
     client = connect(agent.model, base_url, spoken)
     recorder = open_recorder(client, agent, limits, output, prompt, show_event)
-    outcome.leave(outcome.run_agent(client, agent, begin(message, agent, recorder, client)))
+    outcome.exit_with(outcome.run_agent(client, agent, begin(message, agent, recorder, client)))

@@ -1,4 +1,4 @@
-"""`agentloop replay`."""
+"""The `agentloop replay` command: rerun an agent against its recorded replies."""
 
 import sys
 from typing import Annotated
@@ -39,7 +39,7 @@ def replay(
       agentloop replay nightly.jsonl --mask 'build \\d+' -- python my_agent.py
     """
     from agentloop.cli.console import warn
-    from agentloop.cli.outcome import conclude_replay, leave
+    from agentloop.cli.outcome import exit_with, print_replay_outcome
     from agentloop.replay.comparison import Comparison
     from agentloop.replay.fresh_values import FreshValues
     from agentloop.replay.recorded import LoadedLog
@@ -59,7 +59,7 @@ def replay(
         )
         if refused:
             warn(refusals_text(refused))
-        conclude_replay(playback, log, sys.stderr)
+        print_replay_outcome(playback, log, sys.stderr)
         for caveat in caveats:
             warn(caveat)
         raise typer.Exit(status)
@@ -68,12 +68,12 @@ def replay(
     from agentloop.replay.replay_loop import replay_loop, require_our_loop
 
     options.refuse_for_loop(host, no_intercept)
-    require_our_loop(log, runs, options.spoken_api(api))
+    require_our_loop(log, runs, options.loop_api(api))
     functions = load_tools(tools) if tools else None
     for each in runs:
         comparison.ignored.clear()
         playback = replay_loop(each, functions, comparison)
-        conclude_replay(playback, log, sys.stdout)
+        print_replay_outcome(playback, log, sys.stdout)
         if playback.divergence:
-            leave(1)
-    leave(0)
+            exit_with(1)
+    exit_with(0)

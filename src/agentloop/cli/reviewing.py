@@ -1,4 +1,4 @@
-"""A review as the user sees it: the expected cost, a progress bar, and what went wrong."""
+"""Running reviews for the CLI: printing their expected cost, progress and failures."""
 
 import logging
 from collections import Counter
@@ -51,7 +51,7 @@ def review_logs(
         signalled = signal_behind(interruption)
     reviews = reviewer.reviews()
     missing = [(verdict, brief) for verdict, brief in runs if brief.digest not in reviews]
-    _tell_of_failures(missing, reviewer)
+    _warn_of_failures(missing, reviewer)
     return ReviewedLogs(
         [with_reviews(result, reviews, settings) for result in results], len(missing), signalled
     )
@@ -92,8 +92,8 @@ def _ask(reviewer: Reviewer) -> None:
         tell(f"Spent {dollars(reviewer.usd)}.")
 
 
-def _tell_of_failures(missing: list[tuple[Verdict, Brief]], reviewer: Reviewer) -> None:
-    """Say each reason once, with the first run that it held for."""
+def _warn_of_failures(missing: list[tuple[Verdict, Brief]], reviewer: Reviewer) -> None:
+    """Print each reason for a missing review once, with the first run that it applies to."""
     reasons = [reviewer.failures.get(brief.digest, "it was interrupted.") for _, brief in missing]
     for reason, runs in Counter(reasons).items():
         first = wording.place(missing[reasons.index(reason)][0])

@@ -1,4 +1,4 @@
-"""`agentloop search`."""
+"""The `agentloop search` command: find a regular expression in logs."""
 
 import sys
 from typing import Annotated, Literal
@@ -30,18 +30,18 @@ def search(
       agentloop search 'rate.?limit' traces/
       agentloop search '(?i)permission denied' artifact.zip --tool bash
     """
-    from agentloop.cli.console import Complaints, warn
+    from agentloop.cli.console import ReadErrorPrinter, warn
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
     from agentloop.report.hits import SearchTotals, hits_as_json, hits_as_text
     from agentloop.search import Query, compiled, search_logs
 
     query = Query(compiled(regex), frozenset(tool or ()))
-    totals, complaints = SearchTotals(query), Complaints()
-    hits = totals.hits_in(search_logs(query, list(find_sources(paths))), complaints.add)
+    totals, read_errors = SearchTotals(query), ReadErrorPrinter()
+    hits = totals.hits_in(search_logs(query, list(find_sources(paths))), read_errors.add)
     lines = hits_as_json(hits) if format == "json" else hits_as_text(hits, Terminal.of(sys.stdout))
     for line in lines:
         print(line, flush=True)
-    complaints.finish()
+    read_errors.finish()
     warn(str(totals))
     raise typer.Exit(0 if totals.messages else 1 if totals.is_complete else 2)

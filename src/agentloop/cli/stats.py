@@ -1,4 +1,4 @@
-"""`agentloop stats`."""
+"""The `agentloop stats` command: suggest a step cap from the lengths of finished runs."""
 
 import sys
 from typing import Annotated, Literal
