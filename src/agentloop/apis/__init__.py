@@ -1,1 +1,1 @@
-"""The providers' wire protocols, a file to each. Nothing above this layer spells a wire."""
+"""Translating each provider's wire protocol to the trace format and back. No higher layer does."""

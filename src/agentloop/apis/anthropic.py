@@ -1,4 +1,4 @@
-"""Anthropic's Messages API. The trace borrows its spelling, so requests pass unchanged.
+"""Anthropic's Messages API. The trace uses its format, so requests pass through unchanged.
 
 Streams are folded here because the SDK's own folding hides failures: it completes cut-off arguments
 and accepts a stream that never ends. A folded reply has two keys beyond the API's, so that nothing
@@ -18,7 +18,7 @@ from agentloop.trace.fields import object_at, present, text_at
 from agentloop.trace.jsontext import Json, dumps, loads, object_in, show
 
 _PATH = r"(/messages|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict)/?$"
-_OWN_FIELDS = ("type", "role", "content", "stop_reason", "usage", "raw_arguments")
+_MESSAGE_FIELDS = ("type", "role", "content", "stop_reason", "usage", "raw_arguments")
 _APPENDS_TO = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -26,7 +26,7 @@ _APPENDS_TO = {
 }
 _OVERWRITES = ("signature_delta", "compaction_delta")
 _SENT_LAST = ("stop_reason", "stop_sequence", "stop_details")
-_NOT_THE_APIS = ("raw_arguments", "unknown_events")
+_OUR_EXTRA_KEYS = ("raw_arguments", "unknown_events")
 
 
 class Anthropic(Api):
@@ -70,7 +70,7 @@ class Anthropic(Api):
             stop_reason=stop_reason if isinstance(stop_reason, str) else None,
             raw_arguments=raw_arguments or None,
             usage=usage if isinstance(usage, dict) else None,
-            reply={key: value for key, value in body.items() if key not in _OWN_FIELDS} or None,
+            reply={key: value for key, value in body.items() if key not in _MESSAGE_FIELDS} or None,
         )
 
     def encode_reply(self, reply: Message, request: Json) -> Json:
@@ -86,19 +86,19 @@ class Anthropic(Api):
         return body if request.get("stream") else _unstreamed(body)
 
     def fold(self, stream: bytes) -> Folded:
-        folder = _Folder()
+        folder = _StreamFolder()
         events = [
             (name, data) for name, data in server_sent_events(stream) if data and name != "ping"
         ]
         for position, (name, data) in enumerate(events, 1):
-            if name == "error":  # a gateway's need not be JSON, or have a type
+            if name == "error":  # a gateway's error may not be JSON, or may have no type
                 return Folded(folder.message(), False, object_in(data) or data)
             try:
                 event = loads(data)
                 if event["type"] == "error":
                     return Folded(folder.message(), False, event)
                 if event["type"] == "message_stop":
-                    return Folded(folder.message(), folder.is_whole)
+                    return Folded(folder.message(), folder.is_complete)
                 folder.apply(event)
             except (ValueError, LookupError, TypeError, AttributeError):
                 cut_off = position == len(events)
@@ -106,27 +106,27 @@ class Anthropic(Api):
         return Folded(folder.message(), False)
 
     def unfold(self, folded: Folded, request: Json) -> bytes:
-        events = list(_events_of(folded.reply, folded.complete)) if folded.reply else []
+        events = list(_stream_events(folded.reply, folded.complete)) if folded.reply else []
         if isinstance(folded.error, dict):
             events.append({**folded.error, "type": "error"})
         return b"".join(server_sent_event(each, str(each.get("type"))) for each in events)
 
     def decode_error(self, body: Any) -> tuple[str, str] | None:
-        stated = body.get("error", body) if isinstance(body, dict) else None
-        if isinstance(stated, dict) and "message" in stated:
-            return text_at(stated, "type"), str(stated["message"])
+        details = body.get("error", body) if isinstance(body, dict) else None
+        if isinstance(details, dict) and "message" in details:
+            return text_at(details, "type"), str(details["message"])
         return None
 
     def encode_error(self, status: int, kind: str, message: str) -> Json:
         return {"type": "error", "error": {"type": kind, "message": message}}
 
     def is_free_text(self, result: Json) -> bool:
-        """Search results, and references to tools, may not be mixed with other content."""
+        """Allow only text, images and documents: search results and tool references cannot mix."""
         kinds = (block.get("type") for block in as_blocks(result.get("content")))
         return all(kind in ("text", "image", "document") for kind in kinds)
 
     def settings_to_resend(self, settings: Json) -> Json:
-        """An agent that acts in text needs its stop sequences, or the model makes results up."""
+        """Keep caching, and the stop sequences that keep a text agent from inventing results."""
         return present(**{key: settings.get(key) for key in ("stop_sequences", "cache_control")})
 
     def held_as(self, request: Json, reply: Message) -> str | None:
@@ -145,7 +145,7 @@ class Anthropic(Api):
 ANTHROPIC = Anthropic()
 
 
-class _Folder:
+class _StreamFolder:
     def __init__(self) -> None:
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
@@ -153,8 +153,8 @@ class _Folder:
         self._open: set[int] = set()
 
     @property
-    def is_whole(self) -> bool:
-        """Gateways leave out the stop reason or the end of a block, but only a break loses both."""
+    def is_complete(self) -> bool:
+        """Whether a stop reason came or every block closed. Gateways omit one, a break both."""
         return bool(self._message) and bool(self._message.get("stop_reason") or not self._open)
 
     def apply(self, event: Json) -> None:
@@ -177,7 +177,7 @@ class _Folder:
             case "content_block_stop":
                 self._open.discard(event.get("index", 0))
                 if event.get("incomplete"):
-                    self._set_aside(event["index"])
+                    self._move_to_incomplete(event["index"])
             case "message_delta":
                 self._extend_message(event)
             case "ping":
@@ -190,7 +190,7 @@ class _Folder:
             return None
         raw_arguments = {}
         for index, block in self._blocks.items():
-            if text := self._join(index, block):
+            if text := self._join_deltas(index, block):
                 arguments = object_in(text)
                 if arguments is None:
                     raw_arguments[str(block.get("id", ""))] = text
@@ -212,23 +212,23 @@ class _Folder:
             self._message.setdefault("unknown_events", []).append(event)
 
     def _extend_message(self, event: Json) -> None:
-        # Counts are totals so far, and a null leaves the earlier value standing.
-        usage = {**(self._message.get("usage") or {}), **_given(event.get("usage") or {})}
+        # Counts are totals so far, and a null keeps the earlier value.
+        usage = {**(self._message.get("usage") or {}), **_non_null(event.get("usage") or {})}
         beside = {key: value for key, value in event.items() if key not in ("type", "delta")}
         for key in event["delta"]:
             self._message.setdefault(key, None)
-        self._message |= {**_given(event["delta"]), **_given(beside), "usage": usage}
+        self._message |= {**_non_null(event["delta"]), **_non_null(beside), "usage": usage}
 
-    def _set_aside(self, index: int) -> None:
+    def _move_to_incomplete(self, index: int) -> None:
         """Move a block that the server abandoned to where an unstreamed reply would hold it."""
         block = self._blocks.pop(index)
-        arguments = self._join(index, block)
+        arguments = self._join_deltas(index, block)
         if block.pop("input", None) is not None:
             block |= {"tool_use_id": block.pop("id", None), "partial_json": arguments}
         self._message["incomplete_content"] = [{**block, "type": f"incomplete_{block['type']}"}]
 
-    def _join(self, index: int, block: Json) -> str:
-        """Put a block's text together, and return that of its arguments."""
+    def _join_deltas(self, index: int, block: Json) -> str:
+        """Join a block's text deltas into the block, and return the JSON text of its arguments."""
         pieces = self._pieces.pop(index, {})
         arguments = "".join(pieces.pop("partial_json", []))
         for field, parts in pieces.items():
@@ -236,23 +236,23 @@ class _Folder:
         return arguments
 
 
-def _given(fields: Json) -> Json:
+def _non_null(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
 def _unstreamed(message: Json) -> Json:
-    """A folded reply as the API sends it whole."""
-    return {key: value for key, value in message.items() if key not in _NOT_THE_APIS}
+    """Return a folded reply without our extra keys, as the API sends it when not streaming."""
+    return {key: value for key, value in message.items() if key not in _OUR_EXTRA_KEYS}
 
 
-def _events_of(message: Json, complete: bool) -> Iterator[Json]:
+def _stream_events(message: Json, complete: bool) -> Iterator[Json]:
     ending = {key: message[key] for key in _SENT_LAST if key in message}
     start = {**_unstreamed(message), **dict.fromkeys(ending), "content": []}
     yield {"type": "message_start", "message": start}
     unknown = message.get("unknown_events", [])
     for index, block in enumerate(message["content"]):
         raw = message.get("raw_arguments", {}).get(str(block.get("id", "")))
-        opening, deltas = _split(block, raw)
+        opening, deltas = _split_block(block, raw)
         yield {"type": "content_block_start", "index": index, "content_block": opening}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
@@ -266,8 +266,8 @@ def _events_of(message: Json, complete: bool) -> Iterator[Json]:
         yield {"type": "message_stop"}
 
 
-def _split(block: Json, raw_arguments: str | None) -> tuple[Json, list[Json]]:
-    """A block as it opens, and the deltas that fill it."""
+def _split_block(block: Json, raw_arguments: str | None) -> tuple[Json, list[Json]]:
+    """Split a block into the form that starts it in a stream, and the deltas that fill it."""
     kind = block.get("type")
     if raw_arguments is not None or isinstance(block.get("input"), dict):
         text = dumps(block["input"]).decode() if raw_arguments is None else raw_arguments

@@ -1,4 +1,4 @@
-"""Taking the thinking out of a reply of the Messages API, while the reply is passing."""
+"""Removing thinking blocks from a Messages API response while it is being forwarded."""
 
 import re
 
@@ -9,11 +9,11 @@ from agentloop.trace.fields import object_at, text_at
 from agentloop.trace.jsontext import dumps, object_in
 
 _PING = server_sent_event({"type": "ping"}, "ping")
-"""Stands in for each event that is left out, so that a client does not time out in a long gap."""
+"""Replaces each removed event, so that a client does not time out in a long gap."""
 
 
 class ThinkingRemover:
-    """Takes each piece of a body, and at last an empty one. It gives what to pass on."""
+    """Call it with each chunk of a body, and then with `b""`. It returns the bytes to forward."""
 
     def __init__(self) -> None:
         self._unsent = b""
@@ -24,11 +24,11 @@ class ThinkingRemover:
         self._unsent += piece
         self._is_stream = self._is_stream or ANTHROPIC.is_stream(self._unsent)
         if not self._is_stream:
-            return b"" if piece else _whole(self._unsent)
+            return b"" if piece else _without_thinking(self._unsent)
         *events, self._unsent = re.split(rb"\r?\n\r?\n", self._unsent)
-        return b"".join(map(self._event, events)) + (b"" if piece else self._unsent)
+        return b"".join(map(self._filter_event, events)) + (b"" if piece else self._unsent)
 
-    def _event(self, text: bytes) -> bytes:
+    def _filter_event(self, text: bytes) -> bytes:
         name, data = next(server_sent_events(text))
         event = object_in(data) or {}
         if type(index := event.get("index")) is not int:
@@ -41,7 +41,7 @@ class ThinkingRemover:
         return server_sent_event({**event, "index": index}, name or text_at(event, "type"))
 
 
-def _whole(body: bytes) -> bytes:
+def _without_thinking(body: bytes) -> bytes:
     if (reply := object_in(body)) is None or "content" not in reply:
         return body
     kept = [block for block in as_blocks(reply["content"]) if not is_thinking(block)]

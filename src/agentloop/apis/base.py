@@ -1,6 +1,6 @@
-"""What every provider's wire protocol offers the rest of agentloop.
+"""The base class for a provider's wire protocol, with helpers for errors and server-sent events.
 
-Above this edge, requests and replies are in the trace's spelling, which is the Messages API's.
+Higher layers see requests and replies only in the trace format, which is the Messages API's.
 """
 
 import re
@@ -30,7 +30,7 @@ SPENT_QUOTA = (
 
 
 class Response(NamedTuple):
-    """What came back for a request. The body is not compressed."""
+    """An HTTP response, with its body decompressed."""
 
     status: int
     headers: Mapping[str, str]
@@ -38,24 +38,24 @@ class Response(NamedTuple):
 
 
 class Folded(NamedTuple):
-    """What a stream delivered."""
+    """One reply body, assembled from a stream's events by `fold`. `unfold` is the inverse."""
 
     reply: Json | None
-    """In the API's own spelling, as far as it came. None if it never began."""
+    """The reply so far, in the API's own format. None if it never began."""
     complete: bool
     error: Any = None
-    """The error event, or the text of an event that made no sense."""
+    """The error event, or the text of an event that could not be parsed."""
 
 
 Memory = MutableMapping[str, Any]
-"""What an API has noted of the replies so far, for requests that only refer to them."""
+"""A cache of items from earlier replies, for requests that only refer to them by id."""
 
 
 class Api(ABC):
-    """One wire protocol. A subclass gives the spellings, and inherits how failures are read."""
+    """A wire protocol. Subclasses translate requests and replies, and inherit error handling."""
 
     name: str
-    """As `--api` and the trace give it."""
+    """The name used by `--api` and in traces."""
     provider: Provider
     path: str
     """Where the built-in loop posts, under the provider's base URL."""
@@ -64,13 +64,13 @@ class Api(ABC):
     last_event: re.Pattern[bytes] | None = None
     """Matches the start of the event that ends a stream, if the API has one."""
     stop_event: re.Pattern[bytes] | None = None
-    """Is found in the event that completes the reply, where more events may follow that."""
+    """Matches inside the event that completes the reply, if more events may follow that one."""
     signs_history: bool = False
     """Whether thinking has to be sent back, and is signed together with all that came before."""
     incidental_settings: tuple[str, ...] = ()
-    """Those that may differ from run to run of one program, and mean nothing to the model."""
+    """Settings that may differ between runs of one program, and mean nothing to the model."""
     is_read_only: bool = False
-    """Whether we can only read and refuse its requests, and never write one or a reply."""
+    """Whether we can only decode and refuse its requests, and never encode a request or a reply."""
 
     @abstractmethod
     def asks_for_reply(self, path: str) -> bool:
@@ -78,22 +78,22 @@ class Api(ABC):
 
     @abstractmethod
     def decode_request(self, target: str, body: Json, memory: Memory) -> Json | None:
-        """The request, with `model` and `stream` even if only the target has them, or else None.
+        """Translate a request body to the trace format, or return None if it is no valid request.
 
-        A target is a path with its query.
+        `target` is the path with its query. It supplies `model` and `stream` if the body does not.
         """
 
     @abstractmethod
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
-        """The target and the body to send for a request that came to `target`."""
+        """Return the target and the body to send for a trace-format request made to `target`."""
 
     @abstractmethod
     def decode_reply(self, body: Json) -> Message | None:
-        """The reply in a whole body or a folded stream, or None if it holds none."""
+        """Parse the reply in a whole body or a folded stream. Return None if it holds none."""
 
     @abstractmethod
     def encode_reply(self, reply: Message, request: Json) -> Json:
-        """The body that decodes to `reply`; for a request that streams, as `unfold` takes it."""
+        """Return the body that decodes to `reply`. If the request streams, pass it to `unfold`."""
 
     @abstractmethod
     def fold(self, stream: bytes) -> Folded: ...
@@ -103,13 +103,13 @@ class Api(ABC):
 
     @abstractmethod
     def decode_error(self, body: Any) -> tuple[str, str] | None:
-        """The kind (which may be empty) and the message of an error in this API's spelling."""
+        """Return the kind (which may be empty) and the message, if the body is an API error."""
 
     @abstractmethod
     def encode_error(self, status: int, kind: str, message: str) -> Json: ...
 
     def is_stream(self, body: bytes) -> bool:
-        """Logs lose headers and servers get them wrong, so it is the body that tells."""
+        """Detect a stream from the body, since logs lose headers and servers get them wrong."""
         return _STREAM_START.match(body) is not None
 
     def only_compacts(self, request: Json) -> bool:
@@ -117,7 +117,7 @@ class Api(ABC):
         return False
 
     def with_choice(self, request: Json, tool_choice: Json) -> Json:
-        """The request with this choice, however the client spelled its own."""
+        """Return the request with this `tool_choice`, whichever field the client used for it."""
         return {**request, "tool_choice": tool_choice}
 
     def answer_format(self, schema: Json) -> Json:
@@ -125,64 +125,64 @@ class Api(ABC):
         return {}
 
     def is_free_text(self, result: Json) -> bool:
-        """Whether text that is added to a result reaches the model, and leaves the result valid."""
+        """Whether text appended to this tool result reaches the model and keeps it valid."""
         return True
 
     # What follows is for servers that keep state between requests.
 
     def held_as(self, request: Json, reply: Message) -> str | None:
-        """The name under which the server now holds this request's history with its reply."""
+        """Return the id under which the server now stores this request's history and reply."""
         return None
 
     def continued_from(self, request: Json) -> str | None:
-        """The name of the history that the server puts in front of this request's messages."""
+        """Return the id of the stored history that the server prepends to this request."""
         return None
 
     def held_settings(self, request: Json) -> Json:
-        """The settings that the server keeps along with this request's history."""
+        """Return the settings that the server stores along with this request's history."""
         return {}
 
     def without_held_history(self, request: Json) -> Json:
-        """The same request, no longer naming a history that the server should put in front."""
+        """Return the request without its reference to a history stored on the server."""
         return request
 
     def remember(self, reply: Message, request: Json, memory: Memory) -> None:  # noqa: B027
-        """Note what `decode_request` will need to know of this reply."""
+        """Save in `memory` what `decode_request` will need to know about this reply."""
 
     def self_contained(self, message: Json) -> Json:
-        """A message that rests on nothing which the server is supposed to have stored."""
+        """Return the message without references to items stored on the server."""
         return message
 
     def deferred_as(self, response: Response) -> str | None:
-        """The name under which the client is to fetch a reply that is not ready yet."""
+        """Return the id that the client must poll for, if the reply is not ready yet."""
         return None
 
     def fetches(self, path: str) -> str | None:
-        """The name of the deferred reply that a GET of this path asks for."""
+        """Return the id of the deferred reply that a GET of this path polls for, if any."""
         return None
 
     def stand_in(self, method: str, path: str, names: Iterator[str]) -> Json | None:
-        """What a replay answers when asked to open a history, given the recorded `names`."""
+        """Return a replay's response to a request to create a conversation, named from `names`."""
         return None
 
     # What follows is for the built-in loop.
 
     def streaming(self) -> Json:
-        """The settings that ask for a stream, with its usage."""
+        """Return the settings that ask for a streamed reply with token usage."""
         return {"stream": True}
 
     def settings_to_resend(self, settings: Json) -> Json:
-        """Of those that the loop does not set itself, the ones that it can send as recorded."""
+        """Return the recorded settings that the loop does not set itself and can send again."""
         return {}
 
     def adopted(self, message: Json) -> Json:
-        """A message from a run on another API, with whatever this one insists on."""
+        """Return a message from another API's run, with any fields that this API requires."""
         return message
 
     def read_reply(
         self, response: Response, error: BaseException | None = None
     ) -> Message | Failure:
-        """What a response amounts to. `error` is what broke the connection in mid-body.
+        """Parse a response as a reply or a failure. `error` is what cut the body short, if any.
 
         The caller fills in where and when: `index`, `tool_choice`, `time` and `seconds`.
         """
@@ -198,34 +198,36 @@ class Api(ABC):
         return reply or self._failure(response, body, error, None)
 
     def write_reply(self, answer: Message | Failure, request: Json) -> Response | None:
-        """The response that `read_reply` reads as `answer`; None for a failure that had none."""
+        """Build the response that `read_reply` parses as `answer`. None if a failure had none."""
         stream = request.get("stream")
         if isinstance(answer, Message):
             reply = self.encode_reply(answer, request)
-            kind, body = self._streamed(Folded(reply, True), request) if stream else _whole(reply)
+            kind, body = (
+                self._stream_body(Folded(reply, True), request) if stream else _plain_body(reply)
+            )
             return Response(200, {"content-type": kind}, body)
         if answer.status is None:
             return None
         began = answer.status == 200
         if began and stream and answer.error != _NOT_A_REPLY:
-            kind, body = self._streamed(Folded(answer.partial, False, answer.body), request)
+            kind, body = self._stream_body(Folded(answer.partial, False, answer.body), request)
         else:
-            kind, body = _whole(answer.body)
+            kind, body = _plain_body(answer.body)
         headers = {**(answer.headers or {}), "content-type": kind}
-        if began and answer.error != self._describe(200, answer.body, None)[0]:
+        if began and answer.error != self._parse_error(200, answer.body, None)[0]:
             headers["content-length"] = str(len(body) + 1)  # the connection broke before the end
         return Response(answer.status, headers, body)
 
     def error(self, status: int, kind: str, message: str) -> Failure:
-        """An error as the provider would word it, marked so that its SDKs do not retry it."""
+        """Build an error in the provider's format, marked so that its SDKs do not retry it."""
         body, headers = self.encode_error(status, kind, message), {"x-should-retry": "false"}
         return Failure(status=status, error=kind, message=message, headers=headers, body=body)
 
     def refusal(self, end: End) -> Failure:
-        """How a client learns that we have ended its run. No client retries a 400."""
+        """Build the error that tells a client that we stopped its run. No client retries a 400."""
         return self.error(400, "agentloop_stopped", f"agentloop: {end.detail}")
 
-    def _streamed(self, folded: Folded, request: Json) -> tuple[str, bytes]:
+    def _stream_body(self, folded: Folded, request: Json) -> tuple[str, bytes]:
         body = self.unfold(folded, request)
         return "application/json" if body.startswith(b"[") else "text/event-stream", body
 
@@ -235,45 +237,45 @@ class Api(ABC):
         kept = (*_RETRY_HEADERS, *self.provider.rate_limit_headers)
         lowered = {name.lower(): value for name, value in response.headers.items()}
         headers = {name: value for name, value in lowered.items() if name.startswith(kept)}
-        kind, message = self._describe(response.status, body, error)
+        kind, message = self._parse_error(response.status, body, error)
         so_far = self.decode_reply(partial) if partial else None
         return Failure(
             status=response.status,
             error=kind,
             message=message,
-            wait=_wait(headers, lowered.get("date", "")),
+            wait=_retry_delay(headers, lowered.get("date", "")),
             usage=so_far.usage if so_far else None,
             headers=headers or None,
             body=body,
             partial=partial,
         )
 
-    def _describe(self, status: int, body: Any, error: BaseException | None) -> tuple[str, str]:
+    def _parse_error(self, status: int, body: Any, error: BaseException | None) -> tuple[str, str]:
         if decoded := self.decode_error(body):
             return decoded[0] or f"http_{status}", decoded[1]
         if error is not None:
             return type(error).__name__, str(error)
         if status == 200 and body is None:
             return _ENDED_EARLY, "The response ended before the reply was complete."
-        stated = body.get("error") if isinstance(body, dict) else body
-        text = "" if body is None else one_line(stated if type(stated) is str else show(body), 200)
+        detail = body.get("error") if isinstance(body, dict) else body
+        text = "" if body is None else one_line(detail if type(detail) is str else show(body), 200)
         return _NOT_A_REPLY if status == 200 else f"http_{status}", text
 
 
 def no_response(error: BaseException) -> Failure:
-    """The failure of a request that raised before any response came."""
+    """Return the failure for a request that raised before any response came."""
     return Failure(error=type(error).__name__, message=str(error))
 
 
 def can_clear(failure: Failure) -> bool:
     """Whether the same request might succeed later. A 429 for a spent quota will not."""
-    status, said = failure.status or 0, f"{failure.error} {failure.message}".lower()
+    status, error_text = failure.status or 0, f"{failure.error} {failure.message}".lower()
     refused = 400 <= status < 500 and status not in (408, 409, 429)
-    return not refused and ("per minute" in said or not re.search(SPENT_QUOTA, said))
+    return not refused and ("per minute" in error_text or not re.search(SPENT_QUOTA, error_text))
 
 
 def server_sent_events(stream: bytes) -> Iterator[tuple[str, str]]:
-    """The name and the data of each."""
+    """Parse a stream of server-sent events, and yield the name and the data of each."""
     text = re.sub("\r\n?", "\n", stream.decode("utf-8-sig", errors="replace"))
     for event in text.split("\n\n"):
         name, data = "", []
@@ -290,24 +292,24 @@ def server_sent_event(data: Any, name: str = "") -> bytes:
     return b"%sdata: %s\n\n" % (heading, dumps(data))
 
 
-def _whole(body: Any) -> tuple[str, bytes]:
+def _plain_body(body: Any) -> tuple[str, bytes]:
     if isinstance(body, str | None):
         return "text/plain", (body or "").encode(errors="replace")
     return "application/json", dumps(body)
 
 
-def _wait(headers: dict[str, str], date: str) -> float | None:
+def _retry_delay(headers: dict[str, str], date: str) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) / per_second
-    until = _moment(headers.get("retry-after", ""))
+    until = _parse_http_date(headers.get("retry-after", ""))
     if until is None:
         return None
-    # By the server's own clock where it gives one, since ours may differ, and a log is old.
-    return round(max(until - (_moment(date) or time.time()), 0), 3)
+    # Use the server's `Date` if it sent one, since our clock may differ and a log may be old.
+    return round(max(until - (_parse_http_date(date) or time.time()), 0), 3)
 
 
-def _moment(http_date: str) -> float | None:
+def _parse_http_date(http_date: str) -> float | None:
     try:
         return mktime_tz(parts) if (parts := parsedate_tz(http_date)) else None
     except (ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Making blocks and replies from what a framework or an API calls them."""
+"""Building the trace's content blocks, replies and usage from other APIs' and frameworks' data."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ _LIKE_A_CALL = re.compile(r"(tool|function)[-_]?(call|use|invocation)s?", re.IGN
 
 
 def reply(content: list[Json], word: str = "") -> Message:
-    """Return the model's message, with its arguments parsed. `word` says why it stopped."""
+    """Build an assistant message with parsed arguments. `word` is the provider's stop reason."""
     message = said("assistant", content)
     parse_arguments(message)
     message.stop_reason = stop_reason(word, content)
@@ -38,13 +38,13 @@ def parse_arguments(message: Message) -> None:
             text = as_text(arguments)
             if (parsed := object_in(text.strip() or "{}")) is not None:
                 call["input"] = parsed
-            elif call.get("id"):  # the text is kept by id, which the reader may have yet to give
+            elif call.get("id"):  # the text is stored by id, which an importer may assign later
                 call["input"] = {}
                 message.raw_arguments = {**(message.raw_arguments or {}), call["id"]: text}
 
 
 def stop_reason(word: str, content: list[Json]) -> str | None:
-    """Translate any provider's word for why a reply stopped. Some say `stop` after a call."""
+    """Translate any provider's stop reason to the trace's. Some say `stop` after a call."""
     word = word.lower().replace("-", "_")
     reason = _STOP_REASONS.get(word, word)
     is_call_made = word != "end_turn" and reason == "end_turn" and any(map(is_call, content))
@@ -54,7 +54,7 @@ def stop_reason(word: str, content: list[Json]) -> str | None:
 def tokens(
     read: float | None, output: float | None, cached: float | None, stored: float | None
 ) -> Json | None:
-    """A usage object, where `read` includes what was taken from the cache and `stored` in it."""
+    """Build a usage object. `read` counts all input, with cache reads and writes (`stored`)."""
     in_cache = (cached or 0) + (stored or 0)
     counts = present(
         input_tokens=read - in_cache if read and read >= in_cache else read,
@@ -74,12 +74,12 @@ def texts(text: str) -> list[Json]:
 
 
 def result(call_id: str, value: Any, *, is_error: bool = False) -> Json:
-    """The block for a tool's own value, of any type."""
+    """Build a tool result block from a return value of any type."""
     return result_block(call_id, as_text(value), is_error=is_error)
 
 
 def on_server(block: Json) -> Json:
-    """A call or a result of a tool that the provider ran, which is not the agent's to answer."""
+    """Mark a call or result block as a server-side tool's, which the agent does not answer."""
     return {**block, "type": "server_tool_use" if is_call(block) else "server_tool_result"}
 
 
@@ -88,7 +88,7 @@ def server_call(call_id: str, name: str, arguments: Any) -> Json:
 
 
 def attachment(media_type: str, data: Any) -> Json:
-    """A file given as a URL or in base64."""
+    """Build an image or document block from a URL or from base64 data."""
     if isinstance(data, str) and re.match(r"(data|https?|gs|s3):", data):
         source = image_at(data)["source"]
     else:
@@ -97,7 +97,7 @@ def attachment(media_type: str, data: Any) -> Json:
 
 
 def unknown(part: Json, kind: str) -> Json:
-    """A part that has no block of its own. A verdict would be wrong without one that is a call."""
+    """Keep a part of unknown type as a block. Raise for a call: the verdict would be wrong."""
     if _LIKE_A_CALL.search(kind) and not kind.startswith(("server", "mcp")):
         what = f"a call has the unknown type {one_line(kind, 40)!r}"
         raise AgentloopError(f"{what}: upgrade agentloop-debugger, or use `agentloop record`")

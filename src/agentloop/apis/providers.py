@@ -1,4 +1,4 @@
-"""Where each provider's servers are, and how clients are pointed at them and given a key."""
+"""Each provider's hosts, and the variables and headers that give clients a base URL and a key."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -9,38 +9,38 @@ class Variable(NamedTuple):
 
     name: str
     default: str | None = None
-    """Where they go without it, if that is the provider's own API."""
+    """The URL that clients use when it is unset, if that is the provider's own API."""
     recorded: bool = True
-    """If not, only a replay redirects it: its requests may be signed together with their host."""
+    """Whether recording sets it, and not only replay. Some requests are signed with their host."""
     has_fallback: bool = False
-    """Whether clients reach a server without it, though we cannot say which."""
+    """Whether clients have a default server when it is unset, though we cannot say which."""
 
 
 class Provider(NamedTuple):
     variables: tuple[Variable, ...]
-    """The usual one first."""
+    """The variables that set a base URL, the usual one first."""
     hosts: tuple[str, ...]
     """The public hosts that serve its APIs, with its own first. `*` stands for any text."""
     models: str
-    """A pattern for how the names of its own models begin."""
+    """A regular expression that matches the start of its own models' names."""
     key_variables: tuple[str, ...]
     """Where its own SDK looks for a key, the usual one first."""
     other_keys: tuple[str, ...]
     """The variables with keys for other clients, or for other servers of its APIs."""
     key_header: tuple[str, str]
-    """The name of the header that holds the key, and what stands in front of the key there."""
+    """The name of the header that holds the key, and the prefix before the key."""
     dummy_key: str
     """Shaped like a real key, so that a replay masks it wherever the recorded one was masked."""
     rate_limit_headers: tuple[str, ...] = ()
-    """How the names begin of the further response headers that a failure keeps."""
+    """Name prefixes of the extra response headers that are recorded with a failure."""
     beta_header: str | None = None
     """The request header that turns beta features on."""
     cloud_switches: tuple[str, ...] = ()
-    """How the names begin of the variables that send its clients to a cloud instead."""
+    """Name prefixes of the variables that switch its clients to a cloud platform."""
 
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-"""Where clients put a key, beside each provider's own `key_header`."""
+"""The headers that may hold an API key, besides each provider's own `key_header`."""
 KEY_PARAMETERS = ("key", "api-key", "api_key", "access_token")
 
 _GOOGLE = "https://generativelanguage.googleapis.com"
@@ -51,7 +51,7 @@ _BEDROCK = ("bedrock-runtime.*.amazonaws.com", "bedrock-runtime-fips.*.amazonaws
 
 
 def host_of(url: str) -> str | None:
-    """A URL's host, with its port unless that is HTTPS's usual one. None if it is no web URL."""
+    """Return a URL's host, with its port unless that is 443. None if it is not a web URL."""
     try:
         parts = urlsplit(url.strip())
         port = parts.port or {"http": 80, "ws": 80, "https": 443, "wss": 443}[parts.scheme]
@@ -75,7 +75,7 @@ ANTHROPIC_PROVIDER = Provider(
         *_only_in_replay("ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_VERTEX_BASE_URL"),
         *_only_in_replay("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "ANTHROPIC_AWS_BASE_URL"),
         *_only_in_replay("ANTHROPIC_GOOGLE_CLOUD_BASE_URL"),
-        # Its client refuses a base URL beside a resource's name, so it is not set unasked.
+        # Its client refuses a base URL together with a resource name, so it is not set by default.
         Variable("ANTHROPIC_FOUNDRY_BASE_URL", recorded=False),
     ),
     hosts=(
@@ -138,7 +138,7 @@ GOOGLE_PROVIDER = Provider(
     other_keys=("GOOGLE_GENERATIVE_AI_API_KEY",),
     key_header=("x-goog-api-key", ""),
     dummy_key="AIza" + "-dummy-for-agentloop-replay".ljust(35, "0"),
-    # A client that only the environment tells to use Vertex would obey GOOGLE_GEMINI_BASE_URL.
+    # A client switched to Vertex only by these variables would obey GOOGLE_GEMINI_BASE_URL.
     cloud_switches=("GOOGLE_GENAI_USE_",),
 )
 

@@ -13,10 +13,10 @@ from agentloop.errors import AgentloopError
 from agentloop.trace.text import one_line
 
 APIS: list[Api] = [ANTHROPIC, OPENAI_CHAT, OPENAI_RESPONSES, GEMINI]
-"""Those that we can also speak."""
+"""The APIs that we can also send requests to and replay."""
 RECORDED_APIS: list[Api] = [*APIS, CONVERSE]
 DEFAULT_API: Api = ANTHROPIC
-"""That of the built-in loop and of `--base-url` where none is named, and of a trace likewise."""
+"""The API of the built-in loop, of `--base-url` and of a trace, when none is named."""
 
 
 def api_named(name: str | None) -> Api:
@@ -28,7 +28,7 @@ def api_named(name: str | None) -> Api:
 
 
 def api_asked(method: str, target: str, among: Iterable[Api] = RECORDED_APIS) -> Api | None:
-    """The API whose model this request asks for a reply, going by its path."""
+    """Return the API whose model endpoint this request calls, judging by its method and path."""
     path = target.partition("?")[0]
     return next(
         (api for api in among if method.upper() == "POST" and api.asks_for_reply(path)), None
@@ -36,7 +36,7 @@ def api_asked(method: str, target: str, among: Iterable[Api] = RECORDED_APIS) ->
 
 
 def providers_of(apis: Iterable[Api]) -> dict[Provider, Api]:
-    """The providers of these APIs, each with the first of its own."""
+    """Map each provider of these APIs to its first API among them."""
     first: dict[Provider, Api] = {}
     for api in apis:
         first.setdefault(api.provider, api)

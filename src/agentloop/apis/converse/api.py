@@ -1,4 +1,4 @@
-"""Requests and replies of Converse. The model, and whether it streams, are in the URL."""
+"""Decoding Bedrock Converse requests and replies. The URL gives the model and if it streams."""
 
 import re
 from typing import Any, NoReturn
@@ -56,7 +56,7 @@ class Converse(Api):
     def read_reply(
         self, response: Response, error: BaseException | None = None
     ) -> Message | Failure:
-        """The kind of an error is in a header."""
+        """Parse a response, taking an error's kind from the `x-amzn-errortype` header."""
         answer = super().read_reply(response, error)
         if isinstance(answer, Failure):
             kind = text_at(answer.headers, "x-amzn-errortype").partition(":")[0]

@@ -1,4 +1,4 @@
-"""The messages and the settings of Bedrock's Converse API, where a block's one key is its type."""
+"""Decoding the messages and settings of Bedrock's Converse API, where a block's key is its type."""
 
 from typing import Any
 
@@ -29,9 +29,9 @@ _KINDS = ("text", "toolUse", "toolResult", "reasoningContent", *_FILES)
 
 
 def is_message(value: Any) -> bool:
-    is_spoken = text_at(value, "role") in ("user", "assistant", "system")
+    has_role = text_at(value, "role") in ("user", "assistant", "system")
     return (
-        is_spoken
+        has_role
         and not value.get("tool_calls")
         and any(
             isinstance(part, dict) and "type" not in part and not part.keys().isdisjoint(_KINDS)
@@ -46,7 +46,7 @@ def messages_of(value: Any) -> list[Message]:
 
 
 def reply_in(response: Any) -> Message | None:
-    """The reply in the body of a response, if it has one."""
+    """Parse the reply in a response body, or return None if it has none."""
     if not (message := object_at(response, "output.message")):
         return None
     answer = _reply(blocks(message.get("content")), text_at(response, "stopReason"))
@@ -81,7 +81,7 @@ def blocks(content: Any) -> list[Json]:
 
 
 def _reply(content: list[Json], word: str = "") -> Message:
-    """A result within a reply is of a tool that the server ran, and so is its call."""
+    """Build a reply, marking any result within it, and that result's call, as server-side."""
     answered = {block["tool_use_id"] for block in content if is_result(block)}
     return reply(
         [on_server(b) if text_at(b, "id", "tool_use_id") in answered else b for b in content], word
@@ -89,7 +89,7 @@ def _reply(content: list[Json], word: str = "") -> Message:
 
 
 def _tier(body: Any) -> Json:
-    """Read the service tier and the speed, which a request and a response spell alike."""
+    """Read the service tier and the speed, which have the same fields in requests and responses."""
     return present(
         service_tier=text_at(body, "serviceTier.type"),
         speed=text_at(body, "performanceConfig.latency"),

@@ -1,4 +1,4 @@
-"""Requests and replies of generateContent. The model, and whether it streams, are in the URL."""
+"""Translating generateContent requests and replies. The URL gives the model and if it streams."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ _METHOD = re.compile(
 _AS_ARRAY = "~array"
 """The hint that a stream was asked for without `alt=sse`."""
 _NO_LIST = "~single"
-"""The hint that the one content was not in a list."""
+"""The hint that `contents` was a single object, and not a list."""
 _TRANSLATED = ("contents", "systemInstruction", "toolConfig", "generationConfig")
 _IN_CONFIG = {"max_tokens": "maxOutputTokens", "stop_sequences": "stopSequences"}
 _REFUSALS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY
@@ -35,7 +35,7 @@ _STOP_REASONS = {
     **dict.fromkeys(_REFUSALS, "refusal"),
 }
 _NO_SIGNATURE = "skip_thought_signature_validator"
-"""What Google gives for a call that its own model did not make."""
+"""The placeholder signature that Google accepts on a call that its model did not make."""
 
 
 class Gemini(TranslatedApi):
@@ -58,18 +58,18 @@ class Gemini(TranslatedApi):
         streams = called["method"] != "generate"
         config, system = field(body, "generationConfig"), field(body, "systemInstruction")
         in_config = {ours: field(config, name) for ours, name in _IN_CONFIG.items()}
-        request = own_settings(body, "model", "stream", *_either_case(*_TRANSLATED)) | present(
+        request = own_settings(body, "model", "stream", *_both_cases(*_TRANSLATED)) | present(
             model=unquote(called["model"]),
             stream=streams or None,
             system=decode_contents([system])[0]["content"] if isinstance(system, dict) else None,
             tools=decode_tools(body.get("tools")),
             tool_choice=decode_choice(field(body, "toolConfig")),
-            generationConfig=_without(config, _either_case(*_IN_CONFIG.values())),
+            generationConfig=_without(config, _both_cases(*_IN_CONFIG.values())),
             **in_config,
         )
         if streams and not re.search(r"[?&](\$|%24)?alt=sse", target):
             hints[_AS_ARRAY] = 1
-        request = self.with_settings(with_wire(request, hints), body)
+        request = self.with_settings_diff(with_wire(request, hints), body)
         return {**request, "messages": decode_contents(contents)}
 
     def answer_format(self, schema: Json) -> Json:
@@ -97,29 +97,29 @@ class Gemini(TranslatedApi):
         )
 
     def choice_fields(self, request: Json, sent: Json) -> Json:
-        """The choice shares its field with other settings, and is refused without a function."""
+        """Merge the choice into `toolConfig`, but only with a function, or the API refuses it."""
         config: Json = {}
         for key in self.choice_keys:
-            config |= _without(sent.get(key), _either_case("functionCallingConfig"))
+            config |= _without(sent.get(key), _both_cases("functionCallingConfig"))
         if any("name" in tool for tool in as_blocks(request.get("tools"))):
             config |= encode_choice(request["tool_choice"]) or {}
         return present(toolConfig=config)
 
     def decode_reply(self, body: Json) -> Message | None:
-        word = text_at(body, "candidates.0.finishReason")
+        finish = text_at(body, "candidates.0.finishReason")
         is_blocked = bool(text_at(body, "promptFeedback.blockReason"))
         if not object_at(body, "candidates.0") and not is_blocked:
             return None
         content = {"role": "model", "parts": value_at(body, "candidates.0.content.parts") or []}
         message = decode_message([content], PartReader())
-        stop_reason = "refusal" if is_blocked else _STOP_REASONS.get(word, word.lower() or None)
+        stop_reason = "refusal" if is_blocked else _STOP_REASONS.get(finish, finish.lower() or None)
         if stop_reason == "end_turn" and any(map(is_call, message["content"])):
             stop_reason = "tool_use"
         about = present(
-            id=body.get("responseId"), model=body.get("modelVersion"), finishReason=word
+            id=body.get("responseId"), model=body.get("modelVersion"), finishReason=finish
         )
-        reply = reply_of(message, stop_reason=stop_reason, usage=_usage(body), reply=about)
-        return self.with_rest(reply, body)
+        reply = reply_of(message, stop_reason=stop_reason, usage=_decode_usage(body), reply=about)
+        return self.with_reply_diff(reply, body)
 
     def usual_reply(self, reply: Message) -> Json:
         about = reply.reply or {}
@@ -131,7 +131,7 @@ class Gemini(TranslatedApi):
         return {"candidates": [candidate]} | present(
             responseId=about.get("id"),
             modelVersion=about.get("model"),
-            usageMetadata=reply.usage and _spelled_usage(reply.usage),
+            usageMetadata=reply.usage and _encode_usage(reply.usage),
         )
 
     def is_stream(self, body: bytes) -> bool:
@@ -144,14 +144,14 @@ class Gemini(TranslatedApi):
         return streams.unfold(folded, as_array=bool(wire_at(request, _AS_ARRAY)))
 
     def decode_error(self, body: Any) -> tuple[str, str] | None:
-        stated = object_at(body, "error", "0.error")
-        return (text_at(stated, "status"), str(stated["message"])) if "message" in stated else None
+        error = object_at(body, "error", "0.error")
+        return (text_at(error, "status"), str(error["message"])) if "message" in error else None
 
     def encode_error(self, status: int, kind: str, message: str) -> Json:
         return {"error": {"code": status, "message": message, "status": kind}}
 
     def adopted(self, message: Json) -> Json:
-        """Newer models refuse a turn whose first call has no signature."""
+        """Add a placeholder signature to the first call, which newer models require."""
         blocks = as_blocks(message.get("content"))
         first = next(filter(is_call, blocks), None)
         signed = [
@@ -163,7 +163,7 @@ class Gemini(TranslatedApi):
 GEMINI = Gemini()
 
 
-def _either_case(*names: str) -> list[str]:
+def _both_cases(*names: str) -> list[str]:
     return [*names, *map(snake_case, names)]
 
 
@@ -171,8 +171,8 @@ def _without(fields: Any, names: list[str]) -> Json:
     return {key: fields[key] for key in fields if key not in names} if type(fields) is dict else {}
 
 
-def _usage(body: Json) -> Json | None:
-    """The prompt's count includes what was cached, and the reply's leaves out the thoughts."""
+def _decode_usage(body: Json) -> Json | None:
+    """Decode token usage. Gemini's prompt count includes the cache; its reply's omits thoughts."""
     prompt, cached, tools, reply, thoughts = (
         int(number_at(body, f"usageMetadata.{kind}TokenCount") or 0)
         for kind in ("prompt", "cachedContent", "toolUsePrompt", "candidates", "thoughts")
@@ -184,7 +184,7 @@ def _usage(body: Json) -> Json | None:
     return counts | billed if prompt or reply else None
 
 
-def _spelled_usage(counts: Json) -> Json:
+def _encode_usage(counts: Json) -> Json:
     fresh, cached, output = (
         int(number_at(counts, f"{kind}_tokens") or 0)
         for kind in ("input", "cache_read_input", "output")

@@ -1,7 +1,7 @@
-"""Gemini's contents as messages of the trace, and back.
+"""Translating Gemini's `contents` to the trace's messages, and back.
 
 Clients send a streamed reply back as it came: its text in pieces, and often a content for each
-chunk. The trace has it as one message with whole texts, and keeps the sizes of the pieces.
+chunk. The trace stores one message with whole texts, and the sizes of the pieces.
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any, TypeVar
 
 from agentloop.apis.gemini.parts import PartReader, encode_part
-from agentloop.apis.translated import decoded_once
-from agentloop.apis.wire import LAYOUT, remembering, restored, wire_at, with_wire
+from agentloop.apis.translated import cached_decoder
+from agentloop.apis.wire import LAYOUT, apply_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import as_blocks, is_call
 from agentloop.trace.jsontext import Json
 
@@ -26,9 +26,9 @@ def decode_contents(contents: list[Json]) -> list[Json]:
     return [message for turn in turns for message in _decode_turn({"contents": turn})]
 
 
-@decoded_once
+@cached_decoder
 def _decode_turn(turn: Json) -> list[Json]:
-    """The contents of a reply, and all that follows it up to the next."""
+    """Decode the contents of one reply, and all that follow it up to the next reply."""
     reader = PartReader()
     messages: list[Json] = []
     for is_plain_reply, group in groupby(turn["contents"], _is_plain_reply):
@@ -45,10 +45,10 @@ def _is_plain_reply(content: Json) -> bool:
 
 
 def decode_message(contents: list[Json], reader: PartReader) -> Json:
-    """The one message in a content, or in several that are plain replies."""
+    """Decode one message from one content, or from several that are chunks of one reply."""
     is_reply = contents[0].get("role") == "model"
     parts = [part for content in contents for part in parts_of(content)]
-    joined = whole_texts(parts) if is_reply else [(part, []) for part in parts]
+    joined = join_text_parts(parts) if is_reply else [(part, []) for part in parts]
     blocks = [
         with_wire(reader.block(part), {LAYOUT: sizes} if len(sizes) > 1 else {})
         for part, sizes in joined
@@ -56,7 +56,7 @@ def decode_message(contents: list[Json], reader: PartReader) -> Json:
     message = {"role": "assistant" if is_reply else "user", "content": blocks}
     if len(contents) > 1:
         return with_wire(message, {LAYOUT: [len(content["parts"]) for content in contents]})
-    return remembering(message, _usual_content(message, parts), contents[0])
+    return with_wire_diff(message, _usual_content(message, parts), contents[0])
 
 
 def parts_of(content: Any) -> list[Json]:
@@ -64,10 +64,10 @@ def parts_of(content: Any) -> list[Json]:
     return [part for part in (parts if type(parts) is list else [parts]) if isinstance(part, dict)]
 
 
-def whole_texts(parts: list[Json]) -> list[tuple[Json, list[int]]]:
-    """The parts with pieces of text joined, each with the sizes of its pieces.
+def join_text_parts(parts: list[Json]) -> list[tuple[Json, list[int]]]:
+    """Join adjacent text parts, and return each part with the sizes of its pieces.
 
-    A part with a signature has to stay as it is.
+    A part with a signature is never joined, since it has to stay as it is.
     """
     joined: list[tuple[Json, list[int]]] = []
     for kind, group in groupby(parts, _kind_of_piece):
@@ -80,7 +80,7 @@ def whole_texts(parts: list[Json]) -> list[tuple[Json, list[int]]]:
 
 
 def _kind_of_piece(part: Json) -> Json | None:
-    """What a piece of plain text or of thought has beside its text."""
+    """Return the other fields of a plain text or thought part, or None for any other part."""
     rest = {key: value for key, value in part.items() if key != "text"}
     return rest if type(part.get("text")) is str and rest in ({}, {"thought": True}) else None
 
@@ -95,15 +95,15 @@ def encode_contents(messages: list[Json]) -> list[Json]:
         for block in as_blocks(message.get("content")):
             if is_call(block):
                 calls[str(block.get("id"))] = block
-            part, sizes = encode_part(block, calls), _sizes(block)
+            part, sizes = encode_part(block, calls), _piece_sizes(block)
             is_cut = sizes and type(part.get("text")) is str
             parts += (
                 [{**part, "text": text} for text in _cut(part["text"], sizes)] if is_cut else [part]
             )
-        if sizes := _sizes(message):
+        if sizes := _piece_sizes(message):
             contents += (_usual_content(message, some) for some in _cut(parts, sizes) if some)
         else:
-            contents.append(restored(message, _usual_content(message, parts)))
+            contents.append(apply_wire(message, _usual_content(message, parts)))
     return contents
 
 
@@ -111,11 +111,11 @@ def _usual_content(message: Json, parts: list[Json]) -> Json:
     return {"role": "model" if message["role"] == "assistant" else "user", "parts": parts}
 
 
-def _sizes(ours: Json) -> list[int]:
+def _piece_sizes(ours: Json) -> list[int]:
     sizes = wire_at(ours, LAYOUT)
     return sizes if type(sizes) is list and all(type(size) is int for size in sizes) else []
 
 
 def _cut(whole: Cuttable, sizes: Sequence[int]) -> list[Cuttable]:
-    """The last piece takes whatever is left, since masking or an edit may have changed that."""
+    """Cut into pieces of these sizes. The last takes the rest, as edits may change the length."""
     return [whole[start:end] for start, end in pairwise([0, *accumulate(sizes[:-1]), None])]

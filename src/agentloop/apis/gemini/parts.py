@@ -1,4 +1,4 @@
-"""One part of a Gemini content as a block of the trace, and back.
+"""Translating one part of a Gemini content to a block of the trace, and back.
 
 The server takes each field in camel case and in snake case, and clients mix the two.
 """
@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 from zlib import crc32
 
-from agentloop.apis.wire import remembering, restored, wire_at, with_wire
+from agentloop.apis.wire import apply_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import (
     WIRE,
     answered_id,
@@ -23,21 +23,21 @@ from agentloop.trace.blocks import (
 from agentloop.trace.fields import present, text_at
 from agentloop.trace.jsontext import Json, dumps, loads
 
-_MADE_UP = "#"
-"""In the id that the trace gives a call which came with none. Such an id is never sent."""
+_GENERATED = "#"
+"""Marks the id that we generate for a call which came with none. Such an id is never sent."""
 _RESPONSE = "~response"
 """The hint that a result's text is JSON: of the `whole` response, or of its one `value`."""
 _KEY = "~key"
 """The hint for the one key of a response, where that is not `result`."""
 _URL_SAFE = "~url_safe"
-"""The hint that a signature was sent back in the other alphabet of base64, as Python's SDK does."""
+"""The hint that a signature was sent back in URL-safe base64, as Python's SDK does."""
 _RESULT_KEYS = ("result", "output", "error", "content", "return_value", "response")
 _UNKNOWN = "part"
 """The type of a block that is a part of any other kind."""
 
 
 def field(holder: Any, name: str) -> Any:
-    """The value under a name in camel case, or under the same in snake case."""
+    """Return the value under a camel case `name`, or under its snake case form."""
     if not isinstance(holder, dict):
         return None
     return holder[name] if name in holder else holder.get(snake_case(name))
@@ -54,7 +54,7 @@ class PartReader:
     def __init__(self) -> None:
         self._calls: dict[str, Json] = {}
         self._unanswered: list[Json] = []
-        self._made: Counter[str] = Counter()
+        self._id_uses: Counter[str] = Counter()
 
     def block(self, part: Json) -> Json:
         block = self._bare_block(part)
@@ -62,34 +62,34 @@ class PartReader:
         if type(signature) is str and block["type"] != _UNKNOWN and not is_result(block):
             block["signature"] = signature.replace("-", "+").replace("_", "/")
             block = with_wire(block, {_URL_SAFE: 1} if block["signature"] != signature else {})
-        return remembering(block, _usual_part(block, self._calls), part)
+        return with_wire_diff(block, _usual_part(block, self._calls), part)
 
     def _bare_block(self, part: Json) -> Json:
         if type(text := part.get("text")) is str:
             is_thought = part.get("thought") is True
             return {"type": "thinking", "thinking": text} if is_thought else text_block(text)
         if isinstance(call := field(part, "functionCall"), dict):
-            return self._call(call)
+            return self._decode_call(call)
         if isinstance(response := field(part, "functionResponse"), dict):
-            return self._result(response)
+            return self._decode_result(response)
         if isinstance(inline := field(part, "inlineData"), dict):
             return image_block(field(inline, "mimeType"), inline.get("data"))
         return {**part, "type": _UNKNOWN}
 
-    def _call(self, sent: Json) -> Json:
+    def _decode_call(self, sent: Json) -> Json:
         name, arguments = text_at(sent, "name"), sent.get("args")
         arguments = arguments if isinstance(arguments, dict) else {}
         if not (call_id := text_at(sent, "id")):
-            # From what it says, so that it is the same in the reply and in any later history.
-            said = f"{name}{_MADE_UP}{crc32(dumps(arguments, sort_keys=True)):08x}"
-            call_id = f"{said}.{self._made[said]}" if self._made[said] else said
-            self._made[said] += 1
+            # Derive the id from the name and arguments, so that later histories get the same id.
+            base_id = f"{name}{_GENERATED}{crc32(dumps(arguments, sort_keys=True)):08x}"
+            call_id = f"{base_id}.{self._id_uses[base_id]}" if self._id_uses[base_id] else base_id
+            self._id_uses[base_id] += 1
         call = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
         self._calls[call_id] = call
         self._unanswered.append(call)
         return call
 
-    def _result(self, sent: Json) -> Json:
+    def _decode_result(self, sent: Json) -> Json:
         response, hints = sent.get("response"), {_RESPONSE: "whole"}
         value = response
         # A response has to be an object, so each client wraps the tool's own value in one.
@@ -100,26 +100,26 @@ class PartReader:
             hints |= {} if key == "result" else {_KEY: key}
         text = dumps(value).decode() if _RESPONSE in hints else value
         failed = isinstance(response, dict) and bool(response.get("error"))
-        return with_wire(result_block(self._answered(sent), text, is_error=failed), hints)
+        return with_wire(result_block(self._match_call(sent), text, is_error=failed), hints)
 
-    def _answered(self, sent: Json) -> str:
-        """By id, and otherwise by name and order."""
+    def _match_call(self, sent: Json) -> str:
+        """Return the id of the call that a result answers: by id, or else by name and order."""
         name, given = text_at(sent, "name"), text_at(sent, "id")
         by_id = (call for call in self._unanswered if call["id"] == given)
         by_name = (
             call
             for call in self._unanswered
-            if call["name"] == name and (not given or _MADE_UP in call["id"])
+            if call["name"] == name and (not given or _GENERATED in call["id"])
         )
         if (call := next(by_id, None) or next(by_name, None)) is None:
-            return given or f"{name}{_MADE_UP}"
+            return given or f"{name}{_GENERATED}"
         self._unanswered.remove(call)
         return str(call["id"])
 
 
 def encode_part(block: Json, calls: Mapping[str, Json]) -> Json:
-    """`calls` are those of its turn, by id."""
-    return restored(block, _usual_part(block, calls))
+    """Encode a block as a Gemini part. `calls` holds the calls of its turn, by id."""
+    return apply_wire(block, _usual_part(block, calls))
 
 
 def _usual_part(block: Json, calls: Mapping[str, Json]) -> Json:
@@ -130,7 +130,7 @@ def _usual_part(block: Json, calls: Mapping[str, Json]) -> Json:
     elif kind == "thinking":
         part = {"text": block.get("thinking"), "thought": True}
     elif is_call(block):
-        call = {"name": block.get("name"), "args": block.get("input"), **_sent_id(block.get("id"))}
+        call = {"name": block.get("name"), "args": block.get("input"), **_id_field(block.get("id"))}
         part = {"functionCall": call}
     elif is_result(block):
         part = {"functionResponse": _usual_response(block, calls)}
@@ -144,8 +144,8 @@ def _usual_part(block: Json, calls: Mapping[str, Json]) -> Json:
     return part | present(thoughtSignature=signature)
 
 
-def _sent_id(call_id: Any) -> Json:
-    return {"id": call_id} if call_id and _MADE_UP not in str(call_id) else {}
+def _id_field(call_id: Any) -> Json:
+    return {"id": call_id} if call_id and _GENERATED not in str(call_id) else {}
 
 
 def _usual_response(result: Json, calls: Mapping[str, Json]) -> Json:
@@ -160,6 +160,6 @@ def _usual_response(result: Json, calls: Mapping[str, Json]) -> Json:
         except ValueError:  # masking has spoiled it
             form = None
     key = wire_at(result, _KEY) or ("error" if result.get("is_error") else "result")
-    name = calls[call_id].get("name") if call_id in calls else call_id.partition(_MADE_UP)[0]
+    name = calls[call_id].get("name") if call_id in calls else call_id.partition(_GENERATED)[0]
     response = value if form == "whole" else {str(key): value}
-    return {"name": name, "response": response, **_sent_id(call_id)}
+    return {"name": name, "response": response, **_id_field(call_id)}

@@ -1,4 +1,4 @@
-"""A stream of Gemini's, folded into the body that would have come whole, and back.
+"""Assembling a Gemini stream into one response body, and splitting a body into a stream.
 
 Each event is a partial response. Without `alt=sse` they come as one JSON array.
 """
@@ -9,14 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 from agentloop.apis.base import Folded, server_sent_event, server_sent_events
-from agentloop.apis.gemini.contents import parts_of, whole_texts
+from agentloop.apis.gemini.contents import join_text_parts, parts_of
 from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps, loads, object_in
 
 _BARE_ERROR = re.compile(rb'^\{\s*"error".*', re.MULTILINE | re.DOTALL)
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[['"](.*?)['"]\]""")
-_DEEPEST = 100
-"""The steps of a path that are followed, each by a recursive call."""
+_MAX_PATH_DEPTH = 100
+"""The most steps of a JSON path that are followed, since each takes a recursive call."""
 
 
 def fold(stream: bytes) -> Folded:
@@ -36,7 +36,7 @@ def fold(stream: bytes) -> Folded:
                 for part in parts_of(given.get("content")):
                     _add_part(parts.setdefault(number, []), part)
     for number, given_parts in parts.items():
-        whole = [part for part, _ in whole_texts(given_parts)]
+        whole = [part for part, _ in join_text_parts(given_parts)]
         candidates[number]["content"] = {"role": "model", "parts": whole}
     if candidates:
         body["candidates"] = list(candidates.values())
@@ -53,7 +53,7 @@ def unfold(folded: Folded, *, as_array: bool) -> bytes:
 
 
 def _chunks_in(stream: bytes) -> Iterator[Any]:
-    """Text stands for an event that made no sense. A last one is taken to be cut off."""
+    """Yield each chunk, or its text if it is invalid. Skip an invalid last one, as cut off."""
     if stream.lstrip().startswith(b"["):
         with suppress(ValueError):
             yield from loads(stream)
@@ -67,7 +67,7 @@ def _chunks_in(stream: bytes) -> Iterator[Any]:
 
 
 def _add_part(parts: list[Json], part: Json) -> None:
-    """A call comes whole, unless the client has asked for its arguments in pieces."""
+    """Append a part, or merge it into the last call if that call's arguments are streamed."""
     piece = object_at(part, "functionCall")
     if parts and value_at(parts[-1], "functionCall.willContinue") and "functionCall" in part:
         call = parts[-1]["functionCall"]
@@ -79,17 +79,18 @@ def _add_part(parts: list[Json], part: Json) -> None:
         parts.append(part)
     for argument in list_at(piece, "partialArgs"):
         call["args"] = _with_piece(
-            call.get("args"), _steps(text_at(argument, "jsonPath")), argument
+            call.get("args"), _parse_path(text_at(argument, "jsonPath")), argument
         )
     call.pop("partialArgs", None)
 
 
-def _steps(path: str) -> list[str | int]:
-    steps = _PATH_STEP.findall(path)[:_DEEPEST]
+def _parse_path(path: str) -> list[str | int]:
+    steps = _PATH_STEP.findall(path)[:_MAX_PATH_DEPTH]
     return [int(index) if index else name or quoted for name, index, quoted in steps]
 
 
 def _with_piece(value: Any, steps: list[str | int], piece: Any) -> Any:
+    """Return `value` with a streamed piece of an argument added at the path `steps`."""
     if not steps:
         if has(piece, "stringValue"):
             return (value if isinstance(value, str) else "") + text_at(piece, "stringValue")

@@ -1,28 +1,30 @@
-"""Gemini's tools and its choice of them, to the trace's spelling and back."""
+"""Translating Gemini's tools and tool choice to the trace format, and back."""
 
 from typing import Any
 
 from agentloop.apis.gemini.parts import field
-from agentloop.apis.translated import decoded_once
-from agentloop.apis.wire import bare, remembering, restored, wire_at, with_wire
+from agentloop.apis.translated import cached_decoder
+from agentloop.apis.wire import apply_wire, bare, wire_at, with_wire, with_wire_diff
 from agentloop.trace.fields import present, text_at
 from agentloop.trace.jsontext import Json
 
 _BEGINS_GROUP = "~group"
 """The hint on a function that begins a further list of declarations."""
 _OWN_SCHEMA = "~parameters"
-"""The hint that the schema was in Gemini's own kind, with types in `upper` case or `lower`."""
+"""The hint that the schema was in Gemini's own dialect, with types in `upper` or `lower` case."""
 _MODES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "any", "NONE": "none"}
 
 
 def decode_tools(sent: Any) -> list[Json]:
-    """The functions of all the groups in one list. Any other tool stays as it is, with no name."""
+    """Flatten all groups of functions into one list. Other tools stay as they are, unnamed."""
     tools: list[Json] = []
     for group in sent if isinstance(sent, list) else [sent]:
         declared = field(group, "functionDeclarations")
         if isinstance(declared, list) and declared:
             hint = {_BEGINS_GROUP: 1} if tools else {}
-            first, *rest = (_function(each if type(each) is dict else {}) for each in declared)
+            first, *rest = (
+                _decode_function(each if type(each) is dict else {}) for each in declared
+            )
             tools += [with_wire(first, hint), *rest]
         elif isinstance(group, dict):
             tools.append(group)
@@ -38,19 +40,19 @@ def encode_tools(tools: list[Json]) -> list[Json]:
             continue
         if not declared or wire_at(tool, _BEGINS_GROUP):
             groups.append({"functionDeclarations": (declared := [])})
-        declared.append(restored(tool, _usual_function(tool)))
+        declared.append(apply_wire(tool, _usual_function(tool)))
     return groups
 
 
-@decoded_once
-def _function(sent: Json) -> Json:
+@cached_decoder
+def _decode_function(sent: Json) -> Json:
     tool = {"name": text_at(sent, "name")} | present(description=sent.get("description"))
     if isinstance(schema := sent.get("parameters"), dict):
         case = "upper" if text_at(schema, "type").isupper() else "lower"
         tool = with_wire({**tool, "input_schema": _json_schema(schema)}, {_OWN_SCHEMA: case})
     elif isinstance(schema := field(sent, "parametersJsonSchema"), dict):
         tool["input_schema"] = schema
-    return remembering(tool, _usual_function(tool), sent)
+    return with_wire_diff(tool, _usual_function(tool), sent)
 
 
 def _usual_function(tool: Json) -> Json:
@@ -63,7 +65,7 @@ def _usual_function(tool: Json) -> Json:
 
 
 def _json_schema(schema: Any) -> Any:
-    """So that a call can be checked against it."""
+    """Convert Gemini's schema dialect to JSON Schema, so that calls can be validated."""
     if isinstance(schema, list):
         return list(map(_json_schema, schema))
     if not isinstance(schema, dict):

@@ -1,1 +1,1 @@
-"""OpenAI's two APIs, with the variations of the servers that imitate them."""
+"""OpenAI's Chat Completions and Responses APIs, with the quirks of compatible servers."""

@@ -15,23 +15,23 @@ from agentloop.apis.openai.chat_messages import (
 from agentloop.apis.openai.common import (
     OpenAi,
     blocks_of,
-    function_spec,
-    function_tool,
-    spelled_choice,
-    spelled_usage,
+    decode_function,
+    encode_function,
+    encode_tool_choice,
+    encode_usage,
+    invalid_arguments,
     stop_reason,
     tool_choice,
-    unparsed,
     usage,
 )
 from agentloop.apis.translated import (
-    decoded_once,
+    cached_decoder,
     own_settings,
     reply_of,
     system_message,
     with_messages,
 )
-from agentloop.apis.wire import remembering, restored
+from agentloop.apis.wire import apply_wire, with_wire_diff
 from agentloop.trace.blocks import are_messages, as_blocks, as_sent
 from agentloop.trace.events import Message
 from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
@@ -57,13 +57,15 @@ class OpenAiChat(OpenAi):
         stop, deployment = body.get("stop"), re.search(r"/deployments/([^/?]+)/chat/", target)
         request = own_settings(body, *_TRANSLATED) | present(
             model=body.get("model") or (deployment and deployment[1]),
-            tools=[_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict]
-            or [function_tool(tool) for tool in list_at(body, "functions") if type(tool) is dict],
+            tools=[_decode_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict]
+            or [decode_function(tool) for tool in list_at(body, "functions") if type(tool) is dict],
             tool_choice=tool_choice(value_at(body, "tool_choice", "function_call")),
             max_tokens=value_at(body, "max_completion_tokens", "max_tokens"),
             stop_sequences=[stop] if isinstance(stop, str) else stop,
         )
-        return self.with_settings(with_messages(request, decode_messages(body["messages"])), body)
+        return self.with_settings_diff(
+            with_messages(request, decode_messages(body["messages"])), body
+        )
 
     def answer_format(self, schema: Json) -> Json:
         named = {"name": "answer", "strict": True, "schema": schema}
@@ -77,14 +79,14 @@ class OpenAiChat(OpenAi):
         choice = request.get("tool_choice")
         named = {"type": "function", "function": {"name": value_at(choice, "name")}}
         return own_settings(request) | present(
-            tools=[restored(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
-            tool_choice=spelled_choice(choice, named),
+            tools=[apply_wire(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
+            tool_choice=encode_tool_choice(choice, named),
             max_completion_tokens=request.get("max_tokens"),
             stop=request.get("stop_sequences"),
         )
 
     def choice_fields(self, request: Json, sent: Json) -> Json:
-        """The API's first form has a field of its own, which can only force a call by name."""
+        """Use `function_call` with legacy `functions`. It can only force a call by name."""
         if sent.get("tools") or not sent.get("functions"):
             return super().choice_fields(request, sent)
         choice = request["tool_choice"]
@@ -103,7 +105,7 @@ class OpenAiChat(OpenAi):
         raw_arguments = {
             text_at(call, "id"): text
             for call in calls_of(sent)
-            if (text := unparsed(value_at(call, "function.arguments"))) is not None
+            if (text := invalid_arguments(value_at(call, "function.arguments"))) is not None
         }
         counts = usage(object_at(body, "usage"))
         reply = reply_of(
@@ -113,7 +115,7 @@ class OpenAiChat(OpenAi):
             usage=counts and counts | present(service_tier=body.get("service_tier")),
             reply=present(id=body.get("id"), model=body.get("model"), finish_reason=word),
         )
-        return self.with_rest(reply, body)
+        return self.with_reply_diff(reply, body)
 
     def usual_reply(self, reply: Message) -> Json:
         about = reply.reply or {}
@@ -123,7 +125,7 @@ class OpenAiChat(OpenAi):
         return {"object": "chat.completion", "choices": [choice]} | present(
             id=about.get("id"),
             model=about.get("model"),
-            usage=reply.usage and spelled_usage(reply.usage, "prompt", "completion"),
+            usage=reply.usage and encode_usage(reply.usage, "prompt", "completion"),
             service_tier=value_at(reply.usage, "service_tier"),
         )
 
@@ -137,13 +139,13 @@ class OpenAiChat(OpenAi):
 OPENAI_CHAT = OpenAiChat()
 
 
-@decoded_once
-def _tool(sent: Json) -> Json:
-    """One that is no function stays as it is, and so has a `type`."""
+@cached_decoder
+def _decode_tool(sent: Json) -> Json:
+    """Decode a tool definition. One that is not a function stays as it is, and keeps its `type`."""
     spec = object_at(sent, "function")
-    tool = function_tool(spec) if spec else sent
-    return remembering(tool, _usual_tool(tool), sent)
+    tool = decode_function(spec) if spec else sent
+    return with_wire_diff(tool, _usual_tool(tool), sent)
 
 
 def _usual_tool(tool: Json) -> Any:
-    return tool if "type" in tool else {"type": "function", "function": function_spec(tool)}
+    return tool if "type" in tool else {"type": "function", "function": encode_function(tool)}

@@ -1,10 +1,10 @@
-"""A stream of Chat Completions, folded into the body that would have come whole, and back."""
+"""Assembling a Chat Completions stream into one body, and splitting a body into a stream."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from agentloop.apis.base import Folded, server_sent_event, server_sent_events
-from agentloop.apis.openai.common import unparsed
+from agentloop.apis.openai.common import invalid_arguments
 from agentloop.trace.fields import list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, object_in
 
@@ -12,11 +12,11 @@ DONE = "[DONE]"
 
 _GROWING_TEXT = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "input"}
 _GROWING_TEXT |= {"transcript", "data"}
-_OF_ONE_CHUNK = ("choices", "obfuscation")
+_PER_CHUNK_KEYS = ("choices", "obfuscation")
 
 
 def fold(stream: bytes) -> Folded:
-    folder = _Folder()
+    folder = _StreamFolder()
     events = [data for _, data in server_sent_events(stream) if data]
     for position, data in enumerate(events, 1):
         if data == DONE:
@@ -33,13 +33,16 @@ def fold(stream: bytes) -> Folded:
 
 
 def _ends_in_mid_call(choice: Json) -> bool:
-    """Some servers give no finish reason, and some gateways close a broken stream as if whole."""
+    """Whether there is no finish reason, and the last call's arguments are cut off.
+
+    Some servers give no finish reason, and some gateways close a broken stream as if complete.
+    """
     calls = [] if text_at(choice, "finish_reason") else list_at(choice, "message.tool_calls")
-    return any(unparsed(value_at(call, "function.arguments")) for call in calls[-1:])
+    return any(invalid_arguments(value_at(call, "function.arguments")) for call in calls[-1:])
 
 
 def unfold(folded: Folded, usage_apart: bool) -> bytes:
-    """Only a client that has asked for it expects the usage in a chunk with no choices."""
+    """Split a body into a stream. With `usage_apart`, usage goes in a chunk with no choices."""
     chunks = list(_chunks_of(folded.reply, usage_apart)) if folded.reply else []
     if isinstance(folded.error, dict):
         chunks.append(folded.error)
@@ -47,18 +50,18 @@ def unfold(folded: Folded, usage_apart: bool) -> bytes:
     return b"".join(map(server_sent_event, chunks)) + last
 
 
-class _Folder:
+class _StreamFolder:
     def __init__(self) -> None:
         self.choices: dict[str, Json] = {}
         self._body: Json = {}
         self._latest: dict[tuple[str, str], Json] = {}
-        """By choice and index, the call that a fragment would add to."""
+        """The call that a fragment would extend, by choice number and call index."""
 
     def apply(self, chunk: Json) -> None:
         for key, value in chunk.items():
             # The first id counts, but Azure opens with a chunk whose fields are all empty.
             is_settled = key in ("id", "created") and self._body.get(key)
-            if key not in _OF_ONE_CHUNK and not is_settled:
+            if key not in _PER_CHUNK_KEYS and not is_settled:
                 self._body[key] = value or self._body.get(key, value)
         for given in list_at(chunk, "choices"):
             if not isinstance(given, dict):
@@ -68,8 +71,8 @@ class _Folder:
             choice = self.choices.setdefault(number, opening)
             _merge(choice, {key: given[key] for key in given if key not in ("delta", "message")})
             fragments = list_at(delta, "tool_calls")
-            said = {key: delta[key] for key in delta if key != "tool_calls" or not fragments}
-            _merge(choice["message"], said)
+            others = {key: delta[key] for key in delta if key != "tool_calls" or not fragments}
+            _merge(choice["message"], others)
             for fragment in fragments:
                 if isinstance(fragment, dict):
                     self._add_to_call(number, fragment)
@@ -81,15 +84,18 @@ class _Folder:
     def _add_to_call(self, number: str, fragment: Json) -> None:
         message, index = self.choices[number]["message"], text_at(fragment, "index")
         call = self._latest.get((number, index))
-        if call is None or _begins_another(fragment, call):
+        if call is None or _starts_new_call(fragment, call):
             call = self._latest[number, index] = {}
             message["tool_calls"] = [*list_at(message, "tool_calls"), call]
         settled = ("index", "id") if call.get("id") else ("index",)
         _merge(call, {key: fragment[key] for key in fragment if key not in settled})
 
 
-def _begins_another(fragment: Json, call: Json) -> bool:
-    """Some servers give every call the same index or none, and some every fragment a new id."""
+def _starts_new_call(fragment: Json, call: Json) -> bool:
+    """Whether a fragment starts a new call, and does not continue `call`.
+
+    Some servers give every call the same index or none, and some give every fragment a new id.
+    """
     name, known = (text_at(each, "function.name", "custom.name") for each in (fragment, call))
     if not name or not known or name != known:
         return bool(name and known)

@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses spell alike: errors, usage, arguments and content parts."""
+"""Translation shared by Chat Completions and Responses: errors, usage, arguments and parts."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from agentloop.apis.providers import OPENAI_PROVIDER
 from agentloop.apis.translated import TranslatedApi
-from agentloop.apis.wire import LAYOUT, remembering, restored, wire_at, with_wire
+from agentloop.apis.wire import LAYOUT, apply_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import WIRE, image_block, is_call, text_block
 from agentloop.trace.events import Message
 from agentloop.trace.fields import number_at, object_at, present, text_at
@@ -36,7 +36,7 @@ _BILLED = (
     *("cache_creation", "server_tool_use", "iterations"),
     *("speed", "service_tier", "inference_geo"),
 )
-"""What else of the Messages API's usage sets a price."""
+"""The other fields of the Messages API's usage that affect the price."""
 _TEXT = "~text"
 """The hint that holds argument text which is no JSON object."""
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
@@ -49,7 +49,7 @@ _CACHE_READS = (
 
 
 def stop_reason(word: str, content: list[Json]) -> str | None:
-    """A word that we do not know is kept."""
+    """Translate a finish reason to the trace's stop reason. An unknown one is kept as it is."""
     reason = _STOP_REASONS.get(word, word)
     # OpenAI says `stop` for a call that was forced.
     is_forced = word == "stop" and any(map(is_call, content))
@@ -57,7 +57,7 @@ def stop_reason(word: str, content: list[Json]) -> str | None:
 
 
 def usage(logged: Json) -> Json | None:
-    """OpenAI's input count includes what was cached. Anthropic's and Inspect's leave it out."""
+    """Decode token usage. OpenAI counts cached tokens as input; Anthropic and Inspect do not."""
     if not logged:
         return None
     included = number_at(logged, *_CACHE_READS)
@@ -94,24 +94,24 @@ class OpenAi(TranslatedApi):
     incidental_settings = ("stream_options", "prompt_cache_key", "conversation")
 
     def is_free_text(self, result: Json) -> bool:
-        """Not a screenshot or a shell's output, nor content that `wire` would overwrite."""
+        """Rule out screenshots, shell output, and content that the wire diff would overwrite."""
         return not {"~output", "output", "content"} & object_at(result, WIRE).keys()
 
     def decode_error(self, body: Any) -> tuple[str, str] | None:
-        # Gemini's compatible endpoint puts its error in a list, and vLLM and streams at the top.
-        stated = object_at(body, "error", "response.error") or object_at([body], "0.0.error", "0")
-        if "message" not in stated:
+        # Gemini's compatible endpoint puts its error in a list; vLLM and streams at the top level.
+        details = object_at(body, "error", "response.error") or object_at([body], "0.0.error", "0")
+        if "message" not in details:
             return None
-        kind = text_at(stated, "type")
-        code = text_at(stated, "code", "status")
-        return code if kind in ("", "error") else kind, str(stated["message"])
+        kind = text_at(details, "type")
+        code = text_at(details, "code", "status")
+        return code if kind in ("", "error") else kind, str(details["message"])
 
     def encode_error(self, status: int, kind: str, message: str) -> Json:
         return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
 
 
-def spelled_usage(counts: Json | None, read: str, written: str) -> Json:
-    """`read` and `written` are what the API calls the input and the output."""
+def encode_usage(counts: Json | None, read: str, written: str) -> Json:
+    """Encode token usage. `read` and `written` are the API's words for input and output."""
     fresh, output, cached, stored = (
         int(number_at(counts, f"{kind}_tokens") or 0)
         for kind in ("input", "output", "cache_read_input", "cache_creation_input")
@@ -126,9 +126,9 @@ def spelled_usage(counts: Json | None, read: str, written: str) -> Json:
 
 
 def with_arguments(call: Json, arguments: Any) -> Json:
-    """The call with its `input`, which is empty if the text is no JSON object.
+    """Return the call with `arguments` parsed as its `input`, or `{}` if they are no object.
 
-    Text that is spaced otherwise than `argument_text` would is kept with its strings emptied.
+    Text that is not compact JSON is kept as a layout hint, with its strings emptied.
     """
     if not isinstance(arguments, str):  # some servers send the object itself
         return {**call, "input": arguments if isinstance(arguments, dict) else {}}
@@ -139,17 +139,18 @@ def with_arguments(call: Json, arguments: Any) -> Json:
     if (compact := dumps(parsed).decode()) == arguments:
         return call
     strings = iter(_JSON_STRING.findall(compact))
-    layout = _JSON_STRING.sub(lambda match: _emptied(match[0], next(strings, "")), arguments)
+    layout = _JSON_STRING.sub(lambda match: _placeholder(match[0], next(strings, "")), arguments)
     return with_wire(call, {LAYOUT: layout})
 
 
-def _emptied(string: str, usual: str) -> str:
+def _placeholder(string: str, usual: str) -> str:
+    """Replace a JSON string with a placeholder, if `argument_text` can rebuild it from `usual`."""
     if string == usual:
         return '""'
-    return '"\\u"' if usual and string == _escaped(usual) else string
+    return '"\\u"' if usual and string == _to_ascii(usual) else string
 
 
-def _escaped(string: str) -> str:
+def _to_ascii(string: str) -> str:
     return json.dumps(json.loads(string))
 
 
@@ -163,13 +164,13 @@ def argument_text(call: Json) -> str:
 
     def filled(match: re.Match[str]) -> str:
         usual = next(strings, '""')
-        return usual if match[0] == '""' else _escaped(usual) if match[0] == '"\\u"' else match[0]
+        return usual if match[0] == '""' else _to_ascii(usual) if match[0] == '"\\u"' else match[0]
 
     return _JSON_STRING.sub(filled, layout)
 
 
 def blocks_of(reply: Message) -> list[Json]:
-    """A scripted reply has its unparsed arguments only in `raw_arguments`."""
+    """Return a reply's blocks, with a scripted reply's `raw_arguments` copied onto its calls."""
     raw = reply.raw_arguments or {}
     return [
         with_wire(block, {_TEXT: raw[block["id"]]})
@@ -179,32 +180,32 @@ def blocks_of(reply: Message) -> list[Json]:
     ]
 
 
-def unparsed(arguments: Any) -> str | None:
-    """The text of arguments that are no JSON object. None at all is an empty one."""
+def invalid_arguments(arguments: Any) -> str | None:
+    """Return the text of arguments that are not a JSON object. None if they are, or are blank."""
     if arguments is None or isinstance(arguments, dict):
         return None
     text = arguments if isinstance(arguments, str) else show(arguments)
     return text if text.strip() and object_in(text) is None else None
 
 
-def function_tool(spec: Json) -> Json:
+def decode_function(spec: Json) -> Json:
     names = {"name": "name", "description": "description", "parameters": "input_schema"}
     return {ours: spec[key] for key, ours in names.items() if spec.get(key) is not None}
 
 
-def function_spec(tool: Json) -> Json:
+def encode_function(tool: Json) -> Json:
     names = {"name": "name", "description": "description", "input_schema": "parameters"}
     return {theirs: tool[key] for key, theirs in names.items() if key in tool}
 
 
-def spelled_choice(choice: Any, named: Json) -> Any:
-    """`named` is how the API would force the tool that `choice` names."""
+def encode_tool_choice(choice: Any, named: Json) -> Any:
+    """Encode a tool choice. `named` is the API's value for forcing the tool that it names."""
     kind = text_at(choice, "type")
     return named if kind == "tool" else "required" if kind == "any" else kind
 
 
 class Parts(NamedTuple):
-    """Content that is a string, or a list of parts with these types."""
+    """A codec for content that is a string, or a list of parts with these type names."""
 
     text: str
     image: str
@@ -222,7 +223,7 @@ class Parts(NamedTuple):
         return blocks[0]["text"] if _is_string(blocks) else list(map(self.part, blocks))
 
     def block(self, part: Json) -> Json:
-        """A part of a kind that the trace does not know stays as it is."""
+        """Decode a part as a block. A part of an unknown kind stays as it is."""
         kind = part.get("type")
         if kind in ("text", "input_text", "output_text", "refusal"):
             block = text_block(text_at(part, "text", "refusal"))
@@ -230,12 +231,12 @@ class Parts(NamedTuple):
             block = image_at(url)
         else:
             return part
-        if "cache_control" in part:  # where the trace looks for it, since clients move it about
+        if "cache_control" in part:  # where the trace looks for it, since clients move it around
             block["cache_control"] = part["cache_control"]
-        return remembering(block, self._usual(block), part)
+        return with_wire_diff(block, self._usual(block), part)
 
     def part(self, block: Json) -> Json:
-        return restored(block, self._usual(block))
+        return apply_wire(block, self._usual(block))
 
     def _usual(self, block: Json) -> Json:
         marker = {key: block[key] for key in ("cache_control",) if key in block}
@@ -249,7 +250,7 @@ class Parts(NamedTuple):
 
 
 def _is_string(blocks: list[Json]) -> bool:
-    """Whether the usual spelling of these is a string."""
+    """Whether these blocks are encoded as a plain string by default."""
     return len(blocks) == 1 and blocks[0].keys() == {"type", "text"} and blocks[0]["type"] == "text"
 
 

@@ -1,4 +1,4 @@
-"""The Responses API, whose server may hold the history, or single items of it."""
+"""Translating the Responses API, whose server may store the history or single items of it."""
 
 import re
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from agentloop.apis.openai import responses_stream
 from agentloop.apis.openai.common import (
     OpenAi,
     blocks_of,
-    function_spec,
-    function_tool,
-    spelled_choice,
-    spelled_usage,
+    decode_function,
+    encode_function,
+    encode_tool_choice,
+    encode_usage,
+    invalid_arguments,
     stop_reason,
     tool_choice,
-    unparsed,
     usage,
 )
 from agentloop.apis.openai.responses_input import decode_input, encode_input, remember_items
@@ -27,13 +27,13 @@ from agentloop.apis.openai.responses_items import (
     without_stored_items,
 )
 from agentloop.apis.translated import (
-    decoded_once,
+    cached_decoder,
     own_settings,
     reply_of,
     system_message,
     with_messages,
 )
-from agentloop.apis.wire import remembering, restored, wire_at, with_wire
+from agentloop.apis.wire import apply_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import SYSTEM_WIRE, as_blocks, prose_in
 from agentloop.trace.events import Message
 from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
@@ -95,7 +95,7 @@ class OpenAiResponses(OpenAi):
             body = {**body, "tools": list_at(listing, "tools")}
         request = own_settings(body, "input", "instructions", "max_output_tokens") | present(
             system=text_at(body, "instructions"),
-            tools=[_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict],
+            tools=[_decode_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict],
             tool_choice=_tool_choice(body.get("tool_choice")),
             max_tokens=body.get("max_output_tokens"),
         )
@@ -107,7 +107,7 @@ class OpenAiResponses(OpenAi):
         if type(given) is not list:
             odd = {"input": given} if "input" in body and not items else {}
             hints |= {_INPUT: "string" if items else "absent", **odd}
-        return self.with_settings(with_wire(request, hints), body)
+        return self.with_settings_diff(with_wire(request, hints), body)
 
     def answer_format(self, schema: Json) -> Json:
         named = {"name": "answer", "strict": True, "schema": schema}
@@ -130,8 +130,8 @@ class OpenAiResponses(OpenAi):
         named = {"type": "function", "name": value_at(choice, "name")}
         return own_settings(request) | present(
             instructions=None if is_message else prose_in(as_blocks(request.get("system"))),
-            tools=[restored(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
-            tool_choice=spelled_choice(choice, named),
+            tools=[apply_wire(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
+            tool_choice=encode_tool_choice(choice, named),
             max_output_tokens=request.get("max_tokens"),
         )
 
@@ -140,29 +140,29 @@ class OpenAiResponses(OpenAi):
             return None
         items = [item for item in body["output"] if isinstance(item, dict)]
         if is_compaction := body.get("object") == "response.compaction":
-            # The messages that it keeps are the client's own, and `with_rest` remembers them.
+            # The messages that it keeps are the client's own, and go into the wire diff.
             items = [item for item in items if kind_of(item).startswith("compaction")]
         content = [block for item in items for block in decode_item(item)]
-        word = "compaction" if is_compaction else _word_for_stop(body, items)
+        word = "compaction" if is_compaction else _finish_reason(body, items)
         raw_arguments = {
             text_at(item, "call_id", "id"): text
             for item in items
             if kind_of(item) == "function_call"
-            and (text := unparsed(item.get("arguments"))) is not None
+            and (text := invalid_arguments(item.get("arguments"))) is not None
         }
         reply = reply_of(
             {"content": content},
             stop_reason=stop_reason(word, content),
             raw_arguments=raw_arguments or None,
-            usage=_usage(body, items),
+            usage=_decode_usage(body, items),
             reply=present(id=body.get("id"), model=body.get("model"), status=body.get("status")),
         )
-        return self.with_rest(reply, {key: body[key] for key in body if key not in _ECHOED})
+        return self.with_reply_diff(reply, {key: body[key] for key in body if key not in _ECHOED})
 
     def usual_reply(self, reply: Message) -> Json:
         about = reply.reply or {}
         reason = {"max_tokens": "max_output_tokens"}.get(reply.stop_reason or "")
-        # Only a scripted reply has text that says nothing of its spelling.
+        # Only a scripted reply has text blocks with no wire diff.
         blocks = [
             as_parts(each) if each.keys() == {"type", "text"} else each for each in blocks_of(reply)
         ]
@@ -175,7 +175,7 @@ class OpenAiResponses(OpenAi):
         } | present(
             id=about.get("id"),
             model=about.get("model"),
-            usage=reply.usage and spelled_usage(reply.usage, "input", "output"),
+            usage=reply.usage and encode_usage(reply.usage, "input", "output"),
             service_tier=value_at(reply.usage, "service_tier"),
         )
 
@@ -189,7 +189,7 @@ class OpenAiResponses(OpenAi):
         return echo | super().encode_reply(reply, request)
 
     def settings_to_resend(self, settings: Json) -> Json:
-        """Tools that were listed in the input go there again."""
+        """Also keep the hint that tools were listed in the input, so that they go there again."""
         listed = present(**{_TOOLS_ITEM: wire_at(settings, _TOOLS_ITEM)})
         return with_wire(super().settings_to_resend(settings), listed)
 
@@ -200,20 +200,20 @@ class OpenAiResponses(OpenAi):
         return responses_stream.unfold(folded)
 
     def held_as(self, request: Json, reply: Message) -> str | None:
-        # Also without `store`: some servers keep the latest replies all the same.
-        return _conversation(request) or text_at(reply.reply, "id") or None
+        # Even without `store`, since some servers keep the latest replies anyway.
+        return _conversation_id(request) or text_at(reply.reply, "id") or None
 
     def continued_from(self, request: Json) -> str | None:
-        return text_at(request, "previous_response_id") or _conversation(request) or None
+        return text_at(request, "previous_response_id") or _conversation_id(request) or None
 
     def held_settings(self, request: Json) -> Json:
-        """What stood in the input is part of the history. `instructions` and `tools` are not."""
+        """Return the system prompt and tools only if they were input items, which are stored."""
         held = ["system", SYSTEM_WIRE] * (SYSTEM_WIRE in request)
         held += ["tools"] * bool(wire_at(request, _TOOLS_ITEM))
         return {key: request[key] for key in held if key in request}
 
     def without_held_history(self, request: Json) -> Json:
-        """A conversation stays named, so that the server adds all that is sent to it."""
+        """Drop `previous_response_id`. Keep `conversation`, so that the server appends to it."""
         return {key: value for key, value in request.items() if key != "previous_response_id"}
 
     def remember(self, reply: Message, request: Json, memory: Memory) -> None:
@@ -243,19 +243,19 @@ class OpenAiResponses(OpenAi):
 OPENAI_RESPONSES = OpenAiResponses()
 
 
-def _conversation(request: Json) -> str:
+def _conversation_id(request: Json) -> str:
     return text_at(request, "conversation", "conversation.id")
 
 
-def _word_for_stop(body: Json, items: list[Json]) -> str:
-    """As Chat Completions would have it."""
+def _finish_reason(body: Json, items: list[Json]) -> str:
+    """Return the reason why the reply stopped, in Chat Completions' terms where there are any."""
     if any(text_at(item, "content.0.type") == "refusal" for item in items):
         return "content_filter"
     status = text_at(body, "status") or "completed"
     return "stop" if status == "completed" else text_at(body, "incomplete_details.reason") or status
 
 
-def _usage(body: Json, items: list[Json]) -> Json | None:
+def _decode_usage(body: Json, items: list[Json]) -> Json | None:
     counts = usage(object_at(body, "usage"))
     searches = sum(kind_of(item) == "web_search_call" for item in items)
     return counts and counts | present(
@@ -265,18 +265,20 @@ def _usage(body: Json, items: list[Json]) -> Json | None:
 
 
 def _tool_choice(sent: Any) -> Json | None:
-    """An object with only a type forces a tool that is built in."""
+    """Decode a tool choice. An object with only a `type` forces a built-in tool."""
     is_built_in = isinstance(sent, dict) and sent.keys() == {"type"}
     return {"type": "tool", "name": sent["type"]} if is_built_in else tool_choice(sent)
 
 
-@decoded_once
-def _tool(sent: Json) -> Json:
-    """One that is no function stays as it is, and so has a `type`."""
-    tool = function_tool(sent) if sent.get("type", "function") == "function" else sent
-    return remembering(tool, _usual_tool(tool), sent)
+@cached_decoder
+def _decode_tool(sent: Json) -> Json:
+    """Decode a tool definition. One that is not a function stays as it is, and keeps its `type`."""
+    tool = decode_function(sent) if sent.get("type", "function") == "function" else sent
+    return with_wire_diff(tool, _usual_tool(tool), sent)
 
 
 def _usual_tool(tool: Json) -> Json:
-    """Without `strict`, the server would make every argument a required one."""
-    return tool if "type" in tool else {"type": "function", **function_spec(tool), "strict": False}
+    """Encode a tool, with `strict` off, or the server would make every argument required."""
+    return (
+        tool if "type" in tool else {"type": "function", **encode_function(tool), "strict": False}
+    )

@@ -1,4 +1,4 @@
-"""The flat list of items in a Responses request, as messages of the trace, and back.
+"""Translating a Responses request's flat list of items to the trace's messages, and back.
 
 The list does not say where one reply ends, so that is taken from the replies that were seen.
 """
@@ -17,8 +17,8 @@ from agentloop.apis.openai.responses_items import (
     kind_of,
     whole_item,
 )
-from agentloop.apis.translated import decoded_once
-from agentloop.apis.wire import bare, remembering, restored, wire_at, with_wire
+from agentloop.apis.translated import cached_decoder
+from agentloop.apis.wire import apply_wire, bare, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import answered_id, as_blocks, is_call, is_result
 from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json
@@ -33,38 +33,38 @@ _ROLE_OF_KIND = {
 }
 
 
-class _Given(NamedTuple):
+class _EarlierItem(NamedTuple):
     """An item of an earlier reply."""
 
     reply: object
-    """The same for the items of one reply."""
+    """A token that is the same object for all the items of one reply."""
     item: Json | None
-    """None unless the server has stored it."""
+    """The item itself, or None unless the server has stored it."""
 
 
 def remember_items(items: list[Json], memory: Memory, *, stored: bool) -> None:
     reply = object()
     for item in items:
-        memory.setdefault(_call_key(item), _Given(reply, None))
-        memory[text_at(item, "id")] = _Given(reply, item if stored else None)
+        memory.setdefault(_call_key(item), _EarlierItem(reply, None))
+        memory[text_at(item, "id")] = _EarlierItem(reply, item if stored else None)
     memory.pop("", None)
 
 
 def _call_key(item: Json) -> str:
-    """Some servers use a call's id again in later replies."""
+    """Return a call's key in `Memory`. Its id is not enough, since some servers reuse ids."""
     if "call_id" not in item or "output" in item:
         return ""
     return f"{item['call_id']} {item.get('name')} {hash(str(item.get('arguments')))}"
 
 
 def decode_input(items: list[Json], memory: Memory) -> list[Json]:
-    reader = _Reader(memory)
+    reader = _InputReader(memory)
     for item in items:
         reader.add(item)
     return reader.messages
 
 
-class _Reader:
+class _InputReader:
     def __init__(self, memory: Memory) -> None:
         self.messages: list[Json] = []
         self._memory = memory
@@ -73,21 +73,21 @@ class _Reader:
         self._reply: list[Json] = []
         """The blocks of the model's latest message, while more may join them."""
         self._results: list[Json] = []
-        """Likewise, the results after it."""
+        """The tool results after that message, while more may join them."""
         self._source: object = None
         """The earlier reply that those blocks are from, if that is known."""
         self._has_answered = False
 
     def add(self, sent: Json) -> None:
-        given = self._memory.get(_call_key(sent)) or self._memory.get(text_at(sent, "id"))
+        earlier = self._memory.get(_call_key(sent)) or self._memory.get(text_at(sent, "id"))
         item, kind = sent, kind_of(sent)
-        if kind == "item_reference" and given and given.item:
-            item, kind = given.item, kind_of(given.item)
+        if kind == "item_reference" and earlier and earlier.item:
+            item, kind = earlier.item, kind_of(earlier.item)
         if kind == "message" and item.get("role") != "assistant":
-            self._add_message(_message(item))
-        elif kind in _ROLE_OF_KIND and not given:
+            self._add_message(_decode_message(item))
+        elif kind in _ROLE_OF_KIND and not earlier:
             self._add_message({"role": _ROLE_OF_KIND[kind], "content": [whole_item(item)]})
-        elif kind.endswith("_output") and not self._is_servers(item, given):
+        elif kind.endswith("_output") and not self._is_server_output(item, earlier):
             if not self._results:
                 self.messages.append({"role": "user", "content": self._results})
             self._results.append(decode_output(item, self._calls))
@@ -97,23 +97,23 @@ class _Reader:
                 self._calls[first["id"]] = first
             elif call_id := text_at(item, "call_id"):
                 self._run_by_server.add(call_id)
-            self._make_room(item, given)
+            self._ensure_reply(item, earlier)
             self._reply += [first if item is sent else with_wire(first, {REFERENCE: sent}), *rest]
             self._has_answered = kind == "message" and item.get("phase") != "commentary"
 
-    def _is_servers(self, output: Json, given: _Given | None) -> bool:
+    def _is_server_output(self, output: Json, earlier: _EarlierItem | None) -> bool:
         by_server = output.get("execution") == "server" or kind_of(output) == "program_output"
-        return by_server or bool(given) or text_at(output, "call_id") in self._run_by_server
+        return by_server or bool(earlier) or text_at(output, "call_id") in self._run_by_server
 
     def _add_message(self, message: Json) -> None:
         self.messages.append(message)
         self._reply, self._results, self._source = [], [], None
 
-    def _make_room(self, item: Json, given: _Given | None) -> None:
-        """Begin a new message of the model's, unless this item belongs to the latest."""
-        source = given and given.reply
+    def _ensure_reply(self, item: Json, earlier: _EarlierItem | None) -> None:
+        """Start a new assistant message, unless this item belongs to the latest one."""
+        source = earlier and earlier.reply
         if self._results:
-            # Many loops append each call and at once its output.
+            # Many loops append each call's output directly after the call.
             waiting = [each for each in self._results if not wire_at(each, _NEXT_TO_CALL)]
             joins = (
                 source is not None
@@ -134,12 +134,12 @@ class _Reader:
         self._source = source or self._source
 
 
-@decoded_once
-def _message(item: Json) -> Json:
+@cached_decoder
+def _decode_message(item: Json) -> Json:
     role = "system" if item.get("role") in ("system", "developer") else "user"
     parts = INPUT_PARTS.decode(item.get("content"))
     message: Json = {"role": role, "content": [part for part in parts if not is_result(part)]}
-    return remembering(message, _usual_message(role, message["content"]), item)
+    return with_wire_diff(message, _usual_message(role, message["content"]), item)
 
 
 def _usual_message(role: str, parts: list[Json]) -> Json:
@@ -162,17 +162,17 @@ def encode_input(messages: list[Json]) -> list[Json]:
         for block in blocks:
             if is_result(block):
                 call = wire_at(block, _NEXT_TO_CALL) and call_items.get(answered_id(block) or "")
-                items.insert(_place_after(call, items), encode_output(block, calls))
+                items.insert(_index_after(call, items), encode_output(block, calls))
             elif wire_at(block, WHOLE_ITEM):
                 items.append(bare(block))
             else:
                 parts.append(block)
         if parts or not blocks:
-            items.append(restored(message, _usual_message(message["role"], parts)))
+            items.append(apply_wire(message, _usual_message(message["role"], parts)))
     return items
 
 
-def _place_after(item: object, items: list[Json]) -> int:
-    """The end, if there is no such item."""
+def _index_after(item: object, items: list[Json]) -> int:
+    """Return the index just after `item`, or the end of the list if it is not there."""
     places = reversed(range(len(items) if item else 0))
     return next((place + 1 for place in places if items[place] is item), len(items))

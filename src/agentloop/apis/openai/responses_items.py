@@ -1,14 +1,14 @@
-"""One item of the Responses API as blocks of the trace, and back.
+"""Translating one item of the Responses API to blocks of the trace, and back.
 
-An item becomes one block, or one for each of its parts. The first carries the item's difference.
+An item becomes one block, or one for each of its parts. The first carries the item's wire diff.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentloop.apis.openai.common import Parts, argument_text, image_at, with_arguments
-from agentloop.apis.translated import decoded_once
-from agentloop.apis.wire import bare, remembering, restored, wire_at, with_wire, without_wire
+from agentloop.apis.translated import cached_decoder
+from agentloop.apis.wire import apply_wire, bare, wire_at, with_wire, with_wire_diff, without_wire
 from agentloop.trace.blocks import (
     WIRE,
     answered_id,
@@ -45,33 +45,33 @@ _ARGUMENTS_OF = {
     "apply_patch_call": "operation",
     "tool_search_call": "arguments",
 }
-"""The calls that a client has to answer, with the field that holds what each asks for."""
+"""The calls that a client has to answer, each with the field that holds its arguments."""
 
 
 def kind_of(item: Json) -> str:
     return text_at(item, "type") or ("message" if "role" in item else "item_reference")
 
 
-def is_for_client(item: Json) -> bool:
+def is_client_call(item: Json) -> bool:
     is_hosted = "container" in text_at(item, "environment.type")
     return kind_of(item) in _ARGUMENTS_OF and item.get("execution") != "server" and not is_hosted
 
 
-@decoded_once
+@cached_decoder
 def decode_item(item: Json) -> list[Json]:
-    """The blocks of an item that the model gave."""
+    """Decode an item of the model's output as blocks."""
     kind = kind_of(item)
-    if is_for_client(item):
-        blocks = [_call(item, kind)]
+    if is_client_call(item):
+        blocks = [_decode_call(item, kind)]
     elif kind == "reasoning":
-        blocks = _thinking(item)
+        blocks = _decode_reasoning(item)
     elif kind == "message":
-        blocks = _texts(item.get("content"))
+        blocks = _decode_texts(item.get("content"))
     else:
         return [whole_item(item)]
     first, *rest = blocks
     blocks = [first, *(with_wire(block, {_JOINED: 1}) for block in rest)]
-    return [remembering(first, _usual_item(blocks), item), *blocks[1:]]
+    return [with_wire_diff(first, _usual_item(blocks), item), *blocks[1:]]
 
 
 def whole_item(item: Json) -> Json:
@@ -79,7 +79,7 @@ def whole_item(item: Json) -> Json:
 
 
 def encode_items(blocks: list[Json]) -> Iterator[tuple[Json, Json]]:
-    """The items of the model's message, each with its first block."""
+    """Encode an assistant message's blocks, and yield each item with its first block."""
     groups: list[list[Json]] = []
     for block in blocks:
         if groups and wire_at(block, _JOINED) and groups[-1][0].get("type") == block.get("type"):
@@ -88,7 +88,10 @@ def encode_items(blocks: list[Json]) -> Iterator[tuple[Json, Json]]:
             groups.append([block])
     for group in groups:
         first = group[0]
-        yield object_at(first, f"{WIRE}.{REFERENCE}") or restored(first, _usual_item(group)), first
+        yield (
+            object_at(first, f"{WIRE}.{REFERENCE}") or apply_wire(first, _usual_item(group)),
+            first,
+        )
 
 
 def _usual_item(blocks: list[Json]) -> Json:
@@ -105,7 +108,7 @@ def _usual_item(blocks: list[Json]) -> Json:
     return {"type": "message", "role": "assistant", "content": parts}
 
 
-def _texts(content: Any) -> list[Json]:
+def _decode_texts(content: Any) -> list[Json]:
     if not isinstance(content, list) or not content:
         return [text_block(content if isinstance(content, str) else "")]
     first, *rest = (text_block(text_at(part, "text", "refusal")) for part in content)
@@ -116,7 +119,7 @@ def as_parts(text: Json) -> Json:
     return with_wire(text, {_LISTED: 1})
 
 
-def _thinking(item: Json) -> list[Json]:
+def _decode_reasoning(item: Json) -> list[Json]:
     blocks = [
         with_wire({"type": "thinking", "thinking": text_at(part, "text")}, hints)
         for field, hints in (("summary", {}), ("content", {FULL_REASONING: 1}))
@@ -137,7 +140,7 @@ def _usual_reasoning(blocks: list[Json]) -> Json:
     return {"type": "reasoning", "summary": summary, **rest}
 
 
-def _call(item: Json, kind: str) -> Json:
+def _decode_call(item: Json, kind: str) -> Json:
     name = text_at(item, "name") or kind.removesuffix("_call")
     if namespace := text_at(item, "namespace"):
         name = f"{namespace}.{name}"
@@ -165,13 +168,13 @@ def _kind_of_call(call: Json) -> str:
 
 
 def decode_output(item: Json, calls: Mapping[str, Json]) -> Json:
-    """The result in an item that the client gave. `calls` are those before it, by id."""
+    """Decode a tool output item as a result block. `calls` holds the earlier calls, by id."""
     return _decode_output(
-        {"item": item, "kind": _kind_answered(text_at(item, "call_id", "id"), calls)}
+        {"item": item, "kind": _kind_of_call_id(text_at(item, "call_id", "id"), calls)}
     )
 
 
-@decoded_once
+@cached_decoder
 def _decode_output(answer: Json) -> Json:
     item = answer["item"]
     output, hints = item.get("output", item.get("tools")), {}
@@ -186,14 +189,16 @@ def _decode_output(answer: Json) -> Json:
         output, hints = dumps(output).decode(), {_OUTPUT: "json"}
     failed = item.get("status") == "failed"
     result = with_wire(result_block(text_at(item, "call_id", "id"), output, is_error=failed), hints)
-    return remembering(result, _usual_output(result, answer["kind"]), item)
+    return with_wire_diff(result, _usual_output(result, answer["kind"]), item)
 
 
 def encode_output(result: Json, calls: Mapping[str, Json]) -> Json:
-    return restored(result, _usual_output(result, _kind_answered(answered_id(result) or "", calls)))
+    return apply_wire(
+        result, _usual_output(result, _kind_of_call_id(answered_id(result) or "", calls))
+    )
 
 
-def _kind_answered(call_id: str, calls: Mapping[str, Json]) -> str:
+def _kind_of_call_id(call_id: str, calls: Mapping[str, Json]) -> str:
     return _kind_of_call(calls.get(call_id, {}))
 
 
@@ -203,13 +208,13 @@ def _usual_output(result: Json, kind: str) -> Json:
         image = INPUT_PARTS.part(as_blocks(output)[0])
         output = {**image, "type": "computer_screenshot"}
     elif form == "json":
-        output = _parsed(output)
+        output = _json_or_text(output)
     elif not isinstance(output, str):
         output = INPUT_PARTS.encode(as_blocks(output))
     return {"type": f"{kind}_output", "call_id": answered_id(result), "output": output}
 
 
-def _parsed(text: Any) -> Any:
+def _json_or_text(text: Any) -> Any:
     try:
         return loads(str(text))
     except ValueError:  # masking has spoiled it
@@ -217,10 +222,10 @@ def _parsed(text: Any) -> Any:
 
 
 def without_stored_items(blocks: list[Json]) -> list[Json]:
-    """Items in place of references, and none that only the server's store could make whole.
+    """Replace references with their items, and drop reasoning that has only a summary.
 
-    That is reasoning with only a summary. An item that names it by its own id is refused
-    without it, so the ids go too.
+    Only the server's store could complete such reasoning. The server refuses an item whose id
+    ties it to missing reasoning, so the ids are dropped too.
     """
     blocks = [without_wire(block, REFERENCE) for block in blocks]
     reasoning = [block for block in blocks if block.get("type") == "thinking"]

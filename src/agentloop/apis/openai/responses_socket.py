@@ -1,4 +1,4 @@
-"""The frames of the Responses API on a WebSocket, as the HTTP messages that they stand for.
+"""Translating the Responses API's WebSocket frames to HTTP requests and responses, and back.
 
 A client sends only its new items, and names the reply that they follow. Requests are recorded with
 their whole history, so a trace is the same whichever way the client connected.
@@ -14,27 +14,27 @@ from agentloop.trace.fields import list_at, object_at, present, text_at, value_a
 from agentloop.trace.jsontext import Json, dumps, object_in
 
 _PREVIOUS = "previous_response_id"
-_OF_THE_FRAME = ("type", "stream_id")
+_FRAME_KEYS = ("type", "stream_id")
 
 
 class _History(NamedTuple):
     previous: str | None
-    """A reply from before this connection, whose history comes first."""
+    """The id of a reply from before this connection, whose history comes first."""
     items: list[Any]
     is_on_server: bool
 
 
 class HeldHistories:
-    """What the client expects the server to hold, for the latest replies on one connection."""
+    """The histories that the client expects the server to hold, for one connection's replies."""
 
-    _MOST = 64
+    _MOST_REPLIES = 64
 
     def __init__(self) -> None:
         self._by_reply: dict[str, _History] = {}
 
     def in_full(self, frame: Json) -> Json:
-        """The body of the HTTP request that asks the same."""
-        body = {key: frame[key] for key in frame if key not in _OF_THE_FRAME} | {"stream": True}
+        """Return the equivalent HTTP request body, with the earlier history filled in."""
+        body = {key: frame[key] for key in frame if key not in _FRAME_KEYS} | {"stream": True}
         if (held := self._by_reply.get(text_at(frame, _PREVIOUS))) is None:
             return body
         del body[_PREVIOUS]
@@ -43,7 +43,7 @@ class HeldHistories:
         )
 
     def is_on_server(self, frame: Json) -> bool:
-        """Whether the frame can be sent as it is. If we gave or changed its history, it cannot."""
+        """Whether the server has the frame's history. It does not if we made or changed that."""
         held = self._by_reply.get(text_at(frame, _PREVIOUS))
         return held is None or held.is_on_server
 
@@ -52,7 +52,7 @@ class HeldHistories:
         if name := text_at(reply, "id"):
             items = _items_in(body) + list_at(reply, "output")
             self._by_reply[name] = _History(body.get(_PREVIOUS), items, on_server)
-        if len(self._by_reply) > self._MOST:
+        if len(self._by_reply) > self._MOST_REPLIES:
             del self._by_reply[next(iter(self._by_reply))]
 
 
@@ -61,7 +61,7 @@ def is_request(frame: Json) -> bool:
 
 
 def is_warm_up(frame: Json) -> bool:
-    """Whether it only has the server prepare, and generate nothing."""
+    """Whether the frame only warms the server up, and generates nothing."""
     return frame.get("generate") is False or bool(value_at(frame, "prompt_cache_options.prewarm"))
 
 
@@ -74,24 +74,24 @@ def ends_reply(event: Json) -> bool:
 
 
 def lane_of(frame: Json) -> str:
-    """The requests in one lane are answered in order."""
+    """Return the frame's `stream_id`. Requests with the same one are answered in order."""
     return text_at(frame, "stream_id")
 
 
 def frame_for(frame: Json, body: Json, edited: Json | None) -> Json:
-    """The frame to send in place of the client's, with the whole history.
+    """Build the frame to send in place of the client's, with the whole history.
 
-    `edited` is in the trace's spelling, and takes the place of `body`.
+    `edited` is in the trace format, and replaces `body`.
     """
     if edited:
         messages = list(map(OPENAI_RESPONSES.self_contained, edited["messages"]))
         _, body = OPENAI_RESPONSES.encode_request("", {**edited, "messages": messages})
-    own = {key: frame[key] for key in (*_OF_THE_FRAME, "stream") if key in frame}
+    own = {key: frame[key] for key in (*_FRAME_KEYS, "stream") if key in frame}
     return own | {key: body[key] for key in body if key != "stream"}
 
 
 def as_http(event: Json, *, is_first: bool) -> tuple[int, bytes]:
-    """The status and the piece of the body that HTTP would have brought for this event."""
+    """Return the HTTP status and the chunk of the body that correspond to this event."""
     status = event.get("status")
     if is_first and event.get("type") == "error" and type(status) is int:
         return status, dumps({"error": event.get("error")})
@@ -99,7 +99,7 @@ def as_http(event: Json, *, is_first: bool) -> tuple[int, bytes]:
 
 
 def events_of(response: Response, frame: Json) -> list[Json]:
-    """The frames that give an HTTP response of ours, in answer to this frame."""
+    """Convert an HTTP response that we made into the events that answer this frame."""
     if response.status == 200:
         events = [object_in(data) for _, data in server_sent_events(response.body)]
     else:
@@ -109,7 +109,7 @@ def events_of(response: Response, frame: Json) -> list[Json]:
 
 
 def warm_up_response(body: Json) -> Response:
-    """An empty reply, for when no server is there to give one."""
+    """Build an empty reply to a warm-up request, for when there is no server to give one."""
     reply = {"id": f"resp_{uuid4().hex}", "object": "response", "model": body.get("model")}
     reply |= {"status": "completed", "output": []}
     return Response(200, {}, responses_stream.unfold(Folded(reply, True)))

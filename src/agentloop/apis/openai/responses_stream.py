@@ -1,4 +1,4 @@
-"""A stream of the Responses API, folded into the body that would have come whole, and back."""
+"""Assembling a Responses API stream into one body, and splitting a body into a stream."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ _CALL_TEXTS = {
     "function_call": ("arguments", "function_call_arguments"),
     "custom_tool_call": ("input", "custom_tool_call_input"),
 }
-"""The field of a call that comes in pieces, and what its events are called."""
+"""For each kind of call, the field that is streamed, and the name of its events."""
 _PART_TEXTS = {
     "output_text": ("text", "output_text"),
     "refusal": ("refusal", "refusal"),
@@ -27,7 +27,7 @@ def fold(stream: bytes) -> Folded:
     response: Json = {}
     items: dict[int, Json] = {}
     pieces: dict[int, list[str]] = {}
-    """Of the items that are not done, the text so far."""
+    """The text so far of each item that is not done."""
     events = [(name, data) for name, data in server_sent_events(stream) if data]
     error: Json | str | None = None
     for position, (name, data) in enumerate(events, 1):
@@ -54,11 +54,11 @@ def fold(stream: bytes) -> Folded:
             pieces.pop(place, None)
         elif kind.endswith(".delta") and place in pieces:
             pieces[place].append(text_at(event, "delta"))
-    output = [_so_far(items[at], "".join(pieces.get(at, []))) for at in sorted(items)]
+    output = [_partial_item(items[at], "".join(pieces.get(at, []))) for at in sorted(items)]
     return Folded({**response, "output": output} if response else None, False, error)
 
 
-def _so_far(item: Json, text: str) -> Json:
+def _partial_item(item: Json, text: str) -> Json:
     if text and item.get("type") == "message":
         return {**item, "content": [{"type": "output_text", "text": text, "annotations": []}]}
     field = _CALL_TEXTS.get(text_at(item, "type"))
@@ -66,14 +66,14 @@ def _so_far(item: Json, text: str) -> Json:
 
 
 def unfold(folded: Folded) -> bytes:
-    events = list(_events_of(folded.reply, folded.complete)) if folded.reply else []
+    events = list(_stream_events(folded.reply, folded.complete)) if folded.reply else []
     events = [{**event, "sequence_number": number} for number, event in enumerate(events)]
     if isinstance(folded.error, dict):
         events.append(folded.error)
     return b"".join(server_sent_event(event, text_at(event, "type")) for event in events)
 
 
-def _events_of(response: Json, complete: bool) -> Iterator[Json]:
+def _stream_events(response: Json, complete: bool) -> Iterator[Json]:
     opening = {**response, "status": "in_progress", "output": []}
     if complete:
         opening |= {"usage": None, "incomplete_details": None}
@@ -81,8 +81,8 @@ def _events_of(response: Json, complete: bool) -> Iterator[Json]:
     yield {"type": "response.in_progress", "response": opening}
     items = (item for item in list_at(response, "output") if isinstance(item, dict))
     for index, item in enumerate(items):
-        yield {"type": "response.output_item.added", "output_index": index, "item": _opening(item)}
-        for kind, fields in _filling(item):
+        yield {"type": "response.output_item.added", "output_index": index, "item": _emptied(item)}
+        for kind, fields in _item_events(item):
             where = {"output_index": index, "item_id": item.get("id")}
             yield {"type": f"response.{kind}", **where, **fields}
         if complete or item.get("status") != "in_progress":
@@ -92,15 +92,15 @@ def _events_of(response: Json, complete: bool) -> Iterator[Json]:
         yield {"type": f"response.{ending}", "response": response}
 
 
-def _opening(item: Json) -> Json:
+def _emptied(item: Json) -> Json:
     if field := _CALL_TEXTS.get(text_at(item, "type")):
         return {**item, field[0]: ""}
     has_parts = item.get("type") in ("message", "reasoning")
     return {**item, **{key: [] for key in _PART_LISTS if has_parts and list_at(item, key)}}
 
 
-def _filling(item: Json) -> Iterator[tuple[str, Json]]:
-    """The kinds and the fields of the events between an item's first and its last."""
+def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
+    """Yield the type and fields of each event between an item's `added` and `done` events."""
     if call := _CALL_TEXTS.get(text_at(item, "type")):
         field, kind = call
         yield f"{kind}.delta", {"delta": item.get(field)}
@@ -110,17 +110,17 @@ def _filling(item: Json) -> Iterator[tuple[str, Json]]:
     ):
         for number, part in enumerate(list_at(item, key)):
             if texts := _PART_TEXTS.get(text_at(part, "type")):
-                yield from _filling_part(part, part_kind, {f"{key}_index": number}, *texts)
+                yield from _part_events(part, part_kind, {f"{key}_index": number}, *texts)
 
 
-def _filling_part(
+def _part_events(
     part: Json, part_kind: str, where: Json, field: str, kind: str
 ) -> Iterator[tuple[str, Json]]:
-    notes = list_at(part, "annotations")
-    opening = {**part, field: "", **({"annotations": []} if notes else {})}
+    annotations = list_at(part, "annotations")
+    opening = {**part, field: "", **({"annotations": []} if annotations else {})}
     yield f"{part_kind}.added", {**where, "part": opening}
     yield f"{kind}.delta", {**where, "delta": part.get(field), "logprobs": []}
-    for number, note in enumerate(notes):
-        yield f"{kind}.annotation.added", {**where, "annotation_index": number, "annotation": note}
+    for number, each in enumerate(annotations):
+        yield f"{kind}.annotation.added", {**where, "annotation_index": number, "annotation": each}
     yield f"{kind}.done", {**where, field: part.get(field), "logprobs": []}
     yield f"{part_kind}.done", {**where, "part": part}
