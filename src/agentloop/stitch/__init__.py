@@ -1,1 +1,1 @@
-"""Turning exchanges with an API, each of which resends the history, into the events of runs."""
+"""Grouping API exchanges into runs, and recording only what is new in each resent history."""

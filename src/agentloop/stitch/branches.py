@@ -13,26 +13,26 @@ from agentloop.trace.reminders import is_limit_notice
 from agentloop.trace.turns import COMPLETE, forces_call, is_final
 
 MOST_SAMPLES = 127
-"""So many identical requests in a row may be samples. One more is a runaway."""
+"""This many identical requests in a row may be samples. One more is a runaway."""
 
 
 def is_sample(run: StitchedRun, *, is_live: bool) -> bool:
     """Whether the run's latest request is being sent again as a new sample.
 
-    Live, a doubtful case is a sample, since a wrong merge would get healthy work refused.
+    When live, a doubtful case is a sample, since a wrong merge would get healthy work refused.
     """
     reply = run.answer
     if not isinstance(reply, Message) or not _is_usable(reply) or is_at_sample_limit(run):
         return False
     if not run.ends_with_result:
         return is_live or is_final(reply) or forces_call(reply.tool_choice)
-    # After a tool's result, the same reply again is how a loop that loses its turns looks.
+    # After a tool's result, a repeated reply suggests a loop that loses its turns.
     is_varied = is_final(reply) if run.repeated_its_reply is None else not run.repeated_its_reply
     return is_live and is_varied
 
 
 def needs_follow_up(run: StitchedRun) -> bool:
-    """Whether the run's latest reply is lost if the same request is sent again.
+    """Whether the run's latest reply needs a next turn, so that resending the request wastes it.
 
     An answer to an opening prompt is complete in itself, and so is structured output.
     """
@@ -50,7 +50,7 @@ def is_at_sample_limit(run: StitchedRun) -> bool:
 
 
 def is_branch(run: StitchedRun, last: Sent, *, turns_back: int) -> bool:
-    """Whether a request that goes on otherwise from one of the run's earlier replies is a branch.
+    """Whether a request that diverges after one of the run's earlier replies is a new branch.
 
     It ends with `last`, and leaves out `turns_back` replies that the run's latest request held.
     """

@@ -1,4 +1,4 @@
-"""Which messages of a run's request are new, and those as events, with none stored twice."""
+"""Tracking one run's messages across requests, so that each is recorded as an event only once."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from agentloop.apis.base import Api
 from agentloop.apis.names import Names
-from agentloop.stitch.edits import harmless_edits, renamed_calls, under_own_ids
-from agentloop.stitch.sent import Digested, Mark, Sent, chained
+from agentloop.stitch.edits import harmless_edits, renamed_calls, with_model_call_ids
+from agentloop.stitch.sent import Digested, Mark, Sent, prefix_digests
 from agentloop.trace.blocks import as_sent, holds_result
 from agentloop.trace.canonical import canonical_settings, unmarked
 from agentloop.trace.events import (
@@ -29,28 +29,28 @@ from agentloop.trace.jsontext import Json, dumps, loads
 from agentloop.trace.text import shared_start
 from agentloop.trace.turns import is_final
 
-_SETUP = ("system", "tools")
-"""The settings by which one agent is told from another."""
-_REPLIES_ON_OFFER = 8
-"""A client that asks several times over may go on from any of its latest replies."""
+_SETUP_KEYS = ("system", "tools")
+"""The settings that distinguish one agent from another."""
+_MOST_PENDING_REPLIES = 8
+"""A client that sends a request several times may continue from any of its latest replies."""
 UNLOGGED = "unlogged"
-"""The error that stands for a reply which came, but which a log does not hold."""
+"""The error recorded for a reply that arrived, but is missing from the log."""
 
 
 @dataclass(slots=True, eq=False)
 class Slot:
-    """All that is remembered of a message once it is recorded."""
+    """The index, role and digests of a recorded message. Its content is not kept."""
 
     index: int
     role: str
     original: int
     digest: int
-    """Of the form in which it was last sent, as is `mark`."""
+    """The digest of the message as it was last sent. `mark` is also of that version."""
     mark: Mark
 
 
 def _align(earlier: Sequence[Slot], sent: Sequence[Sent], *, whole: bool) -> list[Slot | None]:
-    """For each sent message, the earlier one that it is a form of, or None for a new one.
+    """Match each sent message to the earlier one that it is a version of, or to None if new.
 
     `whole` says that both end at the same point of the conversation. Then the latest of several
     identical messages are the ones that were kept, and the last may have been rewritten too.
@@ -69,18 +69,18 @@ def _align_changed(old: Sequence[Slot], new: Sequence[Sent], whole: bool) -> lis
         replaced = iter(old[old_start:old_end])
         for position in range(start, end):
             slot = next((slot for slot in replaced if slot.role == new[position].role), None)
-            # What takes the place of a request's last messages is news, not a rewrite.
-            is_news = not whole and end == len(new) and slot and slot.mark != new[position].mark
-            slots.append(None if is_news else slot)
+            # A message that replaces a request's last messages is new, not a rewrite.
+            is_new = not whole and end == len(new) and slot and slot.mark != new[position].mark
+            slots.append(None if is_new else slot)
     return slots
 
 
-# Thousands of conversations then hold one copy of the same tools.
-_shared = lru_cache(maxsize=64)(loads)
+# Cached, so that thousands of conversations share one copy of the same tools.
+_cached_loads = lru_cache(maxsize=64)(loads)
 
 
-class Offer(NamedTuple):
-    """A reply that no request has sent back yet."""
+class PendingReply(NamedTuple):
+    """A reply that no request has included in its history yet."""
 
     slot: Slot
     marks: list[Mark]
@@ -90,7 +90,7 @@ class Offer(NamedTuple):
 
 @dataclass(slots=True)
 class Resends:
-    """How often one request has been sent again since any of its replies was used.
+    """Counts how often one request was resent since any of its replies was used.
 
     The runs that sent the request share this, since they may overlap.
     """
@@ -99,56 +99,56 @@ class Resends:
 
 
 class StitchedRun:
-    """Remembers a few digests for each message, and the content of the latest replies."""
+    """One run's state while stitching: digests of each message, and the latest replies in full."""
 
     def __init__(self, number: int, api: Api, depth: int, names: Names) -> None:
         self.number, self.api, self.depth, self.names = number, api, depth, names
         self.turns = 0
         self.host: str | None = None
-        """That of its first request."""
+        """The host of the run's first request."""
         self.betas = ""
         """The latest request's header for beta features."""
         self.has_grown = False
         """Whether a request has held more than the opening one did."""
         self.opens_midway = False
-        """Whether its first request is known to go on from a real reply in another run."""
+        """Whether its first request is known to continue from a real reply in another run."""
         self.resends = Resends()
         self.repeated_its_reply: bool | None = None
-        """Whether the latest request brought the same reply twice. None if it has brought one."""
+        """Whether the latest request got the same reply twice. None if it has had only one."""
         self.called_finish_tool = False
-        """Set by whoever knows that the latest reply's call ends the run."""
+        """Whether the latest reply's call ends the run. Code outside this class sets it."""
         self.side_question: int | None = None
         """The digest of the last message of the run that this one branched from.
 
-        If it comes again, the client asks it beside every turn, as for a title or a suggestion.
+        If it recurs, the client asks it alongside every turn, as for a title or a suggestion.
         """
         self.view: list[Slot] = []
         """The messages of the latest request."""
         self.digest = 0
-        """Of all those messages."""
-        self.offers: deque[Offer] = deque(maxlen=_REPLIES_ON_OFFER)
+        """The chained digest of all the messages in `view`."""
+        self.pending_replies: deque[PendingReply] = deque(maxlen=_MOST_PENDING_REPLIES)
         self.answer: Message | Failure | None = None
-        """What the latest request brought; None while it is under way."""
+        """The latest request's reply or failure, or None while it is in flight."""
         self._reply_mark: Mark | None = None
-        """What the latest reply to the latest request said or asked for."""
+        """The mark of the latest reply to the latest request: of its calls, or else its text."""
         self._history = History()
         self._setup: list[object] = []
         self._renamed: dict[str, str] = {}
-        """The model's id for each of its latest calls, by the one that the client has given it."""
+        """Maps the client's id for each of the latest calls to the model's id."""
         self._slots: list[Slot] = []
         self._threads: dict[str | None, list[Span]] = {}
 
     def ask(self, body: Json, messages: Digested) -> tuple[list[Event], Request]:
-        """What is new in a request, and the request itself."""
+        """Add a request. Return the events for what is new in it, and its `Request` event."""
         name, opening, asked = self.api.continued_from(body), not self._slots, len(self.view)
         sent, held, digest = messages.sent, 0, self.digest
         events: list[Event] = []
         if spans := self._threads.get(name, []):
-            slots = _align(self._return_to(name), sent, whole=False)
-            held, self.digest = len(self.view), chained(sent, self.digest)[-1]
+            slots = _align(self._switch_to_thread(name), sent, whole=False)
+            held, self.digest = len(self.view), prefix_digests(sent, self.digest)[-1]
         else:
-            unchanged, slots = self._place(messages)
-            spans, self.digest = self._history.spans if unchanged else [], messages.beginnings[-1]
+            unchanged, slots = self._match_slots(messages)
+            spans, self.digest = self._history.spans if unchanged else [], messages.prefixes[-1]
             del self.view[unchanged:]
             if name and opening:
                 unseen = f"Any earlier messages that the server holds in {name} are unseen."
@@ -168,13 +168,15 @@ class StitchedRun:
             elif slot.digest != message.digest:
                 events.append(self._revise(slot, message))
             self.view.append(slot)
-        if any(offer.slot in self.view[-len(slots) - 1 :] for offer in self.offers):
-            self.offers.clear()
+        if any(pending.slot in self.view[-len(slots) - 1 :] for pending in self.pending_replies):
+            self.pending_replies.clear()
 
-        settings = {key: _shared(dumps(value)) for key, value in canonical_settings(body).items()}
+        settings = {
+            key: _cached_loads(dumps(value)) for key, value in canonical_settings(body).items()
+        }
         held_settings = self.api.held_settings(self._history.settings) if held else {}
         kept = {key: value for key, value in held_settings.items() if key not in settings}
-        self._setup = self._setup or list(map(settings.get, _SETUP))
+        self._setup = self._setup or list(map(settings.get, _SETUP_KEYS))
         setup = self._history.setup(kept | settings)
         spans = spans_of([slot.index for slot in self.view[settled:]], after=spans)
         request = self._history.request(spans)
@@ -183,7 +185,7 @@ class StitchedRun:
         return [*setup, *events] if opening else [*events, *setup], request
 
     def receive(self, answer: Message | Failure) -> None:
-        """Take what the latest request brought, and give a reply its place in the run."""
+        """Add the latest request's reply or failure, and give a reply its index in the run."""
         self.answer = answer
         if isinstance(answer, Failure):
             return
@@ -191,7 +193,7 @@ class StitchedRun:
         reply = Sent(as_sent(answer))
         slot = self._add(reply)
         answer.index, answer.tool_choice = slot.index, choice_in(self._history.settings)
-        self.offers.append(Offer(slot, reply.marks, reply.calls_mark, answer))
+        self.pending_replies.append(PendingReply(slot, reply.marks, reply.calls_mark, answer))
         mark, self.called_finish_tool = reply.calls_mark or reply.mark, False
         self.repeated_its_reply = self._reply_mark and self._reply_mark == mark
         self._reply_mark = mark
@@ -206,18 +208,18 @@ class StitchedRun:
         self._reply_mark, self.opens_midway = earlier._reply_mark, earlier.is_past_opening
 
     def has_held(self, message: Sent) -> bool:
-        """Whether the run has had this message, in any request or as a reply."""
+        """Whether this message is already in the run, from any request or as a reply."""
         return any(slot.digest == message.digest for slot in reversed(self._slots))
 
     def places_in(self, body: Json, messages: Digested) -> dict[int | None, int]:
-        """Take a last request, and return where it holds each recorded message, by its index."""
+        """Add a final request, and map each recorded message's index to its position there."""
         self.ask(body, messages)
         held = len(self.view) - len(messages.sent)
         return {slot.index: place for place, slot in enumerate(self.view[held:])}
 
     @property
     def is_past_opening(self) -> bool:
-        """Whether its latest request is known to go on from a real reply, not from examples."""
+        """Whether the latest request is known to follow a real reply, not few-shot examples."""
         return self.has_grown or self.opens_midway
 
     @property
@@ -234,16 +236,16 @@ class StitchedRun:
 
     @property
     def settings(self) -> Json:
-        """Those of the latest request."""
+        """The settings of the latest request."""
         return self._history.settings
 
     def has_setup_of(self, body: Json, *, latest: bool = False) -> bool:
         """Whether a request has the system prompt and tools of this run's first, or `latest`."""
-        setup = list(map(self._history.settings.get, _SETUP)) if latest else self._setup
-        return setup == list(map(canonical_settings(body).get, _SETUP))
+        setup = list(map(self._history.settings.get, _SETUP_KEYS)) if latest else self._setup
+        return setup == list(map(canonical_settings(body).get, _SETUP_KEYS))
 
     def end(self) -> End | None:
-        """How the run ended if nothing follows, where its last exchange says."""
+        """Return the run's `End` if its last exchange was a failure or a final reply."""
         last = self.answer
         if isinstance(last, Failure) and last.error != UNLOGGED:
             detail = f"The last request failed: {last.message or last.error}"
@@ -254,57 +256,57 @@ class StitchedRun:
             return End(run=self.number, time=last.time, outcome="finished", reason=last.stop_reason)
         return None
 
-    def _return_to(self, name: str | None) -> list[Slot]:
-        """Make the view what the server holds under `name`, and return what had followed that."""
-        if name == self.thread_name:  # as nearly always, and then the cost is that of one turn
+    def _switch_to_thread(self, name: str | None) -> list[Slot]:
+        """Set `view` to the history stored under `name`, and return the slots that followed it."""
+        if name == self.thread_name:  # the usual case, which costs only one turn's work
             self.view.append(reply := self._slots[-1])
-            self.digest = chained([reply], self.digest)[-1]
+            self.digest = prefix_digests([reply], self.digest)[-1]
             return []
         held = [self._slots[index] for index in indexes_in(self._threads[name], len(self._slots))]
         asked_before = self.view[len(held) - 1 : len(held)] == held[-1:]
         following = self.view[len(held) :] if asked_before else []
-        self.view, self.digest = held, chained(held)[-1]
+        self.view, self.digest = held, prefix_digests(held)[-1]
         return following
 
-    def _place(self, messages: Digested) -> tuple[int, list[Slot | None]]:
-        """How many messages keep their places, and the recorded one that each other stands for."""
-        sent, beginnings = messages
-        # Identical calls are common, so what they ask for counts only where no id is known.
-        if found := self._find_offer(sent, _same_mark) or self._find_offer(sent, _same_calls):
+    def _match_slots(self, messages: Digested) -> tuple[int, list[Slot | None]]:
+        """Return how many leading messages are unchanged, and each other's slot (None if new)."""
+        sent, prefixes = messages
+        # Identical calls are common, so match by name and arguments only if no id matches.
+        if found := self._find_pending(sent, _same_mark) or self._find_pending(sent, _same_calls):
             position, reply = found
-            news = [None] * (len(sent) - position - 1)
-            if position == len(self.view) and beginnings[position] == self.digest:
-                return position, [reply, *news]
+            new_slots = [None] * (len(sent) - position - 1)
+            if position == len(self.view) and prefixes[position] == self.digest:
+                return position, [reply, *new_slots]
             known = [*_align(self.view, sent[:position], whole=True), reply]
-            return 0, [*self._brought_back(known, sent), *news]
+            return 0, [*self._match_restored(known, sent), *new_slots]
         slots = _align(self.view, sent, whole=False)
-        # A reply rewritten beyond recognition still stands where the reply would.
+        # A reply rewritten beyond recognition is still matched by its position.
         for position in reversed(range(len(sent))):
-            if slots[position] is not None or not self.offers:
+            if slots[position] is not None or not self.pending_replies:
                 break
             if sent[position].role == "assistant":
-                slots[position] = self.offers[-1].slot
+                slots[position] = self.pending_replies[-1].slot
                 break
         return 0, slots
 
-    def _find_offer(
-        self, sent: list[Sent], is_like: Callable[[Sent, Offer], bool]
+    def _find_pending(
+        self, sent: list[Sent], is_like: Callable[[Sent, PendingReply], bool]
     ) -> tuple[int, Slot] | None:
-        """Where the request holds a reply for the first time, and which."""
-        for position in reversed(range(len(sent) if self.offers else 0)):
+        """Return the position and slot of a pending reply that the request now includes."""
+        for position in reversed(range(len(sent) if self.pending_replies else 0)):
             message = sent[position]
             if message.role != "assistant":
                 continue
             seen = {slot.original for slot in self.view if slot.digest == message.digest}
-            for offer in reversed(self.offers):
-                if is_like(message, offer) and (not seen or offer.slot.original in seen):
-                    return position, offer.slot
+            for pending in reversed(self.pending_replies):
+                if is_like(message, pending) and (not seen or pending.slot.original in seen):
+                    return position, pending.slot
             if seen:
                 break
         return None
 
-    def _brought_back(self, slots: list[Slot | None], sent: list[Sent]) -> list[Slot | None]:
-        """Fill the gaps with messages that had been left out and are now sent again."""
+    def _match_restored(self, slots: list[Slot | None], sent: list[Sent]) -> list[Slot | None]:
+        """Match unmatched messages to recorded ones that were dropped and are now sent again."""
         if None not in slots:
             return slots
         placed = set(slots)
@@ -322,7 +324,7 @@ class StitchedRun:
         if slot.digest == slot.original:
             return Revision(index=slot.index)
         content = unmarked(message.content)
-        reply = next((offer.reply for offer in self.offers if offer.slot is slot), None)
+        reply = next((each.reply for each in self.pending_replies if each.slot is slot), None)
         signed = self.api.signs_history
         edits = harmless_edits(reply.content, content, signed=signed) if reply else None
         if reply is None or edits is None:
@@ -332,8 +334,8 @@ class StitchedRun:
         return Revision(index=slot.index, edits=edits, extra=extra)
 
     def _new_message(self, slot: Slot, sent: Sent, replies_unseen: bool) -> list[Event]:
-        """A result is kept under the id that the model gave its call, so that the two pair up."""
-        content, edits = under_own_ids(unmarked(sent.content), self._renamed)
+        """Return a new message's events. Results get the model's call ids, to pair with calls."""
+        content, edits = with_model_call_ids(unmarked(sent.content), self._renamed)
         producer: Producer = "tool" if holds_result(content) else "user"
         if sent.role != "user":
             # If we saw all that the model said, then the harness wrote this.
@@ -349,9 +351,9 @@ class StitchedRun:
         return [message, Revision(index=slot.index, edits=edits)]
 
 
-def _same_mark(message: Sent, offer: Offer) -> bool:
-    return message.mark in offer.marks
+def _same_mark(message: Sent, pending: PendingReply) -> bool:
+    return message.mark in pending.marks
 
 
-def _same_calls(message: Sent, offer: Offer) -> bool:
-    return offer.calls_mark is not None and offer.calls_mark == message.calls_mark
+def _same_calls(message: Sent, pending: PendingReply) -> bool:
+    return pending.calls_mark is not None and pending.calls_mark == message.calls_mark

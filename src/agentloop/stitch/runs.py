@@ -1,6 +1,6 @@
 """Turning exchanges into the events of runs, for the proxy, the SDK wrapper and HTTP logs.
 
-A request is given its run once, and that is never revised.
+A request is assigned to a run once, and that is never revised.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from agentloop.apis.base import Api, Memory
 from agentloop.stitch.branches import needs_follow_up
 from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.open_runs import OpenRuns
-from agentloop.stitch.resent import Resent
+from agentloop.stitch.resent import HistoryCache
 from agentloop.stitch.search import RunSearch
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.cache_markers import markers_in
@@ -21,17 +21,17 @@ from agentloop.trace.events import End, Event, Failure, Message, Parent, Request
 from agentloop.trace.jsontext import Json, dumps
 
 _REMEMBERED_ITEMS = 5_000
-"""A live recording keeps so many items of replies, for requests that only refer to them."""
+"""How many reply items a live recording caches, for requests that only refer to them."""
 
 
 class Envelope(NamedTuple):
-    """What a request says outside its target and its body."""
+    """The host and the headers of a request."""
 
     host: str | None = None
     headers: Mapping[str, object] = {}
 
     def header(self, name: str | None) -> str | None:
-        """`name` is in lower case."""
+        """Return a header's values joined by commas, or None. `name` must be in lower case."""
         values = (value for key, value in self.headers.items() if key.lower() == name)
         return ",".join(value for value in values if isinstance(value, str)) or None
 
@@ -40,7 +40,7 @@ _NO_ENVELOPE = Envelope()
 
 
 class Placement(NamedTuple):
-    """A request that has been given its place."""
+    """A request that has been assigned to a run."""
 
     run: int
     news: list[Event]
@@ -49,34 +49,34 @@ class Placement(NamedTuple):
 
 
 class Stitcher:
-    """Any number of requests may be under way at once.
+    """Assigns requests to runs and makes their events. Any number may be in flight at once.
 
     `is_live` says that the requests are being sent now, and so may be refused.
     """
 
     def __init__(self, start: RunStart, *, is_live: bool = False) -> None:
         self._start, self._is_live = start, is_live
-        self._resent, self._open = Resent(), OpenRuns()
+        self._cache, self._open = HistoryCache(), OpenRuns()
         self._memory: Memory = LRUCache(_REMEMBERED_ITEMS) if is_live else {}
         self.runs: dict[int, StitchedRun] = {}
-        """By number, those that have not been forgotten."""
+        """The runs that have not been forgotten, by number."""
         self.opened = 0
         """How many runs there have been."""
 
     def decode(self, api: Api, target: str, body: Any) -> Json | None:
-        """A request in the trace's spelling, with the items that it only refers to filled in.
+        """Decode a request to the trace format, filling in the items that it only refers to.
 
         `body` is the bytes that were sent, or the JSON value that an SDK is about to send.
         """
         text = body if isinstance(body, bytes) else dumps(body)
-        return self._resent.decode(api, target, text, self._memory)
+        return self._cache.decode(api, target, text, self._memory)
 
     def find(
         self, api: Api, body: Json, time: float | None
     ) -> tuple[RunSearch, StitchedRun | None]:
         """Read a decoded request, and find the run that it continues. Nothing is changed."""
-        search = RunSearch(self._open, api, body, self._resent.read(body["messages"]), time)
-        return search, search.continued(is_live=self._is_live)
+        search = RunSearch(self._open, api, body, self._cache.read(body["messages"]), time)
+        return search, search.continued_run(is_live=self._is_live)
 
     def begin(
         self, api: Api, body: Json, time: float | None, envelope: Envelope = _NO_ENVELOPE
@@ -91,7 +91,7 @@ class Stitcher:
         envelope: Envelope,
         after: str | None = None,
     ) -> Placement:
-        """Place a request in this run, or in a new one. `after` goes into that one's `RunStart`."""
+        """Add a request to `run`, or if that is None to a new run whose `RunStart` gets `after`."""
         start: list[Event] = []
         if run is None:
             run, opening = self._open_run(asked, envelope.host, after)
@@ -110,7 +110,7 @@ class Stitcher:
     def finish(
         self, placement: Placement, answer: Message | Failure, seconds: float | None
     ) -> None:
-        """Give what a request brought its run, its number and its time."""
+        """Add a request's reply or failure to its run, and set its run, index and times."""
         run, began = self.runs[placement.run], placement.request.time
         answer.run = run.number
         if seconds is not None:
@@ -127,7 +127,7 @@ class Stitcher:
         self._open.remove(run)
 
     def ends(self) -> list[End]:
-        """How the runs ended if nothing follows, for those whose last exchange says."""
+        """Return an `End` for each run whose last exchange was a failure or a final reply."""
         return [end for run in self.runs.values() if (end := run.end())]
 
     def _open_run(
@@ -139,15 +139,15 @@ class Stitcher:
         self.opened += 1
         if api.only_compacts(asked.body):
             self._open.compactions = run
-        if earlier := asked.sampled():
+        if earlier := asked.sampled_run():
             run.follow_sample(earlier, was_unused=needs_follow_up(earlier))
-        elif (trunk := asked.trunk()) and trunk.view:
+        elif (trunk := asked.trunk_run()) and trunk.view:
             run.side_question = trunk.view[-1].digest
         parent = caller and Parent(run=caller.number, turn=caller.turns - 1)
         return run, replace(
             self._start,
             name=self._start.name or run.names.label,
-            # A trace names only APIs that we speak, so that any run can be forked.
+            # A trace names only APIs that we can send to, so that any run can be forked.
             api=None if api.is_read_only else api.name,
             host=host,
             depth=run.depth,

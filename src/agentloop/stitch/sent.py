@@ -1,4 +1,4 @@
-"""The messages of a request, each with a digest and the marks that it is recognised by."""
+"""Digests and marks (fingerprints that survive a rewrite) for the messages of a request."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -17,7 +17,7 @@ from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json, dumps
 
 Mark = tuple[str, str | int]
-"""What a message is recognised by after a rewrite: its first id or summary, or its prose."""
+"""Identifies a message even after a rewrite: its first call id or summary, or its text's hash."""
 
 
 class Sent:
@@ -42,7 +42,7 @@ class Sent:
 
     @cached_property
     def marks(self) -> list[Mark]:
-        """Its own mark, and then those that it would have with some of its blocks left out."""
+        """The message's mark, then the marks that it would have if some blocks were dropped."""
         content = self.content
         ids: list[Mark] = [
             ("call", str(block.get("id")))
@@ -51,41 +51,43 @@ class Sent:
             for block in content
             if is_call(block) or is_result(block)
         ]
-        ids += [("summary", str(b["encrypted_content"])) for b in content if _is_sealed_summary(b)]
+        ids += [
+            ("summary", str(b["encrypted_content"])) for b in content if _is_encrypted_summary(b)
+        ]
         prose = "".join(prose_in(content).split())
         return [*ids, (self.role, hash(prose) if prose else self.digest)]
 
     @property
     def calls_mark(self) -> Mark | None:
-        """What its calls ask for, since some clients give them ids of their own."""
+        """A hash of the calls' names and arguments, since some clients replace the calls' ids."""
         calls = [[call.get("name"), call.get("input")] for call in filter(is_call, self.content)]
         return ("calls", hash(dumps(calls, sort_keys=True))) if calls else None
 
 
-def _is_sealed_summary(block: Json) -> bool:
+def _is_encrypted_summary(block: Json) -> bool:
     return block.get("type") == "compaction" and bool(block.get("encrypted_content"))
 
 
 class Digested(NamedTuple):
-    """The messages of one request."""
+    """The messages of one request, with their digests."""
 
     sent: list[Sent]
-    beginnings: list[int]
-    """As `chained` gives them."""
+    prefixes: list[int]
+    """The digest of each prefix of `sent`, indexed by its length."""
 
 
 class _HasDigest(Protocol):
     digest: int
 
 
-def chained(messages: Iterable[_HasDigest], start: int = 0) -> list[int]:
-    """A digest for each beginning of a history, by its length. It may go on from `start`."""
+def prefix_digests(messages: Iterable[_HasDigest], start: int = 0) -> list[int]:
+    """Return a digest for each prefix of a history, indexed by length and seeded with `start`."""
     digest = start
     return [start, *[digest := hash((digest, each.digest)) for each in messages]]
 
 
 def goes_on_from(reply: Message, request: Json) -> bool:
-    """Whether the latest message of the model's in a request is this reply."""
+    """Whether the request's last assistant message is this reply."""
     last = next((one for one in reversed(request["messages"]) if one["role"] == "assistant"), None)
     if last is None:
         return False
