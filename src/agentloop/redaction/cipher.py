@@ -1,4 +1,4 @@
-"""Keyed permutations. They need no table, so every process gives a value the same stand-in."""
+"""Format-preserving keyed permutations. With no lookup table, all processes get equal stand-ins."""
 
 import re
 import unicodedata
@@ -24,30 +24,30 @@ class Cipher:
         return shake_256(self._key + about.encode(errors="surrogatepass")).digest(size)
 
     def below(self, limit: int, about: str) -> int:
-        """A number from 0 that only the key's holder can tell from a random one."""
+        """Return a pseudorandom number in `range(limit)`, determined by the key and `about`."""
         return int.from_bytes(self.digest(about, limit.bit_length() // 8 + 8)) % limit
 
-    def scrambled(self, text: str, is_taken: Callable[[str], bool] = lambda _: False) -> str:
-        """Another text of this shape: its punctuation, case, scripts, digits, and being hex.
+    def scramble(self, text: str, is_taken: Callable[[str], bool] = lambda _: False) -> str:
+        """Encrypt `text`, keeping its punctuation, case, scripts, digits and whether it is hex.
 
-        It is never one that `is_taken` in lower case, and `text` must not be one either.
+        `is_taken` is false for the result in lower case, and must be false for `text` too.
         """
-        lower = text.lower() if text.isascii() else "".join(map(_in_lower_case, text))
+        lower = text.lower() if text.isascii() else "".join(map(_safe_lower, text))
         places = [place for place, letter in enumerate(lower) if _alphabet(letter)]
         plain = [lower[place] for place in places]
         is_hex = bool(_IS_HEX("".join(plain)))
         alphabets = ["abcdef" if is_hex and one > "9" else _alphabet(one) for one in plain]
-        changed = self.permuted("".join(plain), alphabets)
-        # Going on until a result is allowed keeps it a permutation of those that are.
+        changed = self.permute("".join(plain), alphabets)
+        # Cycle walking: repeating until a result is allowed gives a permutation of allowed texts.
         while is_taken(changed) or (not is_hex and _IS_HEX(changed)):
-            changed = self.permuted(changed, alphabets)
+            changed = self.permute(changed, alphabets)
         letters = list(text)
         for place, letter in zip(places, changed, strict=True):
             letters[place] = letter if text[place] == lower[place] else letter.upper()
         return "".join(letters)
 
-    def permuted(self, text: str, alphabets: list[str]) -> str:
-        """A Feistel network, in which each character stays within its own alphabet."""
+    def permute(self, text: str, alphabets: list[str]) -> str:
+        """Encrypt with a Feistel network, keeping each character within its own alphabet."""
         if len(text) == 1:
             return self._shuffle(alphabets[0])[text]
         half = len(text) // 2
@@ -64,37 +64,37 @@ class Cipher:
         return left[0] + right[0]
 
     def _shuffle(self, alphabet: str) -> dict[str, str]:
-        """One cycle through the alphabet, so that no letter stands for itself."""
+        """Return a substitution table that is one cycle, so that no letter maps to itself."""
         if alphabet not in self._shuffled:
             order = sorted(alphabet, key=lambda letter: self.digest(letter, 8))
             self._shuffled[alphabet] = dict(zip(order, order[1:] + order[:1], strict=True))
         return self._shuffled[alphabet]
 
 
-def _in_lower_case(letter: str) -> str:
-    """Only where upper case would bring it back, which leaves out the likes of `İ`."""
+def _safe_lower(letter: str) -> str:
+    """Return a letter in lower case, unless `upper` would not restore it, as with `İ`."""
     lower = letter.lower()
     return lower if len(lower) == 1 and lower.upper() == letter else letter
 
 
 @cache
 def _alphabet(letter: str) -> str:
-    """The characters that may stand for this one. None does for punctuation or a space."""
+    """Return the characters that may replace this one: none for punctuation or a space."""
     if letter.isascii():
         return digits if letter.isdigit() else ascii_lowercase if letter.isalpha() else ""
     if unicodedata.category(letter)[0] in "PZ":
         return ""
     start = ord(letter) & ~127
     block = next((each for each in _LARGE_SCRIPTS if ord(letter) in each), None)
-    return _of_kind(block or range(start, start + 128), _kind(letter))
+    return _letters_of_class(block or range(start, start + 128), _letter_class(letter))
 
 
-def _kind(letter: str) -> tuple[str, bool, bool]:
+def _letter_class(letter: str) -> tuple[str, bool, bool]:
     upper = letter.upper()
-    has_capital = upper != letter and len(upper) == 1 and _in_lower_case(upper) == letter
-    return unicodedata.category(letter), has_capital, _in_lower_case(letter) == letter
+    has_capital = upper != letter and len(upper) == 1 and _safe_lower(upper) == letter
+    return unicodedata.category(letter), has_capital, _safe_lower(letter) == letter
 
 
 @cache
-def _of_kind(block: range, kind: tuple[str, bool, bool]) -> str:
-    return "".join(letter for letter in map(chr, block) if _kind(letter) == kind)
+def _letters_of_class(block: range, kind: tuple[str, bool, bool]) -> str:
+    return "".join(letter for letter in map(chr, block) if _letter_class(letter) == kind)

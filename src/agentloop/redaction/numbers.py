@@ -1,4 +1,4 @@
-"""Stand-ins for numbers, under which counters still count and bounds still hold."""
+"""Replacing numbers with stand-ins that keep their order, so counters and bounds still work."""
 
 from decimal import Decimal
 from math import isfinite
@@ -7,9 +7,9 @@ from agentloop.redaction.cipher import Cipher
 from agentloop.redaction.vocabulary import STATUSES
 
 _ID_DIGITS = 10
-"""A number this long names something, so it keeps its length and not its order."""
-_RUN = 100
-"""Neighbours within the same hundred stay neighbours."""
+"""A number this long is an id, so its stand-in keeps its length and not its order."""
+_HUNDRED = 100
+"""Consecutive numbers within the same hundred stay consecutive."""
 _LONGEST_FRACTION = 24
 
 
@@ -24,29 +24,29 @@ class NumberStandIns:
         if not significant:
             return digits
         if len(significant) >= _ID_DIGITS:
-            return zeros + self._id(significant)
+            return zeros + self._replace_id(significant)
         number = int(significant)
         return zeros + str(number if number in STATUSES else self._raised(number))
 
     def decimal(self, text: str) -> str:
-        """For digits with at most one point among them."""
+        """Return the stand-in for digits with at most one decimal point."""
         whole, point, fraction = text.partition(".")
-        return self.whole(whole) + point + self._fraction(fraction, whole)
+        return self.whole(whole) + point + self._replace_fraction(fraction, whole)
 
     def value(self, number: float) -> float:
-        """For a number in JSON. It gets the stand-in that it would in text."""
+        """Return the stand-in for a JSON number, which is the same as it would get in text."""
         if isinstance(number, float) and not isfinite(number):
             return number
         changed = Decimal(self.decimal(f"{Decimal(repr(number)).copy_abs():f}"))
         return type(number)(changed.copy_negate() if number < 0 else changed)
 
     def ceiling(self, number: float) -> float:
-        """For a schema's `maximum`, which rises with the values even if it reads as a status."""
+        """Return the stand-in for a schema's `maximum`, raising it even if it is a status code."""
         return self._raised(int(number)) if number in STATUSES else self.value(number)
 
     def _raised(self, number: int) -> int:
-        """Secret gaps are put between the hundreds, so order is kept and the digits are not."""
-        raised, low = number + self._least_rise, _RUN
+        """Raise a number by secret gaps between the hundreds, which hides it and keeps order."""
+        raised, low = number + self._least_rise, _HUNDRED
         while low <= number:
             room = low + self._cipher.below(8 * low, f"room {low}")
             raised += room if number >= 10 * low else self._gaps(number, low, 10 * low, room)
@@ -56,10 +56,10 @@ class NumberStandIns:
         return raised
 
     def _gaps(self, number: int, low: int, high: int, room: int) -> int:
-        """How much of the `room` between `low` and `high` lies below `number`."""
+        """Return how much of the gap `room`, spread from `low` to `high`, lies below `number`."""
         below = 0
-        while high - low > _RUN:
-            middle = (low + high) // (2 * _RUN) * _RUN
+        while high - low > _HUNDRED:
+            middle = (low + high) // (2 * _HUNDRED) * _HUNDRED
             share = self._cipher.below(room + 1, f"gap {low} {high}")
             if number < middle:
                 high, room = middle, share
@@ -67,20 +67,20 @@ class NumberStandIns:
                 low, room, below = middle, room - share, below + share
         return below
 
-    def _id(self, digits: str) -> str:
-        """One that begins with 1 still does, since a Unix time is known by that."""
+    def _replace_id(self, digits: str) -> str:
+        """Return the stand-in for a long id. A leading 1 is kept, since it marks a Unix time."""
         head, first = digits[:-2], "1" if digits[0] == "1" else "23456789"
-        changed = self._cipher.permuted(head, [first, *["0123456789"] * (len(head) - 1)])
-        return f"{changed}{(int(digits[-2:]) + self._cipher.below(_RUN, head)) % _RUN:02}"
+        changed = self._cipher.permute(head, [first, *["0123456789"] * (len(head) - 1)])
+        return f"{changed}{(int(digits[-2:]) + self._cipher.below(_HUNDRED, head)) % _HUNDRED:02}"
 
-    def _fraction(self, digits: str, whole: str) -> str:
-        """Turned like a dial. Only a zero ends in a zero, or 0.5 and 0.50 would come to differ."""
+    def _replace_fraction(self, digits: str, whole: str) -> str:
+        """Rotate a fraction by a secret step. Trailing zeros stay, so 0.5 still equals 0.50."""
         significant = digits.rstrip("0")
         size = len(significant)
         if not size:
             return digits
         if size > _LONGEST_FRACTION:
-            return self._cipher.scrambled(digits)
+            return self._cipher.scramble(digits)
         choices = 9 * 10 ** (size - 1)
         rank = int(significant[:-1] or 0) * 9 + int(significant[-1]) - 1
         turn = 1 + self._cipher.below(choices - 1, f"fraction {whole} {size}")

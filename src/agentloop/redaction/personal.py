@@ -1,4 +1,4 @@
-"""Finding personal data by its shape, and stand-ins of the same shape. Names have none."""
+"""Finding personal data by pattern, and replacing it with look-alikes. Names are not detected."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from agentloop.redaction.cipher import HEX, Cipher
 from agentloop.redaction.phones import LABEL, PAD, phone_numbers
 from agentloop.trace.escapes import Decoded
 
-NAMES_A_PHONE = re.compile(rf"{LABEL}$").search
+IS_PHONE_KEY = re.compile(rf"{LABEL}$").search
 
 _HOST = r"[^\W_][\w-]{0,62}"
 _AT = re.compile(
@@ -19,11 +19,11 @@ _AT = re.compile(
     rf"|@{_HOST}(?=: ?[~/]| \S{{1,80}}(?:\][$#]| %))"  # a shell's prompt, or the target of `scp`
 )
 _LOCAL_PART = re.compile(r"\w(?:[\w.%+-]|'(?=\w))*\Z")
-_OF_A_NAME = r"(?:[\w.'-]|\\u[0-9a-f]{4})"
+_NAME_CHAR = r"(?:[\w.'-]|\\u[0-9a-f]{4})"
 _ACCOUNT = re.compile(
     r"(?:/(?:home|Users)\\?/|\\(?i:users|home)(?>(?:\\\\)+|\\)"
     r"|(?::|/mnt/[a-z])/users/|%2F(?:home|Users)%2F|%5C(?i:users)%5C|/pytest-of-)"
-    rf"((?![.'-]){_OF_A_NAME}+(?:(?: [A-Z]{_OF_A_NAME}*+){{1,2}}(?=[\\/]))?)"
+    rf"((?![.'-]){_NAME_CHAR}+(?:(?: [A-Z]{_NAME_CHAR}*+){{1,2}}(?=[\\/]))?)"
     r"|-(?<!\w-)(?:home|Users)-(\w+)"  # a path made into a folder's name
     r"|~(?<![^\s\"'=]~)([a-z][\w.-]*)/"
 )
@@ -33,7 +33,7 @@ _CARD = re.compile(
     r"[2-6](?<![A-Za-z\d.].)\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?!\d)", re.ASCII
 )
 _URL_ESCAPE = r"%(?:[02][0-9A-Fa-f]|[35][A-Fa-f])"
-"""Those that stand for punctuation. Their digits are no part of a number."""
+"""The URL escapes for punctuation. Their digits are not part of a number."""
 _DIGIT = re.compile(rf"{_URL_ESCAPE}|([0-9])")
 
 
@@ -49,87 +49,87 @@ class PersonalData:
         self._patterns = [re.compile(pattern) for pattern in patterns]
 
     def text(self, text: str, rest: Callable[[str], str] = str, *, is_phone: bool = False) -> str:
-        """With a stand-in for all that is found, and what lies between passed through `rest`."""
+        """Replace the personal data in `text`, and pass the text between matches through `rest`."""
         decoded = Decoded(text)
-        # Also as it is spelled, since the `\n` of `\Users\nina` is no line break.
-        found = [*self._listed(text), *self._accounts(text)]
-        seen = [*self._mailboxes(decoded.text), *self._numbers(decoded.text, is_phone)]
+        # Search the raw text too, since the `\n` of `\Users\nina` is not a line break.
+        found = [*self._find_custom(text), *self._find_usernames(text)]
+        seen = [*self._find_emails(decoded.text), *self._find_numbers(decoded.text, is_phone)]
         if decoded.text != text:
-            seen += (*self._listed(decoded.text), *self._accounts(decoded.text))
+            seen += (*self._find_custom(decoded.text), *self._find_usernames(decoded.text))
         found += (Found(*decoded.span(one.start, one.end), one.stand_in) for one in seen)
         parts: list[str] = []
         done = 0
-        for start, end, stand_in in self._merged(found):
-            parts += rest(text[done:start]), _respelled(text[start:end], stand_in)
+        for start, end, stand_in in self._merge_overlaps(found):
+            parts += rest(text[done:start]), _replace_escaped(text[start:end], stand_in)
             done = end
         return "".join(parts) + rest(text[done:])
 
-    def _merged(self, found: list[Found]) -> list[Found]:
-        """Finds that overlap become one, so that no part of either is left."""
+    def _merge_overlaps(self, found: list[Found]) -> list[Found]:
+        """Merge overlapping matches, so that no part of either is left unredacted."""
         merged: list[Found] = []
         for one in sorted(found, key=lambda one: (one.start, -one.end)):
             if not merged or one.start >= merged[-1].end:
                 merged.append(one)
             elif one.end > merged[-1].end:
-                merged[-1] = Found(merged[-1].start, one.end, self._cipher.scrambled)
+                merged[-1] = Found(merged[-1].start, one.end, self._cipher.scramble)
         return merged
 
-    def _listed(self, text: str) -> Iterator[Found]:
+    def _find_custom(self, text: str) -> Iterator[Found]:
         for pattern in self._patterns:
             for match in pattern.finditer(text):
                 if match[0]:
-                    yield Found(*match.span(), self._cipher.scrambled)
+                    yield Found(*match.span(), self._cipher.scramble)
 
-    def _accounts(self, text: str) -> Iterator[Found]:
+    def _find_usernames(self, text: str) -> Iterator[Found]:
         for match in _ACCOUNT.finditer(text):
-            yield Found(*match.span(match.lastindex or 0), self._cipher.scrambled)
+            yield Found(*match.span(match.lastindex or 0), self._cipher.scramble)
 
-    def _mailboxes(self, text: str) -> Iterator[Found]:
-        """And `user@host`. The top-level domain stays. The search starts from the rare `@`."""
+    def _find_emails(self, text: str) -> Iterator[Found]:
+        """Find email addresses (less the top-level domain) and `user@host`, from the rare `@`."""
         for at in _AT.finditer(text) if "@" in text or "%40" in text else ():
             if local := _LOCAL_PART.search(text, max(at.start() - 64, 0), at.start()):
-                yield Found(local.start(), at.end(), self._cipher.scrambled)
+                yield Found(local.start(), at.end(), self._cipher.scramble)
 
-    def _numbers(self, text: str, is_phone: bool) -> Iterator[Found]:
-        if "%" in text:  # the padding keeps every place as it is
+    def _find_numbers(self, text: str, is_phone: bool) -> Iterator[Found]:
+        if "%" in text:  # the padding keeps every offset the same
             text = re.sub(_URL_ESCAPE, lambda escape: unquote(escape[0]).rjust(3, PAD), text)
         for match in _IPV4.finditer(text):
             with suppress(ValueError):
-                if not _is_nobodys(IPv4Address(match[0])):
-                    yield Found(*match.span(), self._ipv4)
+                if not _is_generic_address(IPv4Address(match[0])):
+                    yield Found(*match.span(), self._replace_ipv4)
         for match in _IPV6.finditer(text) if text.count(":") > 1 else ():
             with suppress(ValueError):
                 # A slice such as `a[1::2]` is a valid address too, in a range that is not in use.
                 if not IPv6Address(match[0]).is_reserved:
-                    yield Found(*match.span(), self._cipher.scrambled)
+                    yield Found(*match.span(), self._cipher.scramble)
         for match in _CARD.finditer(text):
-            if _check_digit((digits := _digits(match[0]))[:-1]) == digits[-1]:
-                yield Found(*match.span(), self._card)
+            if _luhn_digit((digits := _digits(match[0]))[:-1]) == digits[-1]:
+                yield Found(*match.span(), self._replace_card)
         for start, end in phone_numbers(text, is_phone=is_phone):
             opens_with_escape = text[start] in "+(" and text.endswith(2 * PAD, 0, start)
-            yield Found(start - 2 * opens_with_escape, end, self._phone)
+            yield Found(start - 2 * opens_with_escape, end, self._replace_phone)
 
-    def _ipv4(self, address: str) -> str:
+    def _replace_ipv4(self, address: str) -> str:
         changed = IPv4Address(address)
         while True:
-            changed = IPv4Address(int(self._cipher.permuted(changed.packed.hex(), [HEX] * 8), 16))
-            if not _is_nobodys(changed):
+            changed = IPv4Address(int(self._cipher.permute(changed.packed.hex(), [HEX] * 8), 16))
+            if not _is_generic_address(changed):
                 return str(changed)
 
-    def _card(self, number: str) -> str:
+    def _replace_card(self, number: str) -> str:
         digits = _digits(number)
-        changed = digits[0] + self._cipher.scrambled(digits[1:-1])
-        return _with_digits(number, changed + _check_digit(changed))
+        changed = digits[0] + self._cipher.scramble(digits[1:-1])
+        return _with_digits(number, changed + _luhn_digit(changed))
 
-    def _phone(self, number: str) -> str:
-        """The last seven digits decide, so a number is known again with or without its prefix."""
+    def _replace_phone(self, number: str) -> str:
+        """Replace a phone number, keyed on its last seven digits, to match it across prefixes."""
         digits = _digits(number)
         prefix, line = digits[:-7], digits[-7:]
         first, area = prefix[:1], prefix[1:]
         # A first digit that changed could make a number in JSON begin with 0.
         if first > "1":
-            first = self._cipher.permuted(first, ["23456789"])
-        changed = self._cipher.scrambled(line, lambda other: (other[0] == "0") != (line[0] == "0"))
+            first = self._cipher.permute(first, ["23456789"])
+        changed = self._cipher.scramble(line, lambda other: (other[0] == "0") != (line[0] == "0"))
         area = "".join(
             str((int(digit) + self._cipher.below(10, f"area {line} {len(area) - place}")) % 10)
             for place, digit in enumerate(area)
@@ -137,16 +137,16 @@ class PersonalData:
         return _with_digits(number, first + area + changed)
 
 
-def _respelled(spelled: str, stand_in: Callable[[str], str]) -> str:
-    """What was escaped is escaped again, so that JSON inside a text stays JSON."""
-    plain = Decoded(spelled).text
-    if plain == spelled:
-        return stand_in(spelled)
+def _replace_escaped(raw: str, stand_in: Callable[[str], str]) -> str:
+    """Apply `stand_in` to the unescaped text, and escape the result, so that JSON stays valid."""
+    plain = Decoded(raw).text
+    if plain == raw:
+        return stand_in(raw)
     return re.sub(r'[^ -~]|["\\]', lambda odd: f"\\u{ord(odd[0]):04x}", stand_in(plain))
 
 
-def _is_nobodys(address: IPv4Address) -> bool:
-    """Such as `127.0.0.1`, `0.0.0.0` and a network's mask, which help to read a log."""
+def _is_generic_address(address: IPv4Address) -> bool:
+    """Whether it is like `127.0.0.1`, `0.0.0.0` or a netmask, which are kept as useful."""
     return address.packed[0] in (0, 127, 255)
 
 
@@ -159,7 +159,6 @@ def _with_digits(text: str, digits: str) -> str:
     return _DIGIT.sub(lambda found: next(supply) if found[1] else found[0], text)
 
 
-def _check_digit(digits: str) -> str:
-    """Luhn's."""
+def _luhn_digit(digits: str) -> str:
     doubled = (int(digit) * (2 - place % 2) for place, digit in enumerate(reversed(digits)))
     return str(-sum(sum(divmod(each, 10)) for each in doubled) % 10)

@@ -13,9 +13,9 @@ from phonenumbers import Leniency, PhoneNumberMatcher
 
 LABEL = r"(?i:phone|mobile|\btel|\bfax|\bcell|whatsapp|msisdn)[\w ]{0,10}"
 PAD = "\0"
-"""What fills up the place of a URL's escape, once that is decoded."""
+"""Pads a decoded URL escape to its original length, so that offsets do not move."""
 
-_RUN = re.compile(
+_DIGIT_RUN = re.compile(
     r"[+(\d](?<![A-Za-z\d.].)(?:(?:\0{0,2}[ ()./+\xa0\u202f\u2010-\u2015-]){0,3}\d){6,}+"
     r"(?![a-f][\da-f]{3})",  # which would make it part of a hash
     re.ASCII,
@@ -28,8 +28,8 @@ _NORTH_AMERICAN = (3, 3, 4)
 
 
 def phone_numbers(text: str, *, is_phone: bool = False) -> Iterator[tuple[int, int]]:
-    """Yield where each one is. With `is_phone`, a label outside the text says that it holds one."""
-    for run in _RUN.finditer(text):
+    """Yield the span of each phone number. `is_phone` says that the text is labelled as one."""
+    for run in _DIGIT_RUN.finditer(text):
         start = run.start()
         is_labelled = is_phone or _LABELLED.search(text, max(start - 24, 0), start)
         if is_labelled and 7 <= sum(map(str.isdigit, run[0])) <= 15:
@@ -39,17 +39,17 @@ def phone_numbers(text: str, *, is_phone: bool = False) -> Iterator[tuple[int, i
 
 
 def _numbers_in(run: str) -> Iterator[tuple[int, int]]:
-    """Other numbers may stand on both sides, so from each word the longest that fits is taken."""
+    """Yield the spans of phone numbers in a run of digit groups, taking the longest matches."""
     words, done = [word.span() for word in _WORD.finditer(run)], 0
     for place, (start, _) in enumerate(words):
         for _, end in reversed(words[place : place + _MOST_WORDS]) if start >= done else ():
-            if _is_number(run[start:end].replace(PAD, ""), is_whole=end - start == len(run)):
+            if _is_phone_number(run[start:end].replace(PAD, ""), is_whole=end - start == len(run)):
                 yield start, (done := end)
                 break
 
 
 @lru_cache(maxsize=10_000)
-def _is_number(written: str, *, is_whole: bool) -> bool:
+def _is_phone_number(written: str, *, is_whole: bool) -> bool:
     grouping = _grouping(written)
     if not 8 <= (size := sum(grouping[1:])) <= 17 or any(map(_DECIMAL, written.split())):
         return False
@@ -64,7 +64,7 @@ def _is_number(written: str, *, is_whole: bool) -> bool:
     if not (is_whole or stands_out):  # or any table of figures would be full of them
         return False
     # Between them, these two read the usual prefixes: 0, 00, 1 and 011.
-    regions = {"US", "GB"} | _regions().get(grouping, set())
+    regions = {"US", "GB"} | _regions_by_grouping().get(grouping, set())
     return any(_matches(written, region, Leniency.STRICT_GROUPING) for region in regions) or (
         size > 10 and _matches(f"+{written}", "US", Leniency.STRICT_GROUPING)
     )
@@ -81,8 +81,8 @@ def _grouping(written: str) -> tuple[int, ...]:
 
 
 @cache
-def _regions() -> dict[tuple[int, ...], set[str]]:
-    """By grouping, the countries that write numbers so. Asking every country would be slow."""
+def _regions_by_grouping() -> dict[tuple[int, ...], set[str]]:
+    """Map each digit grouping to the countries that use it. Trying every country would be slow."""
     regions: dict[tuple[int, ...], set[str]] = {}
     kinds = phonenumbers.PhoneNumberType
     for region in phonenumbers.SUPPORTED_REGIONS:

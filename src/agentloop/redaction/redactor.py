@@ -13,7 +13,7 @@ from agentloop.apis.registry import APIS
 from agentloop.diagnosis.settings import Settings
 from agentloop.redaction.cipher import Cipher
 from agentloop.redaction.numbers import NumberStandIns
-from agentloop.redaction.personal import NAMES_A_PHONE, PersonalData
+from agentloop.redaction.personal import IS_PHONE_KEY, PersonalData
 from agentloop.redaction.words import WordStandIns
 from agentloop.trace.blocks import is_call
 from agentloop.trace.events import (
@@ -35,7 +35,7 @@ AnyStruct = TypeVar("AnyStruct", bound=msgspec.Struct)
 
 Kind = Literal["name", "betas", "model", "host", "counts", "opaque", "command", "schema", "headers"]
 Layout = Kind | dict[str, "Layout"] | None
-"""What a JSON value holds, or each item of a list does. None is for what may be private."""
+"""The kind of a JSON value, or of each item of a list. None means that it may be private."""
 
 _WIRE: Layout = {"~layout": "counts"}
 _TOOL: dict[str, Layout] = {"name": "name", "input_schema": "schema"}
@@ -106,17 +106,17 @@ _PLAIN = {
     "host": re.compile("|".join(re.escape(api.provider.hosts[0]) for api in APIS)).fullmatch,
     "opaque": re.compile(r"[\w+/-]{64,}=*", re.ASCII).fullmatch,
 }
-_IS_WIRE_PLACE = re.compile(r"~\d{1,4}").fullmatch
-_SIZES = re.compile(r"(?:min|max)(?:Length|Items|Properties|Contains)").fullmatch
-_HOLD_VALUES = ("enum", "const", "default", "examples")
-_LONGEST_REMEMBERED = 200
+_IS_WIRE_INDEX = re.compile(r"~\d{1,4}").fullmatch
+_IS_SIZE_KEYWORD = re.compile(r"(?:min|max)(?:Length|Items|Properties|Contains)").fullmatch
+_VALUE_KEYWORDS = ("enum", "const", "default", "examples")
+_LONGEST_CACHED = 200
 
 WITH_WARNINGS = "it was read with warnings"
 NOT_ALL_READ = "it could not be read, or not all of it"
 
 
 class Redaction(NamedTuple):
-    """What one output is redacted by. It pickles, so that workers give the same stand-ins."""
+    """The level, key and patterns of one output. It pickles, so workers give equal stand-ins."""
 
     level: RedactionLevel
     key: bytes
@@ -125,13 +125,13 @@ class Redaction(NamedTuple):
 
     @staticmethod
     def fresh(level: RedactionLevel, settings: Settings) -> "Redaction":
-        """Under a random key. The user's rules rest on the words in their own patterns."""
-        spelled = re.sub(r"\\.", " ", " ".join((*settings.noise, *settings.finish_arguments)))
-        words = frozenset(re.findall(r"[^\W\d_]{2,}", spelled.lower()))
+        """Create one with a random key, keeping the words that the user's own patterns need."""
+        patterns = re.sub(r"\\.", " ", " ".join((*settings.noise, *settings.finish_arguments)))
+        words = frozenset(re.findall(r"[^\W\d_]{2,}", patterns.lower()))
         return Redaction(level, token_bytes(32), settings.redact, words)
 
     def events(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Keys are masked first, since they could not be recognised afterwards."""
+        """Yield redacted events. API keys are masked first, while they can still be recognised."""
         masker, redactor = Masker(), _redactor(self)
         for event in events:
             changed = redactor.struct(masker.event(event))
@@ -147,7 +147,7 @@ class Redaction(NamedTuple):
         return _redactor(self).personal.text(mask_keys(text))
 
     def withheld(self, source: str, problem: str) -> str:
-        """Return what is said in place of a message about reading a log.
+        """Return a generic message to show in place of a warning or error about reading a log.
 
         Such a message may quote the log, and a quotation that was cut would not be recognised.
         """
@@ -161,74 +161,74 @@ class _Redactor:
         self._numbers = NumberStandIns(cipher)
         self._words = WordStandIns(cipher, self._numbers, redaction.also_kept)
         self.personal = PersonalData(cipher, redaction.patterns)
-        self._rest = self._words.text if self._is_all else str
-        self._remembered = lru_cache(10_000)(self._text)
+        self._redact_rest = self._words.text if self._is_all else str
+        self._cached_text = lru_cache(10_000)(self._redact_text)
 
     def struct(self, struct: AnyStruct) -> AnyStruct:
         layouts = _EVENTS.get(type(struct), {})
         fields = {
-            name: self._value(value, layouts.get(name))
+            name: self._redact_value(value, layouts.get(name))
             for name in _fields_with_text(type(struct))
             if (value := getattr(struct, name))
         }
         return msgspec.structs.replace(struct, **fields)
 
     def text(self, text: str) -> str:
-        return self._text(text) if len(text) > _LONGEST_REMEMBERED else self._remembered(text)
+        return self._redact_text(text) if len(text) > _LONGEST_CACHED else self._cached_text(text)
 
-    def _text(self, text: str) -> str:
-        return self.personal.text(text, self._rest)
+    def _redact_text(self, text: str) -> str:
+        return self.personal.text(text, self._redact_rest)
 
-    def _value(self, value: Any, layout: Layout = None, key: str = "") -> Any:
+    def _redact_value(self, value: Any, layout: Layout = None, key: str = "") -> Any:
         if isinstance(value, str):
-            return self._string(value, layout, key)
+            return self._redact_string(value, layout, key)
         if isinstance(value, dict):
-            return self._object(value, layout)
+            return self._redact_object(value, layout)
         if isinstance(value, list | tuple):
-            return type(value)([self._value(item, layout, key) for item in value])
+            return type(value)([self._redact_value(item, layout, key) for item in value])
         if isinstance(value, msgspec.Struct):
             return self.struct(value)
         if value is None or isinstance(value, bool) or layout == "counts":
             return value
-        return self._number(value, key)
+        return self._redact_number(value, key)
 
-    def _string(self, text: str, layout: Layout, key: str) -> str:
+    def _redact_string(self, text: str, layout: Layout, key: str) -> str:
         if layout == "command":
             return self.personal.text(text, self._words.text)
         if type(layout) is str and (is_plain := _PLAIN.get(layout)) and is_plain(text):
             if layout != "opaque":
                 return self.personal.text(text)
             return b64encode(self._cipher.digest(text, 48)).decode()
-        if NAMES_A_PHONE(key[-24:]):
-            return self.personal.text(text, self._rest, is_phone=True)
+        if IS_PHONE_KEY(key[-24:]):
+            return self.personal.text(text, self._redact_rest, is_phone=True)
         return self.text(text)
 
-    def _number(self, number: float, key: str) -> float:
-        spelled = str(number)
-        changed = self.personal.text(spelled, is_phone=bool(NAMES_A_PHONE(key[-24:])))
-        if changed != spelled and re.fullmatch(r"-?\d+(?:\.\d+)?", changed):
+    def _redact_number(self, number: float, key: str) -> float:
+        digits = str(number)
+        changed = self.personal.text(digits, is_phone=bool(IS_PHONE_KEY(key[-24:])))
+        if changed != digits and re.fullmatch(r"-?\d+(?:\.\d+)?", changed):
             return type(number)(changed)
-        return self._numbers.value(number) if self._is_all or changed != spelled else number
+        return self._numbers.value(number) if self._is_all or changed != digits else number
 
-    def _object(self, value: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    def _redact_object(self, value: dict[str, Any], layout: Layout) -> dict[str, Any]:
         if layout == "schema":
-            return self._schema(value)
+            return self._redact_schema(value)
         changed = {}
         for key, item in value.items():
             inner = layout.get(key) if isinstance(layout, dict) else None
             if layout in ("counts", "command"):
                 inner = layout
-            elif layout is _BLOCK and key == "name" and not _names_a_tool(value):
+            elif layout is _BLOCK and key == "name" and not _is_any_call(value):
                 inner = None
-            if layout == "headers" and key.startswith("retry-after") and _is_pause(item):
+            if layout == "headers" and key.startswith("retry-after") and _is_retry_delay(item):
                 changed[key] = item
             else:
-                spelled = key if _IS_WIRE_PLACE(key) else self.text(key)
-                changed[spelled] = self._value(item, inner, key)
+                new_key = key if _IS_WIRE_INDEX(key) else self.text(key)
+                changed[new_key] = self._redact_value(item, inner, key)
         return changed
 
-    def _schema(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """Names, choices and bounds change as the arguments do, so the same calls are valid."""
+    def _redact_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """Redact a schema's names, choices and bounds like arguments, so that calls stay valid."""
         changed = {}
         for key, item in schema.items():
             is_number = self._is_all and type(item) in (int, float)
@@ -237,9 +237,11 @@ class _Redactor:
             if is_number and key in ("maximum", "exclusiveMaximum"):
                 item = self._numbers.ceiling(item)
             elif key == "properties" and isinstance(item, dict):
-                item = {self.text(name): self._value(one, "schema") for name, one in item.items()}
-            elif not (is_number and _SIZES(key)):
-                item = self._value(item, None if key in _HOLD_VALUES else "schema")
+                item = {
+                    self.text(name): self._redact_value(one, "schema") for name, one in item.items()
+                }
+            elif not (is_number and _IS_SIZE_KEYWORD(key)):
+                item = self._redact_value(item, None if key in _VALUE_KEYWORDS else "schema")
             changed[self.text(key)] = item
         return changed
 
@@ -247,18 +249,18 @@ class _Redactor:
 _redactor = lru_cache(maxsize=1)(_Redactor)
 
 
-def _names_a_tool(block: dict[str, Any]) -> bool:
-    """Whether it is a call, the agent's or the server's, and not a document with a name."""
+def _is_any_call(block: dict[str, Any]) -> bool:
+    """Whether a block is a client or server tool call, and not a document with a name."""
     return is_call(block) or {"id", "input"} <= block.keys()
 
 
-def _is_pause(header: str) -> bool:
+def _is_retry_delay(header: str) -> bool:
     return re.fullmatch(r"[\d.]{1,8}", header) is not None
 
 
 @cache
 def _fields_with_text(struct: type[msgspec.Struct]) -> tuple[str, ...]:
-    """The others are times, counts, places and fixed choices. A new field needs no mention."""
+    """Return the fields that may hold text, judging by type, so that new fields are covered."""
     return tuple(field.name for field in msgspec.structs.fields(struct) if _holds_text(field.type))
 
 

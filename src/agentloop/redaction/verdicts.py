@@ -1,4 +1,4 @@
-"""Holding a redacted run to its source's verdict, so that redaction never turns a job green."""
+"""Giving a redacted run the original's verdict, so that redaction never makes a CI job pass."""
 
 from msgspec.structs import replace
 
@@ -12,19 +12,19 @@ _ADVICE = "Diagnose the log without --redact for the details."
 
 
 def witness(settings: Settings) -> Engines[Verdict]:
-    """Return what diagnoses events on their way past, since standard input cannot be read twice."""
+    """Return engines that diagnose events as they pass, since stdin cannot be read twice."""
     return Engines(settings, lambda engine: engine.verdict("", OUR_FORMAT))
 
 
 def agree(source: Verdict, redacted: Verdict) -> bool:
-    """Whether they have the same state, cause and onset."""
+    """Whether two verdicts have the same `runaway`, cause and onset."""
     return all(
         getattr(source, name) == getattr(redacted, name) for name in ("runaway", "cause", "onset")
     )
 
 
 def held_to(source: Verdict, redacted: Verdict) -> Verdict:
-    """What was decided of the source, in words that quote only the redacted run."""
+    """Return the source's verdict, with text that quotes only the redacted run."""
     is_alike = agree(source, redacted) and source.rule == redacted.rule
     shown = {(one.rule, one.first): one for one in redacted.findings}
     findings = tuple(

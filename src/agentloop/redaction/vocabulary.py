@@ -1,10 +1,10 @@
 """The general words and numbers that `--redact all` keeps. Every other one gets a stand-in.
 
-A word that a rule comes to rest on must be added here; `tests/redaction/` checks that it was.
+A word that a rule depends on must be added here; `tests/redaction/` checks that it was.
 """
 
 STATUSES = (124, 200, 400, 401, 403, 404, 408, 429, 500, 502, 503, 504, 529, 32602)
-"""Of HTTP, of `timeout`, and of JSON-RPC for bad parameters. In rising order."""
+"""Status codes of HTTP, of `timeout`, and of JSON-RPC for bad parameters, in ascending order."""
 
 _GRAMMAR = """
 a about after again all already an and any are as at back be been beyond by can cannot could couldn
@@ -122,10 +122,10 @@ WORDS = frozenset(
         )
     ).split()
 )
-"""In lower case."""
+"""The words that are kept, in lower case."""
 
 UNSPACED = """
 しばらく エラー クォータ 余额不足 使用上限 再见 処理中 利用上限 处理中 失敗 失败 実行中 总结 排队
 摘要 混雑 稍后 繁忙 要約 谢谢 超时 运行中 进行中 配额 错误 额度 오류
 """.split()
-"""Those that are kept wherever they stand, since no space sets them apart."""
+"""Words that are kept even inside other text, since their scripts do not separate words."""

@@ -1,4 +1,4 @@
-"""A stand-in for every word and number of a text, but for the general ones that rules rest on."""
+"""Replacing each word and number of a text with a stand-in, except general ones that rules need."""
 
 import re
 from collections.abc import Iterable
@@ -8,8 +8,8 @@ from agentloop.redaction.cipher import HEX, Cipher
 from agentloop.redaction.numbers import NumberStandIns
 from agentloop.redaction.vocabulary import UNSPACED, WORDS
 
-_REMEMBERED = 100_000
-_LONGEST_REMEMBERED = 100
+_CACHE_SIZE = 100_000
+_LONGEST_CACHED = 100
 # All that is not ASCII counts as a letter, but for punctuation, arrows, lines and boxes, and for
 # the scripts in which diagnosis takes each character for a word.
 _LETTER = (
@@ -35,7 +35,7 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 _DIGITS_OR_LETTERS = re.compile(r"[0-9]+|[^0-9]+")
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class WordStandIns:
@@ -43,51 +43,52 @@ class WordStandIns:
         self, cipher: Cipher, numbers: NumberStandIns, also_kept: Iterable[str] = ()
     ) -> None:
         self._cipher, self._numbers, self._kept = cipher, numbers, WORDS.union(also_kept)
-        self._remembered = lru_cache(_REMEMBERED)(self._token)
+        self._cached_token = lru_cache(_CACHE_SIZE)(self._replace_token)
 
     def text(self, text: str) -> str:
-        return _TOKEN.sub(self._stand_in, text)
+        return _TOKEN.sub(self._replace_match, text)
 
-    def _stand_in(self, found: re.Match[str]) -> str:
+    def _replace_match(self, found: re.Match[str]) -> str:
         token = found[0]
-        replace = self._token if len(token) > _LONGEST_REMEMBERED else self._remembered
+        replace = self._replace_token if len(token) > _LONGEST_CACHED else self._cached_token
         return replace(found.lastgroup, token)
 
-    def _token(self, kind: str | None, token: str) -> str:
+    def _replace_token(self, kind: str | None, token: str) -> str:
         if kind == "word":
-            return self._escaped(token) if "\\" in token else self._word(token)
+            return self._replace_escaped(token) if "\\" in token else self._replace_word(token)
         if kind == "decimal":
             return self._numbers.decimal(token)
         if kind == "moment":
-            digits = iter(self._cipher.scrambled(re.sub(r"\D", "", token)))
+            digits = iter(self._cipher.scramble(re.sub(r"\D", "", token)))
             return re.sub(r"\d", lambda _: next(digits), token)
         if kind == "placeholder":
-            return self._cipher.permuted(token, [HEX] * len(token))
-        return self._cipher.scrambled(token) if kind == "shape" else token
+            return self._cipher.permute(token, [HEX] * len(token))
+        return self._cipher.scramble(token) if kind == "shape" else token
 
-    def _escaped(self, token: str) -> str:
-        """For JSON inside a text, where `Zo\\u00eb` must get the stand-in of `Zoë`."""
+    def _replace_escaped(self, token: str) -> str:
+        """Replace a word that has JSON escapes, so that `Zo\\u00eb` gets the stand-in of `Zoë`."""
         decoded = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), token)
         changed = "\\".join(map(self.text, decoded.split("\\")))
         return re.sub("[^0-9A-Za-z]", lambda other: f"\\u{ord(other[0]):04x}", changed)
 
-    def _word(self, word: str) -> str:
+    def _replace_word(self, word: str) -> str:
         if word.lower() in self._kept:
             return word
         runs = _DIGITS_OR_LETTERS.findall(word)
         if len(runs) > 2:  # an id, unlike `page2` or `30s`
-            return self._cipher.scrambled(word, self._kept.__contains__)
+            return self._cipher.scramble(word, self._kept.__contains__)
         return "".join(
-            self._numbers.whole(run) if "0" <= run[0] <= "9" else self._letters(run) for run in runs
+            self._numbers.whole(run) if "0" <= run[0] <= "9" else self._replace_letters(run)
+            for run in runs
         )
 
-    def _letters(self, letters: str) -> str:
-        """Each part of a name such as `ValueError` is a word of its own."""
-        parts = _HUMP.split(letters)
+    def _replace_letters(self, letters: str) -> str:
+        """Replace a run of letters, treating each part of a name like `ValueError` as a word."""
+        parts = _CAMEL_CASE_BOUNDARY.split(letters)
         if letters.lower() in self._kept or min(map(len, parts)) < 2:
             parts = [letters]
         is_kept = self._kept.__contains__
         return "".join(
-            part if is_kept(part.lower()) else self._cipher.scrambled(part, is_kept)
+            part if is_kept(part.lower()) else self._cipher.scramble(part, is_kept)
             for part in parts
         )
