@@ -1,1 +1,1 @@
-"""The inspector: `model` holds runs, `pages` puts them into words, the rest draws them."""
+"""The inspector, a terminal UI: `model` holds runs, `pages` formats them, the rest draws."""

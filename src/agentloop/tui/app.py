@@ -1,4 +1,4 @@
-"""The inspector: which screen is up, and the reading that goes on behind it."""
+"""The inspector's Textual app: switches screens, and reads logs in background threads."""
 
 import sys
 import time
@@ -12,15 +12,15 @@ from textual.worker import WorkerFailed, get_current_worker
 from agentloop.errors import AgentloopError
 from agentloop.trace.text import printable
 from agentloop.tui import keys, themes
-from agentloop.tui.model.reading import SteppedReading
+from agentloop.tui.model.reading import IncrementalReader
 from agentloop.tui.model.scan import Scan
 from agentloop.tui.screens.help import Help
 from agentloop.tui.screens.run import RunScreen
 from agentloop.tui.screens.runs import RunPicked, RunsScreen
 
 _WIDE, _TALL = 160, 34
-_KEY_SECONDS = 0.04
-"""How long reading pauses for a key. Otherwise drawing would queue for the interpreter's lock."""
+_KEY_PAUSE_SECONDS = 0.04
+"""How long reading pauses after a key press, so that drawing does not wait for the GIL."""
 
 
 class Inspector(App[None]):
@@ -32,8 +32,8 @@ class Inspector(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "-short"), (_TALL, "-tall")]  # noqa: RUF012
 
     def __init__(self, scan: Scan, number: int | None = None, place: int | None = None) -> None:
-        """Start on run `number` at row `place`, or on whatever suits what `scan` has found."""
-        wanted = themes.wanted_theme()
+        """Start on run `number` at row `place`. By default, several runs open as a list."""
+        wanted = themes.preferred_theme()
         super().__init__(ansi_color=wanted.startswith("ansi") or None)
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
         self.register_theme(themes.DARK)
@@ -42,26 +42,26 @@ class Inspector(App[None]):
         self.error: BaseException | None = None
         """What stopped the inspector, to be raised once the terminal is restored."""
         self._scan, self._number, self._place = scan, number, place
-        self._reading: set[SteppedReading] = set()
+        self._started_readers: set[IncrementalReader] = set()
         self._runs_screen: RunsScreen | None = None
-        self._busy_until = 0.0
+        self._paused_until = 0.0
 
     def on_mount(self) -> None:
         if self._number is None and len(self._scan.verdicts) > 1:
-            self.push_screen(self._list())
+            self.push_screen(self._list_screen_name())
         else:
             self.push_screen(self._run_screen(self._scan, self._number or 0, self._place))
         self.screen.call_after_refresh(self._update)
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.InputEvent) and not isinstance(event, events.MouseMove):
-            self._busy_until = time.monotonic() + _KEY_SECONDS
+            self._paused_until = time.monotonic() + _KEY_PAUSE_SECONDS
         await super().on_event(event)
 
     @on(RunScreen.Left)
     def _back_to_list(self) -> None:
         if len(self._scan.verdicts) > 1:
-            self.switch_screen(self._list())
+            self.switch_screen(self._list_screen_name())
 
     @on(RunPicked)
     def _switch_to_run(self, picked: RunPicked) -> None:
@@ -85,8 +85,8 @@ class Inspector(App[None]):
         screen.add_class("-tall" if height >= _TALL else "-short", update=False)
         return screen
 
-    def _list(self) -> str:
-        """The list is installed, so that it keeps its cursor while a run is open."""
+    def _list_screen_name(self) -> str:
+        """Return the run list's screen name. Installing it keeps its cursor between visits."""
         if not self._runs_screen:
             self._runs_screen = RunsScreen(self._scan)
             self.install_screen(self._runs_screen, "runs")
@@ -101,46 +101,49 @@ class Inspector(App[None]):
 
     @on(RunsScreen.Filtered)
     def _update(self) -> None:
-        """Show what has been read, and see that whatever is on show is being read."""
-        readings: set[SteppedReading] = {self._scan}
+        """Refresh the screens, and start a thread for any of their readers that has none."""
+        readers: set[IncrementalReader] = {self._scan}
         if self._runs_screen:
-            readings.add(self._runs_screen.run_filter)
+            readers.add(self._runs_screen.run_filter)
         for screen in self.screen_stack:
             if isinstance(screen, RunScreen | RunsScreen) and screen.is_mounted:
                 screen.update()
             if isinstance(screen, RunScreen):
-                readings.add(screen.log_scan)
+                readers.add(screen.log_scan)
                 screen.runs = len(self._scan.verdicts)
-        for reading in readings - self._reading:
-            if not reading.done:
-                self.run_worker(partial(self._read, reading), thread=True)
-        self._reading = readings
+        for reader in readers - self._started_readers:
+            if not reader.done:
+                self.run_worker(partial(self._read_in_thread, reader), thread=True)
+        self._started_readers = readers
         if self._scan.caught_up and "jsonschema" not in sys.modules:
-            # Or else the first key to reach a call would wait for it.
+            # Import it now, or the first key press that shows a call would wait for the import.
             preload = partial(import_module, "jsonschema")
             self.call_after_refresh(self.run_worker, preload, thread=True)
         # A second run may turn up only after the first has been opened.
         undecided = self._number is None and not self._runs_screen and not self._scan.follow
-        if undecided and isinstance(self.screen, RunScreen) and not self.screen.steered:
+        if undecided and isinstance(self.screen, RunScreen) and not self.screen.user_moved:
             self._back_to_list()
 
-    def _read(self, reading: SteppedReading) -> None:
+    def _read_in_thread(self, reader: IncrementalReader) -> None:
         worker, updated = get_current_worker(), time.monotonic()
 
         def between_steps() -> bool:
             nonlocal updated
             now = time.monotonic()
-            if now < self._busy_until:
-                time.sleep(self._busy_until - now)
-            if now - updated > reading.update_seconds:
+            if now < self._paused_until:
+                time.sleep(self._paused_until - now)
+            if now - updated > reader.update_seconds:
                 self.call_later(self._update)
-                self._busy_until, updated = now + _KEY_SECONDS / 2, now
+                self._paused_until, updated = now + _KEY_PAUSE_SECONDS / 2, now
             return worker.is_cancelled
 
-        reading.read(until=between_steps)
+        reader.read(until=between_steps)
         self.call_later(self._update)
 
     def _handle_exception(self, error: Exception) -> None:
-        """Textual has no public hook for this. Its own prints local variables, keys and all."""
+        """Keep the error and exit. Textual's handler prints locals, which may hold API keys.
+
+        Textual has no public hook for this.
+        """
         self.error = self.error or (error.error if isinstance(error, WorkerFailed) else error)
         self.panic()

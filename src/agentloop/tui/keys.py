@@ -1,4 +1,4 @@
-"""Every key. The footer and the help are both made from these."""
+"""The inspector's key bindings, from which the footer and the help screen are built."""
 
 from textual.binding import Binding, BindingType
 
@@ -6,7 +6,7 @@ TABS = ("Message", "Context", "Diff", "Repeats", "Raw", "Verdict")
 
 
 def _key(keys: str, action: str, name: str, tooltip: str, *, footer: str | None = None) -> Binding:
-    """Return a binding. With `footer`, the footer shows it under that spelling of its keys."""
+    """Return a binding. If `footer` is given, the footer shows it with that key label."""
     # A key that opens a prompt is handled at once, so that what is typed next lands in the prompt.
     priority = action in ("go_to", "search", "filter")
     slug = name.replace(" ", "-")

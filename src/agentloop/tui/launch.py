@@ -1,4 +1,4 @@
-"""Opening a path in the inspector, or as text where there is no terminal."""
+"""Opens a path in the inspector, or prints it as text where there is no terminal."""
 
 import gc
 import os
@@ -13,12 +13,12 @@ from agentloop.tui import plain as text
 from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.scan import FolderScan, LogScan, Scan
 
-_HEAD_START = 0.15
+_HEAD_START_SECONDS = 0.15
 """Most logs are read in this many seconds, and so never show as being read."""
 
 
 def on_terminal() -> bool:
-    """Whether there is a screen to draw on. Textual draws on standard error."""
+    """Return whether stdout and stderr are a usable terminal. Textual draws on stderr."""
     return sys.stdout.isatty() and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
@@ -30,19 +30,19 @@ def inspect_path(
     plain: bool = False,
     follow: bool = False,
 ) -> None:
-    """Show the runs at `path`, and return when the user has seen enough."""
+    """Show the runs at `path` in the inspector or as text, and return when that ends."""
     with open_scan(path, follow=follow) as scan:
-        # With no run named, a message is one of the first.
+        # With no run given, the message is looked for in the first run.
         number = 0 if run is None and message is not None else run
-        if plain or not on_terminal() or not _take_keyboard():
-            _print(scan, number, message)
+        if plain or not on_terminal() or not _attach_keyboard():
+            _print_as_text(scan, number, message)
         else:
-            _draw(scan, number, message)
+            _run_app(scan, number, message)
         _fail_if_unread(scan)
 
 
 def open_scan(path: str, *, follow: bool = False) -> Scan:
-    """Read as far as the first run, so that a path with none fails before anything is drawn."""
+    """Open a path and read up to its first run. Raises if it has none, before any drawing."""
     sources, settings = list(find_sources([path])), load_settings()
     scan: Scan
     if len(sources) == 1:
@@ -61,16 +61,16 @@ def open_scan(path: str, *, follow: bool = False) -> Scan:
     return scan
 
 
-def _print(scan: Scan, number: int | None, message: int | None) -> None:
+def _print_as_text(scan: Scan, number: int | None, message: int | None) -> None:
     scan.read(until=lambda: scan.caught_up)
     if number is None and isinstance(scan, FolderScan) and len(scan.verdicts) > 1:
         text.print_runs(scan)
-        _warn([*scan.passed_over, "Add --run N to walk through one of these."])
+        _warn([*scan.nonfatal_warnings, "Add --run N to walk through one of these."])
         return
     log, run = scan.open(number or 0)
     log.read(until=lambda: log.caught_up)
     if message is not None:
-        text.print_message(run, _reach(log, run, message))
+        text.print_message(run, _read_to_message(log, run, message))
     elif log.follow:
         text.follow_run(log, run)
     elif number is None and len(log.runs) > 1:
@@ -80,24 +80,24 @@ def _print(scan: Scan, number: int | None, message: int | None) -> None:
             text.print_run(run)
     else:
         text.print_run(run)
-    _warn(log.passed_over)
+    _warn(log.nonfatal_warnings)
 
 
-def _draw(scan: Scan, number: int | None, message: int | None) -> None:
-    until = time.monotonic() + _HEAD_START
+def _run_app(scan: Scan, number: int | None, message: int | None) -> None:
+    until = time.monotonic() + _HEAD_START_SECONDS
     scan.read(until=lambda: scan.has_enough_to_show or time.monotonic() > until)
     if number is None and isinstance(scan, FolderScan):
         scan.read(until=lambda: len(scan.verdicts) > 1)
     place = None
     if message is not None:
-        place = _reach(*scan.open(number or 0), message)
+        place = _read_to_message(*scan.open(number or 0), message)
     elif number is not None:
         scan.open(number)
 
     os.environ.setdefault("TEXTUAL_FPS", "240")  # a key waits for the next frame to be drawn
     from agentloop.tui.app import Inspector
 
-    gc.freeze()  # or a key would now and then wait for the collector to go through Textual
+    gc.freeze()  # or a key press would sometimes wait while the GC scans Textual's objects
     app = Inspector(scan, number, place)
     sys.setswitchinterval(0.002)  # so that a key soon gets its turn beside a reading thread
     app.run()
@@ -105,7 +105,8 @@ def _draw(scan: Scan, number: int | None, message: int | None) -> None:
         raise app.error
 
 
-def _reach(log: LogScan, run: InspectedRun, message: int) -> int:
+def _read_to_message(log: LogScan, run: InspectedRun, message: int) -> int:
+    """Read until this message is indexed, and return its place. Raises if there is none."""
     log.read(until=lambda: log.caught_up or run.index.place_of(message) is not None)
     place = run.index.place_of(message)
     if place is None:
@@ -116,8 +117,8 @@ def _reach(log: LogScan, run: InspectedRun, message: int) -> int:
     return place
 
 
-def _take_keyboard() -> bool:
-    """Where the log came through standard input, keys have to come from the terminal itself."""
+def _attach_keyboard() -> bool:
+    """Reopen stdin on the terminal if the log was piped in. Return whether keys can be read."""
     if os.isatty(0):
         return True
     try:

@@ -1,4 +1,4 @@
-"""The inspector's walk as text, for a pipe, a log or a screen reader."""
+"""Prints runs step by step as plain text (`--plain`), for a pipe, a log or a screen reader."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from agentloop.tui.pages.context import (
     RequestView,
     context_page,
     context_summary,
-    saw_it_all,
+    full_history_summary,
     settings_lines,
 )
 from agentloop.tui.pages.lines import BLANK, Block, Page, as_text, flattened, line, text_of
@@ -21,7 +21,7 @@ from agentloop.tui.pages.verdict import verdict_page
 
 
 def print_runs(scan: Scan) -> None:
-    """A line for each run, runaways first."""
+    """Print one line for each run, runaways first."""
     for number, verdict in scan.ranked():
         if verdict:
             summary = f"{wording.MARKS[wording.level(verdict)]} {wording.title(verdict)}"
@@ -31,12 +31,12 @@ def print_runs(scan: Scan) -> None:
 def print_run(run: InspectedRun) -> None:
     _print_verdict(run)
     for place in run.rows():
-        _print(_step(Entry(run, place)))
+        _print(_row_lines(Entry(run, place)))
     _print([BLANK])
 
 
 def print_message(run: InspectedRun, place: int) -> None:
-    """One message, and all that the model saw at that point."""
+    """Print the verdict, one message, and all that the model saw at that point."""
     _print_verdict(run)
     entry = Entry(run, place)
     _print([BLANK, *message_page(entry), BLANK, *context_page(entry)])
@@ -54,7 +54,7 @@ def follow_run(log: LogScan, run: InspectedRun) -> None:
         for place in rows[bisect_right(rows, printed) :]:
             if not over and run.row_after(place) is None:
                 break
-            _print(_step(Entry(run, place)), flush=True)
+            _print(_row_lines(Entry(run, place)), flush=True)
             printed = place
         return over
 
@@ -68,18 +68,18 @@ def _print_verdict(run: InspectedRun) -> None:
         _print(verdict_page(run.verdict, [], live=run.live))
 
 
-def _step(entry: Entry) -> Iterator[Block]:
+def _row_lines(entry: Entry) -> Iterator[Block]:
     yield from (BLANK, heading(entry))
     if entry.is_reply or isinstance(entry.event, Failure | Request):
-        for each in flattened(_seen(entry)):
+        for each in flattened(_request_changes(entry)):
             yield each._replace(margin=f"| {text_of(each.margin)}")
     yield from body(entry)
     yield from remarks(entry)
 
 
-def _seen(entry: Entry) -> Page:
-    """All that the model saw is printed once: messages as they come, the rest when it changes."""
-    if summary := saw_it_all(entry):
+def _request_changes(entry: Entry) -> Page:
+    """Yield a summary of the request, with only the settings and messages that changed."""
+    if summary := full_history_summary(entry):
         yield summary
         return
     view = RequestView(entry)

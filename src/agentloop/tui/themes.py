@@ -1,4 +1,4 @@
-"""A dark and a light theme, each with its own reading of the terminal's named colours."""
+"""The dark and the light theme, each with its own values for the ANSI colours."""
 
 import os
 
@@ -7,7 +7,7 @@ from textual.color import Color
 from textual.theme import Theme
 
 
-def _theme(name: str, paper: str, panel: str, ink: str, hues: str) -> tuple[Theme, TerminalTheme]:
+def _theme(name: str, back: str, panel: str, fore: str, hues: str) -> tuple[Theme, TerminalTheme]:
     red, green, yellow, blue, *_ = hues.split()
     theme = Theme(
         name,
@@ -16,13 +16,13 @@ def _theme(name: str, paper: str, panel: str, ink: str, hues: str) -> tuple[Them
         error=red,
         success=green,
         warning=yellow,
-        foreground=ink,
-        background=paper,
-        surface=paper,
+        foreground=fore,
+        background=back,
+        surface=back,
         panel=panel,
         dark=name == "dark",
     )
-    named = [Color.parse(colour).rgb for colour in (paper, *hues.split(), ink)]
+    named = [Color.parse(colour).rgb for colour in (back, *hues.split(), fore)]
     return theme, TerminalTheme(named[0], named[-1], named)
 
 
@@ -35,8 +35,8 @@ LIGHT, LIGHT_COLOURS = _theme(
 )
 
 
-def wanted_theme() -> str:
-    """The terminal's own colours under `NO_COLOR`; else as it says its background is."""
+def preferred_theme() -> str:
+    """Return the terminal's own colours under `NO_COLOR`, or else go by `COLORFGBG`."""
     if os.environ.get("NO_COLOR"):
         return "ansi-dark"
     return "light" if os.environ.get("COLORFGBG", "").endswith((";7", ";15")) else "dark"

@@ -1,1 +1,1 @@
-"""Runs as rows, folds and tallies, with nothing about how they are drawn."""
+"""The inspector's data model: runs as rows, folds and counts, with no drawing code."""

@@ -1,4 +1,4 @@
-"""A whole run as a row of columns: one for each turn, or for several if there are too many."""
+"""Summarises a run as columns for the overview strip, each covering one or more turns."""
 
 from functools import cache
 from math import ceil
@@ -10,12 +10,12 @@ from agentloop.trace.usage import tokens_in
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import InspectedRun
 
-_READ_A_COLUMN = 3
-"""Telling an error by its wording is slow, so only so many of a column's turns are read."""
+_SAMPLES_PER_COLUMN = 3
+"""How many of a column's turns are checked for errors, since matching error text is slow."""
 
 
 class Column(NamedTuple):
-    """What at least half of a few consecutive turns were."""
+    """A summary of consecutive turns. A flag is set if it holds for at least half of them."""
 
     turn: int
     """The first of them."""
@@ -26,14 +26,14 @@ class Column(NamedTuple):
 
 
 class Profile:
-    """Draws up a run's columns, and remembers the turns that it has read for that."""
+    """Computes a run's columns, and caches which turns got an error."""
 
     def __init__(self, run: InspectedRun) -> None:
         self._run = run
-        self._got_an_error = cache(self._read_results)
+        self._cached_has_error = cache(self._has_error_result)
 
     def columns(self, most: int) -> list[Column]:
-        """Failed requests count against the turn that they were for, even if it never came."""
+        """Return up to `most` columns. A failed request counts against the turn it asked for."""
         index = self._run.index
         refused = {index.turn_at(streak.start) + 1 for streak in self._run.failure_streaks[:]}
         total = max(len(index.turn_places), max(refused, default=-1) + 1)
@@ -49,15 +49,15 @@ class Profile:
         index, repeats = self._run.index, self._run.marks.repeats
         # Until there is a verdict, the time is better spent on reaching it.
         readable = len(repeats) if self._run.verdict else 0
-        sample = turns[:: ceil(len(turns) / _READ_A_COLUMN)]
-        failed = sum(t in refused or (t < readable and self._got_an_error(t)) for t in sample)
+        sample = turns[:: ceil(len(turns) / _SAMPLES_PER_COLUMN)]
+        failed = sum(t in refused or (t < readable and self._cached_has_error(t)) for t in sample)
         repeated = repeats.count(1, turns.start, turns.stop)
-        came = turns.stop <= len(index.turn_places)
-        reply = index[index.turn_places[turns[-1]]] if came else None
+        has_reply = turns.stop <= len(index.turn_places)
+        reply = index[index.turn_places[turns[-1]]] if has_reply else None
         context = tokens_in(reply.usage).context if isinstance(reply, Message) else 0
         return Column(turns.start, 2 * repeated >= len(turns), 2 * failed >= len(sample), context)
 
-    def _read_results(self, turn: int) -> bool:
+    def _has_error_result(self, turn: int) -> bool:
         reply = Entry.of_turn(self._run, turn)
-        results = (reply.paired(site).result for site in reply.all_calls)
+        results = (reply.with_result(site).result for site in reply.all_calls)
         return any(map(is_error, filter(None, results)))

@@ -1,4 +1,4 @@
-"""One row of a run, and what it is tied to."""
+"""One row of a run, with look-ups for its turn, calls, results and neighbouring rows."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from agentloop.trace.turns import is_reply, speaker_of
 from agentloop.tui.model.marks import CallMarks
 from agentloop.tui.model.run import InspectedRun
 
-_LOOK_BACK = 20
+_LOOK_BACK_MESSAGES = 20
 
 
 class CallSite(NamedTuple):
@@ -26,14 +26,14 @@ class CallSite(NamedTuple):
     call: Call
     message: int
     slot: int | None = None
-    """Its place in the run's `Marks`. None for a call in a message that was no turn."""
+    """Its index in the run's `Marks`. None if its message is not a model reply."""
     number: int | None = None
-    """None for what does not count: such a call, or one that was written out in prose."""
+    """The call number that is shown. None if it has no slot, or was written as text."""
     parallel: bool = False
 
 
 class Entry:
-    """The event at one place. Everything else is fetched when it is asked for."""
+    """The event at one place in a run. Related events are fetched on demand."""
 
     def __init__(self, run: InspectedRun, place: int) -> None:
         self.run = run
@@ -99,7 +99,7 @@ class Entry:
 
     @property
     def all_calls(self) -> list[CallSite]:
-        """The calls or, for a harness that has none, the action that this reply spelled out."""
+        """The tool calls or, if there are none, the action that this reply wrote as text."""
         written = self.run.marks.written.get(self.turn)
         if written and self.is_reply and isinstance(self.event, Message):
             return [CallSite(written, self.event.index, self.run.marks.first_slot(self.turn))]
@@ -110,7 +110,7 @@ class Entry:
         return results_in(self.event.content) if isinstance(self.event, Message) else []
 
     def site_of(self, call_id: str) -> CallSite | None:
-        """The nearest call before this row with that id."""
+        """Return the nearest call with this id at or before this row's turn, if any is near."""
         nearby = chain([self.reply] if self.reply else [], self.earlier())
         calls = (site for entry in nearby for site in entry.calls)
         return next((site for site in calls if site.call.id == call_id), None)
@@ -118,8 +118,8 @@ class Entry:
     def marks_of(self, site: CallSite) -> CallMarks | None:
         return None if site.slot is None else self.run.marks.marks_of(site.slot)
 
-    def paired(self, site: CallSite) -> Call:
-        """The call with its result. What was said back answers one that was written in prose."""
+    def with_result(self, site: CallSite) -> Call:
+        """Return the call with its result. For a call written as text, that is the follow-up."""
         place = self.run.index.place_of(site.message)
         if site.slot is None or place is None:
             return site.call
@@ -131,7 +131,7 @@ class Entry:
 
     @cached_property
     def tool_ends(self) -> dict[str, ToolEnd]:
-        """By call id, how this turn's tools have ended so far."""
+        """The `ToolEnd` events of this turn before this row, by call id."""
         start = self.reply.place if self.reply else self.place
         events = map(self.run.index.__getitem__, range(start, self.place))
         return {event.id: event for event in events if isinstance(event, ToolEnd)}
@@ -148,14 +148,14 @@ class Entry:
         return max(self.event.time - earlier.time, 0)
 
     def earlier(self) -> Iterator["Entry"]:
-        """The last few messages before this row, the latest first."""
+        """Yield the last few messages before this row, the latest first."""
         places = self.run.index.message_places
         stop = bisect_left(places, self.place)
-        for place in reversed(places[max(stop - _LOOK_BACK, 0) : stop]):
+        for place in reversed(places[max(stop - _LOOK_BACK_MESSAGES, 0) : stop]):
             yield Entry(self.run, place)
 
 
 def find_call(run: InspectedRun, slot: int) -> tuple[Entry, CallSite]:
-    """The reply that made the call in that slot, and the call."""
+    """Return the reply that made the call in this slot, and the call."""
     reply = Entry.of_turn(run, run.marks.turn_of(slot))
     return reply, reply.all_calls[slot - run.marks.first_slot(reply.turn)]

@@ -1,4 +1,4 @@
-"""What the engine made of each turn and call, in a few bytes apiece."""
+"""Stores the diagnosis engine's findings on each turn and call in compact arrays."""
 
 from array import array
 from bisect import bisect_right
@@ -13,7 +13,7 @@ from agentloop.trace.jsontext import Json
 
 
 class CallMarks(NamedTuple):
-    """The engine's view of one call. Messages go by number, and -1 is none."""
+    """The engine's hashes and links for one call. A message number of -1 means none."""
 
     call_key: int
     result_key: int
@@ -26,28 +26,28 @@ class CallMarks(NamedTuple):
 
 
 class Frequency(NamedTuple):
-    """A distinct call or result: how often it came, and the slot of the first call with it."""
+    """A distinct call or result: how often it occurred, and the slot of its first call."""
 
     times: int
     first: int
     varies: bool = False
-    """Whether these results are only alike. `first` is then that of their commonest text."""
+    """Whether the results are similar but not identical. `first` is then for the commonest text."""
 
 
 _FIELDS = len(CallMarks._fields)
 
 
 class Marks:
-    """Those of the turns that are complete. Each call has a slot, in the order of the run."""
+    """The engine's data on a run's completed turns. A call's slot is its index in the run."""
 
     def __init__(self) -> None:
         self.repeats = bytearray()
         """For each turn, 1 if it brought nothing new."""
         self.last_messages = array("l")
         self.written: dict[int, Call] = {}
-        """By turn, an action that the reply spelled out in prose. Those precede any real call."""
+        """By turn, an action that the reply wrote as text. These precede any real call."""
         self.speakers: set[str] = set()
-        """The first two agents to speak, which tell whether there are several."""
+        """The first two agents to reply, which is enough to tell whether there are several."""
         self.added_tools: tuple[Json, ...] = ()
         """The tools that messages have defined in the middle of the run."""
         self._first_slots = array("l", [0])

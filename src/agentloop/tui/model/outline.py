@@ -1,4 +1,4 @@
-"""Which of a run's rows are on show, after folding and filtering."""
+"""Works out which of a run's rows are visible after folding and filtering."""
 
 import re
 from array import array
@@ -13,7 +13,7 @@ _STALE_TURNS = re.compile(b"\1{%d,}" % _FEWEST_FOLDED)
 
 
 class Fold(NamedTuple):
-    """Rows that say nothing new: stale turns in a row, or retries after a failed attempt."""
+    """Rows that can be collapsed: consecutive stale turns, or retries of a failed request."""
 
     places: range
     times: int
@@ -21,7 +21,7 @@ class Fold(NamedTuple):
 
 
 class Outline:
-    """The rows on show, as of the last `update`. A closed fold stands at its first row."""
+    """The visible rows, as of the last `update`. A closed fold shows only its first row."""
 
     def __init__(self, run: InspectedRun) -> None:
         self.run = run
@@ -33,21 +33,21 @@ class Outline:
         self._opened: set[int] = set()
 
     def update(self) -> None:
-        """Take in what has been read since."""
+        """Rebuild the rows and folds from what has been read so far."""
         self.rows = self.run.rows()
         self._folds = []
-        found = [*self._stale_turns(), *self._retries()]
+        found = [*self._stale_turn_folds(), *self._retry_folds()]
         for fold in sorted(found, key=lambda fold: fold.places.start):
             if not self._folds or fold.places.start >= self._folds[-1].places.stop:
                 self._folds.append(fold)
-        self._arrange()
+        self._compute_shown()
 
     def filter(self, only: Sequence[int] | None) -> None:
         self.only = only
-        self._arrange()
+        self._compute_shown()
 
     def position_of(self, place: int) -> int:
-        """The position of the row that shows or hides `place`."""
+        """Return the position in `shown` of `place`, or of the nearest visible row above it."""
         return max(bisect_right(self.shown, place) - 1, 0)
 
     def fold_around(self, place: int) -> Fold | None:
@@ -70,15 +70,15 @@ class Outline:
     def toggle(self, place: int) -> None:
         if fold := self.fold_around(place):
             self._opened ^= {fold.places.start}
-            self._arrange()
+            self._compute_shown()
 
     def toggle_all(self) -> None:
         """Open every fold or, if all are open, close them."""
         starts = {fold.places.start for fold in self._folds}
         self._opened = set() if starts <= self._opened else starts
-        self._arrange()
+        self._compute_shown()
 
-    def _arrange(self) -> None:
+    def _compute_shown(self) -> None:
         if self.only is not None:
             self.shown = self.only
             return
@@ -89,7 +89,7 @@ class Outline:
                 position = bisect_left(self.rows, fold.places.stop)
         self.shown = shown + self.rows[position:]
 
-    def _stale_turns(self) -> Iterator[Fold]:
+    def _stale_turn_folds(self) -> Iterator[Fold]:
         index, verdict = self.run.index, self.run.latest_verdict
         repeats = bytearray(self.run.marks.repeats)
         if verdict and verdict.onset and verdict.onset.turn < len(repeats):
@@ -103,7 +103,7 @@ class Outline:
             last = index.place_of(self.run.marks.last_messages[turns[-1]]) or 0
             yield Fold(range(index.turn_places[turns.start], last + 1), len(turns), turns)
 
-    def _retries(self) -> Iterator[Fold]:
+    def _retry_folds(self) -> Iterator[Fold]:
         for streak in self.run.failure_streaks[:]:
             second = bisect_right(self.rows, streak.start)
             times = bisect_left(self.rows, streak.stop) - second

@@ -1,4 +1,4 @@
-"""One run as the inspector holds it: its index, its rows, and what the engine says of it."""
+"""One run as the inspector holds it: its event index, its rows and its verdict."""
 
 from array import array
 from bisect import bisect_right
@@ -26,14 +26,14 @@ from agentloop.trace.text import one_line
 from agentloop.tui.model.marks import Marks
 
 _EVENTS_TO_FIRST_PROVISIONAL = 200
-_EVENTS_A_PROVISIONAL = 5000
+_EVENTS_PER_PROVISIONAL = 5000
 _OPENING_MESSAGES = 4
 
 
 class InspectedRun:
-    """A row is an event worth stopping at, and goes by its place in the run.
+    """A run's events, rows and verdict. A row is identified by its event's place in the run.
 
-    Those are messages, failed attempts, notes, the end, and whatever was started and not finished.
+    Rows are messages, failed attempts, notes, the end, and unfinished requests and tools.
     """
 
     def __init__(self, start: RunStart, settings: Settings, file: TraceFile | None = None) -> None:
@@ -52,13 +52,13 @@ class InspectedRun:
         """By call id, the tools that no message has answered; under None, an open request."""
         self._settings = settings
         self._engine: Engine | None = Engine(start, settings, self.marks.add)
-        """Let go at the run's end: as in `diagnose`, nothing after that counts."""
+        """None once the run has ended: as in `diagnose`, later events do not count."""
         self._places = count(1)
         self._judged_at = 0
         self._provisional_due = _EVENTS_TO_FIRST_PROVISIONAL
 
     def add(self, event: Event, masked: Event) -> None:
-        """The engine sees the event as it was logged. What is shown has its keys masked."""
+        """Feed the original event to the engine, and index its masked copy for display."""
         if self._engine:
             self._engine.feed(event)
         self.index.add(masked)
@@ -78,10 +78,10 @@ class InspectedRun:
             self._engine = None if self.index.end else self._engine
 
     def judge_so_far(self, source: str, format: str) -> None:
-        """Now and then: soon after the start, and then often enough for each redrawing."""
+        """Update the provisional verdict when due: soon after the start, then at intervals."""
         if self._engine and not self.verdict and len(self.index) >= self._provisional_due:
             self.provisional = self._engine.verdict(source, format)
-            self._provisional_due = len(self.index) + min(len(self.index), _EVENTS_A_PROVISIONAL)
+            self._provisional_due = len(self.index) + min(len(self.index), _EVENTS_PER_PROVISIONAL)
 
     @property
     def task(self) -> str:
@@ -113,12 +113,12 @@ class InspectedRun:
             elif event.result is not None:
                 self._unfinished[event.id] = place
         elif type(event) is Failure:
-            self._attempt_failed(place)
+            self._add_failure(place)
         elif type(event) in (Note, Intervention, End):
             self.settled_rows.append(place)
 
     def rows(self) -> "array[int]":
-        """The rows as they stand now, in order."""
+        """Return the places of all current rows in order, including unfinished ones."""
         unfinished = list(self._unfinished.values())
         rows = self.settled_rows[:]
         for place in sorted(unfinished):
@@ -126,7 +126,7 @@ class InspectedRun:
         return rows
 
     def row_after(self, place: int) -> int | None:
-        """The next message, failure or end, or else whatever is still open after `place`."""
+        """Return the place of the next message, failure or end, else of an unfinished row."""
         for position in range(bisect_right(self.settled_rows, place), len(self.settled_rows)):
             if isinstance(self.index[self.settled_rows[position]], Message | Failure | End):
                 return self.settled_rows[position]
@@ -142,7 +142,7 @@ class InspectedRun:
             return self.failure_streaks[-1].start
         return place
 
-    def _attempt_failed(self, place: int) -> None:
+    def _add_failure(self, place: int) -> None:
         self._unfinished.pop(None, None)
         self.settled_rows.append(place)
         streaks, messages = self.failure_streaks, self.index.message_places

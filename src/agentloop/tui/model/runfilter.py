@@ -1,4 +1,4 @@
-"""Choosing runs from the list: by rule, by tool, and by their names or what their messages say."""
+"""Filters the list of runs by rule, by tool, and by text in a run's name or messages."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -9,18 +9,18 @@ from agentloop.importers.load import open_log
 from agentloop.importers.sources import Source
 from agentloop.present import wording
 from agentloop.search import Query, Searcher, SearchHit
-from agentloop.tui.model.reading import SteppedReading
-from agentloop.tui.model.search import holds
+from agentloop.tui.model.reading import IncrementalReader
+from agentloop.tui.model.search import contains_query
 
 _TERM = re.compile(r"(?:^|\s+)(tool|rule):(\S+)")
-_EVENTS_A_STEP = 100
+_EVENTS_PER_STEP = 100
 
 
-class RunFilter(SteppedReading):
-    """What was typed, such as `tool:bash rule:same-error no such file`.
+class RunFilter(IncrementalReader):
+    """A filter parsed from a query such as `tool:bash rule:same-error no such file`.
 
-    What a verdict tells is known at once. For the rest the logs are read again, since a list
-    keeps no messages, and runs join as they are found.
+    Matches in a verdict are known at once. For the rest the logs are read again, since a list
+    keeps no messages, and runs are added as they are found.
     """
 
     def __init__(self, typed: str, sources: Sequence[Source]) -> None:
@@ -34,7 +34,7 @@ class RunFilter(SteppedReading):
         self._hits: dict[tuple[str, int], SearchHit] = {}
         self.done = not (self.text or self._tools)
 
-    def admits(self, verdict: Verdict | None) -> bool:
+    def matches(self, verdict: Verdict | None) -> bool:
         if verdict is None or not self.typed:
             return not self.typed
         if self._rules and not any(rule in _rules_of(verdict) for rule in self._rules):
@@ -50,10 +50,10 @@ class RunFilter(SteppedReading):
             verdict.signature,
             *verdict.tools,
         )
-        return holds(" ".join(filter(None, names)), self.text)
+        return contains_query(" ".join(filter(None, names)), self.text)
 
     def hit_in(self, verdict: Verdict) -> SearchHit | None:
-        """The first message of that run to match, if one has been found."""
+        """Return the first search hit in this run, if one has been found yet."""
         return self._hits.get((verdict.source, verdict.run))
 
     @property
@@ -77,7 +77,7 @@ class RunFilter(SteppedReading):
                 key = source.name, event.run
                 if key not in self._hits and (hits := searcher.feed(event)):
                     self._hits[key] = hits[0]
-                if number % _EVENTS_A_STEP == 0:
+                if number % _EVENTS_PER_STEP == 0:
                     yield
 
 

@@ -1,4 +1,4 @@
-"""Reading what a path holds, a little at a time, so that it can be shown while it is read."""
+"""Reads the runs of a log or a folder incrementally, so that they can be shown meanwhile."""
 
 import time
 from abc import abstractmethod
@@ -21,19 +21,19 @@ from agentloop.trace.events import OUR_FORMAT, End, Event, RunStart
 from agentloop.trace.index import TraceFile
 from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count
-from agentloop.tui.model.reading import SteppedReading
+from agentloop.tui.model.reading import IncrementalReader
 from agentloop.tui.model.run import InspectedRun
 
-_EVENTS_AT_FIRST = 8
-_EVENTS_A_STEP = 100
+_EVENTS_IN_FIRST_STEP = 8
+_EVENTS_PER_STEP = 100
 _LONG_BYTES = 2**20
 _POLL_SECONDS = 0.1
 _UPDATE_SECONDS = 1.0
 _MOST_WARNINGS = 1000
 
 
-class Scan(SteppedReading):
-    """Runs that turn up as reading goes on."""
+class Scan(IncrementalReader):
+    """The base class for reading the runs at a path. Its lists grow as reading goes on."""
 
     follow = False
 
@@ -56,13 +56,13 @@ class Scan(SteppedReading):
         return self.caught_up
 
     def ranked(self) -> list[tuple[int, Verdict | None]]:
-        """The runs' numbers and verdicts: runaways first, and those still being read last."""
+        """Return the runs' numbers and verdicts: runaways first, those still being read last."""
         return sorted(
             enumerate(self.verdicts), key=lambda run: wording.urgency(run[1]) if run[1] else (9, 0)
         )
 
     def is_live(self, number: int) -> bool:
-        """Whether that run is being followed, and still going."""
+        """Return whether this run is being followed, and is still going."""
         return False
 
     def close(self) -> None:
@@ -92,23 +92,23 @@ class Scan(SteppedReading):
 
     @property
     @abstractmethod
-    def passed_over(self) -> list[str]:
-        """The warnings that are no error, each with the name of its log."""
+    def nonfatal_warnings(self) -> list[str]:
+        """The warnings that are not errors, each with the name of its log."""
 
     @property
     @abstractmethod
     def progress(self) -> str | None:
-        """How reading is going, if there is anything to say."""
+        """A short status such as `reading 40%`, or None if there is nothing to report."""
 
     @abstractmethod
     def name_of(self, number: int) -> str:
-        """Return what tells a run with a verdict from the others in a list."""
+        """Return the label for this run in the list of runs. The run must have a verdict."""
 
     @abstractmethod
     def open(self, number: int) -> tuple["LogScan", InspectedRun]:
-        """Read as far as the start of that run, and hand it over."""
+        """Read as far as the start of this run, and return its log's scan and the run."""
 
-    def _reach(self, number: int) -> None:
+    def _read_to_run(self, number: int) -> None:
         self.read(until=lambda: self.caught_up or len(self.verdicts) > number)
         if (runs := len(self.verdicts)) <= number:
             raise AgentloopError(
@@ -117,7 +117,7 @@ class Scan(SteppedReading):
 
 
 class LogScan(Scan):
-    """The runs of one log. A single pass feeds each run's index and its engine."""
+    """Reads the runs of one log. A single pass feeds each run's index and its engine."""
 
     def __init__(self, source: Source, settings: Settings, *, follow: bool = False) -> None:
         super().__init__(source.name, [source], settings)
@@ -129,7 +129,7 @@ class LogScan(Scan):
         self._file: TraceFile | None = None
         self._tree = RunTree()
         self._is_long = False
-        """Whether it is known that reading will outlast starting up."""
+        """Whether the file is so large that reading it will take longer than start-up."""
 
     @property
     def has_enough_to_show(self) -> bool:
@@ -149,7 +149,7 @@ class LogScan(Scan):
         return list(filter(None, [self._log.error]))
 
     @property
-    def passed_over(self) -> list[str]:
+    def nonfatal_warnings(self) -> list[str]:
         return [f"{self.name}: {problem}" for problem in self._log.warnings[:_MOST_WARNINGS]]
 
     @property
@@ -159,7 +159,7 @@ class LogScan(Scan):
         return f"reading {self._file.share_read:.0%}" if self._file else "reading"
 
     def open(self, number: int) -> tuple["LogScan", InspectedRun]:
-        self._reach(number)
+        self._read_to_run(number)
         return self, self.runs[number]
 
     def name_of(self, number: int) -> str:
@@ -171,16 +171,16 @@ class LogScan(Scan):
 
     @cached_property
     def followed(self) -> "LogScan":
-        """The same log from its start, since this reading took its last line for the end."""
+        """A new scan that follows this log. It starts over, as this one took it as complete."""
         return self._open_files.enter_context(LogScan(self.source, self.settings, follow=True))
 
     def _read(self) -> Generator[None, None, None]:
-        yield from self._take(self._open())
+        yield from self._feed(self._open())
         self.caught_up = True
         while self.follow and self._file:
             yield
             time.sleep(_POLL_SECONDS)
-            yield from self._take(self._log.check.watch_trace(self._file.read_new(growing=True)))
+            yield from self._feed(self._log.check.watch_trace(self._file.read_new(growing=True)))
 
     def _open(self) -> Iterable[Event]:
         path = self.source.path
@@ -201,11 +201,12 @@ class LogScan(Scan):
         self._is_long = path.stat().st_size > _LONG_BYTES
         return self._log.check.watch_trace(self._file.read_new(growing=self.follow))
 
-    def _take(self, events: Iterable[Event]) -> Iterator[None]:
+    def _feed(self, events: Iterable[Event]) -> Iterator[None]:
+        """Add events to their runs, yielding after each batch, and then update the verdicts."""
         # Our own traces were masked when they were written, and what is drawn is masked again.
         masker = None if self.format == OUR_FORMAT else Masker()
         runs, events = self.runs, iter(events)
-        while batch := list(islice(events, _EVENTS_A_STEP if runs else _EVENTS_AT_FIRST)):
+        while batch := list(islice(events, _EVENTS_PER_STEP if runs else _EVENTS_IN_FIRST_STEP)):
             for event in batch:
                 masked = masker.event(event) if masker else event
                 self._tree.feed(masked)
@@ -222,9 +223,9 @@ class LogScan(Scan):
         for verdict in self._tree.link([run.verdict for run in runs if run.verdict]):
             runs[verdict.run].verdict = verdict
         if self._log.problems:
-            self._withhold()
+            self._withhold_untrusted_verdicts()
 
-    def _withhold(self) -> None:
+    def _withhold_untrusted_verdicts(self) -> None:
         verdicts = [run.verdict for run in self.runs if run.verdict]
         trusted = self._log.trusted((verdict.run, verdict.runaway) for verdict in verdicts)
         for verdict in verdicts:
@@ -233,11 +234,11 @@ class LogScan(Scan):
 
 
 class FolderScan(Scan):
-    """The runs of a folder or an archive. Only verdicts are kept: a run is read anew to open it."""
+    """Reads the runs of a folder or an archive. It keeps only verdicts, and rereads to open."""
 
     def __init__(self, name: str, sources: list[Source], settings: Settings) -> None:
         super().__init__(name, sources, settings)
-        self._sources_read = self._strays = 0
+        self._sources_read = self._skipped = 0
         self._found: list[tuple[Source, Verdict]] = []
         self._warnings: list[str] = []
         self._errors: list[str] = []
@@ -256,20 +257,20 @@ class FolderScan(Scan):
         return self._errors[:]
 
     @property
-    def passed_over(self) -> list[str]:
+    def nonfatal_warnings(self) -> list[str]:
         return self._warnings[:]
 
     @property
     def progress(self) -> str | None:
         if not self.done:
             return f"reading {self._sources_read:,} of {len(self.sources):,}"
-        return f"{count(self._strays, 'other file')} skipped" if self._strays else None
+        return f"{count(self._skipped, 'other file')} skipped" if self._skipped else None
 
     def name_of(self, number: int) -> str:
         return wording.place(self._found[number][1]).removeprefix(self.name).lstrip("/!")
 
     def open(self, number: int) -> tuple[LogScan, InspectedRun]:
-        self._reach(number)
+        self._read_to_run(number)
         source, verdict = self._found[number]
         if self._opened is None or self._opened.source is not source:
             self._open_files.close()
@@ -283,7 +284,7 @@ class FolderScan(Scan):
             self._found += [(source, verdict) for verdict in result.verdicts]
             self._warnings += result.warnings
             self._errors += filter(None, [result.error])
-            self._strays += result.skipped
+            self._skipped += result.skipped
             self._sources_read += 1
             yield
         self.caught_up = True

@@ -1,4 +1,4 @@
-"""Finding rows: by their text, by the tools that they call, and by the verdict's findings."""
+"""Finds a run's rows by their text, by the tools that they call, or by the verdict's findings."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,35 +12,36 @@ from agentloop.trace.writer import as_json
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import InspectedRun
 
-Test = Callable[[Entry], bool]
+RowTest = Callable[[Entry], bool]
 
-_BOOKKEEPING = {"type", "run", "time", "index", "id", "tool_use_id", "signature", "source"}
-"""The keys of an event or a block that nobody means to search."""
+_SKIPPED_KEYS = {"type", "run", "time", "index", "id", "tool_use_id", "signature", "source"}
+"""The keys of an event or a block that a search skips."""
 
 
-def holds(text: str, query: str) -> bool:
-    """Return whether the query is in the text, in any case and whatever escapes spell it."""
+def contains_query(text: str, query: str) -> bool:
+    """Return whether the text contains the query, ignoring case, with or without its escapes."""
     return any(query.lower() in each.lower() for each in {text, Decoded(text).text})
 
 
-def containing(query: str) -> Test:
-    """Rows whose content, producer, tool or stop reason has `query`."""
-    return lambda entry: any(holds(text, query) for text in _texts(entry))
+def containing(query: str) -> RowTest:
+    """Return a test for rows with `query` in their content, producer, tool or stop reason."""
+    return lambda entry: any(contains_query(text, query) for text in _searchable_texts(entry))
 
 
-def calling(tools: Collection[str]) -> Test:
+def calling(tools: Collection[str]) -> RowTest:
+    """Return a test for rows that call one of these tools."""
     return lambda entry: any(site.call.name in tools for site in entry.all_calls)
 
 
-def onward(rows: Sequence[int], place: int, step: int, *, wrap: bool = False) -> Iterator[int]:
-    """The rows after `place`, or before it for a negative step; with `wrap`, all of them."""
+def rows_from(rows: Sequence[int], place: int, step: int, *, wrap: bool = False) -> Iterator[int]:
+    """Iterate over the rows after `place`, or before it if `step` < 0. `wrap` gives them all."""
     start = bisect_right(rows, place) if step > 0 else bisect_left(rows, place) - 1
     left = len(rows) if wrap else (len(rows) - start if step > 0 else start + 1)
     return (rows[(start + step * moved) % len(rows)] for moved in range(left))
 
 
 def findings_by_place(run: InspectedRun) -> dict[int, list[Finding]]:
-    """The verdict's findings, each under the row where it begins."""
+    """Return the verdict's findings, grouped by the row where each begins."""
     found: dict[int, list[Finding]] = {}
     for finding in run.verdict.findings if run.verdict else ():
         place = run.onset if finding.severity == "error" else run.index.place_of(finding.first)
@@ -49,14 +50,14 @@ def findings_by_place(run: InspectedRun) -> dict[int, list[Finding]]:
     return found
 
 
-def _texts(entry: Entry) -> Iterator[str]:
+def _searchable_texts(entry: Entry) -> Iterator[str]:
     event = entry.event
     if not isinstance(event, Message):
-        yield from _values({k: v for k, v in as_json(event).items() if k not in _BOOKKEEPING})
+        yield from _scalars({k: v for k, v in as_json(event).items() if k not in _SKIPPED_KEYS})
         return
-    yield from _values([event.producer, event.stop_reason, event.raw_arguments])
+    yield from _scalars([event.producer, event.stop_reason, event.raw_arguments])
     for block in event.content:
-        yield from _values([value for key, value in block.items() if key not in _BOOKKEEPING])
+        yield from _scalars([value for key, value in block.items() if key not in _SKIPPED_KEYS])
     for result in entry.results:
         if site := entry.site_of(result.id):
             yield site.call.name
@@ -64,8 +65,8 @@ def _texts(entry: Entry) -> Iterator[str]:
             yield "error"
 
 
-def _values(value: Any) -> Iterator[str]:
-    """Every key and scalar in some JSON."""
+def _scalars(value: Any) -> Iterator[str]:
+    """Yield every key and scalar in a JSON value, as text."""
     pending = [value]
     while pending:
         value = pending.pop()

@@ -1,1 +1,1 @@
-"""What the inspector says, as styled lines that the screen and `--plain` both show."""
+"""Formats the inspector's content as styled lines, for both the screen and `--plain`."""

@@ -1,4 +1,4 @@
-"""A message's parts and JSON values, as lines of a page."""
+"""Formats a message's content and JSON values as styled lines."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -29,20 +29,20 @@ from agentloop.tui.pages.lines import (
     Line,
     Page,
     Styled,
-    gradually,
+    lazy_page,
     line,
     paragraphs,
 )
 
 _LONGEST_INLINE = 500
 _WIDEST_LINE = 74
-_DEEPEST = 24
+_MAX_DEPTH = 24
 
 _THINKING = f"italic {MUTED}"
 
 
 def content_lines(content: Any, raw_arguments: Mapping[str, str] | None = None) -> Page:
-    """Content on its own, as the model was sent it: calls and results go by their ids."""
+    """Yield lines for content as it was sent, with calls and results labelled by their ids."""
     parts = list(parts_of(content, raw_arguments))
     if not parts:
         yield line(("(empty)", MUTED), margin="  ")
@@ -75,31 +75,31 @@ def call_lines(call: Call, label: str, fault: Fault | None = None) -> Page:
     if call.raw is not None:
         yield from paragraphs(call.raw)
         if fault:
-            yield line((f"▲ {_remark(fault)}", f"bold {BAD}"), margin="  ")
+            yield line((f"▲ {_fault_note(fault)}", f"bold {BAD}"), margin="  ")
     elif call.arguments is None:
         yield line(("arguments not recorded", MUTED), margin="  ")
     else:
         yield from json_lines(call.arguments, fault)
 
 
-def _remark(fault: Fault) -> str:
-    """Return a fault in our own voice, so that it is not taken for something in the log."""
+def _fault_note(fault: Fault) -> str:
+    """Return a fault's message, labelled as ours so that it is not mistaken for the log's."""
     is_cut_off = fault.rule == "truncated-call"  # its message gives orders to the model
     words = "The token limit cut this call short." if is_cut_off else fault.message
     return f"agentloop's note: {words}"
 
 
-def result_heading(failed: bool, *tie: Styled) -> Line:
+def result_heading(failed: bool, *details: Styled) -> Line:
     if failed:
-        return line(("error ", f"bold {BAD}"), *tie, margin=("✗ ", BAD))
-    return line("result ", *tie, margin=("← ", NAME))
+        return line(("error ", f"bold {BAD}"), *details, margin=("✗ ", BAD))
+    return line("result ", *details, margin=("← ", NAME))
 
 
 def json_lines(value: Any, fault: Fault | None = None) -> Page:
-    """Indented JSON. A long or many-lined string stands unescaped between triple quotes."""
+    """Format a value as indented JSON. A long or multi-line string goes between triple quotes."""
     if fault is None and _fits_a_line(value):
-        return [line(*_inline(value), margin="  ")]
-    return gradually(_walk(value, (), [], "", fault))
+        return [line(*_inline_json(value), margin="  ")]
+    return lazy_page(_indented_json(value, (), [], "", fault))
 
 
 def _fits_a_line(value: Any) -> bool:
@@ -112,7 +112,7 @@ def _fits_a_line(value: Any) -> bool:
     return short and len(show(value)) <= _WIDEST_LINE
 
 
-def _inline(value: Json) -> Iterator[Styled]:
+def _inline_json(value: Json) -> Iterator[Styled]:
     yield "{"
     for number, (key, item) in enumerate(value.items()):
         yield from (", " * bool(number), (show(key), KEY), ": ", _scalar(item))
@@ -123,18 +123,18 @@ def _scalar(value: Any) -> Styled:
     return show(value), GOOD if isinstance(value, str) else LITERAL
 
 
-def _walk(
+def _indented_json(
     value: Any, path: tuple[str | int, ...], lead: list[Styled], comma: str, fault: Fault | None
 ) -> Iterator[Block]:
     margin = "  " * (len(path) + 1)
-    remark = [(f"  ◀ {_remark(fault)}", f"bold {BAD}")] if fault and fault.path == path else []
-    if value and isinstance(value, dict | list) and len(path) < _DEEPEST:
+    remark = [(f"  ◀ {_fault_note(fault)}", f"bold {BAD}")] if fault and fault.path == path else []
+    if value and isinstance(value, dict | list) and len(path) < _MAX_DEPTH:
         opening, closing = "{}" if isinstance(value, dict) else "[]"
         yield line(*lead, opening, *remark, margin=margin)
         items = value.items() if isinstance(value, dict) else enumerate(value)
         for number, (key, item) in enumerate(items, start=1):
             label: list[Styled] = [(show(key), KEY), ": "] if isinstance(value, dict) else []
-            yield from _walk(item, (*path, key), label, "," * (number < len(value)), fault)
+            yield from _indented_json(item, (*path, key), label, "," * (number < len(value)), fault)
         yield line(closing + comma, margin=margin)
     elif isinstance(value, str) and (len(value) > _LONGEST_INLINE or "\n" in value):
         yield line(*lead, ('"""', GOOD), *remark, margin=margin)

@@ -1,4 +1,4 @@
-"""What the model saw at a turn, with what changed since the turn before."""
+"""The Context tab: what the model saw at a turn, and what changed since the turn before."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ from agentloop.tui.pages.lines import (
     NAME,
     NOT_RECORDED,
     STRONG,
-    WARY,
+    WARNING,
     Line,
     Page,
     Styled,
@@ -32,13 +32,16 @@ from agentloop.tui.pages.lines import (
 )
 
 _MOST_SPANS = 8
-_MESSAGES_A_PART = 200
-_context = lru_cache(maxsize=3)(RunIndex.context)
-"""One turn's context is what the next is compared with."""
+_MESSAGES_PER_BATCH = 200
+_cached_context = lru_cache(maxsize=3)(RunIndex.context)
+"""Cached, because each turn's context is fetched again to compare the next turn with it."""
 
 
 class RequestView:
-    """The request behind a reply or a failure; for any other row, the next request."""
+    """A row's request, compared with the previous turn's.
+
+    A reply or a failure has the request that caused it. Any other row has the next request.
+    """
 
     def __init__(self, entry: Entry) -> None:
         self.index = index = entry.run.index
@@ -48,24 +51,24 @@ class RequestView:
         self.turn = bisect_left(index.turn_places, place)
         self.is_later = place > entry.place
         self.asked = self.turn < len(index.turn_places) or bool(index.request_places)
-        self.now = _context(index, place)
-        self.sent = _numbers(self.now)
+        self.now = _cached_context(index, place)
+        self.sent = _sent_numbers(self.now)
         self.before: Context | None = None
         seen: Sequence[int] = range(0)
         due: list[int] = []
         if self.turn:
             reply = index.turn_places[self.turn - 1]
-            self.before = _context(index, reply)
-            seen = _numbers(self.before)
+            self.before = _cached_context(index, reply)
+            seen = _sent_numbers(self.before)
             places = index.message_places
             since = places[bisect_left(places, reply) : bisect_left(places, place)]
             due = [event.index for at in since if isinstance(event := index[at], Message)]
-        self.added = _without(self.sent, seen)
-        self.dropped = _without(seen, self.sent) | _without(due, self.sent)
+        self.added = _difference(self.sent, seen)
+        self.dropped = _difference(seen, self.sent) | _difference(due, self.sent)
         old = self.before.revisions if self.before else {}
         new = self.now.revisions
         revised = [at for at in (*old, *new) if old.get(at) != new.get(at)]
-        self.rewritten = set(revised) - _without(revised, self.sent)
+        self.rewritten = set(revised) - _difference(revised, self.sent)
 
     def changed_settings(self) -> list[str]:
         if self.before is None:
@@ -74,8 +77,8 @@ class RequestView:
         return [key for key in old | new if old.get(key) != new.get(key)]
 
     def rewrites(self) -> Page:
-        """The messages rewritten at this turn, as they were sent."""
-        return [partial(_message, self, index) for index in sorted(self.rewritten)]
+        """Return the messages that were rewritten at this turn, as they were sent."""
+        return [partial(_message_lines, self, index) for index in sorted(self.rewritten)]
 
 
 def context_page(entry: Entry) -> Page:
@@ -89,31 +92,31 @@ def context_page(entry: Entry) -> Page:
     yield BLANK
     yield from settings_lines(view)
     yield _heading("Messages")
-    for start in range(0, len(view.sent), _MESSAGES_A_PART):
-        yield partial(_messages, view, start)
+    for start in range(0, len(view.sent), _MESSAGES_PER_BATCH):
+        yield partial(_message_batch, view, start)
 
 
 def context_summary(view: RequestView) -> Iterator[Line]:
-    """Which messages were in view, and how that differs from the turn before."""
+    """Yield which messages the model saw, and how that differs from the turn before."""
     when = f"{'Next, at' if view.is_later else 'At'} turn {view.turn}"
-    yield _saw(when, _numbered(view.sent), assumed=view.now.request is None)
+    yield _saw_line(when, _format_numbers(view.sent), assumed=view.now.request is None)
     if view.now.request and (held := view.now.request.held_messages):
         yield line((f"The server held the first {count(held, 'message')}.", MUTED))
     changes = (
         ("+ ", "new", view.added, GOOD),
         ("- ", "dropped", view.dropped, BAD),
-        ("~ ", "rewritten", view.rewritten, WARY),
+        ("~ ", "rewritten", view.rewritten, WARNING),
     )
     for sign, word, numbers, style in changes:
         if numbers and view.before:
-            since = f"{word} since turn {view.turn - 1}: {_numbered(sorted(numbers))}"
+            since = f"{word} since turn {view.turn - 1}: {_format_numbers(sorted(numbers))}"
             yield line((since, style), margin=(sign, style))
     if changed := view.changed_settings():
-        yield line((f"changed: {', '.join(changed)}", WARY), margin=("~ ", WARY))
+        yield line((f"changed: {', '.join(changed)}", WARNING), margin=("~ ", WARNING))
 
 
-def saw_it_all(entry: Entry) -> Line | None:
-    """A summary in constant time, for a reply to the whole history with nothing changed."""
+def full_history_summary(entry: Entry) -> Line | None:
+    """Return a summary in constant time if the whole history was sent unchanged, else None."""
     index, reply = entry.run.index, entry.event
     if entry.turn < 1 or not entry.is_reply or not isinstance(reply, Message):
         return None
@@ -124,16 +127,16 @@ def saw_it_all(entry: Entry) -> Line | None:
         for request in requests
     ):
         return None
-    return _saw(f"At turn {entry.turn}", f"messages 0-{reply.index - 1}", assumed=not requests)
+    return _saw_line(f"At turn {entry.turn}", f"messages 0-{reply.index - 1}", assumed=not requests)
 
 
-def _saw(when: str, messages: str, *, assumed: bool) -> Line:
-    doubt = " (assumed: the request is not recorded)" if assumed else ""
-    return line((f"{when}, the model saw {messages}", STRONG), (doubt, MUTED))
+def _saw_line(when: str, messages: str, *, assumed: bool) -> Line:
+    caveat = " (assumed: the request is not recorded)" if assumed else ""
+    return line((f"{when}, the model saw {messages}", STRONG), (caveat, MUTED))
 
 
 def settings_lines(view: RequestView, keys: Iterable[str] | None = None) -> Page:
-    """These fields of the request; by default, all."""
+    """Yield lines for these settings of the request, or by default for all of them."""
     settings = view.now.settings
     keys = list(dict.fromkeys(["system", "tools", *settings] if keys is None else keys))
     keys = [key for key in keys if key not in (WIRE, SYSTEM_WIRE)]
@@ -141,21 +144,21 @@ def settings_lines(view: RequestView, keys: Iterable[str] | None = None) -> Page
         pairs = [f"{key} {one_line(show(settings.get(key)), 2000)}" for key in others]
         yield field("Settings", *joined(pairs), width=10)
     absent = ("none", MUTED) if view.now.request else NOT_RECORDED
-    for key, lines in (("system", content_lines), ("tools", _tools)):
+    for key, lines in (("system", content_lines), ("tools", _tool_lines)):
         if key in keys and settings.get(key):
             yield from (_heading(key.title()), partial(lines, settings[key]))
         elif key in keys:
             yield field(key.title(), absent, width=10)
 
 
-def _numbers(context: Context) -> Sequence[int]:
-    """A whole history becomes a range, so that a key need not wait while it is gone through."""
+def _sent_numbers(context: Context) -> Sequence[int]:
+    """Return the message numbers sent. A whole history is a range, which is fast to compare."""
     request, last = context.request, len(context.indexes) - 1
     in_order = request is None or (not request.kept and request.messages == [(0, last)])
     return range(last + 1) if in_order and context.indexes[-1:] == [last] else context.indexes
 
 
-def _without(these: Sequence[int], those: Sequence[int]) -> set[int]:
+def _difference(these: Sequence[int], those: Sequence[int]) -> set[int]:
     if not isinstance(those, range):
         return set(these).difference(those)
     rest = these[len(those) :] if isinstance(these, range) else these
@@ -172,7 +175,7 @@ def _next_attempt(entry: Entry) -> int | None:
     return min(later, default=None)
 
 
-def _tools(tools: object) -> Page:
+def _tool_lines(tools: object) -> Page:
     for tool in tools if isinstance(tools, list) else [tools]:
         rest = bare(tool) if isinstance(tool, dict) else {"": tool}
         yield line((one_line(str(rest.pop("name", "(no name)"))), f"bold {NAME}"), margin="  ")
@@ -181,30 +184,30 @@ def _tools(tools: object) -> Page:
             yield from paragraphs(f"{key} {show(value)}", MUTED, margin="    ")
 
 
-def _messages(view: RequestView, start: int) -> Page:
+def _message_batch(view: RequestView, start: int) -> Page:
     indexes = view.sent
-    for position in range(start, min(start + _MESSAGES_A_PART, len(indexes))):
+    for position in range(start, min(start + _MESSAGES_PER_BATCH, len(indexes))):
         gap = range(indexes[position - 1] + 1 if position else 0, indexes[position])
         if gap:
             fresh = not view.dropped.isdisjoint(gap)
             words, style = ("dropped at this turn", BAD) if fresh else ("not sent", MUTED)
-            yield line((f"{_numbered(gap)} {words}", style), margin=("- ", style))
+            yield line((f"{_format_numbers(gap)} {words}", style), margin=("- ", style))
         index = indexes[position]
-        yield partial(_message, view, index)
-        for ours in view.now.interventions:
-            if ours.message == index:
-                yield line((ours.text, WARY), margin=("◆ ", WARY))
+        yield partial(_message_lines, view, index)
+        for intervention in view.now.interventions:
+            if intervention.message == index:
+                yield line((intervention.text, WARNING), margin=("◆ ", WARNING))
         yield BLANK
 
 
-def _message(view: RequestView, index: int) -> Page:
+def _message_lines(view: RequestView, index: int) -> Page:
     sent, original = view.now.message(index), view.index.message(index)
     if sent is None:
-        yield line((f"{index} is missing from the log", WARY), margin="# ")
+        yield line((f"{index} is missing from the log", WARNING), margin="# ")
         return
     marks: list[Styled] = []
     if index in view.rewritten:
-        marks.append(("  ~ rewritten at this turn", WARY))
+        marks.append(("  ~ rewritten at this turn", WARNING))
     elif index in view.now.revisions:
         marks.append(("  ~ rewritten earlier", MUTED))
     elif index in view.added and view.before:
@@ -220,8 +223,8 @@ def _heading(text: str) -> Line:
     return line((text, "bold underline"))
 
 
-def _numbered(indexes: Sequence[int]) -> str:
-    """`message 3`, `messages 0, 5-9`."""
+def _format_numbers(indexes: Sequence[int]) -> str:
+    """Format message numbers as `message 3` or `messages 0, 5-9`."""
     whole = indexes and isinstance(indexes, range)
     spans = [(indexes[0], indexes[-1])] if whole else spans_of(indexes)
     if not spans:

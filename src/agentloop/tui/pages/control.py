@@ -1,4 +1,4 @@
-"""One sentence on why control moved where it did: what happened here, and what came next."""
+"""Explains in one sentence why control moved from a row to the model, a tool or the user."""
 
 from agentloop.present.parts import is_error
 from agentloop.trace.events import (
@@ -25,7 +25,7 @@ _OUTCOMES = {
 }
 
 
-def why(entry: Entry) -> str:
+def explain_control_flow(entry: Entry) -> str:
     match entry.event:
         case Message(producer="model") as reply:
             return _after_calls(entry, reply) if entry.calls else _after_answer(entry, reply)
@@ -34,7 +34,7 @@ def why(entry: Entry) -> str:
         case Failure() as failure:
             wait = f" after {duration(failure.wait)}" if failure.wait else ""
             retried = f"so the request was sent again{wait}"
-            return f"This attempt brought no reply, {_unless_over(entry.following, retried)}."
+            return f"This attempt brought no reply, {_effect_or_ending(entry.following, retried)}."
         case Request():
             return "This request was sent and no reply is recorded: control is with the provider."
         case ToolStart():
@@ -72,13 +72,13 @@ def _after_calls(entry: Entry, reply: Message) -> str:
         return f"{cause}, but the model was asked again with no result in between."
     if isinstance(following, Message) and following.producer != "tool":
         return f"{cause}, but what came next was a message from the {following.producer}."
-    return f"{cause}, {_unless_over(following, 'so control went to the tools')}."
+    return f"{cause}, {_effect_or_ending(following, 'so control went to the tools')}."
 
 
 def _after_answer(entry: Entry, reply: Message) -> str:
     following = entry.following
     if was_paused(reply):
-        effect = _unless_over(following, "so the loop sent it back for the model to go on")
+        effect = _effect_or_ending(following, "so the loop sent it back for the model to go on")
         return f"The server paused the reply ({reply.stop_reason}), {effect}."
     stop = f" (stop_reason {one_line(reply.stop_reason)})" if reply.stop_reason else ""
     cause = f"The reply holds no call{stop}"
@@ -111,14 +111,15 @@ def _after_input(entry: Entry, message: Message) -> str:
         )
     if isinstance(following, Message) and following.producer != "model":
         return f"{cause}, but the model's turn waits for a message from the {following.producer}."
-    return f"{cause}, {_unless_over(following, 'so control went to the model')}."
+    return f"{cause}, {_effect_or_ending(following, 'so control went to the model')}."
 
 
 def _goes_to_model(event: Event | None) -> bool:
     return is_reply(event) or isinstance(event, Failure | Request)
 
 
-def _unless_over(following: Event | None, effect: str) -> str:
+def _effect_or_ending(following: Event | None, effect: str) -> str:
+    """Return `effect`, or a clause that says so if the log or the run ends here."""
     if following is None:
         return "and the log ends here"
     if isinstance(following, End):

@@ -1,4 +1,4 @@
-"""A turn's calls and results against the last ones like them."""
+"""The Diff tab: compares a turn's calls and results with the latest similar ones."""
 
 from difflib import SequenceMatcher
 
@@ -15,7 +15,7 @@ from agentloop.tui.pages.lines import (
     MUTED,
     NAME,
     STRONG,
-    WARY,
+    WARNING,
     Line,
     Page,
     field,
@@ -36,11 +36,11 @@ def diff_page(entry: Entry) -> Page:
         yield from _compare_prose(entry)
     for position, site in enumerate(calls):
         yield from [BLANK] * bool(position)
-        yield from _compare(entry, site)
+        yield from _compare_call(entry, site)
 
 
 def _compare_prose(entry: Entry) -> Page:
-    """Where there is no call, what was said against what the same producer said last."""
+    """Diff a message's text against the previous message from the same producer."""
     message = entry.event
     if isinstance(message, Message):
         for earlier in (other.event for other in entry.earlier()):
@@ -51,10 +51,10 @@ def _compare_prose(entry: Entry) -> Page:
     yield line(("There is nothing like this to compare it with.", MUTED))
 
 
-def _compare(entry: Entry, site: CallSite) -> Page:
+def _compare_call(entry: Entry, site: CallSite) -> Page:
     name = (site.call.name, f"bold {NAME}")
-    earlier = _earlier(entry, site)
-    if earlier is None and (later := _repeat_of(entry, site)):
+    earlier = _earlier_match(entry, site)
+    if earlier is None and (later := _next_repeat(entry, site)):
         earlier, site = site, later
     if earlier is None:
         yield line(name, (f" in message {site.message} is like no call near it.", MUTED))
@@ -63,17 +63,17 @@ def _compare(entry: Entry, site: CallSite) -> Page:
     now, then = entry.marks_of(site), entry.marks_of(earlier)
     assert now
     assert then
-    arguments = _arguments(earlier.call), _arguments(site.call)
+    arguments = _arguments_text(earlier.call), _arguments_text(site.call)
     yield from _section("Arguments", *arguments, alike=now.call_key == then.call_key)
-    old, new = entry.paired(earlier).result, entry.paired(site).result
+    old, new = entry.with_result(earlier).result, entry.with_result(site).result
     if old and new:
         yield from _section("Result", old.text, new.text, alike=now.result_key == then.result_key)
     else:
         yield field("Result", ("not recorded for both", MUTED), width=11)
 
 
-def _earlier(entry: Entry, site: CallSite) -> CallSite | None:
-    """Of the calls in the reply that the engine points to, the one most like this."""
+def _earlier_match(entry: Entry, site: CallSite) -> CallSite | None:
+    """Return the most similar call in the earlier reply that the engine says this repeats."""
     marks = entry.marks_of(site)
     place = entry.run.index.place_of(marks.echo) if marks else None
     if not marks or place is None:
@@ -86,18 +86,18 @@ def _earlier(entry: Entry, site: CallSite) -> CallSite | None:
     return max(Entry(entry.run, place).all_calls, key=likeness, default=None)
 
 
-def _repeat_of(entry: Entry, site: CallSite) -> CallSite | None:
-    """The next call that echoes this one. An onset has nothing earlier to be compared with."""
+def _next_repeat(entry: Entry, site: CallSite) -> CallSite | None:
+    """Return the next call that repeats this one, for a call with no earlier match."""
     for slot in range(site.slot + 1, site.slot + _LOOK_AHEAD) if site.slot is not None else ():
         marks = entry.run.marks.marks_of(slot)
         if marks and marks.echo == site.message:
             _, later = find_call(entry.run, slot)
-            if _earlier(entry, later) == site:
+            if _earlier_match(entry, later) == site:
                 return later
     return None
 
 
-def _arguments(call: Call) -> str:
+def _arguments_text(call: Call) -> str:
     if not isinstance(call.arguments, dict) or call.raw is not None:
         return call.raw or show(call.arguments)
     return "\n".join(
@@ -110,10 +110,10 @@ def _section(name: str, old: str, new: str, *, alike: bool = False) -> Page:
     old, new = mask_keys(old), mask_keys(new)  # before they are cut
     if old == new:
         yield field(
-            name, ("identical", f"bold {WARY}"), (f"  {one_line(new, 200)}", MUTED), width=11
+            name, ("identical", f"bold {WARNING}"), (f"  {one_line(new, 200)}", MUTED), width=11
         )
         return
-    verdict = ("the same but for noise", f"bold {WARY}") if alike else ("different", STRONG)
+    verdict = ("the same but for noise", f"bold {WARNING}") if alike else ("different", STRONG)
     yield field(name, verdict, width=11)
     start = _first_difference(old, new)
     befores, afters = (
@@ -127,7 +127,7 @@ def _section(name: str, old: str, new: str, *, alike: bool = False) -> Page:
 
 
 def _first_difference(old: str, new: str) -> int:
-    """Where to start comparing: 0, unless a long stretch at the front is the same."""
+    """Return the offset to diff from: 0, unless the texts share a long prefix."""
     step = _MOST_CHARACTERS // 4
     start = 0
     while old[start : start + step] == new[start : start + step]:
@@ -143,18 +143,18 @@ def _hunks(old: list[str], new: list[str]) -> Page:
     for number, group in enumerate(groups):
         yield from [line(("…", MUTED), margin="  ")] * bool(number)
         for tag, old_start, old_stop, new_start, new_stop in group:
-            gone, come = old[old_start:old_stop], new[new_start:new_stop]
+            minus, plus = old[old_start:old_stop], new[new_start:new_stop]
             if tag == "equal":
-                yield from (line((text, MUTED), margin="  ") for text in come)
+                yield from (line((text, MUTED), margin="  ") for text in plus)
                 continue
-            paired = len(gone) == len(come)
-            for sign, style, own, others in (("- ", BAD, gone, come), ("+ ", GOOD, come, gone)):
+            same_count = len(minus) == len(plus)
+            for sign, style, own, others in (("- ", BAD, minus, plus), ("+ ", GOOD, plus, minus)):
                 for position, text in enumerate(own):
-                    yield _changed(text, others[position] if paired else text, sign, style)
+                    yield _changed_line(text, others[position] if same_count else text, sign, style)
 
 
-def _changed(text: str, other: str, sign: str, style: str) -> Line:
-    """A line, with the part that differs from its counterpart picked out."""
+def _changed_line(text: str, other: str, sign: str, style: str) -> Line:
+    """Return a diff line, highlighting the part that differs from its counterpart."""
     start, tail = shared_ends(text, other)
     stop = len(text) - tail
     parts = (text[:start], style), (text[start:stop], f"reverse {style}"), (text[stop:], style)

@@ -1,6 +1,6 @@
-"""The stuff of a page: styled lines, made only when they come into view.
+"""The building blocks of a page: styled lines, built lazily when they come into view.
 
-Whoever draws or prints a line passes it through `safe`.
+Whoever draws or prints a line passes it through `sanitise`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ from agentloop.trace.text import printable
 STRONG = "bold"
 MUTED = "dim"
 BAD = "red"
-WARY = "yellow"
+WARNING = "yellow"
 GOOD = "green"
 NAME = "cyan"
 KEY = "blue"
@@ -29,19 +29,19 @@ Styled = str | tuple[str, str]
 
 
 class Line(NamedTuple):
-    """A line that wraps beside its margin."""
+    """Styled spans, and a left margin that is shown on the first row when they wrap."""
 
     spans: tuple[Styled, ...]
     margin: Styled = ""
 
 
 Block = Line | Callable[[], "Page"]
-"""A line, or a part of the page that is not worth making until it is looked at."""
+"""A line, or a function that builds a part of the page when it is needed."""
 Page = Iterable[Block]
 
 BLANK = Line(())
-_CHUNK = 2000
-_LINES_A_PART = 50
+_CHUNK_CHARACTERS = 2000
+_BLOCKS_PER_BATCH = 50
 
 
 def line(*spans: Styled, margin: Styled = "") -> Line:
@@ -60,13 +60,13 @@ def text_of(*spans: Styled) -> str:
     return "".join(span if isinstance(span, str) else span[0] for span in spans)
 
 
-def safe(text: str) -> str:
-    """A trace of ours was masked when it was written, but perhaps by a release that knew less."""
+def sanitise(text: str) -> str:
+    """Mask keys and escape control characters. An older release may have missed some keys."""
     return printable(mask_keys(text))
 
 
 def paragraphs(text: str, style: str = "", margin: str = "  ") -> Page:
-    """Text of any length, cut into parts at line ends where it has any."""
+    """Split text of any length into lazy blocks, at line ends where possible."""
     text = mask_keys(text)  # before it is cut, since a private key takes many lines
 
     def part(start: int, stop: int) -> Page:
@@ -75,27 +75,28 @@ def paragraphs(text: str, style: str = "", margin: str = "  ") -> Page:
 
     start = 0
     while start < len(text):
-        stop = start + _CHUNK
+        stop = start + _CHUNK_CHARACTERS
         if stop < len(text):
             stop = text.rfind("\n", start, stop) + 1 or text.rfind(" ", start, stop) + 1 or stop
         yield partial(part, start, stop)
         start = stop
 
 
-def gradually(page: Page) -> Page:
-    """The first few blocks now, and the rest on demand."""
+def lazy_page(page: Page) -> Page:
+    """Return the first few blocks, and one lazy block for the rest."""
     rest = iter(page)
-    first = list(islice(rest, _LINES_A_PART))
-    return [*first, partial(gradually, rest)] if len(first) == _LINES_A_PART else first
+    first = list(islice(rest, _BLOCKS_PER_BATCH))
+    return [*first, partial(lazy_page, rest)] if len(first) == _BLOCKS_PER_BATCH else first
 
 
 def as_text(page: Page) -> str:
-    """The whole page, unwrapped and unstyled."""
+    """Return the whole page as plain text, unwrapped."""
     lines = (text_of(each.margin, *each.spans).rstrip(" ") for each in flattened(page))
-    return safe("\n".join(lines))
+    return sanitise("\n".join(lines))
 
 
 def flattened(page: Page) -> Iterator[Line]:
+    """Yield every line of a page, expanding its lazy blocks."""
     pending = list(page)[::-1]
     while pending:
         block = pending.pop()

@@ -1,4 +1,4 @@
-"""One row in full: who produced it, what it holds, and why control moved."""
+"""The Message and Raw tabs: one row in full, with who produced it and why control moved."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -41,7 +41,7 @@ from agentloop.tui.pages.content import (
     part_lines,
     result_heading,
 )
-from agentloop.tui.pages.control import why
+from agentloop.tui.pages.control import explain_control_flow
 from agentloop.tui.pages.lines import (
     BAD,
     BLANK,
@@ -49,7 +49,7 @@ from agentloop.tui.pages.lines import (
     MUTED,
     NAME,
     STRONG,
-    WARY,
+    WARNING,
     Line,
     Page,
     Styled,
@@ -60,7 +60,7 @@ from agentloop.tui.pages.lines import (
 from agentloop.tui.pages.rows import subagent_link
 from agentloop.tui.pages.sent import sent_page
 
-_GLIMPSE = 400
+_RESULT_PREVIEW_WIDTH = 400
 
 
 def message_page(entry: Entry) -> Page:
@@ -68,19 +68,19 @@ def message_page(entry: Entry) -> Page:
     yield from remarks(entry)
     yield from body(entry)
     for site in entry.calls:
-        call = entry.paired(site)
+        call = entry.with_result(site)
         if result := call.result:
-            tie = f"of {call_label(site)}, in message {call.result_message}"
-            yield from (BLANK, result_heading(is_error(result), (tie, MUTED)))
-            yield line((gist(result, _GLIMPSE) or "(empty)", MUTED), margin="  ")
+            origin = f"of {call_label(site)}, in message {call.result_message}"
+            yield from (BLANK, result_heading(is_error(result), (origin, MUTED)))
+            yield line((gist(result, _RESULT_PREVIEW_WIDTH) or "(empty)", MUTED), margin="  ")
 
 
 def remarks(entry: Entry) -> Iterator[Line]:
-    """Why control moved, and whatever the verdict finds here besides its cause."""
-    yield line((why(entry), "italic"), margin=("» ", MUTED))
+    """Yield why control moved, this row's findings other than errors, and its sub-agents."""
+    yield line((explain_control_flow(entry), "italic"), margin=("» ", MUTED))
     for finding in findings_by_place(entry.run).get(entry.place, ()):
         if finding.severity != "error":
-            yield line((finding.summary, WARY), margin=("! ", WARY))
+            yield line((finding.summary, WARNING), margin=("! ", WARNING))
     for number, subagent in enumerate(entry.subagents):
         yield line(subagent_link(subagent), ("  (s opens it)" * (not number), MUTED))
 
@@ -112,7 +112,7 @@ def heading(entry: Entry) -> Line:
     reply = entry.reply.event if entry.reply else None
     if isinstance(entry.event, Message) and isinstance(reply, Message):
         fields = {
-            "tool_choice": tool_choice(reply) or _no_choice(entry),
+            "tool_choice": tool_choice(reply) or _missing_choice_label(entry),
             "stop_reason": one_line(reply.stop_reason or ""),
         }
         for name, value in fields.items():
@@ -129,15 +129,15 @@ def call_label(site: CallSite) -> str:
 def body(entry: Entry) -> Page:
     match entry.event:
         case Message() as message:
-            yield from _message(entry, message)
-            yield from _cost(entry, message)
+            yield from _message_lines(entry, message)
+            yield from _cost_lines(entry, message)
         case Failure() as failure:
-            yield from _failure(failure)
+            yield from _failure_lines(failure)
         case ToolStart(id=call_id) | ToolEnd(id=call_id):
             if site := entry.site_of(call_id):
                 yield from call_lines(site.call, call_label(site))
             if isinstance(entry.event, ToolEnd) and (block := entry.event.result):
-                yield from _result(entry, ToolResult(result_of(block), block.get("content")))
+                yield from _result_lines(entry, ToolResult(result_of(block), block.get("content")))
         case Note() as note:
             yield from paragraphs(note.text)
             yield from json_lines(note.data) if note.data is not None else ()
@@ -148,14 +148,14 @@ def body(entry: Entry) -> Page:
             yield from json_lines(end.work) if end.work else ()
 
 
-def _no_choice(entry: Entry) -> str:
-    """A whole request that offered no tools had nothing to choose from."""
+def _missing_choice_label(entry: Entry) -> str:
+    """Return `unset` if the request is fully recorded and offered no tools, or else nothing."""
     settings = entry.run.index.settings_at(entry.place)
     is_whole = "max_tokens" in settings or entry.run.index.request_places
     return "unset" if is_whole and not settings.get("tools") else ""
 
 
-def _message(entry: Entry, message: Message) -> Page:
+def _message_lines(entry: Entry, message: Message) -> Page:
     if not message.content:
         yield from content_lines(None)
     calls = iter(entry.calls)
@@ -169,26 +169,26 @@ def _message(entry: Entry, message: Message) -> Page:
             fault = toolbox.fault(site.call, cut_off=cut_off) if entry.is_reply else None
             yield from call_lines(site.call, call_label(site), fault)
         elif isinstance(part, ToolResult) and not part.by_server:
-            yield from _result(entry, part)
+            yield from _result_lines(entry, part)
         else:
             yield from part_lines(part)
 
 
-def _result(entry: Entry, part: ToolResult) -> Page:
+def _result_lines(entry: Entry, part: ToolResult) -> Page:
     result = part.result
     if site := entry.site_of(result.id):
-        tie: list[Styled] = [f"of {call_label(site)} ", (site.call.describe(60), NAME)]
-        yield result_heading(is_error(result), *tie, (f" in message {site.message}", MUTED))
+        origin: list[Styled] = [f"of {call_label(site)} ", (site.call.describe(60), NAME)]
+        yield result_heading(is_error(result), *origin, (f" in message {site.message}", MUTED))
     else:
-        stray = f"for {one_line(result.id)}, which is the id of no recent call"
-        yield result_heading(result.is_error, (stray, WARY))
+        orphan = f"for {one_line(result.id)}, which is the id of no recent call"
+        yield result_heading(result.is_error, (orphan, WARNING))
     yield from content_lines(part.content or None)
     if (ended := entry.tool_ends.get(result.id)) and ended.traceback:
         yield line(("traceback, which the model did not see", MUTED), margin=("~ ", MUTED))
         yield from paragraphs(ended.traceback, MUTED)
 
 
-def _cost(entry: Entry, message: Message) -> Iterator[Line]:
+def _cost_lines(entry: Entry, message: Message) -> Iterator[Line]:
     if not entry.is_reply:
         return
     tokens = tokens_in(message.usage)
@@ -202,7 +202,7 @@ def _cost(entry: Entry, message: Message) -> Iterator[Line]:
     yield line((" · ".join(facts), MUTED), margin="  ")
 
 
-def _failure(failure: Failure) -> Page:
+def _failure_lines(failure: Failure) -> Page:
     yield line((failure_label(failure), f"bold {BAD}"), margin=("✗ ", BAD))
     yield from paragraphs(failure.message)
     for name in ("headers", "body", "partial"):

@@ -1,4 +1,4 @@
-"""A row of the timeline, in a few words."""
+"""Builds the cells of each one-line row of the timeline."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,7 +30,7 @@ from agentloop.tui.model.entry import CallSite, Entry, find_call
 from agentloop.tui.model.outline import Fold
 from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.pages.control import outcome_of
-from agentloop.tui.pages.lines import BAD, DOT, KEY, LITERAL, MUTED, NAME, STRONG, WARY, Styled
+from agentloop.tui.pages.lines import BAD, DOT, KEY, LITERAL, MUTED, NAME, STRONG, WARNING, Styled
 
 PREVIEW = 200
 _PRODUCER_STYLES = {"model": KEY, "user": LITERAL, "tool": MUTED}
@@ -56,36 +56,36 @@ def row_of(entry: Entry) -> Row:
         case Message() as message:
             return _message_row(entry, message)._replace(time=time)
         case Failure() as failure:
-            said = (f"  {one_line(failure.message, PREVIEW)}", MUTED)
-            return Row(("failed", BAD), [(f"✗ {failure_label(failure)}", BAD), said], time=time)
+            detail = (f"  {one_line(failure.message, PREVIEW)}", MUTED)
+            return Row(("failed", BAD), [(f"✗ {failure_label(failure)}", BAD), detail], time=time)
         case ToolStart() | ToolEnd() as tool:
-            return Row(("tool", WARY), _unanswered(entry, tool), time=time)
+            return Row(("tool", WARNING), _unanswered_preview(entry, tool), time=time)
         case Note() as note:
             return Row(("note", MUTED), [(f"  {one_line(note.text, PREVIEW)}", MUTED)])
         case Intervention() as ours:
-            said = (f"  {one_line(ours.text, PREVIEW)}", MUTED)
-            return Row(("guard", WARY), [(f"◆ {intervention(ours)}", WARY), said])
+            detail = (f"  {one_line(ours.text, PREVIEW)}", MUTED)
+            return Row(("guard", WARNING), [(f"◆ {intervention(ours)}", WARNING), detail])
         case End() as end:
             return Row(("end", STRONG), [(f"■ {outcome_of(end)}", STRONG)])
-    return Row(("model", WARY), [("… request sent, no reply", WARY)])
+    return Row(("model", WARNING), [("… request sent, no reply", WARNING)])
 
 
 def fold_row(run: InspectedRun, fold: Fold) -> Row:
-    times: Styled = (f"▸ {fold.times:,}", f"bold {WARY}")
+    times: Styled = (f"▸ {fold.times:,}", f"bold {WARNING}")
     hint: Styled = (" (enter opens) ", MUTED)
     if fold.turns is None:
         last = row_of(Entry(run, fold.places[-1]))
-        return Row(last.who, [times, (" more attempts", WARY), hint, *last.preview])
+        return Row(last.who, [times, (" more attempts", WARNING), hint, *last.preview])
     calls = run.marks.tally_calls(fold.turns)
     distinct = [find_call(run, tally.first)[1].call for tally in calls[:_MOST_PARTS]]
     look_alike = len({tuple(call_preview(call)) for call in distinct}) < len(distinct)
     shown = [[*call_preview(call, with_names=look_alike)] for call in distinct]
     first = Entry.of_turn(run, fold.turns.start)
     row = row_of(first)
-    preview = _side_by_side(shown) or row.preview[1:]
+    preview = _join_with_dots(shown) or row.preview[1:]
     return Row(
-        ("repeat", WARY),
-        [times, (" turns, nothing new", WARY), hint, *preview],
+        ("repeat", WARNING),
+        [times, (" turns, nothing new", WARNING), hint, *preview],
         row.number,
         row.turn,
     )
@@ -96,12 +96,12 @@ def call_preview(call: Call, *, with_names: bool = False) -> Iterator[Styled]:
     yield one_line(call.name, 40), NAME
     arguments = call.arguments
     if call.raw is not None or not isinstance(arguments, dict):
-        yield f" {_brief(call.raw or arguments)}" if call.raw or arguments is not None else ""
+        yield f" {_preview(call.raw or arguments)}" if call.raw or arguments is not None else ""
     elif len(arguments) == 1 and not with_names:
-        yield f" {_brief(*arguments.values())}"
+        yield f" {_preview(*arguments.values())}"
     else:
         for key, value in list(arguments.items())[:_MOST_PARTS]:
-            yield from ((f" {one_line(key, 40)}=", MUTED), _brief(value))
+            yield from ((f" {one_line(key, 40)}=", MUTED), _preview(value))
 
 
 def result_preview(result: Result) -> Styled:
@@ -110,14 +110,14 @@ def result_preview(result: Result) -> Styled:
 
 
 def _message_row(entry: Entry, message: Message) -> Row:
-    who = (entry.speaker, _PRODUCER_STYLES.get(producer(message), WARY))
+    who = (entry.speaker, _PRODUCER_STYLES.get(producer(message), WARNING))
     shown = [[subagent_link(each)] for each in entry.subagents[:_MOST_PARTS]]
-    shown += [[*_tag(site), *call_preview(site.call)] for site in entry.calls[:_MOST_PARTS]]
-    shown += [_tied(entry, result) for result in entry.results[:_MOST_PARTS]]
+    shown += [[*_call_number(site), *call_preview(site.call)] for site in entry.calls[:_MOST_PARTS]]
+    shown += [_labelled_result(entry, result) for result in entry.results[:_MOST_PARTS]]
     if prose := one_line(prose_in(message.content), PREVIEW):
         shown.append([(legible(prose), MUTED if shown else "")])
-    shown = shown or [[_other_part(part)] for part in parts_of(message.content[:_MOST_PARTS])]
-    preview = [_sign(entry), *(_side_by_side(shown) or [("(empty)", MUTED)])]
+    shown = shown or [[_part_preview(part)] for part in parts_of(message.content[:_MOST_PARTS])]
+    preview = [_status_mark(entry), *(_join_with_dots(shown) or [("(empty)", MUTED)])]
     row = Row(who, preview, str(message.index))
     if not entry.is_reply:
         return row
@@ -125,61 +125,65 @@ def _message_row(entry: Entry, message: Message) -> Row:
         turn=str(entry.turn),
         tool_choice=tool_choice(message),
         stop_reason=one_line(message.stop_reason or ""),
-        tokens=roughly(tokens_in(message.usage).total),
+        tokens=short_number(tokens_in(message.usage).total),
     )
 
 
 def subagent_link(subagent: SubAgent) -> Styled:
-    """Return what a call says of the run that it started."""
+    """Return the label that links a call to the sub-agent that it started."""
     stuck, style = (" got stuck", f"bold {BAD}") if subagent.runaway else ("", KEY)
     return f"↳ {subagent_name(subagent.agent)}{stuck} (run {subagent.run})", style
 
 
-def _other_part(part: Part) -> Styled:
+def _part_preview(part: Part) -> Styled:
     label = "thinking: " * isinstance(part, Thinking)
     name = f"{part.call.name} " if isinstance(part, ToolCall) else ""
     return one_line(label + name + text_of(part), PREVIEW) or "(empty)", MUTED
 
 
-def _sign(entry: Entry) -> Styled:
+def _status_mark(entry: Entry) -> Styled:
     if entry.results:
         return ("✗ ", BAD) if any(map(is_error, entry.results)) else ("└ ", MUTED)
     repeated = entry.is_reply and entry.run.marks.is_repeat(entry.turn)
-    return ("= ", f"bold {WARY}") if repeated else "  "
+    return ("= ", f"bold {WARNING}") if repeated else "  "
 
 
-def _tag(site: CallSite) -> list[Styled]:
-    """In a turn with several calls, the number that ties a call to its result."""
+def _call_number(site: CallSite) -> list[Styled]:
+    """Return the `#7` label that links a call to its result, in a turn with several calls."""
     return [(f"#{site.number} ", MUTED)] if site.parallel else []
 
 
-def _tied(entry: Entry, result: Result) -> list[Styled]:
+def _labelled_result(entry: Entry, result: Result) -> list[Styled]:
     site = entry.site_of(result.id)
     if site is None:
-        return [("no such call: ", WARY), result_preview(result)]
-    return [*_tag(site), (f"{one_line(site.call.name, 40)}: ", MUTED), result_preview(result)]
+        return [("no such call: ", WARNING), result_preview(result)]
+    return [
+        *_call_number(site),
+        (f"{one_line(site.call.name, 40)}: ", MUTED),
+        result_preview(result),
+    ]
 
 
-def _unanswered(entry: Entry, tool: ToolStart | ToolEnd) -> list[Styled]:
+def _unanswered_preview(entry: Entry, tool: ToolStart | ToolEnd) -> list[Styled]:
     state = "no result"
     if isinstance(tool, ToolEnd):
         state = "timed out" if tool.timed_out else "returned, held back"
     site = entry.site_of(tool.id)
-    call = [*_tag(site), *call_preview(site.call)] if site else [one_line(tool.id)]
-    return [(f"… {state}: ", f"bold {WARY}"), *call]
+    call = [*_call_number(site), *call_preview(site.call)] if site else [one_line(tool.id)]
+    return [(f"… {state}: ", f"bold {WARNING}"), *call]
 
 
-def _side_by_side(parts: list[list[Styled]]) -> list[Styled]:
+def _join_with_dots(parts: list[list[Styled]]) -> list[Styled]:
     return [span for part in parts for span in (DOT, *part)][1:]
 
 
-def _brief(value: object) -> str:
+def _preview(value: object) -> str:
     text = one_line(value if isinstance(value, str) else show(value), PREVIEW)
     return text or '""'
 
 
-def roughly(number: int) -> str:
-    """`1,234`, `61k`, `1.2M`; nothing for 0."""
+def short_number(number: int) -> str:
+    """Format a number as `1,234`, `61k` or `1.2M`, and 0 as empty text."""
     if number < 10_000:
         return f"{number:,}" if number else ""
     return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:.1f}M"

@@ -1,4 +1,4 @@
-"""The request behind a row, as it went over the wire."""
+"""Rebuilds and formats a row's request as it was sent to the API."""
 
 import json
 
@@ -7,7 +7,7 @@ from agentloop.errors import AgentloopError
 from agentloop.trace.text import one_line
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.pages.context import RequestView
-from agentloop.tui.pages.lines import MUTED, WARY, Page, line, paragraphs
+from agentloop.tui.pages.lines import MUTED, WARNING, Page, line, paragraphs
 
 
 def sent_page(entry: Entry) -> Page:
@@ -18,12 +18,12 @@ def sent_page(entry: Entry) -> Page:
         return
     yield line((heading, MUTED))
     if not entry.run.index.start.has_exact_requests:
-        yield line(("Rebuilt from what the log holds, which is not the request itself.", WARY))
+        yield line(("Rebuilt from what the log holds, which is not the request itself.", WARNING))
     yield from paragraphs(body, margin="")
 
 
 def sent_request(entry: Entry) -> tuple[str, str]:
-    """Return where and when the request went, and its body. Raises if there is none to show."""
+    """Return a heading with the request's turn and URL, and its body. Raises if it cannot."""
     view = RequestView(entry)
     if (request := view.now.request) is None:
         raise AgentloopError(

@@ -1,4 +1,4 @@
-"""A verdict in brief and in full, in the words of the reports."""
+"""Formats a verdict for the banner and for the Verdict tab, in the reports' wording."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -22,19 +22,19 @@ from agentloop.tui.pages.lines import (
     MUTED,
     NAME,
     STRONG,
-    WARY,
+    WARNING,
     Line,
     Styled,
     field,
     joined,
     line,
 )
-from agentloop.tui.pages.rows import roughly
+from agentloop.tui.pages.rows import short_number
 
 _LEVEL_STYLES = {
     "runaway": BAD,
-    "unclear": WARY,
-    "warning": WARY,
+    "unclear": WARNING,
+    "warning": WARNING,
     "unfinished": NAME,
     "sound": GOOD,
 }
@@ -44,14 +44,15 @@ _KEY_HINTS = {"Started by": "p goes there", "Sub-agent": "s opens it"}
 
 
 def marked(verdict: Verdict, text: str) -> Styled:
+    """Return text with the mark and the colour of the verdict's level."""
     level = wording.level(verdict)
     return f"{wording.MARKS[level]} {text}", f"bold {_LEVEL_STYLES[level]}"
 
 
 def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iterator[Line]:
-    """Yield what is needed in the first five seconds. With `live`, the run is still going.
+    """Yield the banner's short summary of a verdict. With `live`, the run is still going.
 
-    Without `keys`, it names no key of a run's screen.
+    Without `keys`, it leaves out the hints about the run screen's keys.
     """
 
     def brief(label: str, *spans: Styled, hint: str = "") -> Line:
@@ -86,20 +87,20 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
 
 
 def provisional_in_brief(verdict: Verdict, progress: str | None) -> Iterator[Line]:
-    """Of a run that is still being read. It has no tick, since the rest may yet run away."""
+    """Yield the banner for a partly read run. It has no tick, as the rest may yet run away."""
     read = (" · ".join(filter(None, [count(verdict.turns, "turn"), progress])), MUTED)
     if not verdict.runaway:
         yield line(("No verdict yet", STRONG), DOT, ("no loop in the first ", MUTED), read)
         return
     named = f"So far: {wording.short_title(verdict)}"
-    yield line((named, f"bold {WARY}"), DOT, read)
+    yield line((named, f"bold {WARNING}"), DOT, read)
     yield from islice(verdict_in_brief(verdict, live=True), 1, None)
 
 
-def warning_lines(warnings: list[str], way_to_all: str) -> Iterator[Line]:
+def warning_lines(warnings: list[str], how_to_see_all: str) -> Iterator[Line]:
     if warnings:
-        more = [(f"(1 of {len(warnings):,}; {way_to_all} all) ", MUTED)] if warnings[1:] else []
-        yield line(*more, (warnings[0], WARY), margin=("Warning ", WARY))
+        more = [(f"(1 of {len(warnings):,}; {how_to_see_all} all) ", MUTED)] if warnings[1:] else []
+        yield line(*more, (warnings[0], WARNING), margin=("Warning ", WARNING))
 
 
 def verdict_page(verdict: Verdict, warnings: list[str], *, live: bool) -> Iterator[Line]:
@@ -114,7 +115,7 @@ def verdict_page(verdict: Verdict, warnings: list[str], *, live: bool) -> Iterat
             code = (" " * bool(fact.text and fact.code) + fact.code, NAME)
             yield field(fact.label * (fact.label != previous), text, code, width=LABEL_WIDTH)
         previous = fact.label
-    yield from (field("Warning", (warning, WARY), width=LABEL_WIDTH) for warning in warnings)
+    yield from (field("Warning", (warning, WARNING), width=LABEL_WIDTH) for warning in warnings)
 
 
 def _headline(verdict: Verdict, live: bool) -> Line:
@@ -127,7 +128,7 @@ def _waste(verdict: Verdict) -> Iterator[Styled]:
     if waste := verdict.wasted:
         amounts = [
             waste.turns and count(waste.turns, "turn"),
-            waste.tokens and f"{roughly(waste.tokens)} tokens",
+            waste.tokens and f"{short_number(waste.tokens)} tokens",
             waste.seconds and duration(waste.seconds),
             waste.usd and dollars(waste.usd),
         ]

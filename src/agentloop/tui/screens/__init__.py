@@ -1,1 +1,1 @@
-"""The list of runs, one run, and the dialogs over them."""
+"""The inspector's screens: the list of runs, one run, and the help dialog."""

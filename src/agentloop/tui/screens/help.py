@@ -1,4 +1,4 @@
-"""The keys, read off their bindings, the signs and the words."""
+"""The help screen: lists the key bindings, and explains the symbols and terms."""
 
 from typing import ClassVar
 
@@ -39,7 +39,7 @@ class Help(ModalScreen[None]):
 
 def _help_page() -> Page:
     sections = {
-        title: {_spelled(key): key.tooltip for key in keys if isinstance(key, Binding)}
+        title: {_key_names(key): key.tooltip for key in keys if isinstance(key, Binding)}
         for title, keys in SECTIONS.items()
     }
     for title, entries in (sections | {"Signs": SIGNS, "Words": WORDS}).items():
@@ -49,5 +49,5 @@ def _help_page() -> Page:
         yield BLANK
 
 
-def _spelled(binding: Binding) -> str:
+def _key_names(binding: Binding) -> str:
     return " ".join(map(format_key, binding.key.split(",")))

@@ -1,4 +1,4 @@
-"""One run: its verdict, its shape, its timeline and the detail of a row."""
+"""The screen for one run: its verdict, overview strip, timeline and detail pane."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ from agentloop.tui.keys import TABS
 from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.scan import LogScan
-from agentloop.tui.pages.lines import MUTED, STRONG, Line, line, safe
+from agentloop.tui.pages.lines import MUTED, STRONG, Line, line, sanitise
 from agentloop.tui.pages.sent import sent_request
 from agentloop.tui.pages.verdict import provisional_in_brief, verdict_in_brief, warning_lines
 from agentloop.tui.screens.jumps import JumpingScreen
@@ -43,18 +43,18 @@ class RunScreen(JumpingScreen):
         """The user wants the list of runs."""
 
     def __init__(self, log_scan: LogScan, run: InspectedRun, place: int | None = None) -> None:
-        super().__init__(Timeline(run, self._moved), Detail(log_scan, run))
+        super().__init__(Timeline(run, self._cursor_moved), Detail(log_scan, run))
         self.log_scan = log_scan
         self._banner, self._shape = Banner(), RunShape(run)
         self._keybar = KeyBar()
-        self._start = place
+        self._start_place = place
         self._zoomed = False
-        self._seen: object = None
+        self._last_state: object = None
         self._tab_before_verdict = TABS[0]
         self.came_from: int | None = None
         """The sub-agent that the user has just left, so that `s` opens the next one."""
-        self.steered = place is not None
-        """Whether the user has put the cursor somewhere, after which only they move it."""
+        self.user_moved = place is not None
+        """Whether the user has placed the cursor. If so, it no longer jumps to the onset."""
         self._tailing = log_scan.follow and place is None
 
     def compose(self) -> ComposeResult:
@@ -66,25 +66,25 @@ class RunScreen(JumpingScreen):
         self.update()
 
     def update(self) -> None:
-        """Take in what has been read since last time."""
+        """Refresh the widgets with what has been read since the last update."""
         run, timeline = self.run, self.timeline
         self._banner.show(self._banner_lines())
-        if (seen := (len(run.index), run.verdict)) == self._seen:
+        if (state := (len(run.index), run.verdict)) == self._last_state:
             return
-        self._seen = seen
+        self._last_state = state
         timeline.update()
         timeline.border_title = title(
             wording.place(run.verdict) if run.verdict else self.log_scan.name
         )
-        if self._start is not None:
-            timeline.put(self._start)
+        if self._start_place is not None:
+            timeline.put(self._start_place)
         elif self._tailing:
             timeline.reset(timeline.length, timeline.length)
-        elif not self.steered and run.onset is not None:
+        elif not self.user_moved and run.onset is not None:
             timeline.put(run.onset)
-        self._start = None
+        self._start_place = None
         self._shape.update()
-        self._point(anew=self.log_scan.caught_up)
+        self._sync_to_cursor(reload=self.log_scan.caught_up)
 
     def _banner_lines(self) -> Iterator[Line]:
         verdict, log_scan = self.run.verdict, self.log_scan
@@ -97,19 +97,19 @@ class RunScreen(JumpingScreen):
             yield line(("No verdict yet", STRONG), (f" · {log_scan.progress}, {turns}", MUTED))
         yield from warning_lines(log_scan.warnings, "v shows")
 
-    def _point(self, *, anew: bool = False) -> None:
+    def _sync_to_cursor(self, *, reload: bool = False) -> None:
         place = self.timeline.place
-        self.detail.point_at(place, self.timeline.found, anew=anew)
+        self.detail.point_at(place, self.timeline.found, reload=reload)
         entry = Entry(self.run, place or 0)
         self._shape.point_at(entry.turn + isinstance(entry.event, Failure))
 
-    def _moved(self) -> None:
+    def _cursor_moved(self) -> None:
         at_end = self.timeline.cursor == self.timeline.length - 1
-        self.steered, self._tailing = True, self._tailing and at_end
-        self._point()
+        self.user_moved, self._tailing = True, self._tailing and at_end
+        self._sync_to_cursor()
 
     @on(Timeline.Chosen)
-    def _read_row(self) -> None:
+    def _focus_detail(self) -> None:
         self._focus_pane(self.detail, zoomed=self._zoomed or self.has_class("-narrow"))
 
     def _focus_pane(self, pane: Timeline | Detail, *, zoomed: bool = False) -> None:
@@ -121,7 +121,7 @@ class RunScreen(JumpingScreen):
 
     def watch_runs(self) -> None:
         to_list = f"all {self.runs:,} runs" if self.runs > 1 else ""
-        self._keybar.way_back = "back" if self._zoomed else to_list
+        self._keybar.escape_label = "back" if self._zoomed else to_list
 
     @on(RunShape.TurnPicked)
     def _go_to_turn(self, event: RunShape.TurnPicked) -> None:
@@ -142,7 +142,7 @@ class RunScreen(JumpingScreen):
     def _search(self, query: str) -> None:
         self.timeline.found = query
         self.timeline.redraw()
-        self._point()
+        self._sync_to_cursor()
         if query:
             self.action_search_on(1)
 
@@ -156,7 +156,7 @@ class RunScreen(JumpingScreen):
         else:
             self._tab_before_verdict = self.detail.tab
             self.detail.switch_to("Verdict")
-            self._read_row()
+            self._focus_detail()
 
     def action_show_tab(self, number: int) -> None:
         self.detail.switch_to(TABS[number])
@@ -184,29 +184,29 @@ class RunScreen(JumpingScreen):
     def action_copy(self) -> None:
         text = self.detail.as_text()
         self.app.copy_to_clipboard(text)
-        self.tell(f"Copied {count(len(text), 'character')}.")
+        self.toast(f"Copied {count(len(text), 'character')}.")
 
     def action_copy_command(self) -> None:
         if command := self.run.verdict and self.run.verdict.command:
             self.app.copy_to_clipboard(printable(command))
-        self.tell(f"Copied: {printable(command)}" if command else "This run has no fix to test.")
+        self.toast(f"Copied: {printable(command)}" if command else "This run has no fix to test.")
 
     def action_copy_request(self) -> None:
         try:
-            _, body = sent_request(Entry(self.run, self._here))
+            _, body = sent_request(Entry(self.run, self._cursor_place))
         except AgentloopError as error:
-            self.tell(str(error))
+            self.toast(str(error))
         else:
-            self.app.copy_to_clipboard(safe(body))
-            self.tell(f"Copied the request: {count(len(body), 'character')}.")
+            self.app.copy_to_clipboard(sanitise(body))
+            self.toast(f"Copied the request: {count(len(body), 'character')}.")
 
     def action_open_subagent(self) -> None:
         """Open a sub-agent of this call, or else of this run. One that got stuck comes first."""
-        subagents = Entry(self.run, self._here).subagents
+        subagents = Entry(self.run, self._cursor_place).subagents
         subagents = subagents or list(self.run.verdict.subagents if self.run.verdict else ())
         runs = [each.run for each in sorted(subagents, key=lambda each: not each.runaway)]
         if not runs:
-            self.tell("This log holds no sub-agent of this run.")
+            self.toast("This log holds no sub-agent of this run.")
             return
         following = runs.index(self.came_from) + 1 if self.came_from in runs else 0
         self.post_message(RunPicked(self.log_scan, runs[following % len(runs)]))
@@ -214,18 +214,18 @@ class RunScreen(JumpingScreen):
     def action_open_parent(self) -> None:
         verdict = self.run.verdict
         if not (verdict and (parent := verdict.parent)):
-            self.tell("This log holds no run that started this one.")
+            self.toast("This log holds no run that started this one.")
             return
         self.post_message(RunPicked(self.log_scan, parent.run, "", parent.message, verdict.run))
 
     def action_follow(self) -> None:
         if self.run.index.end:
-            self.tell("This log is complete: nothing to follow.")
+            self.toast("This log is complete: nothing to follow.")
         elif not self.log_scan.follow:
             self.post_message(RunPicked(self.log_scan.followed, self.run.index.start.run))
         else:
             self._tailing = not self._tailing
-            self.tell("Staying on the newest row." if self._tailing else "Staying here.")
+            self.toast("Staying on the newest row." if self._tailing else "Staying here.")
             if self._tailing:
                 self.timeline.action_bottom()
 

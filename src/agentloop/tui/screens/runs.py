@@ -1,4 +1,4 @@
-"""The runs of a file, a folder or an archive, runaways first."""
+"""The screen that lists the runs of a file, a folder or an archive, runaways first."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class RunPicked(Message):
     scan: Scan
     number: int
     text: str = ""
-    """What to mark in its messages."""
+    """The text to highlight in its messages."""
     message: int | None = None
     came_from: int | None = None
     """The sub-agent whose screen this replaces."""
@@ -49,9 +49,9 @@ class RunList(Listing):
         self.run_filter = RunFilter("", scan.sources)
 
     def update(self) -> None:
-        """The cursor stays with its run, unless it is at the top, which goes to the worst."""
+        """Sort and filter again. The cursor follows its run, unless it is on the top row."""
         number = self.runs[self.cursor][0] if self.cursor else None
-        self.runs = [run for run in self._scan.ranked() if self.run_filter.admits(run[1])]
+        self.runs = [run for run in self._scan.ranked() if self.run_filter.matches(run[1])]
         numbers = [number for number, _ in self.runs]
         self.reset(len(numbers), numbers.index(number) if number in numbers else 0)
 
@@ -62,12 +62,12 @@ class RunList(Listing):
             self.post_message(RunPicked(self._scan, number, text))
 
     def draw_heading(self, width: int) -> Strip:
-        return self._draw([" "], [*_COLUMNS, "run"], width)
+        return self._draw_cells([" "], [*_COLUMNS, "run"], width)
 
     def draw_row(self, position: int, width: int) -> Strip:
         number, verdict = self.runs[position]
         if verdict is None:
-            return self._draw([], [str(number), ("being read", MUTED), *[""] * 4], width)
+            return self._draw_cells([], [str(number), ("being read", MUTED), *[""] * 4], width)
         running = "running: " * self._scan.is_live(number)
         cells: list[Styled] = [
             (str(number), MUTED),
@@ -77,9 +77,9 @@ class RunList(Listing):
             (verdict.tools[0] if verdict.tools else "", NAME),
             self._scan.name_of(number),
         ]
-        return self._draw([], cells, width)
+        return self._draw_cells([], cells, width)
 
-    def _draw(self, start: list[Styled], cells: list[Styled], width: int) -> Strip:
+    def _draw_cells(self, start: list[Styled], cells: list[Styled], width: int) -> Strip:
         fixed = [
             cell(span, room, right=column in (0, 2, 3))
             for column, (span, room) in enumerate(zip(cells, _COLUMNS.values(), strict=False))
@@ -98,7 +98,7 @@ class RunsScreen(Screen[None]):
         super().__init__()
         self._scan = scan
         self._totals, self._chosen = Banner(share=0), Banner(id="chosen")
-        self._list = RunList(scan, self._preview)
+        self._list = RunList(scan, self._update_preview)
 
     def compose(self) -> ComposeResult:
         yield from (self._totals, self._list, self._chosen, KeyBar())
@@ -123,9 +123,9 @@ class RunsScreen(Screen[None]):
         title = line(*joined([*filter(None, facts), (scan.name, STRONG)]))
         definition = line((wording.RUNAWAY_DEFINITION, MUTED))
         self._totals.show([title, definition, *warning_lines(scan.warnings, "--plain lists")])
-        self._preview()
+        self._update_preview()
 
-    def _preview(self) -> None:
+    def _update_preview(self) -> None:
         number, verdict = self._list.runs[self._list.cursor] if self._list.runs else (0, None)
         is_live = verdict is not None and self._scan.is_live(number)
         lines = list(verdict_in_brief(verdict, live=is_live, keys=False)) if verdict else []
@@ -144,7 +144,7 @@ class RunsScreen(Screen[None]):
         await ask(self, "Filter", hint, self.action_show_only)
 
     def action_show_only(self, query: str) -> None:
-        self.run_filter.give_up()
+        self.run_filter.cancel()
         self._list.run_filter = RunFilter(query, self._scan.sources)
         self.post_message(self.Filtered())
 

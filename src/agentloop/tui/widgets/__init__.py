@@ -1,1 +1,1 @@
-"""The parts of the screens, one job each."""
+"""The Textual widgets that the inspector's screens are built from."""

@@ -1,4 +1,4 @@
-"""The verdict in a few lines."""
+"""The banner widget, which shows a few lines such as a verdict's summary."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -12,7 +12,7 @@ from agentloop.tui.widgets.drawing import wrapped
 
 
 class Banner(Widget):
-    """The headline gets one row. The other lines that are cut share the rows to spare."""
+    """Shows lines in limited height. The first gets one row, and the others share the rest."""
 
     DEFAULT_CSS = "Banner { height: auto; }"
     ALLOW_SELECT = False
@@ -37,11 +37,12 @@ class Banner(Widget):
         return row.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def _rows(self, width: int) -> list[Strip]:
-        return _fitted(self._lines, width, int(self.app.size.height * self._share))
+        return _wrap_to_fit(self._lines, width, int(self.app.size.height * self._share))
 
 
 @lru_cache(maxsize=4)
-def _fitted(lines: tuple[Line, ...], width: int, most: int) -> list[Strip]:
+def _wrap_to_fit(lines: tuple[Line, ...], width: int, most: int) -> list[Strip]:
+    """Wrap the lines into `most` rows, or one each. Spare rows go evenly to truncated lines."""
     wanted = [len(wrapped(line, width)) for line in lines]
     heights = [1] * len(lines)
     for _ in range(most - len(lines)):

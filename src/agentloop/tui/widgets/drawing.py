@@ -1,4 +1,4 @@
-"""Spans to terminal cells. All text reaches the screen through here, and none as markup."""
+"""Renders styled spans as terminal cells. All text is sanitised here, and none is markup."""
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -7,14 +7,14 @@ from textual.content import Content
 from textual.strip import Strip
 
 from agentloop.trace.text import one_line, printable
-from agentloop.tui.pages.lines import Line, Styled, safe, text_of
+from agentloop.tui.pages.lines import Line, Styled, sanitise, text_of
 
 _CONSOLE = Console(force_terminal=True, legacy_windows=False)
 """Only for wrapping and for looking styles up; nothing is printed to it."""
 
 
 def one_row(spans: list[Styled], width: int, found: str = "") -> Strip:
-    """The spans on one row of exactly that width, with an ellipsis if they were cut."""
+    """Render spans on one row of exactly this width, with an ellipsis if they are cut."""
     text = _text(spans, found)
     text.plain = text.plain.replace("\n", " ").replace("\t", " ")
     text.truncate(max(width, 0), overflow="ellipsis" if width > 0 else "crop", pad=True)
@@ -22,7 +22,7 @@ def one_row(spans: list[Styled], width: int, found: str = "") -> Strip:
 
 
 def wrapped(line: Line, width: int, found: str = "", most: int | None = None) -> list[Strip]:
-    """The line on as many rows as it needs, or on `most` with an ellipsis."""
+    """Wrap a line into rows. Beyond `most` rows, it is cut with an ellipsis."""
     whole = _text([line.margin, *line.spans], found)
     if whole.cell_len <= width and whole.plain.isprintable():
         return [_strip(whole)]
@@ -40,8 +40,8 @@ def wrapped(line: Line, width: int, found: str = "", most: int | None = None) ->
 
 
 def cell(span: Styled, width: int, *, right: bool = False) -> Styled:
-    """A table's cell of that width, and the space after it."""
-    text = safe(text_of(span))
+    """Pad or truncate a span to a table cell of this width, followed by a space."""
+    text = sanitise(text_of(span))
     if cell_len(text) > width:
         text = set_cell_size(text, width - 1) + "…"
     padding = " " * (width - cell_len(text))
@@ -50,14 +50,14 @@ def cell(span: Styled, width: int, *, right: bool = False) -> Styled:
 
 
 def title(text: str) -> Content:
-    """For a border, which would read a plain string as markup."""
+    """Return text as a border title. A plain string would be parsed as markup."""
     return Content(printable(one_line(text, 200)))
 
 
 def _text(spans: list[Styled], found: str = "") -> Text:
     text = Text(end="")
     for span in spans:
-        text.append(safe(text_of(span)), "" if isinstance(span, str) else span[1])
+        text.append(sanitise(text_of(span)), "" if isinstance(span, str) else span[1])
     if found:
         text.highlight_words([found], "reverse bold", case_sensitive=False)
     return text

@@ -1,4 +1,4 @@
-"""The few keys worth knowing first. Textual's `Footer` takes as long to mount as all the rest."""
+"""The footer that shows the main keys. Textual's own `Footer` would double the time to mount."""
 
 from textual import events
 from textual.binding import Binding
@@ -9,8 +9,8 @@ from textual.widget import Widget
 
 
 class KeyBar(Widget):
-    way_back = reactive("")
-    """Where Escape leads, if that is worth saying."""
+    escape_label = reactive("")
+    """The label for the Escape key. If it is empty, the key is not shown."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.refresh())
@@ -18,8 +18,8 @@ class KeyBar(Widget):
     def render(self) -> Content:
         bindings = (active.binding for active in self.screen.active_bindings.values())
         shown = {binding.action: binding for binding in bindings if binding.show}
-        if self.way_back:
-            shown["back"] = Binding("escape", "back", self.way_back)
+        if self.escape_label:
+            shown["back"] = Binding("escape", "back", self.escape_label)
         return Content("").join(
             Content.assemble(
                 (f" {self.app.get_key_display(binding)} ", "bold $primary"),

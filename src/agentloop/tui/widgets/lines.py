@@ -1,4 +1,4 @@
-"""What scrolls: only the rows in view are ever drawn."""
+"""Base classes for scrolling widgets that draw only their visible rows."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _HEADING = Style(dim=True, underline=True)
 
 
 class Lines(ScrollView, inherit_bindings=False):
-    """Rows to move through with the same keys everywhere."""
+    """A scrolling view of rows, with the shared movement keys."""
 
     BINDINGS = keys.MOVING
     ALLOW_SELECT = False
@@ -27,19 +27,19 @@ class Lines(ScrollView, inherit_bindings=False):
         return self.scrollable_content_region.width
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Working these out takes longer than drawing a row, so it is done once a frame."""
+        """Cache the width and style once a frame, since they cost more than drawing a row."""
         self._frame = self.width, self.rich_style
         return super().render_lines(crop)
 
     @abstractmethod
     def action_step(self, rows: int) -> None:
-        """Move down by so many rows, or up."""
+        """Move down by this many rows, or up if it is negative."""
 
     def action_page(self, pages: float) -> None:
         self.action_step(round(pages * max(self.size.height - 1, 2)))
 
     def _set_length(self, rows: int) -> None:
-        """Unlike setting `virtual_size`, this does not lay the whole screen out again."""
+        """Set the row count, without the full layout that setting `virtual_size` causes."""
         if (size := Size(0, rows)) != self.virtual_size:
             self.set_reactive(Lines.virtual_size, size)
             self._scroll_update(size)
@@ -49,7 +49,7 @@ class Lines(ScrollView, inherit_bindings=False):
 
 
 class Listing(Lines):
-    """A table with a cursor, under a heading that stays put."""
+    """A table with a cursor and a fixed heading."""
 
     BINDINGS = keys.CHOOSING
     COMPONENT_CLASSES: ClassVar[set[str]] = {"listing--cursor"}
@@ -58,7 +58,7 @@ class Listing(Lines):
     length = 0
 
     def __init__(self, moved: Callable[[], None] | None = None, classes: str = "") -> None:
-        """`moved` is called rather than sent a message, so that a key is drawn in one frame."""
+        """`moved` is a callback, not a message, so that a key press is drawn in one frame."""
         super().__init__(classes=classes)
         self._moved = moved
         self._drawn: dict[int, Strip] = {}
@@ -73,7 +73,7 @@ class Listing(Lines):
     def action_choose(self) -> None: ...
 
     def reset(self, length: int, cursor: int) -> None:
-        """The rows have changed."""
+        """Set the row count and the cursor, and redraw all rows."""
         self.length = length
         self._drawn.clear()
         self._set_length(length + 1)

@@ -1,17 +1,17 @@
-"""A page of any length, wrapped only as far as it is read."""
+"""The pager widget, which shows a page of any length and wraps its lines lazily."""
 
 from collections.abc import Callable
 
 from textual.strip import Strip
 
-from agentloop.tui.model.search import holds
+from agentloop.tui.model.search import contains_query
 from agentloop.tui.pages.lines import Block, Line, Page, text_of
 from agentloop.tui.widgets.drawing import wrapped
 from agentloop.tui.widgets.lines import Lines
 
 
 class Pager(Lines):
-    """Each block counts as one row until it comes near the view and is replaced by its own."""
+    """A scrolling page. A block counts as one row until it nears the view and is expanded."""
 
     def __init__(self, page: Callable[[], Page] = tuple) -> None:
         super().__init__()
@@ -21,26 +21,26 @@ class Pager(Lines):
         self._laying_out = False
 
     def show(self, page: Callable[[], Page], found: str = "") -> None:
-        """Start on another page, picking out the text `found`."""
+        """Show another page from its top, highlighting the text `found`."""
         self.page, self._found = page, found
         self._rows = list(page()) if self.width else []
         self._lay_out(0)
         self.refresh()
 
     def scroll_to_match(self) -> None:
-        """Bring the first row with the text that is picked out into view."""
+        """Scroll to the first row that has the highlighted text."""
         rows, position, width = self._rows, 0, self.width
         while position < len(rows):
             row = rows[position]
             if callable(row):
-                self._unfold(position, width)
-            elif not holds(
+                self._expand_block(position, width)
+            elif not contains_query(
                 row.text if isinstance(row, Strip) else text_of(*row.spans), self._found
             ):
                 position += 1
-            elif not self._unfold(position, width):
+            elif not self._expand_block(position, width):
                 break
-        position = self._unfold_above(position, self.size.height)
+        position = self._expand_above(position, self.size.height)
         beyond_view = self.size.height <= position < len(rows)
         self._lay_out(position - self.size.height // 3 if beyond_view else 0)
 
@@ -69,28 +69,28 @@ class Pager(Lines):
         return strip.adjust_cell_length(width).apply_style(style)
 
     def _lay_out(self, top: int) -> None:
-        """Wrap the view from `top`, and enough above it that paging up lands where it should."""
+        """Scroll to `top`, and expand the view and enough rows above it for an exact page up."""
         rows, height, width = self._rows, self.size.height, self.width
         position = top
         while position < min(top + height + 1, len(rows)):
-            position += not self._unfold(position, width)
-        top = self._unfold_above(min(top, len(rows)), 2 * height)
+            position += not self._expand_block(position, width)
+        top = self._expand_above(min(top, len(rows)), 2 * height)
         self._laying_out = True
         self._set_length(max(len(rows), height))
         self._scroll_to_row(top)
         self._laying_out = False
         self.refresh()
 
-    def _unfold_above(self, position: int, wanted: int) -> int:
-        """Wrap so many rows above the one at `position`, and say where that one is now."""
+    def _expand_above(self, position: int, wanted: int) -> int:
+        """Expand `wanted` rows above `position`, and return that row's new position."""
         rows = self._rows
         from_end, above = len(rows) - position, 0
         while above < min(wanted, len(rows) - from_end):
-            above += not self._unfold(len(rows) - from_end - above - 1, self.width)
+            above += not self._expand_block(len(rows) - from_end - above - 1, self.width)
         return len(rows) - from_end
 
-    def _unfold(self, position: int, width: int) -> bool:
-        """Replace a block with what it holds. False if it is a finished row already."""
+    def _expand_block(self, position: int, width: int) -> bool:
+        """Replace a block with its contents. Return False if it is already a rendered row."""
         block = self._rows[position]
         if isinstance(block, Strip):
             return False

@@ -1,4 +1,4 @@
-"""A question on the bottom line."""
+"""The input prompt on the bottom line of the screen."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -11,7 +11,7 @@ from textual.widgets import Input, Label
 
 
 async def ask(screen: Screen[None], question: str, hint: str, then: Callable[[str], None]) -> None:
-    """Hand the answer to `then`, unless the user thinks better of it."""
+    """Show a prompt, and call `then` with the answer unless the user cancels."""
     prompt = Prompt(question, hint, then, screen.focused)
     await screen.mount(prompt)
     screen.set_focus(prompt.query_one(Input))

@@ -1,4 +1,4 @@
-"""The strip: what each turn brought, how the context grew, and where the cursor is."""
+"""The overview strip: each turn's progress or error, the context's growth, and the cursor."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from textual.widget import Widget
 
 from agentloop.tui.model.columns import Column, Profile
 from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, WARY, Styled
-from agentloop.tui.pages.rows import roughly
+from agentloop.tui.pages.lines import BAD, GOOD, KEY, MUTED, WARNING, Styled
+from agentloop.tui.pages.rows import short_number
 from agentloop.tui.widgets.drawing import one_row
 
-_NEW, _REPEATED, _FAILED = ("•", GOOD), ("=", WARY), ("✗", BAD)
+_NEW, _REPEATED, _FAILED = ("•", GOOD), ("=", WARNING), ("✗", BAD)
 _BARS = "▁▂▃▄▅▆▇"
-_LABEL = 8
-_LEGEND = 36
+_LABEL_WIDTH = 8
+_LEGEND_WIDTH = 36
 
 
 class RunShape(Widget):
@@ -36,7 +36,9 @@ class RunShape(Widget):
         self._turn = 0
 
     def update(self) -> None:
-        self._columns = self._profile.columns(max(self.size.width - _LABEL - _LEGEND, 1))
+        self._columns = self._profile.columns(
+            max(self.size.width - _LABEL_WIDTH - _LEGEND_WIDTH, 1)
+        )
         self.set_class(not any(column.context for column in self._columns), "-no-context")
         self.refresh()
 
@@ -50,15 +52,15 @@ class RunShape(Widget):
 
     def on_click(self, event: events.Click) -> None:
         clicked = event.get_content_offset(self)
-        if clicked and 0 <= clicked.x - _LABEL < len(self._columns):
-            self.post_message(self.TurnPicked(self._columns[clicked.x - _LABEL].turn))
+        if clicked and 0 <= clicked.x - _LABEL_WIDTH < len(self._columns):
+            self.post_message(self.TurnPicked(self._columns[clicked.x - _LABEL_WIDTH].turn))
 
     def render_line(self, y: int) -> Strip:
-        label, spans = ("Prompt", self._growth()) if y else ("Turns", self._turns())
-        row = one_row([(label.ljust(_LABEL), MUTED), *spans], self.size.width)
+        label, spans = ("Prompt", self._context_bars()) if y else ("Turns", self._turn_marks())
+        row = one_row([(label.ljust(_LABEL_WIDTH), MUTED), *spans], self.size.width)
         return row.apply_style(self.rich_style)
 
-    def _turns(self) -> list[Styled]:
+    def _turn_marks(self) -> list[Styled]:
         if not self._columns:
             return [("none", MUTED)]
         cells = list(map(_mark, self._columns))
@@ -68,12 +70,12 @@ class RunShape(Widget):
         key = [span for mark, word in legend for span in (mark, (word, MUTED))]
         return [*((mark * len([*run]), style) for (mark, style), run in groupby(cells)), "  ", *key]
 
-    def _growth(self) -> list[Styled]:
+    def _context_bars(self) -> list[Styled]:
         sizes = [column.context for column in self._columns]
         if not (peak := max(sizes, default=0)):
             return [("size not recorded", MUTED)]
         bars = "".join(_BARS[(size * len(_BARS) - 1) // peak] if size else " " for size in sizes)
-        return [(bars, KEY), (f"  size by turn; largest {roughly(peak)} tokens", MUTED)]
+        return [(bars, KEY), (f"  size by turn; largest {short_number(peak)} tokens", MUTED)]
 
     def _column_of(self, turn: int) -> int:
         return max(bisect_right(self._columns, turn, key=lambda column: column.turn) - 1, 0)

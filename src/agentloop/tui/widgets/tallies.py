@@ -1,4 +1,4 @@
-"""The distinct calls and results of a run, and how often each came."""
+"""The Repeats tab: a run's distinct calls and results, and how often each occurred."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from agentloop.present.parts import is_error
 from agentloop.trace.text import count
 from agentloop.tui.model.entry import find_call
 from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.pages.lines import BAD, MUTED, STRONG, WARY, Styled
+from agentloop.tui.pages.lines import BAD, MUTED, STRONG, WARNING, Styled
 from agentloop.tui.pages.rows import call_preview, result_preview
 from agentloop.tui.widgets.drawing import cell, one_row
 from agentloop.tui.widgets.lines import Listing
@@ -20,7 +20,7 @@ class _Tally(NamedTuple):
     kind: Literal["call", "result"]
     times: int
     first: int
-    """The slot of the first call that was it, or that got it."""
+    """The slot of the first such call, or of the first call with such a result."""
     varies: bool
 
 
@@ -49,22 +49,24 @@ class Tallies(Listing):
 
     def action_choose(self) -> None:
         if self.length:
-            self.post_message(self.MessagePicked(self._first(self._tallies[self.cursor])[0]))
+            self.post_message(
+                self.MessagePicked(self._first_occurrence(self._tallies[self.cursor])[0])
+            )
 
     def draw_heading(self, width: int) -> Strip:
         return one_row([f"  times  first  {self._summary}"], width)
 
     def draw_row(self, position: int, width: int) -> Strip:
         tally = self._tallies[position]
-        message, preview = self._first(tally)
-        times = (f"{tally.times:,}", f"{STRONG} {WARY}" if tally.times > 1 else MUTED)
+        message, preview = self._first_occurrence(tally)
+        times = (f"{tally.times:,}", f"{STRONG} {WARNING}" if tally.times > 1 else MUTED)
         numbers = [cell(times, 6, right=True), cell((str(message), MUTED), 6, right=True)]
         return one_row([*numbers, " ", *preview], width)
 
-    def _first(self, tally: _Tally) -> tuple[int, list[Styled]]:
-        """Return the message where it first came, and a preview."""
+    def _first_occurrence(self, tally: _Tally) -> tuple[int, list[Styled]]:
+        """Return the number of the message where it first occurred, and a preview."""
         reply, site = find_call(self._run, tally.first)
-        call = reply.paired(site)
+        call = reply.with_result(site)
         if tally.kind == "call" or call.result is None or call.result_message is None:
             return site.message, [("call   ", MUTED), *call_preview(site.call, with_names=True)]
         label = ("error  ", BAD) if is_error(call.result) else ("result ", MUTED)

@@ -1,4 +1,4 @@
-"""A row for each message."""
+"""The timeline widget, which lists a run's messages and other events, one to a row."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,16 +11,16 @@ from agentloop.tui.model.entry import Entry
 from agentloop.tui.model.outline import Outline
 from agentloop.tui.model.run import InspectedRun
 from agentloop.tui.model.search import calling, findings_by_place
-from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARY, Styled, text_of
+from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARNING, Styled, text_of
 from agentloop.tui.pages.rows import Row, fold_row, row_of
 from agentloop.tui.widgets.drawing import cell, one_row
 from agentloop.tui.widgets.lines import Listing
 
-_NAMES = Row("from", ["  message"], "#", "turn", "choice", "stop", "tokens", "time")
-_FACTS = {"tool_choice": 6, "stop_reason": 10, "tokens": 6, "time": 7}
+_HEADINGS = Row("from", ["  message"], "#", "turn", "choice", "stop", "tokens", "time")
+_RIGHT_COLUMNS = {"tool_choice": 6, "stop_reason": 10, "tokens": 6, "time": 7}
 """The columns on the right, with their widths."""
 _SHORTEST_SPEAKER, _LONGEST_SPEAKER = 6, 18
-_ROOMY = 100
+_WIDTH_FOR_TURN_COLUMN = 100
 _TURNS_SAMPLED = 12
 
 
@@ -37,33 +37,35 @@ class Timeline(Listing):
         self.found = ""
         self.filtered_by = ""
         self._flags: dict[int, Styled] = {}
-        self._facts: list[str] = []
+        self._right_columns: list[str] = []
         self._speaker_width = _SHORTEST_SPEAKER
 
     @property
     def place(self) -> int | None:
-        """The row at the cursor."""
+        """The place in the run of the row at the cursor."""
         return self.outline.shown[self.cursor] if self.length else None
 
     def update(self) -> None:
-        """Take in what has been read, leaving the cursor on its row."""
+        """Refresh the rows with what has been read, leaving the cursor on its row."""
         place, run = self.place, self.run
         self.outline.update()
-        self._flags = dict.fromkeys(findings_by_place(run), ("!", f"bold {WARY}"))
+        self._flags = dict.fromkeys(findings_by_place(run), ("!", f"bold {WARNING}"))
         if (onset := run.onset) is not None:
             self._flags[onset] = ("◆", BAD)
         turns = len(run.index.turn_places)
         sampled = range(turns - 1, -1, -max(turns // _TURNS_SAMPLED, 1))
         rows = [row_of(Entry.of_turn(run, turn)) for turn in sampled]
-        self._facts = [name for name in _FACTS if not rows or any(getattr(r, name) for r in rows)]
+        self._right_columns = [
+            name for name in _RIGHT_COLUMNS if not rows or any(getattr(r, name) for r in rows)
+        ]
         speakers = [text_of(row.who) for row in rows] + ["parent agent"] * run.index.start.depth
         self._speaker_width = min(max([_SHORTEST_SPEAKER, *map(len, speakers)]), _LONGEST_SPEAKER)
-        self._rearrange(place)
+        self._reset_at(place)
 
     def put(self, place: int) -> None:
-        """Bring the cursor to a row, wherever it is hidden, without that counting as a move."""
+        """Reveal a row and put the cursor on it, without calling the `moved` callback."""
         self.outline.reveal(place)
-        self._rearrange(place)
+        self._reset_at(place)
 
     def go_to(self, place: int) -> None:
         self.put(place)
@@ -72,13 +74,13 @@ class Timeline(Listing):
     def filter(self, query: str, only: Sequence[int] | None) -> None:
         place, self.filtered_by = self.place, query
         self.outline.filter(only)
-        self._rearrange(place)
+        self._reset_at(place)
         self.move_to(self.cursor)
 
     def fold(self, *, everywhere: bool = False) -> None:
         if (place := self.place) is not None:
             self.outline.toggle_all() if everywhere else self.outline.toggle(place)
-            self._rearrange(place)
+            self._reset_at(place)
             self.move_to(self.cursor)
 
     def redraw(self) -> None:
@@ -91,39 +93,41 @@ class Timeline(Listing):
             self.post_message(self.Chosen())
 
     def draw_heading(self, width: int) -> Strip:
-        names = _NAMES
+        names = _HEADINGS
         if self.outline.only is not None:
             names = names._replace(preview=[f"  {self.length:,} with “{self.filtered_by}” (esc)"])
         elif not self.length:
             names = names._replace(preview=["  no messages"])
-        return self._draw("  ", names, width)
+        return self._draw_cells("  ", names, width)
 
     def draw_row(self, position: int, width: int) -> Strip:
         place = self.outline.shown[position]
         if fold := self.outline.closed_fold(place):
             inside = next((flag for at, flag in self._flags.items() if at in fold.places), " ")
-            return self._draw(inside, fold_row(self.run, fold), width)
+            return self._draw_cells(inside, fold_row(self.run, fold), width)
         entry = Entry(self.run, place)
-        flag = self._flags.get(place) or (("│", WARY) if self.outline.fold_around(place) else " ")
+        flag = self._flags.get(place) or (
+            ("│", WARNING) if self.outline.fold_around(place) else " "
+        )
         if place not in self._flags and calling(self.breakpoints)(entry):
             flag = ("●", LITERAL)
-        return self._draw(flag, row_of(entry), width)
+        return self._draw_cells(flag, row_of(entry), width)
 
-    def _draw(self, flag: Styled, row: Row, width: int) -> Strip:
+    def _draw_cells(self, flag: Styled, row: Row, width: int) -> Strip:
         digits = len(str(len(self.run.index.message_places))) + 1
         left = [flag, cell((row.number, MUTED), digits, right=True)]
-        if self.width >= _ROOMY:
+        if self.width >= _WIDTH_FOR_TURN_COLUMN:
             left.append(cell((row.turn, MUTED), max(digits, 4), right=True))
         left.append(cell(row.who, self._speaker_width))
         # A preview runs on into the columns that its row leaves empty.
-        facts = list(dropwhile(lambda name: not getattr(row, name), self._facts))
+        columns = list(dropwhile(lambda name: not getattr(row, name), self._right_columns))
         right: list[Styled] = [" "]
-        for name in facts:
+        for name in columns:
             value = (getattr(row, name) or ("-" if row.turn else ""), MUTED)
-            right.append(cell(value, _FACTS[name], right=name in ("tokens", "time")))
+            right.append(cell(value, _RIGHT_COLUMNS[name], right=name in ("tokens", "time")))
         before, after = len(text_of(*left)), min(len(text_of(*right)), width // 2)
         preview = one_row(row.preview, width - before - after, self.found)
         return Strip.join([one_row(left, before), preview, one_row(right, after)])
 
-    def _rearrange(self, place: int | None) -> None:
+    def _reset_at(self, place: int | None) -> None:
         self.reset(len(self.outline.shown), self.outline.position_of(place or 0))
