@@ -1,1 +1,1 @@
-"""The stream of events that everything else produces or consumes, and its file format."""
+"""The trace format: the events of a run, and the code that reads, writes and masks them."""

@@ -1,4 +1,4 @@
-"""Making and reading content blocks. Blocks come from logs, so any field may be anything."""
+"""Builds and reads content blocks. Blocks come from logs, so any field may have any type."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,15 +12,15 @@ from agentloop.trace.jsontext import Json, dumps, show
 from agentloop.trace.text import one_line
 
 WIRE = "wire"
-"""The key of a block, a message or the settings for how another API spelled it."""
+"""The key under which a block, a message or the settings keep another API's original form."""
 WRITTEN = "written"
-"""The key of a call that the model wrote as text. In its result, it holds the harness's label."""
+"""The key that marks a call written as text. In its result, it holds the harness's label."""
 SYSTEM_WIRE = "system_wire"
-"""The setting that says that the system prompt was the first message, and holds its `wire`."""
+"""The setting that marks a system prompt sent as the first message, and holds its `wire`."""
 
 
 class Result(Struct, frozen=True, gc=False):
-    """What came back for a call."""
+    """The result of a tool call."""
 
     id: str
     text: str
@@ -57,7 +57,7 @@ def result_block(call_id: str, content: Any, *, is_error: bool = False) -> Json:
 
 
 def call_block(call_id: str, name: str, arguments: Any) -> Json:
-    """`arguments` may still be text: an importer's last pass parses it, once it has an id."""
+    """Return a `tool_use` block. Text `arguments` are parsed later, once the call has an id."""
     block = {"type": "tool_use", "id": call_id, "name": name}
     return block if arguments is None else {**block, "input": arguments}
 
@@ -71,6 +71,7 @@ def thinking(text: str) -> list[Json]:
 
 
 def said(role: str, content: list[Json]) -> Message:
+    """Return a message with this role, inferring its producer from the role and content."""
     if role == "assistant":
         return Message(role="assistant", producer="model", content=content)
     if role == "system":
@@ -84,7 +85,7 @@ def from_harness(content: list[Json]) -> Message:
 
 
 def as_blocks(content: Any) -> list[Json]:
-    """Content as a list of blocks, whichever way it was spelled."""
+    """Return content as a list of blocks, whether it is a list, one block, text or None."""
     if content is None:
         return []
     parts = content if isinstance(content, list) else [content]
@@ -95,7 +96,7 @@ def as_blocks(content: Any) -> list[Json]:
 
 
 def are_messages(value: Any) -> bool:
-    """Whether this is a list of objects that each have a role."""
+    """Return whether this is a list of objects that each have a role."""
     return isinstance(value, list) and all(
         isinstance(message, dict) and isinstance(message.get("role"), str) for message in value
     )
@@ -118,24 +119,24 @@ def holds_result(content: list[Json]) -> bool:
 
 
 def answered_id(block: Json) -> str | None:
-    """The id of the call that this block answers, if it answers one."""
+    """Return the id of the call that this block answers, if it answers one."""
     return str(block["tool_use_id"]) if "tool_use_id" in block else None
 
 
 def substance_of(block: Json) -> Json:
-    """A block without the ids, markers and signatures that differ each time it is made."""
+    """Return a block without the ids, markers and signatures that vary between copies."""
     incidental = ("id", "tool_use_id", "cache_control", "signature", WIRE, WRITTEN)
     return {key: value for key, value in block.items() if key not in incidental}
 
 
 def signature_of(block: Json) -> str | None:
-    """What the provider checks a block of thinking by when it is sent back."""
+    """Return the signature of a thinking block, which the provider verifies on its return."""
     field = {"thinking": "signature", "redacted_thinking": "data"}.get(str(block.get("type")))
     return str(block[field]) if field and block.get(field) is not None else None
 
 
 def calls_in(message: Message) -> list[Call]:
-    """The agent's calls. Those of the server or of a simulated user do not count."""
+    """Return a model reply's tool calls. The server's and a simulated user's do not count."""
     if message.producer != "model":
         return []
     raw = message.raw_arguments
@@ -159,22 +160,22 @@ def result_of(block: Json) -> Result:
 
 
 def prose_in(content: list[Json]) -> str:
-    """The text blocks, joined."""
+    """Return the text of the text blocks, joined by newlines."""
     return "\n".join([str(each.get("text", "")) for each in content if each.get("type") == "text"])
 
 
 _LETTERS = "ghjkmnpqrs"
 STAND_IN = re.compile(rf"\[\w+ [{_LETTERS}]+\]$".encode(), re.MULTILINE)
-"""Matches what `stand_in` gives."""
+"""Matches a placeholder that `stand_in` returns."""
 
 
 def stand_in(kind: str, data: bytes) -> str:
-    """A short text for `data`, in letters so that it is never taken for an id or other noise."""
+    """Return a placeholder with a hash of `data`, in letters so that it is not taken for an id."""
     return f"[{kind} {str(crc32(data)).translate(str.maketrans('0123456789', _LETTERS))}]"
 
 
 def _as_text(block: Json) -> str:
-    """A block's text, or a stand-in that differs whenever the block does."""
+    """Return a block's text, or a placeholder that differs whenever the block does."""
     kind = block.get("type")
     if kind == "text":
         return str(block.get("text", ""))
@@ -184,12 +185,12 @@ def _as_text(block: Json) -> str:
 
 
 def as_sent(message: Message, revision: Revision | None = None) -> Json:
-    """The message as a request holds it, with a revision's edits."""
+    """Return the message as a request holds it, with a revision's edits applied."""
     content, extra = _as_written(message.content), message.extra
     if revision:
         edits = {edit.block: edit for edit in revision.edits}
         content = [
-            _edited(block, edit) if edit else block
+            _apply_edit(block, edit) if edit else block
             for place, block in enumerate(content)
             if not ((edit := edits.get(place)) and edit.dropped)
         ]
@@ -210,13 +211,13 @@ def _as_written(content: list[Json]) -> list[Json]:
 
 
 def closing_of(label: str) -> str:
-    """Return what closes a label such as `<tool_response>`. `Observation:` has nothing."""
+    """Return the closing tag for a label such as `<tool_response>`. `Observation:` has none."""
     tag = re.fullmatch(r"\s*<(\w+)>(\s*)", label)
     return f"{tag[2]}</{tag[1]}>" if tag else ""
 
 
 def renamed_in(reply: list[Json], edits: Iterable[BlockEdit]) -> list[tuple[str, str]]:
-    """The model's id and the client's, for each call whose id the edits change."""
+    """Return the model's id and the client's id for each call whose id the edits change."""
     return [
         (str(reply[edit.block].get("id")), str(edit.changed["id"]))
         for edit in edits
@@ -224,6 +225,6 @@ def renamed_in(reply: list[Json], edits: Iterable[BlockEdit]) -> list[tuple[str,
     ]
 
 
-def _edited(block: Json, edit: BlockEdit) -> Json:
+def _apply_edit(block: Json, edit: BlockEdit) -> Json:
     changed = block | (edit.changed or {})
     return {key: value for key, value in changed.items() if key not in edit.removed}

@@ -1,4 +1,4 @@
-"""Where a request put its `cache_control` markers, so that they can be sent again.
+"""Extracts a request's `cache_control` markers, and puts them back when it is sent again.
 
 Messages are stored without them, since clients move them to the newest message on every turn. A
 place is `system.BLOCK`, `tools.BLOCK` or `messages.N.BLOCK`. Blocks and late messages are counted
@@ -12,15 +12,15 @@ from agentloop.trace.blocks import as_blocks, is_thinking
 from agentloop.trace.jsontext import Json
 
 _KEY = "cache_control"
-_FIRST, _LAST = 4, 8
+_FIRST_MESSAGES, _LAST_MESSAGES = 4, 8
 """How many messages are searched at each end, so that a long history costs no more."""
 
 
 def markers_in(request: Json) -> Json:
-    """The markers, by place."""
+    """Return a request's cache markers, keyed by place."""
     return {
         f"{name}.{number}": block[_KEY]
-        for name, blocks in _lists_in(request)
+        for name, blocks in _block_lists(request)
         if type(blocks) is list
         for number, block in enumerate(blocks, -len(blocks))
         if type(block) is dict and block.get(_KEY)
@@ -28,11 +28,11 @@ def markers_in(request: Json) -> Json:
 
 
 def with_markers(request: Json, markers: Json) -> Json:
-    """A copy with each marker whose place the request has."""
+    """Return a copy of the request with the markers added, skipping places that it lacks."""
     if not markers:
         return request
     marked = {**request, "messages": list(request["messages"])}
-    for name, content in _lists_in(request):
+    for name, content in _block_lists(request):
         blocks = list(as_blocks(content or None))
         for number in range(-len(blocks), 0):
             if (marker := markers.get(f"{name}.{number}")) and not is_thinking(blocks[number]):
@@ -45,10 +45,10 @@ def with_markers(request: Json, markers: Json) -> Json:
     return marked
 
 
-def _lists_in(request: Json) -> Iterator[tuple[str, Any]]:
-    """Each list of blocks that may hold a marker, with the name of its place."""
+def _block_lists(request: Json) -> Iterator[tuple[str, Any]]:
+    """Yield the name and content of each block list that may hold a marker."""
     yield from ((key, request.get(key)) for key in ("system", "tools"))
     messages = request["messages"]
-    early = min(_FIRST, len(messages) // 2)
-    for place in (*range(early), *range(-min(_LAST, len(messages) - early), 0)):
+    early = min(_FIRST_MESSAGES, len(messages) // 2)
+    for place in (*range(early), *range(-min(_LAST_MESSAGES, len(messages) - early), 0)):
         yield f"messages.{place}", messages[place].get("content")

@@ -13,7 +13,7 @@ _OPTION = (
 _WORD = r"""'([^'\n]{1,512})'|"([^"\n]{1,512})"|((?:[^\s"'`;&|)]|'(?=\w)){1,512})"""
 _USER = r"(?!\d+:\d+\Z)[\w.@\\${}+-]*:(?!//)"
 """What stands before the password in `name:password`, but not in `uid:gid` or a URL."""
-_TAKE_A_GROUP = r"(?:docker|podman|nerdctl)(?!.* curl )"
+_USER_GROUP_PROGRAMS = r"(?:docker|podman|nerdctl)(?!.* curl )"
 
 _PROGRAMS = {
     "-p": r"mysql\w*|mariadb[\w-]*|mongo\w*|sshpass|7z\w?|(?:un)?rar",
@@ -23,14 +23,14 @@ _PROGRAMS = {
     "-w ": r"ldap\w+",
     "-b ": r"curl",
 }
-"""A short option means what its program says: `-p` is also a port, and `mkdir -p` is no secret."""
+"""The programs for which each option takes a secret. Elsewhere `-p` is a port, or `mkdir -p`."""
 _LONGEST_COMMAND = 400
-_LINE_GOES_ON = r"\\\n|\n +(?=-|\Z)"
+_LINE_CONTINUATION = r"\\\n|\n +(?=-|\Z)"
 _SPLITS_A_WORD = r"""(?<![:;])\s|["'`&|]"""
 
 
 def in_commands(text: str) -> Iterator[Span]:
-    """Yield the place of each password in the commands that a text holds."""
+    """Yield the span of each password in the shell commands that a text holds."""
     for option in compiled(_OPTION).finditer(text):
         program = _PROGRAMS.get(option[0])
         if program and not _is_run_by(program, text, option.start()):
@@ -44,13 +44,13 @@ def in_commands(text: str) -> Iterator[Span]:
         elif program and is_literal(value):
             yield start, end
         elif "u" in option[0].lower() and (user := compiled(_USER).match(value)):
-            is_group = _is_run_by(_TAKE_A_GROUP, text, start)
+            is_group = _is_run_by(_USER_GROUP_PROGRAMS, text, start)
             if is_literal(value[user.end() :]) and not is_group:
                 yield start + user.end(), end
 
 
 def in_arguments(words: Sequence[object]) -> Iterator[list[Span]]:
-    """Yield the secret parts of each item of a list, where that is a command's arguments."""
+    """Yield the spans of secrets in each item of a list, if it is a command's arguments."""
     texts = [word for word in words if isinstance(word, str)]
     if len(texts) < len(words) or not any(word.startswith("-") for word in texts):
         yield from repeat([])
@@ -72,7 +72,7 @@ def in_arguments(words: Sequence[object]) -> Iterator[list[Span]]:
 
 
 def _is_run_by(program: str, text: str, option: int) -> bool:
-    """True if the command that holds this option names the program."""
+    """Return whether the command around offset `option` names the program."""
     before = text[max(option - _LONGEST_COMMAND, 0) : option]
-    command = compiled(r"\n|[;|&] ").split(compiled(_LINE_GOES_ON).sub(" ", before))[-1]
+    command = compiled(r"\n|[;|&] ").split(compiled(_LINE_CONTINUATION).sub(" ", before))[-1]
     return bool(compiled(rf"(?<![\w.-])(?:{program})(?:\.exe)? ").search(command))

@@ -1,4 +1,4 @@
-"""Text as a reader would see it, for finding what an escape or a colour hides from a pattern."""
+"""Decodes backslash escapes and strips terminal colours, so that patterns can match the text."""
 
 import re
 from bisect import bisect_right
@@ -24,32 +24,32 @@ def without_colours(text: str) -> str:
 class Decoded:
     """A text without its terminal colours, and with JSON's and Python's escapes undone."""
 
-    def __init__(self, spelled: str) -> None:
-        self._spelled = self.text = spelled
-        self._escape = _ESCAPE_OR_COLOUR if "\x1b" in spelled else _ESCAPE
-        if "\\" in spelled or self._escape is _ESCAPE_OR_COLOUR:
-            self.text = self._escape.sub(_meaning, spelled)
+    def __init__(self, original: str) -> None:
+        self._original = self.text = original
+        self._escape = _ESCAPE_OR_COLOUR if "\x1b" in original else _ESCAPE
+        if "\\" in original or self._escape is _ESCAPE_OR_COLOUR:
+            self.text = self._escape.sub(_decode_escape, original)
 
     def span(self, start: int, end: int) -> tuple[int, int]:
-        """Where a part of `text` was spelled, with no colour before or after it."""
-        if len(self.text) == len(self._spelled):
+        """Map a span of `text` back to the original, leaving out colour codes at its ends."""
+        if len(self.text) == len(self._original):
             return start, end
-        ends, longer = self._shifts
+        ends, offsets = self._shifts
         before, within = bisect_right(ends, (start, True)), bisect_right(ends, (end, False))
-        return start + longer[before], end + longer[within]
+        return start + offsets[before], end + offsets[within]
 
     @cached_property
     def _shifts(self) -> tuple[list[tuple[int, bool]], list[int]]:
-        """Where in `text` each escape ends and whether it is a colour, and what they add up to."""
-        ends, longer = [], [0]
-        for escape in self._escape.finditer(self._spelled):
-            meaning = _meaning(escape)
-            longer.append(longer[-1] + len(escape[0]) - len(meaning))
-            ends.append((escape.end() - longer[-1], not meaning))
-        return ends, longer
+        """Each escape's end in `text` and whether it is a colour, and the cumulative offsets."""
+        ends, offsets = [], [0]
+        for escape in self._escape.finditer(self._original):
+            decoded = _decode_escape(escape)
+            offsets.append(offsets[-1] + len(escape[0]) - len(decoded))
+            ends.append((escape.end() - offsets[-1], not decoded))
+        return ends, offsets
 
 
-def _meaning(escape: re.Match[str]) -> str:
+def _decode_escape(escape: re.Match[str]) -> str:
     if letter := escape["letter"]:
         return _LETTERS.get(letter, letter)
     return chr(int(escape["code"][1:], 16)) if escape["code"] else ""

@@ -11,12 +11,12 @@ from agentloop.trace.jsontext import Json
 
 VERSION = 1
 OUR_FORMAT = "agentloop"
-"""What a verdict calls the format of a trace."""
+"""The name of the trace format, as it appears in `Verdict.format`."""
 NO_RECORDED_RESULT = "no_recorded_result"
-"""Why a fork ends when its model does what only the user's own code could answer."""
+"""The end reason of a fork whose model did something that only the user's code could answer."""
 
 FOR_ANOTHER_RUN = "another_run"
-"""The reason of a run that was cut short when its program was terminated for another's fault."""
+"""The end reason of a run whose program was terminated because of another run."""
 
 Producer = Literal["model", "tool", "loop", "user"]
 Outcome = Literal["finished", "capped", "stopped", "failed", "interrupted", "unknown"]
@@ -76,12 +76,12 @@ class RunStart(_Event, tag="run", kw_only=True):
 
     @property
     def recorded_live(self) -> bool:
-        """Whether a recorder of ours wrote the run, with prices and the start of each tool."""
+        """Whether agentloop recorded the run, so that it has prices and tool start events."""
         return self.origin in ("loop", "proxy", "sdk")
 
     @property
     def has_exact_requests(self) -> bool:
-        """Whether any requests of the run are as they were sent, and not pieced together."""
+        """Whether the run's requests are stored as they were sent, and not reconstructed."""
         return self.recorded_live or self.origin in (None, "har", "cassette")
 
 

@@ -1,7 +1,7 @@
-"""Reading a log's fields, any of which may be missing or be anything.
+"""Reads optional fields of a log by dotted path, tolerating missing or wrongly typed values.
 
-Each function takes a value and dotted paths into it, and gives the first field that is of its
-kind. This suits fields that a verdict can do without. A format declares the others as shapes.
+Each function takes a value and dotted paths into it, and returns the first field of the right
+type. This suits fields that a verdict can do without. A format declares the others as shapes.
 """
 
 from collections.abc import Container
@@ -11,12 +11,12 @@ from typing import Any
 from agentloop.trace.jsontext import Json
 
 _LARGEST = 1e18
-"""Leaves out infinity, NaN, and integers that no float can hold."""
+"""The bound on numbers, which excludes infinity, NaN, and integers that no float can hold."""
 MILLISECONDS_FROM = 1e11
-"""The year 1973 in milliseconds, and 5138 in seconds."""
+"""Larger timestamps are milliseconds. This is the year 1973 in those, and 5138 in seconds."""
 END_OF_DATES = 2.5e11
-"""In seconds, well before the year 9999 at which `datetime` ends."""
-_TEXTS = (str, int)
+"""The largest timestamp in seconds, well before the year 9999 at which `datetime` ends."""
+_TEXT_TYPES = (str, int)
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
@@ -48,9 +48,9 @@ def has(value: Any, *paths: str) -> bool:
 
 
 def text_at(value: Any, *paths: str) -> str:
-    """Empty where there is none. An integer counts, since ids are often numbers."""
+    """Return the first non-empty string or integer (ids often are) as text. Else it is empty."""
     for path in paths:
-        if (found := _at(value, path)) is not None and type(found) in _TEXTS and found != "":
+        if (found := _at(value, path)) is not None and type(found) in _TEXT_TYPES and found != "":
             return str(found)
     return ""
 
@@ -84,7 +84,7 @@ def time_at(value: Any, *paths: str) -> float | None:
 
 
 def as_time(value: Any) -> float | None:
-    """Unix time from a number or ISO 8601 text (UTC by default), as exact as a trace has it."""
+    """Parse a number or ISO 8601 text (UTC by default) as Unix time, to the millisecond."""
     if value is None:
         return None
     if _is_number(value):
@@ -97,12 +97,12 @@ def as_time(value: Any) -> float | None:
 
 
 def present(**fields: Any) -> Json:
-    """Those that say something."""
+    """Return the keyword arguments that are not None or empty."""
     return {key: value for key, value in fields.items() if value not in _EMPTY}
 
 
 def others(value: Json, used: Container[str]) -> Json | None:
-    """The fields that say something and that no event has a place for."""
+    """Return the non-empty fields whose keys are not in `used`, or None if there are none."""
     rest = {key: part for key, part in value.items() if key not in used and part not in _EMPTY}
     return rest or None
 

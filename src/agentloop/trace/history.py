@@ -1,4 +1,4 @@
-"""Naming what a request held without storing it again, and reading that back."""
+"""Encodes each request as changed settings and spans of message numbers, and decodes that."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -8,7 +8,7 @@ from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.text import shared_start
 
 _FEW_SPANS = 4
-"""A request with no more spans than this names them all, so that it can be read on its own."""
+"""A request with no more spans than this lists them all, so that it can be read on its own."""
 
 
 class History:
@@ -26,18 +26,18 @@ class History:
             self.settings = kept | event.changed
 
     def setup(self, settings: Json, time: float | None = None) -> list[Setup]:
-        """Move to these settings. Returns the event that says so, if anything changed."""
+        """Store these settings, and return a `Setup` event for the changes, if there are any."""
         changed = {
             key: value
             for key, value in settings.items()
-            if key not in self.settings or not _same(value, self.settings[key])
+            if key not in self.settings or not _equal_as_json(value, self.settings[key])
         }
         removed = tuple(key for key in self.settings if key not in settings)
         self.settings = dict(settings)
         return [Setup(time=time, changed=changed, removed=removed)] if changed or removed else []
 
     def request(self, spans: list[Span], time: float | None = None) -> Request:
-        """Move to these messages, and return the request that names them."""
+        """Store these message spans, and return the `Request` event that records them."""
         kept = shared_start(spans, self.spans) if len(spans) > _FEW_SPANS else 0
         self.spans = list(spans)
         return Request(time=time, kept=kept, messages=spans[kept:])
@@ -50,15 +50,15 @@ class History:
 
 
 def choice_in(settings: Json) -> Json | None:
-    """The `tool_choice` in force. One that was left out beside some tools is `auto`."""
+    """Return the `tool_choice` in force. It defaults to `auto` if tools are offered."""
     choice = settings.get("tool_choice")
     if isinstance(choice, dict):
         return choice
     return {"type": "auto"} if settings.get("tools") else None
 
 
-def _same(one: object, other: object) -> bool:
-    """Equal as JSON, where `1`, `1.0` and `true` differ."""
+def _equal_as_json(one: object, other: object) -> bool:
+    """Return whether two values are equal as JSON, where `1`, `1.0` and `true` differ."""
     return one is other or dumps(one, sort_keys=True) == dumps(other, sort_keys=True)
 
 
@@ -73,5 +73,5 @@ def spans_of(indexes: Iterable[int], after: Iterable[Span] = ()) -> list[Span]:
 
 
 def indexes_in(spans: Iterable[Span], below: int) -> Iterator[int]:
-    """The message numbers that `spans` name. A damaged span cannot reach past `below`."""
+    """Iterate over the message numbers in `spans`, kept under `below` in case of damage."""
     return chain.from_iterable(range(max(first, 0), min(last + 1, below)) for first, last in spans)

@@ -1,4 +1,4 @@
-"""Reading a run at random: its events, its turns, and what the model saw at each."""
+"""Random access to a run: its events, its turns, and what the model saw at each request."""
 
 import os
 from array import array
@@ -46,27 +46,27 @@ class Context:
     """None where the log holds no request, and all earlier messages are assumed."""
     original: Callable[[int], Message | None]
     interventions: tuple[Intervention, ...] = ()
-    """What we added on the way to the model."""
+    """What the guard or a fork added to the request on its way to the model."""
 
     def message(self, index: int) -> Json | None:
-        """Message `index` as the client sent it, or None if its line was lost."""
+        """Return message `index` as the client sent it, or None if its line was lost."""
         if index in self.revisions:
             return self.revisions[index]
         message = self.original(index)
         return None if message is None else as_sent(message, self.edits.get(index))
 
     def seen(self) -> Json:
-        """The request as the model saw it, with what the server held and what we added."""
+        """Return the request as the model saw it, with server-held parts and interventions."""
         known = {index: message for index in self.indexes if (message := self.message(index))}
         body = {**self.settings, "messages": list(known.values())}
         return intervened(body, list(known), self.interventions) if self.interventions else body
 
     def as_asked(self) -> "Context":
-        """As the client made the request, without our interventions."""
+        """Return the context as the client sent it, without our interventions."""
         return replace(self, interventions=())
 
     def sent(self) -> Json:
-        """The body that went to the server."""
+        """Return the body that went to the server, without the parts that the server held."""
         body = self.seen()
         if self.request is None:
             return body
@@ -75,36 +75,39 @@ class Context:
 
 
 class TraceFile:
-    """Holds eight bytes a line in memory. One thread may scan while others fetch."""
+    """A trace file whose events are fetched by line number, using eight bytes for each line.
+
+    One thread may scan while others fetch.
+    """
 
     def __init__(self, path: Path, report: Report) -> None:
         self._file = path.open("rb", _BUFFER_BYTES)
         self._reader = TraceReader(report)
-        self._ends = array("q", [0])
+        self._line_ends = array("q", [0])
         self.event_at = lru_cache(maxsize=512)(self._event_at)
 
     def read_new(self, *, growing: bool = False) -> Iterator[Event]:
-        """The events not yet seen. While `growing`, a half-written line waits for its rest."""
+        """Read the events not yet seen. If `growing`, leave a half-written line for later."""
         return self._reader.read(self._new_lines(growing))
 
     def raw_line(self, line: int) -> bytes:
-        start, end = self._ends[line - 1], self._ends[line]
+        start, end = self._line_ends[line - 1], self._line_ends[line]
         return os.pread(self._file.fileno(), end - start, start)
 
     @property
     def share_read(self) -> float:
-        return self._ends[-1] / max(os.fstat(self._file.fileno()).st_size, 1)
+        return self._line_ends[-1] / max(os.fstat(self._file.fileno()).st_size, 1)
 
     def close(self) -> None:
         self._file.close()
 
     def _new_lines(self, growing: bool) -> Iterator[bytes]:
-        offset = self._file.seek(self._ends[-1])
+        offset = self._file.seek(self._line_ends[-1])
         for line in lines_of(self._file):
             if growing and not line.endswith(b"\n"):
                 return
             offset += len(line)
-            self._ends.append(offset)
+            self._line_ends.append(offset)
             yield line
 
     def _event_at(self, line: int) -> Event:
@@ -178,18 +181,18 @@ class RunIndex:
 
     @property
     def was_cut_short(self) -> bool:
-        """Whether it ended from outside, so that the agent may have been about to ask again."""
+        """Whether the run was ended from outside, perhaps just before another request."""
         return self.end is None or self.end.outcome in ("capped", "stopped", "interrupted")
 
     def renamed_calls(self) -> Iterator[tuple[str, str]]:
-        """The model's id and the client's, for each call that was sent back under another."""
+        """Yield the model's id and the client's for each call sent back under another id."""
         for index, places in self._revision_places.items():
             message, revision = self.message(index), self[places[0]]
             edits = revision.edits if isinstance(revision, Revision) else ()
             yield from renamed_in(message.content if message else [], edits)
 
     def place_of(self, index: int) -> int | None:
-        """Where message `index` stands, if the run has it."""
+        """Return the place of message `index`, or None if the run lacks it."""
         position = bisect_left(self._indexes, index)
         found = position < len(self._indexes) and self._indexes[position] == index
         return self.message_places[position] if found else None
@@ -200,12 +203,12 @@ class RunIndex:
         return event if isinstance(event, Message) else None
 
     def messages(self, start: int = 0, stop: int | None = None) -> list[Message]:
-        """Those from place `start`, up to place `stop` or the end."""
+        """Return the messages from place `start`, up to place `stop` or the end."""
         events = map(self.__getitem__, range(start, len(self) if stop is None else stop))
         return [event for event in events if type(event) is Message]
 
     def turn(self, number: int) -> Turn:
-        """That turn, as far as it has been read."""
+        """Build this turn from the events that have been read so far."""
         events = map(self.__getitem__, range(self.turn_places[number], len(self)))
         reply, builder = next(events), TurnBuilder(number, self._calls_before[number])
         assert is_reply(reply)
@@ -221,13 +224,13 @@ class RunIndex:
         return map(self.turn, range(len(self.turn_places)))
 
     def result_block(self, call: Call) -> Json | None:
-        """The block that a call of one of this run's turns has its result from."""
+        """Return the content block that holds this call's result."""
         message = None if call.result_message is None else self.message(call.result_message)
         blocks = message.content if message else []
         return next((block for block in blocks if answered_id(block) == call.id), None)
 
     def turn_at(self, place: int) -> int:
-        """The number of the latest reply at or before `place`; -1 before the first."""
+        """Return the number of the latest turn at or before `place`, or -1 before the first."""
         return bisect_right(self.turn_places, place) - 1
 
     def settings_at(self, place: int) -> Json:
@@ -239,7 +242,7 @@ class RunIndex:
         return settings
 
     def context(self, place: int) -> Context:
-        """What the model saw for the request, the failure or the reply at `place`."""
+        """Return what the model saw for the request, the failure or the reply at `place`."""
         requests = bisect_right(self.request_places, place)
         earlier_turns = bisect_left(self.turn_places, place)
         earlier_reply = self.turn_places[earlier_turns - 1] if earlier_turns else -1
@@ -248,7 +251,7 @@ class RunIndex:
             return Context(self.settings_at(place), indexes, {}, {}, None, self.message)
 
         place = self.request_places[requests - 1]
-        chain = self._chain(requests)
+        chain = self._request_chain(requests)
         history = History()
         for request in chain:
             history.apply(request)
@@ -263,12 +266,12 @@ class RunIndex:
         revisions = {one.index: one.message for one in latest if one.message is not None}
         edits = {one.index: one for one in latest if one.message is None}
         earlier = (self[at] for at in self.intervention_places if at < place)
-        ours = tuple(event for event in earlier if isinstance(event, Intervention))
+        interventions = tuple(event for event in earlier if isinstance(event, Intervention))
         settings = self.settings_at(place)
-        return Context(settings, indexes, revisions, edits, chain[-1], self.message, ours)
+        return Context(settings, indexes, revisions, edits, chain[-1], self.message, interventions)
 
-    def _chain(self, requests: int) -> list[Request]:
-        """Of the first `requests` requests, those since the last that names all its spans."""
+    def _request_chain(self, requests: int) -> list[Request]:
+        """Return the first `requests` requests, from the last one that lists all its spans."""
         chain = []
         for position in reversed(range(requests)):
             request = self[self.request_places[position]]
@@ -284,7 +287,7 @@ class RunIndex:
 
 
 def index_runs(events: Iterator[Event], file: TraceFile | None = None) -> list[RunIndex]:
-    """Sort a log's events into its runs."""
+    """Group a log's events by run, and return an index for each run."""
     runs: list[RunIndex] = []
     for event in events:
         if type(event) is RunStart:

@@ -1,4 +1,4 @@
-"""A client's request, with what our interventions add to it."""
+"""Applies the guard's and forks' interventions to a client's request."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,10 @@ from agentloop.trace.jsontext import Json
 def intervened(
     request: Json, indexes: Sequence[int], interventions: Iterable[Intervention]
 ) -> Json:
-    """`indexes` number the request's messages. A text goes when its message has been trimmed."""
+    """Return the request with the interventions' texts and `tool_choice` applied.
+
+    `indexes` are the numbers of its messages. A text is skipped if its message was trimmed.
+    """
     messages, choice = list(request["messages"]), {}
     places: dict[int | None, int] = dict(zip(indexes, range(len(messages)), strict=True))
     for each in interventions:
@@ -28,20 +31,20 @@ def last_result_in(message: Json) -> Json | None:
 def _with_text(message: Json, intervention: Intervention) -> Json:
     blocks, text = as_blocks(message.get("content")), intervention.text
     if intervention.beside or (result := last_result_in(message)) is None:
-        return {**message, "content": _followed_by(message.get("content"), text)}
-    content = _followed_by(result.get("content"), text)
+        return {**message, "content": _append_text(message.get("content"), text)}
+    content = _append_text(result.get("content"), text)
     noted = [{**block, "content": content} if block is result else block for block in blocks]
     return {**message, "content": noted}
 
 
-def _followed_by(content: object, text: str) -> str | list[Json]:
-    """Text is joined to text, however that is spelled.
+def _append_text(content: object, text: str) -> str | list[Json]:
+    """Append text to content, merging it into the string or the last text block.
 
-    Some servers take only a string, and a client may respell one as a block to mark it for a cache.
+    Some servers take only a string, and a client may turn one into a block to add a cache marker.
     """
     if not content or isinstance(content, str):
         return f"{content}\n\n{text}" if content else text
     *blocks, last = as_blocks(content)
-    if last.get("type") == "text" and type(said := last.get("text")) is str:
-        return [*blocks, {**last, "text": _followed_by(said, text)}]
+    if last.get("type") == "text" and type(last_text := last.get("text")) is str:
+        return [*blocks, {**last, "text": _append_text(last_text, text)}]
     return [*blocks, last, text_block(text)]

@@ -1,4 +1,4 @@
-"""JSON to and from bytes, including what Python's own `json` writes and fast libraries refuse."""
+"""Fast JSON parsing and writing, with a fallback to `json` for what fast libraries refuse."""
 
 import json
 from typing import Any
@@ -21,7 +21,7 @@ def loads(data: bytes | str) -> Any:
 
 
 def fault_in(error: json.JSONDecodeError) -> str:
-    """What is wrong with some JSON, in words that say what to change."""
+    """Describe a JSON syntax error in words that say what to change."""
     before, found = error.doc[: error.pos], error.doc[error.pos : error.pos + 1]
     if error.msg == "Extra data" and before.endswith("\r"):
         return "its lines end in CR alone: save it with LF or CRLF"
@@ -33,7 +33,7 @@ def fault_in(error: json.JSONDecodeError) -> str:
 
 
 def object_in(text: bytes | str) -> Json | None:
-    """The object that `text` spells, or None if it is other JSON or none at all."""
+    """Parse a JSON object. Return None for any other JSON value, or for invalid JSON."""
     try:
         value = loads(text)
     except ValueError:
@@ -42,7 +42,7 @@ def object_in(text: bytes | str) -> Json | None:
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
-    """Compact JSON on one line."""
+    """Serialise a value as compact JSON on one line."""
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except TypeError:  # lone surrogates, integers beyond 64 bits
@@ -50,5 +50,5 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
 
 
 def show(value: Any) -> str:
-    """JSON spaced for reading."""
+    """Format a value as readable one-line JSON, with spaces and without ASCII escapes."""
     return json.dumps(value, ensure_ascii=False)

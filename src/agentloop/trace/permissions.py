@@ -1,4 +1,4 @@
-"""Creating files that only their owner can read, since a trace holds whole conversations."""
+"""Creates files that only their owner can read, since a trace holds whole conversations."""
 
 import os
 from contextlib import suppress
@@ -27,7 +27,7 @@ def create_folder(path: Path) -> None:
 
 
 def _give_to_owner(folder: Path, made: Path | int) -> None:
-    """Give what root has made to the folder's owner.
+    """When running as root, `chown` a new file or folder to the owner of its parent folder.
 
     A CI job often runs as root in a container, while its artifacts are uploaded by the account
     that owns the mounted workspace.

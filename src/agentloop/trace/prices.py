@@ -1,4 +1,4 @@
-"""What a reply costs at list price: genai-prices' rates, and our multipliers for tiers it lacks."""
+"""Prices a reply at list price, from genai-prices' rates and our own multipliers for tiers."""
 
 import logging
 from collections.abc import Iterator
@@ -14,9 +14,9 @@ from agentloop.trace.text import one_line
 from agentloop.trace.tiers import Tier, is_known, multiplier, tier_of
 from agentloop.trace.usage import count_in, passes_in, tokens_in
 
-_PERIOD = 1800
-"""Rates change at midnight or, where there are off-peak hours, on the half hour."""
-_UNKNOWN = "agentloop: no price is known for the %s %r, so it counts as %g times the standard rate."
+_PERIOD_SECONDS = 1800
+"""How long a rate is cached. Rates change at midnight, or on the half hour for off-peak."""
+_WARNING = "agentloop: no price is known for the %s %r, so it counts as %g times the standard rate."
 
 
 class _Listing(NamedTuple):
@@ -27,7 +27,7 @@ class _Listing(NamedTuple):
 
 
 class _Rate(NamedTuple):
-    """Dollars for one unit. A context larger than a step makes all its units dearer."""
+    """The dollars for one unit. Above a step's context size, every unit costs that step's rate."""
 
     base: float = 0
     steps: tuple[tuple[int, float], ...] = ()
@@ -62,7 +62,7 @@ class _Rates(NamedTuple):
             hour_cache_write=self.hour_cache_write.times(factor),
         )
 
-    def of_pass(self, usage: Json) -> float:
+    def token_cost(self, usage: Json) -> float:
         tokens = tokens_in(usage)
         size = tokens.context
         for_an_hour = count_in(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
@@ -86,28 +86,28 @@ def price(
     time: float | None = None,
     host: str | None = None,
 ) -> float | None:
-    """Dollars for one exchange at `time`, or None for a model whose price is not known.
+    """Return the dollars for one exchange at `time`, or None if the model's price is unknown.
 
     `settings` are the request's, and `reply` is the rest of the answer. What the answer says of
     the model and the tier counts before what was asked for. So before there is an answer, pass
     an estimate as `usage`, and the tier is the one in `settings`. `host` is the server's.
     """
     asked = _listing_of(settings.get("model"))
-    listing = _billed((reply or {}).get("model"), asked)
+    listing = _billed_listing((reply or {}).get("model"), asked)
     if listing is None:
         return None
     tier = tier_of(usage, settings, reply, host)
-    period = int((time if time and 0 < time < END_OF_DATES else now()) // _PERIOD)
+    period = int((time if time and 0 < time < END_OF_DATES else now()) // _PERIOD_SECONDS)
     rates = _rates(listing, tier, period)
     searches = count_in(usage.get("server_tool_use"), "web_search_requests")
     usd = rates.request.base + searches * rates.search.base
     for each in passes_in(usage):
-        other = _billed(each.get("model"), listing)
-        usd += (_rates(other, tier, period) if other else rates).of_pass(each)
+        other = _billed_listing(each.get("model"), listing)
+        usd += (_rates(other, tier, period) if other else rates).token_cost(each)
     return round(usd, 12)
 
 
-def _billed(answered_by: object, asked: _Listing | None) -> _Listing | None:
+def _billed_listing(answered_by: object, asked: _Listing | None) -> _Listing | None:
     if asked and asked.provider == "aws":  # only the request names the region, which sets the rate
         return asked
     return _listing_of(answered_by) or asked
@@ -121,15 +121,15 @@ def _listing_of(model: object) -> _Listing | None:
 def _look_up(model: str) -> _Listing | None:
     import genai_prices  # a quarter of a second, so only when there is something to price
 
-    for provider, name in _spellings(model):
+    for provider, name in _candidate_names(model):
         with suppress(LookupError):
             found = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider)
             return _Listing(provider, name, f"{found.provider.id}/{found.model.id}")
     return None
 
 
-def _spellings(model: str) -> Iterator[tuple[str | None, str]]:
-    """Each provider and name under which a model may be listed. None is the model's maker.
+def _candidate_names(model: str) -> Iterator[tuple[str | None, str]]:
+    """Yield each provider and name that a model may be listed under. None is its maker.
 
     The maker comes early, since a reseller's listing often leaves out searches and tiers.
     """
@@ -161,7 +161,7 @@ def _rates(listing: _Listing, tier: Tier, period: int) -> _Rates:
         if factor != 1 and listed == _listed_rates(listing, options | {option: ""}, period):
             rates = rates.times(factor)
             if not is_known(option, value):
-                logging.getLogger("agentloop").warning(_UNKNOWN, option, one_line(value), factor)
+                logging.getLogger("agentloop").warning(_WARNING, option, one_line(value), factor)
     return rates
 
 
@@ -173,12 +173,12 @@ def _listed_rates(listing: _Listing, options: dict[str, str], period: int) -> _R
         genai_prices.Usage(),
         listing.model,
         provider_id=listing.provider,
-        genai_request_timestamp=datetime.fromtimestamp(period * _PERIOD, UTC),
+        genai_request_timestamp=datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC),
         price_context=options | {"processing": "batch"} if is_batch else options,
     ).model_price
 
     def rate(per: int, *keys: str) -> _Rate:
-        """By the first key that is listed. Each later one is a wider kind of the same thing."""
+        """Return the rate under the first listed key. Later keys are more general fallbacks."""
         values: Iterator[Any] = (getattr(listed, key) for key in keys)
         value = next((value for value in values if value is not None), 0)
         if not isinstance(value, genai_prices.types.TieredPrices):

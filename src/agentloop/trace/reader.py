@@ -1,4 +1,4 @@
-"""Lines to events: whatever is whole is read, and whatever is not is reported."""
+"""Parses a trace's lines into events, and reports the lines that are damaged."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -21,14 +21,14 @@ TORN = "cut off in mid-write; all before it was read"
 _INCOMPLETE = (
     "the recording could not be written whole, as when a disk fills: make room, and record again"
 )
-_COPY = "use the trace as it was recorded"
+_HINT = "use the trace as it was recorded"
 _KNOWN_TYPES = [kind.__struct_config__.tag for kind in get_args(Event)]
 _MAY_BE_A_TURN = re.compile(rb'"(producer|content)" ?:|^\{"(?!type":"(note|setup|tool_|trace))')
 _decode: Callable[[bytes], Event] = msgspec.json.Decoder(Event).decode
 
 
 class Problem(NamedTuple):
-    """A part of a log that was passed over."""
+    """A part of a log that was skipped, and why."""
 
     line: int | None
     text: str
@@ -36,7 +36,7 @@ class Problem(NamedTuple):
     """Whether it held replies or calls, so that the log can have no clean verdict."""
 
     def __str__(self) -> str:
-        """It may quote the log, so its keys are masked."""
+        """Return the text with its line number. Keys are masked, since it may quote the log."""
         return mask_keys(self.text if self.line is None else f"line {self.line}: {self.text}")
 
 
@@ -44,7 +44,7 @@ Report = Callable[[Problem], None]
 
 
 def lines_of(file: IO[bytes]) -> Iterator[bytes]:
-    """Split at the newline byte alone, refusing a line that would exhaust memory."""
+    """Yield lines split at the newline byte alone. Raises for one that would exhaust memory."""
     for line in iter(partial(file.readline, MAX_LINE_BYTES), b""):
         if len(line) == MAX_LINE_BYTES:
             limit = f"the limit of {MAX_LINE_BYTES >> 20} MB"
@@ -57,7 +57,7 @@ def is_header(value: Any) -> bool:
 
 
 def parse_event(line: bytes) -> Event | None:
-    """One line's event; None for a header or a blank. Raises `ValueError` for damage."""
+    """Parse one line. Return None for a header or a blank, and raise `ValueError` if damaged."""
     event: Event | None
     try:
         event = _decode(line)
@@ -85,7 +85,7 @@ def _parse_leniently(line: bytes) -> Event | None:
 
 def _check_version(version: object) -> None:
     if type(version) is not int or version < 1:
-        raise AgentloopError(f"the header names no trace version: found {version!r}: {_COPY}")
+        raise AgentloopError(f"the header names no trace version: found {version!r}: {_HINT}")
     if version > VERSION:
         raise AgentloopError(
             f"this trace has format version {version}, and this agentloop reads up to {VERSION}. "
@@ -94,7 +94,7 @@ def _check_version(version: object) -> None:
 
 
 class TraceReader:
-    """Reads one trace from its start, in as many instalments as it takes to be written.
+    """Reads one trace from its start, and can resume as more lines are written.
 
     Whatever the file holds, runs come out numbered from 0, each opened by one `RunStart`,
     with message numbers that only rise.
@@ -106,7 +106,7 @@ class TraceReader:
         self._numbers: dict[int, int] = {}
         self._next_index: list[int] = []
         self._ended: set[int] = set()
-        self._joined = 0
+        self._earlier_runs = 0
         """How many runs the traces before this one held, where several were joined."""
 
     def read(self, lines: Iterable[bytes]) -> Iterator[Event]:
@@ -116,7 +116,7 @@ class TraceReader:
             try:
                 event = parse_event(line)
             except ValueError as error:
-                self._damaged(line, error)
+                self._report_damage(line, error)
                 continue
             if event is None:
                 if line.strip():  # a header, after which the runs count from 0 again
@@ -133,42 +133,44 @@ class TraceReader:
                     yield RunStart(run=numbers[event.run], time=event.time, line=self._line)
             event.run = run = numbers[event.run]
             if type(event) is Message:
-                if event.index != next_index[run] and not self._is_later(event):
+                if event.index != next_index[run] and not self._check_out_of_sequence(event):
                     continue
                 next_index[run] = event.index + 1
                 if run in self._ended and event.producer == "model":
-                    self._ended.remove(run)  # so that it is said once
-                    self._report(Problem(self._line, f"a reply after its run's end: {_COPY}", True))
+                    self._ended.remove(run)  # so that it is reported only once
+                    self._report(Problem(self._line, f"a reply after its run's end: {_HINT}", True))
             elif type(event) is End:
                 self._ended.add(run)
             yield event
 
-    def _is_later(self, message: Message) -> bool:
-        """Report a message that is not the next of its run. Returns whether it can be read."""
+    def _check_out_of_sequence(self, message: Message) -> bool:
+        """Report an out-of-sequence message. Return True if it skips ahead, so can be read."""
         expected = self._next_index[message.run]
         is_later = expected < message.index < 2**31
         what = f"message {message.index} is out of order"
         if is_later:
             what = f"the messages of run {message.run} skip from {expected - 1} to {message.index}"
-        self._report(Problem(self._line, f"{what}: {_COPY}", True))
+        self._report(Problem(self._line, f"{what}: {_HINT}", True))
         return is_later
 
     def _begin_trace(self, header: Json) -> None:
         self._numbers.clear()
-        self._joined = len(self._next_index)
+        self._earlier_runs = len(self._next_index)
         if header.get("incomplete"):
             self._report(Problem(self._line, _INCOMPLETE, True))
 
     def _open_run(self, event: Event) -> None:
         if type(event) is RunStart and event.parent and event.parent.trace is None:
-            event.parent.run = self._numbers.get(event.parent.run, self._joined + event.parent.run)
+            event.parent.run = self._numbers.get(
+                event.parent.run, self._earlier_runs + event.parent.run
+            )
         self._numbers[event.run] = len(self._next_index)
         self._next_index.append(0)
 
-    def _damaged(self, line: bytes, error: ValueError) -> None:
+    def _report_damage(self, line: bytes, error: ValueError) -> None:
         if line.endswith(b"\n") or isinstance(error, msgspec.ValidationError):
             reason = fault_in(error) if isinstance(error, JSONDecodeError) else error
             unread = bool(_MAY_BE_A_TURN.search(line))
-            self._report(Problem(self._line, f"damaged, and left out ({reason}): {_COPY}", unread))
+            self._report(Problem(self._line, f"damaged, and left out ({reason}): {_HINT}", unread))
         else:
             self._report(Problem(self._line, TORN))

@@ -1,16 +1,16 @@
-"""Telling what a harness says to a model from what a person or a tool says."""
+"""Recognises a harness's scripted reminders and format complaints, and usage-limit notices."""
 
 import re
 from functools import cached_property
 
 OUR_VOICE = "[agentloop]"
-"""Opens what the guard says to the model, which is never progress."""
+"""The prefix of the guard's messages to the model, which never count as progress."""
 _LONGEST_REMINDER = 1200
 _LONGEST_NOTICE = 200
 
 
 class Family:
-    """Alternative phrasings, in lower case. Compiled on first use, to keep start-up short.
+    """Lower-case regexes that are tested with `text in family`. Compiled lazily, for start-up.
 
     `cues` holds words, between bars, of which every match contains one. Looking for them first
     is ten times as fast as a long pattern.
@@ -56,10 +56,10 @@ LIMIT_NOTICE = Family(
 
 
 def sounds_scripted(text: str) -> bool:
-    """Whether a harness wrote this to keep the model going or to correct its format."""
+    """Return whether text reads like a harness's reminder to go on, or its format complaint."""
     return len(text) < _LONGEST_REMINDER and (text in REMINDER or text in COMPLAINT)
 
 
 def is_limit_notice(reply: str) -> bool:
-    """Whether a reply is no model's, but a provider's notice that a bridge passed on as one."""
+    """Return whether a reply is a provider's usage-limit notice that a bridge passed on."""
     return len(reply) < _LONGEST_NOTICE and reply in LIMIT_NOTICE

@@ -11,14 +11,14 @@ LONGEST_NAME = 64
 _LONGEST_WORD = 20
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ALWAYS = re.compile(
+_ALWAYS_SECRET = re.compile(
     r"(?:pass ?(?:word|wd|phrase|code)|secret|\bpsk|\bauthorization|connection ?string"
     r"|(?:api|secret|access|private|account|master|signing|encryption|licen[cs]e|subscription"
     r"|auth|admin|shared) ?key(?: string| base)?"
     r"|(?:access|auth|authorization|bearer|\bid|refresh|session|api|bot|secret|security) ?token"
     r"|\bidentified by)\Z"
 ).search
-_SOMETIMES = re.compile(
+_SOMETIMES_SECRET = re.compile(
     r"(?:token|pwd|\b(?:pg|db|ssh|smtp|ftp|store|key|user|root|admin|require)?pass|\b(?:root)?pw"
     r"|\b(?:master)?auth|\bcred(?:ential)?s?|cookies?|passwords|secrets|api ?keys"
     r"|sess(?:ion)?id|\bsig|\bpin|\bsalt)\Z"
@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
     r"|cursor|eos|bos|pad|unk|sep|cls|mask|stop|start|end|cancell?ation|cancel|idempotency|public"
     r"|first|last|per|must|should) (?:\w+ )?\w+\Z"
 ).search
-_DESCRIBES = frozenset(
+_METADATA_WORDS = frozenset(
     """algorithm arn at class count date dir encoding endpoint env error expiry expires field file
     format header host id ids index label len length limit method mode model name param path
     pattern policy port prefix provider re ref regex region sha size time timeout ttl type uri url
@@ -48,17 +48,17 @@ class Certainty(IntEnum):
 
     NO = 0
     MAYBE = 1
-    """As `token`, which is also a word of parsers. Its value must look random."""
+    """A name such as `token`, which parsers also use. Its value must look random."""
     YES = 2
 
 
 def words_in(name: str) -> str:
-    """Spell a name as lower-case words: `dbPassword2` and `DB_PASSWORD` give `db password`."""
+    """Split a name into lower-case words: `dbPassword2` and `DB_PASSWORD` give `db password`."""
     return " ".join(_WORD.findall(name)).lower()
 
 
 def certainty_of(name: str) -> Certainty:
-    """Judge a name by its last words, since `PASSWORD_FILE` names a file."""
+    """Return how surely a name is a secret's, by its last words: `PASSWORD_FILE` is not."""
     return _certainty_of(name[-LONGEST_NAME:])
 
 
@@ -66,19 +66,19 @@ def certainty_of(name: str) -> Certainty:
 def _certainty_of(name: str) -> Certainty:
     words = words_in(name)
     start, _, last = words.rpartition(" ")
-    if last in _DESCRIBES or _HARMLESS(words):
+    if last in _METADATA_WORDS or _HARMLESS(words):
         return Certainty.NO
-    if _ALWAYS(words):
+    if _ALWAYS_SECRET(words):
         return Certainty.YES
-    if _SOMETIMES(words):
+    if _SOMETIMES_SECRET(words):
         is_setting = name.isupper() or name.startswith("-") or last in ("pwd", "pw")
         is_qualified = bool(start) and last in ("pass", "pw", "pwd")
         is_sure = (is_setting or is_qualified) and last not in ("sig", "auth", "pin")
         return Certainty.YES if is_sure else Certainty.MAYBE
     if last == "key":  # `STRIPE_KEY`, but not `cache_key`
         return Certainty.MAYBE if start and name.isupper() else Certainty.NO
-    if _ALWAYS(start) or (name.isupper() and _SOMETIMES(start)):  # `DB_PASSWORD_PROD`
-        return Certainty.YES if name.isupper() and _ALWAYS(start) else Certainty.MAYBE
+    if _ALWAYS_SECRET(start) or (name.isupper() and _SOMETIMES_SECRET(start)):  # `DB_PASSWORD_PROD`
+        return Certainty.YES if name.isupper() and _ALWAYS_SECRET(start) else Certainty.MAYBE
     return Certainty.NO
 
 

@@ -1,4 +1,4 @@
-"""The service tier, speed and region of an exchange, and the multipliers genai-prices lacks."""
+"""Reads an exchange's service tier, speed and region, and gives their price multipliers."""
 
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar

@@ -1,4 +1,4 @@
-"""Whether a call could be run at all. The loop asks before it dispatches; the rules, afterwards."""
+"""Validates a tool call against the offered tools, for both the agent loop and the rules."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from agentloop.trace.text import one_line
 
 _MOST_ERRORS = 5
 _MOST_CHECKS = 50_000
-"""A few lines of `anyOf` and `$ref` can ask for billions."""
+"""The limit on keyword checks, since a few lines of `anyOf` and `$ref` can ask for billions."""
 
 _checks: ContextVar[Iterator[int]] = ContextVar("checks")
 
@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     message: str
     """Written for the model, which has to act on it."""
     path: tuple[str | int, ...] = ()
-    """The first bad field."""
+    """The path to the first invalid field."""
 
 
 class Toolbox:
@@ -35,24 +35,24 @@ class Toolbox:
 
     def __init__(self, tools: object, added: tuple[Json, ...] = ()) -> None:
         self._declared, self.added = tools, added
-        offered = [*_flattened(tools), *(added if tools else ())]
+        offered = [*_flatten_namespaces(tools), *(added if tools else ())]
         self.tools = {str(tool["name"]): tool for tool in offered if "name" in tool}
         # A toolset has no name of its own, and stands for tools that we cannot list.
         self._complete = bool(offered) and all("name" in tool for tool in offered)
 
     def with_additions(self, content: list[Json]) -> "Toolbox":
-        """With the tools that a message defines in the middle of a run."""
+        """Return a toolbox that also has the tools which this message defines mid-run."""
         added = [
             object_at(block, "tool.definition")
             for block in content
             if block.get("type") == "tool_addition"
         ]
-        added += (tool for block in content for tool in _flattened(block.get("tools")))
+        added += (tool for block in content for tool in _flatten_namespaces(block.get("tools")))
         new = [tool for tool in added if tool and tool not in self.added]
         return Toolbox(self._declared, (*self.added, *new)) if new else self
 
     def fault(self, call: Call, *, cut_off: bool = False) -> Fault | None:
-        """The first of: cut off, unknown name, not JSON, against the schema."""
+        """Return a call's first fault: cut off, unknown tool, not JSON, or schema violation."""
         if cut_off:
             return Fault(
                 "truncated-call",
@@ -63,25 +63,27 @@ class Toolbox:
             names = ", ".join(self.tools)
             return Fault("unknown-tool", f"There is no tool {call.name!r}. The tools are: {names}.")
         if call.raw is not None:
-            return Fault("invalid-json", f"The arguments are not a JSON object{_why(call.raw)}.")
+            return Fault(
+                "invalid-json", f"The arguments are not a JSON object{_parse_error(call.raw)}."
+            )
         schema = self.tools.get(call.name, {}).get("input_schema")
         if not isinstance(schema, dict) or call.arguments is None:
             return None
-        return _violation(dumps(schema), dumps(call.arguments, sort_keys=True))
+        return _schema_violation(dumps(schema), dumps(call.arguments, sort_keys=True))
 
 
-def _flattened(tools: object) -> Iterator[Json]:
-    """A namespace stands for the tools inside it."""
+def _flatten_namespaces(tools: object) -> Iterator[Json]:
+    """Yield the tool definitions, replacing each namespace with the tools inside it."""
     for tool in tools if isinstance(tools, list) else []:
         if isinstance(tool, dict):
             is_namespace = tool.get("type") == "namespace" and "tools" in tool
-            yield from _flattened(tool["tools"]) if is_namespace else [tool]
+            yield from _flatten_namespaces(tool["tools"]) if is_namespace else [tool]
 
 
 NO_TOOLS = Toolbox(None)
 
 
-def _why(raw: str) -> str:
+def _parse_error(raw: str) -> str:
     try:
         loads(raw)
     except ValueError as error:
@@ -90,7 +92,7 @@ def _why(raw: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _violation(schema: bytes, arguments: bytes) -> Fault | None:
+def _schema_violation(schema: bytes, arguments: bytes) -> Fault | None:
     _checks.set(count())
     try:
         errors = list(islice(_validator(schema).iter_errors(loads(arguments)), _MOST_ERRORS))
@@ -101,14 +103,14 @@ def _violation(schema: bytes, arguments: bytes) -> Fault | None:
     if not errors:
         return None
     problems = [
-        f"{'.'.join(map(str, error.path)) or 'arguments'}: {_shortened(error.message)}"
+        f"{'.'.join(map(str, error.path)) or 'arguments'}: {_shorten_error(error.message)}"
         for error in errors
     ]
     return Fault("schema-violation", f"Invalid {'; '.join(problems)}.", tuple(errors[0].path))
 
 
-def _shortened(message: str) -> str:
-    """The offending value comes first and may be huge; what is allowed comes last."""
+def _shorten_error(message: str) -> str:
+    """Cut the middle of a long error: the bad value comes first, and what is allowed last."""
     return message if len(message) < 600 else f"{one_line(message, 100)} {message[-500:]}"
 
 
@@ -121,19 +123,20 @@ def _validator(text: bytes) -> Any:
     # Few schemas name their draft, so the newest under which this one makes sense is taken.
     newest_first = (Draft202012Validator, Draft7Validator, Draft4Validator)
     drafts: list[Any] = [validators.validator_for(schema, newest_first[0]), *newest_first]
-    defused = _defused(schema)
-    draft = next((each for each in drafts if each(each.META_SCHEMA).is_valid(defused)), drafts[0])
-    loosened = b'"pattern' in text and dumps(defused).count(b'"pattern') < text.count(b'"pattern')
+    safe = _safe_schema(schema)
+    draft = next((each for each in drafts if each(each.META_SCHEMA).is_valid(safe)), drafts[0])
+    loosened = b'"pattern' in text and dumps(safe).count(b'"pattern') < text.count(b'"pattern')
     # An empty registry keeps `$ref` away from files and the network.
     registry: referencing.Registry[Any] = referencing.Registry()
-    return _bounded(draft, loosened)(defused, registry=registry)
+    return _bounded_validator_class(draft, loosened)(safe, registry=registry)
 
 
 @cache
-def _bounded(draft: Any, loosened: bool) -> Any:
-    """With its patterns gone a schema is `loosened`, and more passes than should.
+def _bounded_validator_class(draft: Any, loosened: bool) -> Any:
+    """Return a validator class that gives up after `_MOST_CHECKS` keyword checks.
 
-    Then the keywords under which passing can be a fault must go too.
+    A `loosened` schema has lost its patterns, so more values match it. The keywords under which a
+    match can be an error are then relaxed too.
     """
     from jsonschema import validators
 
@@ -150,13 +153,13 @@ def _bounded(draft: Any, loosened: bool) -> Any:
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
-def _defused(schema: Any) -> Any:
-    """Without what would run a stranger's regular expression, or call up an unbounded validator."""
+def _safe_schema(schema: Any) -> Any:
+    """Drop a schema's regexes, which are untrusted, and `$schema`, which evades the check limit."""
     if isinstance(schema, list):
-        return [_defused(item) for item in schema]
+        return [_safe_schema(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     dropped = {key for key in ("pattern", "$schema") if isinstance(schema.get(key), str)}
     if "patternProperties" in schema:
         dropped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
-    return {key: _defused(value) for key, value in schema.items() if key not in dropped}
+    return {key: _safe_schema(value) for key, value in schema.items() if key not in dropped}

@@ -1,4 +1,4 @@
-"""A turn: one reply of the model, each of its calls with its result, and what was said back."""
+"""Groups messages into turns: a model reply, its calls and their results, and any follow-up."""
 
 import re
 from collections import deque
@@ -42,11 +42,11 @@ class Turn(Struct, frozen=True, gc=False):
     followup_text: str
     """What a person or the harness said, beside any results."""
     from_harness: bool
-    """Whether the log says that the harness, and not a person, said that."""
+    """Whether the log says that the harness, and not a person, wrote `followup_text`."""
 
 
-class StrayResult(NamedTuple):
-    """A result that no call was waiting for."""
+class OrphanResult(NamedTuple):
+    """A tool result that matches no unanswered call."""
 
     id: str
     is_duplicate: bool
@@ -54,7 +54,7 @@ class StrayResult(NamedTuple):
 
 
 class TurnBuilder:
-    """Takes a run's messages in order. Close a turn before opening the next.
+    """Builds turns from a run's messages, in order. Close a turn before opening the next.
 
     Each text that a turn keeps goes through `shorten`, for callers whose memory is bounded.
     """
@@ -75,7 +75,7 @@ class TurnBuilder:
         return self._reply is not None
 
     def open(self, reply: Message, settings: Json) -> None:
-        """`settings` are those of the request that brought the reply."""
+        """Start a turn with this reply. `settings` are those of the reply's request."""
         self._speaker = speaker_of(reply, settings)
         self._number += 1
         self._calls_before += len(self._calls)
@@ -83,24 +83,24 @@ class TurnBuilder:
         self._reply, self._calls, self._last = reply, calls_in(reply), reply.index
         self._followup, self._from_harness = "", False
 
-    def add(self, message: Message) -> list[StrayResult]:
-        """Take a message that is no reply, and return those of its results that are stray."""
-        strays, spoken = [], []
+    def add(self, message: Message) -> list[OrphanResult]:
+        """Add a message that is not a reply, and return its results that match no call."""
+        orphans, other_blocks = [], []
         for block in message.content:
             if not is_result(block):
-                spoken.append(block)
-            elif stray := self._pair(block, message.index):
-                strays.append(stray)
+                other_blocks.append(block)
+            elif orphan := self._attach_result(block, message.index):
+                orphans.append(orphan)
         if message.role == "assistant":
-            self._expected += (str(block["id"]) for block in spoken if "id" in block)
+            self._expected += (str(block["id"]) for block in other_blocks if "id" in block)
         self._last = message.index
-        if spoken and self._reply:
-            self._followup = self._shorten(f"{self._followup}\n{text_in(spoken)}".lstrip())
+        if other_blocks and self._reply:
+            self._followup = self._shorten(f"{self._followup}\n{text_in(other_blocks)}".lstrip())
             self._from_harness = message.producer == "loop"
-        return strays
+        return orphans
 
     def so_far(self) -> Turn | None:
-        """The open turn as it stands, if there is one."""
+        """Return the open turn as it stands, if there is one."""
         if self._reply is None:
             return None
         return Turn(
@@ -118,8 +118,8 @@ class TurnBuilder:
         turn, self._reply = self.so_far(), None
         return turn
 
-    def _pair(self, block: Json, message: int) -> StrayResult | None:
-        """A result under an unknown id goes to the first unanswered call, and keeps that id."""
+    def _attach_result(self, block: Json, message: int) -> OrphanResult | None:
+        """Attach a result to its call. An unknown id is kept, on the first unanswered call."""
         result, calls = result_of(block), self._calls
         if (text := self._shorten(result.text)) is not result.text:
             result = replace(result, text=text)
@@ -135,11 +135,11 @@ class TurnBuilder:
         place = next((at for at, call in enumerate(calls) if call.result is None), -1)
         if place >= 0 and not is_duplicate and result.id not in self._overdue:
             calls[place] = replace(calls[place], result=result, result_message=message)
-        return StrayResult(result.id, is_duplicate)
+        return OrphanResult(result.id, is_duplicate)
 
 
 def closes_turn(event: Event) -> bool:
-    """Whether the model was asked again, or the run ended. Most logs hold only what came of it."""
+    """Return whether an event ends the open turn: a request, a reply, a failure or the end."""
     return is_reply(event) or type(event) in (Request, Failure, End)
 
 
@@ -148,7 +148,7 @@ def is_reply(event: Event | None) -> TypeGuard[Message]:
 
 
 def is_final(reply: Message) -> bool:
-    """Whether the model gave an answer and asked for nothing more."""
+    """Return whether the model ended its turn without calling a tool."""
     return reply.stop_reason in ("end_turn", "stop_sequence") and not calls_in(reply)
 
 
@@ -161,7 +161,7 @@ def was_cut_off(reply: Message) -> bool:
 
 
 def was_retold(turn: Turn) -> bool:
-    """Whether text came in place of its calls' results."""
+    """Return whether the turn's calls got follow-up text instead of any results."""
     return bool(turn.calls and turn.followup_text) and not any(call.result for call in turn.calls)
 
 
@@ -170,17 +170,17 @@ def met_stop_sequence(reply: Message) -> bool:
 
 
 def garbled_its_call(reply: Message) -> bool:
-    """Whether the server could not parse the model's call, and so left it out."""
+    """Return whether the server could not parse the model's call, and so left it out."""
     return reply.stop_reason == "malformed_function_call"
 
 
 def was_paused(reply: Message) -> bool:
-    """Whether the server broke the reply off, and will go on when it is sent back."""
+    """Return whether the server paused the reply, and will go on when it is sent back."""
     return reply.stop_reason in ("pause_turn", "compaction")
 
 
 def resumes_reply(settings: Json) -> bool:
-    """Whether the server is to go on with a paused reply that it holds itself."""
+    """Return whether a request continues a paused reply that the server holds."""
     return "continuationToken" in settings
 
 
@@ -193,20 +193,20 @@ def forbids_calls(tool_choice: Json | None) -> bool:
 
 
 def speaker_of(reply: Message, settings: Json) -> str:
-    """The agent that the log names, or else the opening words of its system prompt."""
+    """Return the agent's name from the log, or else the opening words of its system prompt."""
     if reply.agent or not (system := settings.get("system")):
         return reply.agent or ""
-    return _agent_in((system if type(system) is str else prose_in(as_blocks(system)))[:200])
+    return _agent_name_in((system if type(system) is str else prose_in(as_blocks(system)))[:200])
 
 
 @lru_cache(maxsize=16)
-def _agent_in(system: str) -> str:
+def _agent_name_in(system: str) -> str:
     sentence = re.split(r"[.:,]\s|\n", system.strip(), maxsplit=1)[0]
     return one_line(re.sub(r"(?i)^you(?: are|'re) |[.]$", "", sentence), 40)
 
 
 def text_in(content: list[Json]) -> str:
-    """All that some blocks hold beside results: words, pictures, a simulated user's own calls."""
+    """Return all blocks but results as text. Images, calls and the like become JSON."""
     return "\n".join(
         prose_in([block]) if block.get("type") == "text" else show(substance_of(block))
         for block in content

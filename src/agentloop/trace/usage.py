@@ -1,4 +1,4 @@
-"""Counts of tokens, read from the usage object of a reply."""
+"""Reads token counts from the usage object of a reply."""
 
 from functools import reduce
 
@@ -6,12 +6,12 @@ from msgspec import Struct
 
 from agentloop.trace.jsontext import Json
 
-_ANSWERING = ("message", "fallback_message")
-"""The kinds of iteration that the counts at the top of a usage object stand for."""
+_ANSWER_TYPES = ("message", "fallback_message")
+"""The iteration types that the top-level counts of a usage object cover."""
 
 
 class Tokens(Struct, frozen=True, gc=False):
-    """Counts that do not overlap."""
+    """Token counts that do not overlap: `input` excludes cached tokens."""
 
     input: int = 0
     output: int = 0
@@ -20,7 +20,7 @@ class Tokens(Struct, frozen=True, gc=False):
 
     @property
     def context(self) -> int:
-        """Everything that the model read."""
+        """All the tokens that the model read, cached or not."""
         return self.input + self.cache_read + self.cache_write
 
     @property
@@ -37,43 +37,43 @@ class Tokens(Struct, frozen=True, gc=False):
 
 
 def tokens_in(usage: Json | None) -> Tokens:
-    """The counts at the top of the API's usage object, any of which may be null."""
+    """Return the top-level counts of a usage object. A null count becomes 0."""
     if not usage:
         return Tokens()
     return Tokens(
-        _whole(usage.get("input_tokens")),
-        _whole(usage.get("output_tokens")),
-        _whole(usage.get("cache_read_input_tokens")),
-        _whole(usage.get("cache_creation_input_tokens")),
+        _valid_count(usage.get("input_tokens")),
+        _valid_count(usage.get("output_tokens")),
+        _valid_count(usage.get("cache_read_input_tokens")),
+        _valid_count(usage.get("cache_creation_input_tokens")),
     )
 
 
 def tokens_used(usage: Json | None) -> Tokens:
-    """Everything that a reply used, which can be more than the counts at the top."""
+    """Return all the tokens that a reply used, with iterations that the top level omits."""
     if not usage or not usage.get("iterations"):
         return tokens_in(usage)
     return reduce(Tokens.plus, map(tokens_in, passes_in(usage)))
 
 
 def passes_in(usage: Json) -> list[Json]:
-    """The usage of each time that a model ran for one reply.
+    """Return a usage object for each time that a model ran for one reply.
 
-    The counts at the top leave out compaction, advisors and attempts that were declined.
+    The top-level counts leave out compaction, advisors and attempts that were declined.
     """
     iterations = usage.get("iterations")
     if not isinstance(iterations, list):
         return [usage]
     passes = [each for each in iterations if isinstance(each, dict)]
-    answering = [each for each in passes if each.get("type") in _ANSWERING]
+    answering = [each for each in passes if each.get("type") in _ANSWER_TYPES]
     if len(answering) > 1 and sum(tokens_in(a).total for a in answering) >= tokens_in(usage).total:
         return passes
-    return [usage, *(each for each in passes if each.get("type") not in _ANSWERING)]
+    return [usage, *(each for each in passes if each.get("type") not in _ANSWER_TYPES)]
 
 
 def count_in(counts: object, key: str) -> int:
-    """One count from a part of a usage object. The part may be null too."""
-    return _whole(counts.get(key)) if isinstance(counts, dict) else 0
+    """Return one count from a part of a usage object, or 0 if either is missing."""
+    return _valid_count(counts.get(key)) if isinstance(counts, dict) else 0
 
 
-def _whole(number: object) -> int:
+def _valid_count(number: object) -> int:
     return number if type(number) is int and 0 < number < 2**40 else 0

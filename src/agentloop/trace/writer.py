@@ -1,4 +1,4 @@
-"""Events to lines."""
+"""Serialises events as the JSON lines of a trace."""
 
 from typing import BinaryIO
 
@@ -19,7 +19,7 @@ LIVE_HEADER = dumps(_HEADER).ljust(len(INCOMPLETE_HEADER) - 1) + b"\n"
 
 
 def as_json(event: Event) -> Json:
-    """The object that stands for `event` in a trace."""
+    """Return the JSON object that represents `event` in a trace."""
     line: Json = {"type": event.__struct_config__.tag}
     for name in _EVERY_MESSAGE if isinstance(event, Message) else _EVERY_LINE:
         line[name] = getattr(event, name)
@@ -31,7 +31,7 @@ def as_json(event: Event) -> Json:
 
 
 def line_of(event: Event, run: int) -> bytes:
-    """The line for `event`, in a trace where its run has this number."""
+    """Return the trace line for `event`, with `run` as its run number."""
     return dumps(as_json(event) | {"run": run}) + b"\n"
 
 

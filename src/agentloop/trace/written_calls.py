@@ -1,4 +1,4 @@
-"""Reading the calls that a model wrote as text, for a harness that parses its replies."""
+"""Parses the tool calls that a model wrote as text, such as ReAct actions or XML tags."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from agentloop.trace.blocks import Call
 from agentloop.trace.jsontext import object_in
 from agentloop.trace.reminders import sounds_scripted
 
-_LONGEST = 200_000
+_MAX_CHARS = 200_000
 _MOST_TAGS = 40
 _THOUGHT = re.compile(r"(?i)think|thought|reason|scratchpad|reflect|memory|plan\b|summary|analysis")
 _OPENING_TAG = re.compile(r"<([A-Za-z_][\w:.-]{0,60})(?:[ =]([^<>\n]{0,200}))?>")
@@ -52,14 +52,14 @@ def label_of(followup: str) -> str:
 
 
 def is_refusal(followup: str, prose: str) -> bool:
-    """Whether what followed a reply shows that its action was not run."""
+    """Return whether the follow-up to a reply shows that the reply's action was not run."""
     is_parroted = len(followup) > 20 and followup in prose
     return is_parroted or (not label_of(followup) and sounds_scripted(followup))
 
 
 def action_in(prose: str) -> Action | None:
-    """Read `<tool_call>`, ReAct's `Action:`, an XML tag, fenced code, or a reply that is a call."""
-    text = prose[-_LONGEST:].rpartition("</think>")[2].replace("<function_calls>", "").strip()
+    """Parse a reply's action: `<tool_call>`, `Action:`, an XML tag, fenced code or a bare call."""
+    text = prose[-_MAX_CHARS:].rpartition("</think>")[2].replace("<function_calls>", "").strip()
     everywhere = _elements(text)
     if calls := [_call_of(element) for element in everywhere if element.tag in _CALL_TAGS]:
         return Action(calls)
@@ -75,8 +75,8 @@ def action_in(prose: str) -> Action | None:
         # A harness runs the first action, and ignores an observation that the model made up.
         action = _MADE_UP_OBSERVATION.split(text[label.end() :], maxsplit=1)[0].strip()
         if action and not _is_inside(label.end() - 1, spans):
-            return Action([_with_input(action)])
-    return _in_markup(text, [each for each in elements if not _THOUGHT.match(each.tag)], fences)
+            return Action([_parse_react_action(action)])
+    return _pick_action(text, [each for each in elements if not _THOUGHT.match(each.tag)], fences)
 
 
 def written_calls(prose: str) -> list[Call]:
@@ -85,30 +85,30 @@ def written_calls(prose: str) -> list[Call]:
 
 
 def command_in(text: str) -> WrittenCall:
-    """Read JSON that names a tool, `name(arguments)`, `name[arguments]`, or `verb rest`."""
-    text = _unfenced(text)
-    if call := _in_json(text):
+    """Parse a call from JSON with a tool's name, `name(args)`, `name[args]` or `verb rest`."""
+    text = _strip_fence(text)
+    if call := _json_call(text):
         return call
     if found := _FUNCTION.fullmatch(text) or _COMMAND.fullmatch(text):
         name, *given = found.groups("")
-        return WrittenCall(name, _arguments("".join(given)))
+        return WrittenCall(name, _parse_arguments("".join(given)))
     named = re.search(r'"(?:name|tool)":\s*"([\w.-]+)"', text)
     return WrittenCall(named[1], text) if named else WrittenCall("action", {"input": text})
 
 
-def _unfenced(text: str) -> str:
+def _strip_fence(text: str) -> str:
     fenced = _FENCE.match(text.strip())
     return (fenced[2] if fenced else text).strip()
 
 
-def _arguments(text: str) -> Any:
-    text = _unfenced(text)
+def _parse_arguments(text: str) -> Any:
+    text = _strip_fence(text)
     if (parsed := object_in(text)) is not None:
         return parsed
     return {"input": text} if text else {}
 
 
-def _in_json(text: str) -> WrittenCall | None:
+def _json_call(text: str) -> WrittenCall | None:
     fields = object_in(text[: text.rfind("}") + 1]) if text.startswith("{") else None
     key = next((key for key in _NAME_KEYS if fields and type(fields.get(key)) is str), None)
     if not (fields and key):
@@ -119,7 +119,7 @@ def _in_json(text: str) -> WrittenCall | None:
     if not re.fullmatch(r"[\w. -]{1,60}", name := fields[key]):
         return WrittenCall(key, rest | {key: name})
     given = next((rest[each] for each in _ARGUMENT_KEYS if each in rest), rest)
-    return WrittenCall(name, given if type(given) is dict else _arguments(str(given)))
+    return WrittenCall(name, given if type(given) is dict else _parse_arguments(str(given)))
 
 
 class _Element(NamedTuple):
@@ -159,23 +159,24 @@ def _call_of(element: _Element) -> WrittenCall:
             element.name or element.tag, {one.name or one.tag: one.body for one in inner}
         )
     if not element.name and element.tag in (*_CALL_TAGS, "action"):
-        return _with_input(element.body)
-    return WrittenCall(element.name or element.tag, _arguments(element.body))
+        return _parse_react_action(element.body)
+    return WrittenCall(element.name or element.tag, _parse_arguments(element.body))
 
 
 def _is_inside(place: int, spans: Iterable[tuple[int, int]]) -> bool:
     return any(start <= place < end for start, end in spans)
 
 
-def _with_input(action: str) -> WrittenCall:
+def _parse_react_action(action: str) -> WrittenCall:
+    """Parse a ReAct action, and the `Action Input:` that may follow it."""
     command, *given = _ACTION_INPUT.split(action, maxsplit=1)
     call = command_in(command)
-    arguments = _arguments(given[0]) if given else {}
+    arguments = _parse_arguments(given[0]) if given else {}
     return call._replace(arguments=arguments) if arguments and not call.arguments else call
 
 
-def _in_markup(text: str, elements: list[_Element], fences: list[re.Match[str]]) -> Action | None:
-    """Prefer an element that is plainly a call to code, and code to an element such as a status."""
+def _pick_action(text: str, elements: list[_Element], fences: list[re.Match[str]]) -> Action | None:
+    """Pick the action: a call-like element, else fenced code, any element, or the bare text."""
     plain = [each for each in elements if each.tag in _ACTION_TAGS or each.body.startswith("<")]
     ends = [each.end for each in elements] + [fence.end() for fence in fences]
     is_certain = max(ends, default=0) >= len(text)
@@ -184,7 +185,7 @@ def _in_markup(text: str, elements: list[_Element], fences: list[re.Match[str]])
         return Action([_call_of(element)], is_certain)
     if fences:
         code, language = "\n".join(fence[2].strip() for fence in fences), fences[0][1]
-        is_one_call = language in ("", "json") and (_in_json(code) or _FUNCTION.fullmatch(code))
+        is_one_call = language in ("", "json") and (_json_call(code) or _FUNCTION.fullmatch(code))
         call = command_in(code) if is_one_call else WrittenCall(language or "code", {"code": code})
         return Action([call], is_certain)
-    return Action([command_in(text)]) if _in_json(text) or _FUNCTION.fullmatch(text) else None
+    return Action([command_in(text)]) if _json_call(text) or _FUNCTION.fullmatch(text) else None
