@@ -1,4 +1,4 @@
-"""A replay's first difference, in the same words for the command and for a failed test."""
+"""Formats a replay's divergence and refused requests, for both the command and a failed test."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ def divergence_text(
     what: str,
     differences: Sequence[tuple[str, str, str]],
 ) -> str:
-    """`run` is None where the log has only one."""
+    """Format where a replay diverged, and how. `run` is None if the log has only one run."""
     where = f"turn {turn}" if run is None else f"run {run}, turn {turn}"
     heading = terminal.paint(f"✗ Diverged at {where}:", "runaway")
     lines = terminal.side_by_side(differences, ("recorded", "replayed"))

@@ -1,4 +1,4 @@
-"""Colour, wrapping and columns, without Rich, whose import would double a small diagnosis."""
+"""Colours, wraps and tabulates text. Importing Rich would double the time of a small diagnosis."""
 
 import os
 import textwrap
@@ -22,7 +22,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "code": {"fg": "cyan"},
 }
 _WIDEST = 110
-"""Prose is hard to read in longer lines."""
+"""The widest that prose is wrapped, since longer lines are hard to read."""
 
 
 _MOST_DIFFERENCES = 6
@@ -32,7 +32,7 @@ class Terminal(NamedTuple):
     colour: bool = False
     width: int = 100
     screen: bool = False
-    """A line that is too long wraps there, whereas a job's log scrolls."""
+    """Whether output goes to a screen, where a long line wraps. In a job's log it scrolls."""
 
     @classmethod
     def of(cls, stream: IO[Any]) -> "Terminal":
@@ -51,7 +51,7 @@ class Terminal(NamedTuple):
         return [" " * indent + self.paint(inert(line), style) for line in lines]
 
     def table(self, rows: Sequence[Sequence[str]], align: str) -> list[str]:
-        """Columns under a quiet heading. `align` has a `<` or a `>` for each."""
+        """Align rows under a dim heading row. `align` has a `<` or a `>` for each column."""
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(f"{cell:{align[n]}{widths[n]}}" for n, cell in enumerate(row)).rstrip()
@@ -62,7 +62,7 @@ class Terminal(NamedTuple):
     def side_by_side(
         self, differences: Sequence[tuple[str, str, str]], labels: tuple[str, str]
     ) -> Iterator[str]:
-        """Each field that differs, with its two values under these labels."""
+        """Yield each field that differs, followed by its two values with these labels."""
         for field, *values in differences[:_MOST_DIFFERENCES]:
             yield f"  {self.paint(inline(field), 'strong')}"
             for label, value, style in zip(labels, values, ("runaway", "sound"), strict=True):

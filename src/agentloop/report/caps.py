@@ -1,4 +1,4 @@
-"""Choosing a step cap from many verdicts. The fields are those of `stats --format json`."""
+"""Computes run lengths and step caps from verdicts. The fields are `stats --format json`'s."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,12 +11,12 @@ from agentloop.diagnosis.verdict import Verdict
 from agentloop.trace.events import OUR_FORMAT
 
 ENOUGH_RUNS = 20
-"""With fewer, the 95th percentile is simply the longest run."""
+"""The fewest runs for a recommendation. With fewer, the 95th percentile is the longest run."""
 HEADROOM = 0.5
 PROGRESSING, UNCLEAR = "progressing", "unclear"
 _MOST_BINS = 12
-_PILE = 5
-"""So many runs of exactly the greatest length are hardly chance."""
+_MIN_AT_CAP = 5
+"""This many runs of exactly the greatest length suggest a cap rather than chance."""
 
 
 class Percentiles(Struct):
@@ -82,24 +82,24 @@ class Stats(Struct):
 
 
 def _ending_unrecorded(verdict: Verdict) -> bool:
-    """Many logs never record an ending. Ours always do, unless the run was killed."""
+    """Return whether another tool's log omits the ending. Ours omit it only if killed."""
     return verdict.outcome == "unknown" and verdict.format != OUR_FORMAT and verdict.turns > 0
 
 
-def _finished(verdict: Verdict) -> bool:
+def _is_finished(verdict: Verdict) -> bool:
     ended = (verdict.outcome == "finished" and verdict.turns > 0) or _ending_unrecorded(verdict)
     return ended and not verdict.runaway
 
 
 def measure(verdicts: Sequence[Verdict]) -> Stats:
-    finished = list(filter(_finished, verdicts))
+    finished = list(filter(_is_finished, verdicts))
     lengths = sorted(verdict.turns for verdict in finished)
     turns, recommended, caps = None, None, set()
     if lengths:
         turns = Percentiles(_percentile(lengths, 50), _percentile(lengths, 95), lengths[-1])
-        roomy = ceil(turns.p95 * (1 + HEADROOM))
-        recommended = roomy if len(lengths) >= ENOUGH_RUNS else None
-        caps = {turns.p50, turns.p95, turns.max, roomy, 2 * roomy}
+        with_headroom = ceil(turns.p95 * (1 + HEADROOM))
+        recommended = with_headroom if len(lengths) >= ENOUGH_RUNS else None
+        caps = {turns.p50, turns.p95, turns.max, with_headroom, 2 * with_headroom}
     return Stats(
         runs=len(verdicts),
         finished=len(finished),
@@ -107,30 +107,34 @@ def measure(verdicts: Sequence[Verdict]) -> Stats:
         turns=turns,
         histogram=_histogram(lengths) if lengths else [],
         recommended_cap=recommended,
-        candidates=[_try_cap(cap, lengths, verdicts) for cap in sorted(caps)],
-        capped=_by_cause(verdict for verdict in verdicts if verdict.outcome == "capped"),
+        candidates=[_simulate_cap(cap, lengths, verdicts) for cap in sorted(caps)],
+        capped=_count_by_cause(verdict for verdict in verdicts if verdict.outcome == "capped"),
         apparent_cap=_apparent_cap(verdicts),
-        runaways=_by_cause(verdict for verdict in verdicts if verdict.runaway),
+        runaways=_count_by_cause(verdict for verdict in verdicts if verdict.runaway),
     )
 
 
-def _by_cause(verdicts: Iterable[Verdict]) -> dict[str, int]:
-    return dict(Counter(map(_standing, verdicts)).most_common())
+def _count_by_cause(verdicts: Iterable[Verdict]) -> dict[str, int]:
+    return dict(Counter(map(_cause_or_state, verdicts)).most_common())
 
 
-def _standing(verdict: Verdict) -> str:
+def _cause_or_state(verdict: Verdict) -> str:
     return verdict.cause or (PROGRESSING if verdict.state == "sound" else UNCLEAR)
 
 
 def _apparent_cap(verdicts: Sequence[Verdict]) -> ApparentCap | None:
-    silent = list(filter(_ending_unrecorded, verdicts))
-    longest = max((verdict.turns for verdict in silent), default=0)
-    pile = [verdict for verdict in silent if verdict.turns == longest]
-    return ApparentCap(longest, _by_cause(pile)) if _PILE <= len(pile) < len(silent) else None
+    no_ending = list(filter(_ending_unrecorded, verdicts))
+    longest = max((verdict.turns for verdict in no_ending), default=0)
+    at_cap = [verdict for verdict in no_ending if verdict.turns == longest]
+    return (
+        ApparentCap(longest, _count_by_cause(at_cap))
+        if _MIN_AT_CAP <= len(at_cap) < len(no_ending)
+        else None
+    )
 
 
 def _percentile(ordered: list[int], percent: int) -> int:
-    """By nearest rank, so that it is always the length of a real run."""
+    """Return a percentile by nearest rank, so that it is always the length of a real run."""
     return ordered[ceil(len(ordered) * percent / 100) - 1]
 
 
@@ -141,7 +145,7 @@ def _histogram(ordered: list[int]) -> list[Bin]:
     return [Bin(n * width + 1, (n + 1) * width, runs[n]) for n in range(min(runs), max(runs) + 1)]
 
 
-def _try_cap(cap: int, lengths: list[int], verdicts: Sequence[Verdict]) -> Cap:
+def _simulate_cap(cap: int, lengths: list[int], verdicts: Sequence[Verdict]) -> Cap:
     wastes = [(each.wasted, each.turns) for each in verdicts if each.runaway and each.wasted]
     saved = [(waste, min(max(turns - cap, 0), waste.turns)) for waste, turns in wastes]
     usd_saved = [
@@ -158,7 +162,7 @@ def _try_cap(cap: int, lengths: list[int], verdicts: Sequence[Verdict]) -> Cap:
 
 
 def _at_average_rate(cap: int, spent: list[tuple[float | None, int]]) -> float | None:
-    """What `cap` turns come to, given what each run spent and in how many turns."""
+    """Estimate the time or cost of `cap` turns from each run's `(amount, turns)`."""
     known = [(amount, turns) for amount, turns in spent if amount is not None and turns]
     if not known:
         return None

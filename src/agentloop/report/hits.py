@@ -1,4 +1,4 @@
-"""What `agentloop search` found, as text or as JSON Lines."""
+"""Formats the hits of `agentloop search` as text or as JSON Lines."""
 
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
@@ -16,7 +16,7 @@ _LEAST_ROOM = 30
 
 
 class SearchTotals:
-    """How much was searched and found. As text, it is the line that closes a search."""
+    """Counts what was searched and found. `str()` gives the summary line of a search."""
 
     def __init__(self, query: Query) -> None:
         self.messages = self._runs_found = self._runs = self._unreadable = self._skipped = 0
@@ -26,7 +26,7 @@ class SearchTotals:
     def hits_in(
         self, found: Iterable[SearchHit | Searched], on_log: Callable[[LogResult], None]
     ) -> Iterator[SearchHit]:
-        """Count what passes, and hand how each log was read to `on_log`."""
+        """Yield the hits while counting them, and pass each log's result to `on_log`."""
         last_messages: dict[int, int] = {}
         for each in found:
             if isinstance(each, SearchHit):
@@ -44,7 +44,7 @@ class SearchTotals:
 
     @property
     def is_complete(self) -> bool:
-        """Whether finding nothing would mean that there is nothing."""
+        """Whether some runs were searched and every log was read in full."""
         return bool(self._runs) and not self._unreadable
 
     def __str__(self) -> str:
@@ -75,7 +75,10 @@ def hits_as_json(hits: Iterable[SearchHit]) -> Iterator[str]:
 
 
 def hits_as_text(hits: Iterable[SearchHit], terminal: Terminal) -> Iterator[str]:
-    """The command that opens a message has a line to itself, so no trace text is pasted with it."""
+    """Yield a line for each hit, under the command that opens its message.
+
+    The command has a line to itself, so that no trace text is pasted with it.
+    """
     previous = None
     for hit in hits:
         command = f"{inspect_command(hit.source, hit.run)} --message {hit.message}"
@@ -84,12 +87,12 @@ def hits_as_text(hits: Iterable[SearchHit], terminal: Terminal) -> Iterator[str]
         previous, label = command, f"  {inline(hit.label)}: "
         before, match, after = hit.on_one_line()
         if terminal.screen:
-            before, match, after = _fitted(before, match, after, terminal.width - len(label))
+            before, match, after = _trim_context(before, match, after, terminal.width - len(label))
         yield terminal.paint(label, "quiet") + before + terminal.paint(match, "runaway") + after
 
 
-def _fitted(before: str, match: str, after: str, room: int) -> tuple[str, str, str]:
-    """Give up what surrounds the match, and more of what precedes it than of what follows."""
+def _trim_context(before: str, match: str, after: str, room: int) -> tuple[str, str, str]:
+    """Trim the text around a match to fit `room`, keeping more of what follows it."""
     spare = max(max(room, _LEAST_ROOM) - len(match), 2)
     for_before = max(spare // 3, spare - len(after), 1)
     if len(before) > for_before:

@@ -1,4 +1,4 @@
-"""Verdicts as JUnit XML: a run is a test, which fails with the job. A bad log is an error."""
+"""Writes verdicts as JUnit XML. Each run is a test case, and an unreadable log is an error."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class _Case:
     """`failure`, `error`, or `system-out` for one that passes."""
     build: Callable[..., Element]
     is_essential: bool = False
-    """Whether its text is the only place where a problem or an error is told."""
+    """Whether its text is the only place where a problem or an error is described."""
     size: int = 0
     """Zero while it is left out."""
     element: Element | None = None
@@ -48,11 +48,11 @@ def report(
 ) -> Iterator[str]:
     totals = Totals(results, criteria)
     for_notes = most_bytes // _SHARE_FOR_NOTES
-    problems, notes = _problems(totals, for_notes), _notes(totals, for_notes)
+    problems, notes = _problems_element(totals, for_notes), _notes_element(totals, for_notes)
     cases = list(_cases(totals))
-    _fit(cases, most_bytes - _FRAME_BYTES - _size(problems) - _size(notes))
+    _build_within_limit(cases, most_bytes - _FRAME_BYTES - _size(problems) - _size(notes))
     kept = [case.element for case in cases if case.element is not None]
-    kept += _what_was_cut(cases, most_bytes)
+    kept += _overflow_cases(cases, most_bytes)
     tags = [body.tag for case in kept for body in case]
     summary = {
         "name": "agentloop",
@@ -78,8 +78,8 @@ def _size(element: Element) -> int:
     return len(_xml(element).encode()) + 1
 
 
-def _problems(totals: Totals, room: int) -> Element:
-    """Properties are all that may stand before the cases."""
+def _problems_element(totals: Totals, room: int) -> Element:
+    """Return the problems that fit in `room` as `<properties>`, which alone may precede cases."""
     properties = Element("properties")
     for name, value in _problem_properties(totals):
         entry = Element("property", name=name, value=value)
@@ -102,7 +102,7 @@ def _problem_properties(totals: Totals) -> Iterator[tuple[str, str]]:
         yield f"gone problem {number}", text
 
 
-def _notes(totals: Totals, room: int) -> Element:
+def _notes_element(totals: Totals, room: int) -> Element:
     notes = Element("system-err")
     lines: list[str] = []
     wanted = [str(totals), *totals.introduction, *totals.warnings]
@@ -131,14 +131,14 @@ def _cases(totals: Totals) -> Iterator[_Case]:
     yield from (case_of(example, is_essential=True) for example in examples)
     firsts = {group.sources[0] for group in totals.unread}
     for source, error in totals.errors:
-        yield _Case("error", partial(_error, source, error), is_essential=source in firsts)
-    told = set(map(id, examples))
-    others = [verdict for verdict in totals.in_order_of_problems if id(verdict) not in told]
+        yield _Case("error", partial(_error_case, source, error), is_essential=source in firsts)
+    example_ids = set(map(id, examples))
+    others = [verdict for verdict in totals.in_order_of_problems if id(verdict) not in example_ids]
     yield from map(case_of, sorted(others, key=fails, reverse=True))
 
 
-def _fit(cases: list[_Case], room: int) -> None:
-    """Hand out the room by need, until it runs out."""
+def _build_within_limit(cases: list[_Case], room: int) -> None:
+    """Build the cases until `room` bytes run out: failures first, and brief before full text."""
     failing = [case for case in cases if case.kind != "system-out"]
     steps = (
         (failing, False),
@@ -157,8 +157,8 @@ def _fit(cases: list[_Case], room: int) -> None:
             case.element, case.size, case.is_whole = element, size, whole
 
 
-def _what_was_cut(cases: list[_Case], most_bytes: int) -> Iterator[Element]:
-    """Whatever failed and has no case of its own still fails, in one case for them all."""
+def _overflow_cases(cases: list[_Case], most_bytes: int) -> Iterator[Element]:
+    """Yield cases that summarise what did not fit, so that an omitted failure still fails."""
     left_out = [case.kind for case in cases if case.element is None]
     shortened = sum(case.element is not None and not case.is_whole for case in cases)
     passing = left_out.count("system-out")
@@ -177,7 +177,7 @@ def _what_was_cut(cases: list[_Case], most_bytes: int) -> Iterator[Element]:
         yield case
 
 
-def _case_of(verdict: Verdict) -> Element:
+def _empty_case(verdict: Verdict) -> Element:
     # GitLab keeps only one of the cases that share a class and a name, so each has its number.
     name = ": ".join(filter(None, [f"run {verdict.run}", wording.run_name(verdict)]))
     case = Element("testcase", classname=verdict.source, name=name[: 5 * _BRIEF_WIDTH])
@@ -189,8 +189,8 @@ def _case_of(verdict: Verdict) -> Element:
 def _run_case(
     totals: Totals, verdict: Verdict, among: tuple[int, DistinctProblem] | None, whole: bool
 ) -> Element:
-    """Return a run's case. `among` is its problem and that problem's number."""
-    case, message = _case_of(verdict), f"{wording.title(verdict)}."
+    """Return a run's test case. `among` is its problem's number and that problem."""
+    case, message = _empty_case(verdict), f"{wording.title(verdict)}."
     if among:
         message = f"{among[1].name(among[0])}, in {count(among[1].runs, 'run')}. {message}"
     if totals.criteria.fails(verdict):
@@ -210,7 +210,7 @@ def _run_case(
     return case
 
 
-def _error(source: str, error: str, whole: bool) -> Element:
+def _error_case(source: str, error: str, whole: bool) -> Element:
     case = Element("testcase", classname=source, name="read")
     message = error if whole else one_line(error, _BRIEF_WIDTH)
     SubElement(case, "error", type="unreadable", message=message).text = error if whole else None

@@ -1,4 +1,4 @@
-"""The rules' docstrings, laid out for a terminal."""
+"""Formats the rules' docstrings for `agentloop explain`."""
 
 from itertools import groupby
 from textwrap import fill

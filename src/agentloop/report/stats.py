@@ -1,4 +1,4 @@
-"""`agentloop stats` as text: how long good runs take, and which cap to set."""
+"""Formats `agentloop stats` as text: how long good runs take, and which cap to set."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -12,11 +12,11 @@ _LONGEST_BAR = 40
 
 
 def stats_text(stats: Stats, terminal: Terminal) -> str:
-    parts = (_advice, _lengths, _candidates, _unfinished)
+    parts = (_recommendation, _histogram_lines, _cap_table, _unfinished_notes)
     return "\n\n".join(filter(None, ("\n".join(part(stats, terminal)) for part in parts)))
 
 
-def _advice(stats: Stats, terminal: Terminal) -> Iterator[str]:
+def _recommendation(stats: Stats, terminal: Terminal) -> Iterator[str]:
     cap = next((cap for cap in stats.candidates if cap.turns == stats.recommended_cap), None)
     if cap is None:
         yield terminal.paint("Too few finished runs to recommend a cap", "warning")
@@ -36,7 +36,7 @@ def _advice(stats: Stats, terminal: Terminal) -> Iterator[str]:
     yield "  " + terminal.paint(f"agentloop record --max-steps {cap.turns} ...", "code")
 
 
-def _lengths(stats: Stats, terminal: Terminal) -> Iterator[str]:
+def _histogram_lines(stats: Stats, terminal: Terminal) -> Iterator[str]:
     if not (turns := stats.turns):
         return
     title = f"Turns of the {count(stats.finished, 'finished run')}"
@@ -58,7 +58,7 @@ def _lengths(stats: Stats, terminal: Terminal) -> Iterator[str]:
     yield from terminal.wrap(note, 2, "quiet")
 
 
-def _candidates(stats: Stats, terminal: Terminal) -> Iterator[str]:
+def _cap_table(stats: Stats, terminal: Terminal) -> Iterator[str]:
     if not stats.candidates:
         return
     yield terminal.paint("What each cap would have done", "strong")
@@ -70,13 +70,13 @@ def _candidates(stats: Stats, terminal: Terminal) -> Iterator[str]:
         "Time a run",
         "Cost a run",
     )
-    rows = [_row(cap, stats) for cap in stats.candidates]
+    rows = [_cap_row(cap, stats) for cap in stats.candidates]
     columns = [column for column in zip((*heading, ""), *rows, strict=True) if any(column[1:])]
     yield from _indented(terminal.table(list(zip(*columns, strict=True)), ">" * len(columns)))
 
 
-def _row(cap: Cap, stats: Stats) -> tuple[str, ...]:
-    """A cell is empty where the logs do not say."""
+def _cap_row(cap: Cap, stats: Stats) -> tuple[str, ...]:
+    """Return a cap's table row. A cell is empty where the logs lack the figure."""
     return (
         f"{cap.turns:,}",
         f"{cap.runs_cut:,} ({cap.runs_cut / stats.finished:.0%})",
@@ -88,22 +88,22 @@ def _row(cap: Cap, stats: Stats) -> tuple[str, ...]:
     )
 
 
-def _unfinished(stats: Stats, terminal: Terminal) -> Iterator[str]:
+def _unfinished_notes(stats: Stats, terminal: Terminal) -> Iterator[str]:
     unfinished = stats.runs - stats.finished
     progressing, runaways = stats.capped.get(PROGRESSING, 0), sum(stats.runaways.values())
     notes = []
     if stats.capped:
-        notes.append(f"Hit a limit: {_split(stats.capped)}.")
-    if pile := stats.apparent_cap:
+        notes.append(f"Hit a limit: {_format_by_cause(stats.capped)}.")
+    if guess := stats.apparent_cap:
         notes.append(
-            f"Stop at exactly {count(pile.turns, 'turn')}, which looks like a cap that the logs do"
-            f" not record: {_split(pile.runs)}."
+            f"Stop at exactly {count(guess.turns, 'turn')}, which looks like a cap that the logs do"
+            f" not record: {_format_by_cause(guess.runs)}."
         )
-        progressing += pile.runs.get(PROGRESSING, 0)
+        progressing += guess.runs.get(PROGRESSING, 0)
     if runaways:
         notes.append(
             f"Raising the cap would not help the {count(runaways, 'runaway')}"
-            f" ({_split(stats.runaways)}). `agentloop diagnose` names each fix."
+            f" ({_format_by_cause(stats.runaways)}). `agentloop diagnose` names each fix."
         )
     if progressing:
         notes.append(
@@ -120,7 +120,7 @@ def _unfinished(stats: Stats, terminal: Terminal) -> Iterator[str]:
         yield from (f"  - {first.lstrip()}", *rest)
 
 
-def _split(runs: dict[str, int]) -> str:
+def _format_by_cause(runs: dict[str, int]) -> str:
     names = {PROGRESSING: "still progressing", UNCLEAR: "not clearly progressing"}
     names |= {cause: f"with {name.lower()}" for cause, name in CAUSES.items()}
     return ", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in runs.items())
