@@ -1,11 +1,11 @@
-"""One pass over a run's events, in bounded memory. It is `diagnose`, the guard and `--follow`.
+"""Diagnosing a run in one pass, in bounded memory, for `diagnose`, the guard and `--follow`.
 
 Each turn goes through `_close_turn`: its facts, its row of the table, and then its stall.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -45,7 +45,7 @@ T = TypeVar("T")
 
 
 class Engine:
-    """Feed it a run's events in order, and ask it at any time."""
+    """Diagnoses one run. Feed it the events in order, and ask for the verdict at any time."""
 
     def __init__(
         self,
@@ -98,14 +98,14 @@ class Engine:
             facts.add_end(event)
 
     def expect_request(self) -> None:
-        """The model is about to be asked again: close the turn, and let the guard look."""
+        """Close the open turn before a new request, and note if the guard would stop here."""
         self._close_turn(followed=True)
         facts = self._facts
         if facts.guard is None and self._trouble():
             facts.guard = GuardPoint(facts.spent.turns - 1, facts.calls - 1)
 
     def finish(self) -> None:
-        """No more events will come."""
+        """Close the last turn, since no more events will come."""
         self._close_turn(followed=False)
         self._is_finished = True
         if self._by_default:
@@ -134,7 +134,7 @@ class Engine:
         return finishing.tool_in(view.toolbox) or finishing.output_tool(choice, view.toolbox)
 
     def remedies(self) -> Remedies:
-        """For a run that `should_stop`."""
+        """Return what the guard can try on a run that `should_stop`."""
         match = self._trouble()
         assert match is not None
         return remedies_for(match.rule.name, self._stalls.current)
@@ -163,7 +163,7 @@ class Engine:
         return verdict
 
     def repeat_warning(self, results: list[Json]) -> str | None:
-        """What to tell the model along with these results, if it has had them all before."""
+        """Return a warning to send the model with these results, if it has had them all before."""
         turn = self._turns.so_far()
         if turn is None or turn.last_message != turn.reply.index or not turn.calls:
             return None
@@ -200,7 +200,7 @@ class Engine:
             self._uncarried = None
 
     def _end_history(self) -> None:
-        """Take the run's first request. The turns so far are the history that came with it."""
+        """Mark the turns so far as history that came with the run's first request."""
         facts = self._facts
         facts.history_turns = facts.spent.turns
         if facts.start.after:  # the conversation's earlier runs have reported these
@@ -208,7 +208,7 @@ class Engine:
             facts.guard = facts.guard if self._trouble() else None
 
     def _implied_request(self) -> None:
-        """Most logs hold no requests, so a reply or a failure is the only sign of one."""
+        """Act as if a request came before a reply or a failure, since most logs hold none."""
         if self._turns.is_open or not self._facts.view.has_requests:
             self._request(None)
 
@@ -284,33 +284,45 @@ class Engine:
             self._facts.forcing = None
 
 
-class Engines(Generic[T]):
-    """Keeps an engine for each run of a log, and lets it go once `conclude` has been called.
+class _RunReader(Protocol):
+    def feed(self, event: Event) -> None: ...
+    def finish(self) -> None: ...
+
+
+Reader = TypeVar("Reader", bound=_RunReader)
+
+
+class PerRun(Generic[Reader, T]):
+    """Feeds each run of a log to a reader of its own, and lets that go once it has concluded.
 
     With `contiguous`, a run is over when the next one starts, even if it has no `End`.
     """
 
     def __init__(
-        self, settings: Settings, conclude: Callable[[Engine], T], *, contiguous: bool = False
+        self,
+        start: Callable[[RunStart], Reader],
+        conclude: Callable[[Reader], T],
+        *,
+        contiguous: bool = False,
     ) -> None:
-        self._settings, self._conclude, self._contiguous = settings, conclude, contiguous
-        self._engines: dict[int, Engine] = {}
+        self._start, self._conclude, self._contiguous = start, conclude, contiguous
+        self._readers: dict[int, Reader] = {}
         self.concluded: dict[int, T] = {}
         """By run. They are all there once the events have been consumed."""
 
     def watching(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Feed the events to their engines on their way past."""
-        engines = self._engines
+        """Yield the events, and feed each to its reader on the way."""
+        readers = self._readers
         for event in events:
-            if engine := engines.get(event.run):
-                engine.feed(event)
+            if reader := readers.get(event.run):
+                reader.feed(event)
                 if type(event) is End:
                     self._finish([event.run])
             elif type(event) is RunStart:
-                self._finish(engines if self._contiguous else ())
-                engines[event.run] = Engine(event, self._settings)
+                self._finish(readers if self._contiguous else ())
+                readers[event.run] = self._start(event)
             yield event
-        self._finish(engines)
+        self._finish(readers)
 
     def read(self, events: Iterable[Event]) -> list[T]:
         """Return what was concluded of each run, in the order of the runs."""
@@ -319,9 +331,18 @@ class Engines(Generic[T]):
 
     def _finish(self, runs: Iterable[int]) -> None:
         for run in list(runs):
-            engine = self._engines.pop(run)
-            engine.finish()
-            self.concluded[run] = self._conclude(engine)
+            reader = self._readers.pop(run)
+            reader.finish()
+            self.concluded[run] = self._conclude(reader)
+
+
+class Engines(PerRun[Engine, T]):
+    """Keeps an engine for each run of a log."""
+
+    def __init__(
+        self, settings: Settings, conclude: Callable[[Engine], T], *, contiguous: bool = False
+    ) -> None:
+        super().__init__(lambda start: Engine(start, settings), conclude, contiguous=contiguous)
 
 
 def diagnose_events(

@@ -8,15 +8,19 @@ from typing import TextIO
 _AT_LINE_START = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
 # These are obeyed anywhere in a line: GitHub's older `##[`, Azure's `##vso[`, TeamCity's
 # `##teamcity[`, and the `[[ATTACHMENT|` by which Jenkins and GitLab publish a file.
-_IN_A_LINE = re.compile(r"(?<=#)#(?=(?:vso|teamcity)?\[)|(?<=\[\[ATTACHMENT)\|", re.IGNORECASE)
+# Each pattern opens with literal text, which `re` finds far faster than a choice or a look-behind.
+_AFTER_HASHES = re.compile(r"##(?=(?i:vso|teamcity)?\[)")
+_ATTACHMENT = re.compile(r"(\[\[(?i:ATTACHMENT))\|")
 
 
 def inert(text: str) -> str:
     """Break each runner's command with a visible escape. A line of JSON keeps its value."""
     if "::" in text:
         text = _AT_LINE_START.sub(r"\1\\::", text)
-    if "##" in text or "[[" in text:
-        text = _IN_A_LINE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    if "##" in text:
+        text = _AFTER_HASHES.sub(r"#\\u0023", text)
+    if "[[" in text:
+        text = _ATTACHMENT.sub(r"\1\\u007c", text)
     return text
 
 

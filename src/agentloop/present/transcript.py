@@ -1,4 +1,4 @@
-"""A run as it is read on a page: every message whole, masked and printable, a turn at a time."""
+"""Turning a run's events into the HTML report's cards: whole, masked and printable, by turn."""
 
 from collections.abc import Callable, Iterator
 from typing import Literal
@@ -107,12 +107,8 @@ class Transcript:
         """By id, those of calls that have had no result."""
         self._last_failure: str | None = None
         self._events = 0
-        self._ended = False
 
     def feed(self, event: Event) -> None:
-        if self._ended:
-            return
-        self._ended = isinstance(event, End)
         self.engine.feed(event)  # first, since a reply closes the turn before it
         if isinstance(event, ToolEnd):
             self._tool_ends[event.id] = event
@@ -148,7 +144,7 @@ class Transcript:
         self._on_passage(Passage(cards, turn.number, scored.is_repeat, failed))
 
     def _beside_the_result(self, end: ToolEnd, call: int, is_answered: bool) -> Iterator[Part]:
-        """What the recorder knows of a call, and the model was never sent."""
+        """Yield what the model never saw of a call: a result that was held back, or a traceback."""
         if end.result and not is_answered:
             part = self._part("result", "returned, and never sent", result_of(end.result).text)
             part.call = call

@@ -1,4 +1,4 @@
-"""Where two runs diverge, whatever logged them. Ids, signatures, timing and cache markers aside."""
+"""Finding where two runs first differ. Ids, signatures, timing and cache markers are ignored."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -7,7 +7,15 @@ from typing import NamedTuple
 from agentloop.apis.wire import bare
 from agentloop.replay.comparable import INCIDENTAL_SETTINGS
 from agentloop.replay.comparison import ABSENT, Comparison, Difference, Divergence
-from agentloop.trace.blocks import as_blocks, call_of, is_call, is_result, result_of, substance_of
+from agentloop.trace.blocks import (
+    Call,
+    as_blocks,
+    call_of,
+    is_call,
+    is_result,
+    result_of,
+    substance_of,
+)
 from agentloop.trace.canonical import canonical_settings
 from agentloop.trace.events import Message, Producer
 from agentloop.trace.history import choice_in
@@ -26,7 +34,16 @@ class _Part(NamedTuple):
 
     kind: str
     value: object
-    summary: str
+    call: Call | None = None
+
+    @property
+    def summary(self) -> str:
+        """The part on one line. It is made only for a difference, since masking it is slow."""
+        if isinstance(self.value, str):
+            return f"{self.kind} {show(one_line(self.value, _WIDTH))}"
+        if self.call:
+            return self.call.describe(_WIDTH)
+        return one_line(show(self.value), _WIDTH)
 
 
 class _Side(NamedTuple):
@@ -40,22 +57,24 @@ class _Side(NamedTuple):
 
 
 def find_divergence(left: RunIndex, right: RunIndex) -> Divergence | None:
-    """The first turn at which the messages differ, or else the settings, or else the outcome."""
+    """Return the first turn whose messages differ, or else its settings, or else the outcome."""
     only_settings: Divergence | None = None
     strict = bool(left.request_places and right.request_places)
     for turn, (one, other) in enumerate(zip(_sides(left), _sides(right), strict=False)):
         both_replied = one.reply is not None and other.reply is not None
-        settings = _in_settings(one.settings, other.settings, strict=strict) if both_replied else []
+        settings = (
+            _compare_settings(one.settings, other.settings, strict=strict) if both_replied else []
+        )
         since = only_settings.turn if only_settings else None
-        if said := list(_in_parts(one.given, other.given)):
+        if said := list(_compare_parts(one.given, other.given)):
             # Results go with their calls.
             return Divergence(max(turn - 1, 0), settings + said, since)
         if both_replied:
-            said = list(_in_parts(one.reply or [], other.reply or []))
+            said = list(_compare_parts(one.reply or [], other.reply or []))
             if said and strict:
-                settings += _in_history(left, one.place, right, other.place)
+                settings += _compare_history(left, one.place, right, other.place)
         elif one.reply != other.reply:
-            said = [Difference("reply", _next(left, one), _next(right, other))]
+            said = [Difference("reply", _describe_reply(left, one), _describe_reply(right, other))]
         if said:
             return Divergence(turn, settings + said, since)
         if settings and not only_settings:
@@ -85,22 +104,17 @@ def _part(block: Json, message: Message) -> _Part | None:
     if is_call(block) and by_model:
         call = call_of(block, message.raw_arguments)
         value = {"name": call.name, "arguments": call.raw or call.arguments}
-        return _Part("call", value, call.describe(_WIDTH))
+        return _Part("call", value, call)
     if is_result(block):
         result = result_of(block)
-        return _prose("error" if result.is_error else "result", result.text)
+        return _Part("error" if result.is_error else "result", result.text)
     if kind in ("text", "thinking", "redacted_thinking"):
         text = str(block.get(kind) or "").strip()
-        return _prose(kind if by_model else message.role, text) if text else None
-    value = substance_of(block)
-    return _Part(one_line(kind), value, one_line(show(value), _WIDTH))
+        return _Part(kind if by_model else message.role, text) if text else None
+    return _Part(one_line(kind), substance_of(block))
 
 
-def _prose(kind: str, text: str) -> _Part:
-    return _Part(kind, text, f"{kind} {show(one_line(text, _WIDTH))}")
-
-
-def _in_parts(left: list[_Part], right: list[_Part]) -> Iterator[Difference]:
+def _compare_parts(left: list[_Part], right: list[_Part]) -> Iterator[Difference]:
     for one, other in zip_longest(left, right):
         if one and other and one.kind == other.kind:
             differences = list(_compare(one.value, other.value, one.kind))
@@ -112,8 +126,8 @@ def _in_parts(left: list[_Part], right: list[_Part]) -> Iterator[Difference]:
             yield Difference("message", *summaries)
 
 
-def _in_settings(left: Json, right: Json, *, strict: bool) -> list[Difference]:
-    """Only a log of requests holds every setting. In another, a missing one may have been sent."""
+def _compare_settings(left: Json, right: Json, *, strict: bool) -> list[Difference]:
+    """Compare two requests' settings. Unless `strict`, one that either log lacks is skipped."""
     keys = [
         key
         for key in left | right
@@ -126,7 +140,7 @@ def _in_settings(left: Json, right: Json, *, strict: bool) -> list[Difference]:
 
 
 def _bare(setting: object) -> object:
-    """Tools and system prompts without how their API spelled them."""
+    """Return tools or a system prompt without the fields that only keep an API's spelling."""
     return (
         [bare(each) if type(each) is dict else each for each in setting]
         if isinstance(setting, list)
@@ -134,13 +148,13 @@ def _bare(setting: object) -> object:
     )
 
 
-def _in_history(left: RunIndex, one: int, right: RunIndex, other: int) -> list[Difference]:
-    """The messages so far are the same, but a client may have trimmed or rewritten them."""
+def _compare_history(left: RunIndex, one: int, right: RunIndex, other: int) -> list[Difference]:
+    """Return the first difference in the history that was sent, which a client may have trimmed."""
     old, new = _history(left, one), _history(right, other)
     if len(old) != len(new):
         sizes = (f"{count(len(each), 'block')} sent" for each in (old, new))
         return [Difference("history", *sizes)]
-    return [each._replace(field=f"history, {each.field}") for each in _in_parts(old, new)][:1]
+    return [each._replace(field=f"history, {each.field}") for each in _compare_parts(old, new)][:1]
 
 
 def _history(run: RunIndex, place: int) -> list[_Part]:
@@ -152,7 +166,7 @@ def _history(run: RunIndex, place: int) -> list[_Part]:
     return parts
 
 
-def _next(run: RunIndex, side: _Side) -> str:
+def _describe_reply(run: RunIndex, side: _Side) -> str:
     if side.reply is not None:
         return ", ".join(part.summary for part in side.reply) or "(empty)"
     return f"(none: {one_line((run.end and run.end.detail) or 'the run ends here', _WIDTH)})"

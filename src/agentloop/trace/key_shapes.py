@@ -1,4 +1,4 @@
-"""Where a text holds something that is shaped like a key or a password.
+"""Finding the parts of a text that are shaped like an API key or a password.
 
 This runs on every recorded message. Nearly every key is a long unbroken run of characters, so one
 quick pass finds those runs, and only they are compared with the shapes. Every search is bounded,
@@ -84,7 +84,7 @@ _LONGEST_KEY = 8000
 
 
 def keys_in(text: str) -> list[Span]:
-    """In no order, and they may overlap."""
+    """Return the spans that are shaped like keys. They are in no order, and may overlap."""
     spans: list[Span] = []
     for run in _RUN.finditer(text.encode("ascii", "replace").translate(_IN_A_RUN)):
         start, end = run.span()
@@ -109,7 +109,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _private_keys(text: str) -> Iterator[Span]:
-    """However their lines were decorated, and also where only the start or the end was printed."""
+    """Yield the spans of private keys, even with decorated lines, or with only one end printed."""
     done = 0
     while mark := compiled(_KEY_MARK).search(text, done):
         if mark.lastgroup:

@@ -99,7 +99,7 @@ def in_field(name: str, value: str) -> list[Span]:
 
 
 def is_literal(value: str) -> bool:
-    """False for what only stands for a value, such as `$PASSWORD`, `None` or a placeholder."""
+    """Return whether this is a real value, and not one such as `$PASSWORD` or `None`."""
     return not compiled(_IS_NO_VALUE).fullmatch(value[:_LONGEST_VALUE])
 
 

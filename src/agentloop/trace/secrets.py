@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ SHORTEST_SECRET = 8
 """A shorter value is masked only under its label. Elsewhere it would match ordinary text."""
 
 _SHORTEST_TEXT = len("pw=x")
+_LONGEST_CACHED = 100
 _IS_ORDINARY = r"[A-Za-z][a-z]{0,12}|[A-Za-z]+(?:[_.][A-Za-z]+)+|[\W\d]+|.{257,}|(?s:.*[\s\"'].*)"
 """A value such as `postgres`, which is not looked for elsewhere since other text may hold it."""
 
@@ -29,8 +31,9 @@ _Found = tuple[int, int, str]
 
 
 def mask_keys(text: str) -> str:
-    """Mask a text that is only shown. Every secret gets one placeholder, so output repeats."""
-    return _replaced(text, _secrets_in(text), uniform_placeholder)
+    """Mask the secrets in text for display. All get one placeholder, so output is repeatable."""
+    found = _secrets_in(text)
+    return _replaced(text, found, uniform_placeholder) if found else text
 
 
 def uniform_placeholder(_secret: str) -> str:
@@ -40,24 +43,37 @@ def uniform_placeholder(_secret: str) -> str:
 def _secrets_in(
     text: str, known: Callable[[list[str]], Sequence[str]] | None = None
 ) -> list[_Found]:
-    """`known` is given the secrets that the text shows to be such, and returns all to look for.
+    """Return the secrets in a text, also where escapes or colours hide them.
 
-    A key may be hidden by escapes and colours, or hold what only looks like one.
+    `known` is given the secrets that the text shows to be such, and returns all to look for.
     """
     if len(text) < _SHORTEST_TEXT:
         return []
-    decoded = Decoded(text)
-    plain = decoded.text
-    spans = _keys_in(plain)
-    if not plain.isidentifier():  # as most of an event's texts are
-        spans += *labelled_in(plain), *in_commands(plain)
+    decoded, shown = (_cached_scan if len(text) <= _LONGEST_CACHED else _scan)(text)
+    plain, spans = decoded.text, [*shown]
     secrets = known([plain[start:end] for start, end in spans]) if known else ()
+    if not (spans or secrets or plain != text):  # as for nearly every text
+        return []
     spans += _places_of(secrets, plain)
     found = [(*decoded.span(start, end), plain[start:end]) for start, end in spans]
     if plain != text:
         spans = [*_keys_in(text), *_places_of(secrets, text)]
         found += ((start, end, text[start:end]) for start, end in spans)
     return found
+
+
+def _scan(text: str) -> tuple[Decoded, Sequence[Span]]:
+    """Decode a text, and return where it shows a key, a labelled value or a command's password."""
+    decoded = Decoded(text)
+    plain = decoded.text
+    spans = _keys_in(plain)
+    if not plain.isidentifier():
+        spans += *labelled_in(plain), *in_commands(plain)
+    return decoded, spans
+
+
+_cached_scan = lru_cache(maxsize=512)(_scan)
+"""For short texts, most of which are names and keys that every event repeats."""
 
 
 def _keys_in(text: str) -> list[Span]:
@@ -108,7 +124,7 @@ _NAME_THE_VALUE = ("name", "key", "field", "selector")
 _COLLECTIONS = ("cookies", "secrets", "passwords", "api_keys")
 """Their fields hold secrets, whatever those are named."""
 
-_MOST_TOLD = 32
+_MOST_GIVEN = 32
 _MOST_FOUND = 128
 """Each is looked for in every text, and a service may meet new secrets for weeks."""
 
@@ -127,7 +143,7 @@ class Masker:
         self._key = os.urandom(32)
         self._adopted: dict[str, str] = {}
         # These are replaced and never changed, since other threads may be reading them.
-        self._told: list[str] = []
+        self._given: list[str] = []
         self._found: list[str] = []
         self._discoveries = 0
 
@@ -136,10 +152,10 @@ class Masker:
 
         The first and the latest are kept: a program's own keys, and those that it is rotating.
         """
-        first, later = self._told[:_MOST_TOLD], self._told[_MOST_TOLD:]
+        first, later = self._given[:_MOST_GIVEN], self._given[_MOST_GIVEN:]
         if secret and len(secret) >= SHORTEST_SECRET and secret not in first:
             others = [each for each in later if each != secret]
-            self._told = [*first, *others[-_MOST_TOLD:], secret]
+            self._given = [*first, *others[-_MOST_GIVEN:], secret]
 
     def learn_environment(self, variables: Mapping[str, str]) -> None:
         """Also mask the values of the variables that name a secret, since a tool may print one."""
@@ -157,7 +173,7 @@ class Masker:
         return self._masked(text, ())
 
     def value(self, value: Any, holder: str = "") -> Any:
-        """A masked copy of any JSON value. `holder` is the name of the field that holds it."""
+        """Return a masked copy of a JSON value. `holder` is the name of the field that holds it."""
         if isinstance(value, str):
             return self._masked(value, in_field(holder, value))
         if isinstance(value, list | tuple):
@@ -179,7 +195,7 @@ class Masker:
         }
 
     def event(self, event: AnyStruct) -> AnyStruct:
-        """A masked copy of an event, or of a part of one, that shares nothing with it."""
+        """Return a masked deep copy of an event, or of any struct in one."""
         discoveries = self._discoveries
         masked = self._struct(event)
         # A secret may stand bare in one field, and under its label only in a later one.
@@ -195,16 +211,16 @@ class Masker:
 
     def _masked(self, text: str, spans: Iterable[Span]) -> str:
         """Mask these places of a text, and any other secret in it."""
-        given = [(start, end, text[start:end]) for start, end in spans]
-        if given:
-            self._remember(_distinctive(secret for _, _, secret in given))
-        found = given + _secrets_in(text, self._known_with)
+        marked = [(start, end, text[start:end]) for start, end in spans]
+        if marked:
+            self._remember(_distinctive(secret for _, _, secret in marked))
+        found = marked + _secrets_in(text, self._remember_and_list)
         return _replaced(text, found, self.placeholder) if found else text
 
-    def _known_with(self, secrets: list[str]) -> list[str]:
+    def _remember_and_list(self, secrets: list[str]) -> list[str]:
         if secrets:
             self._remember(_distinctive(secrets))
-        return self._told + self._found
+        return self._given + self._found
 
     def _remember(self, secrets: list[str]) -> None:
         self._discoveries += not set(self._found).issuperset(secrets)

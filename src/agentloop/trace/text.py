@@ -20,10 +20,13 @@ _UNPRINTABLE = (
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
     "\ud800-\udfff\ufffe\uffff]"
 )
+_PRINTABLE_ASCII = b"\t\n" + bytes(range(0x20, 0x7F))
 
 
 def printable(text: str) -> str:
     """Replace whatever would steer a terminal, or break an encoder, with a visible escape."""
+    if text.isascii() and not text.encode().translate(None, _PRINTABLE_ASCII):  # the usual case
+        return text
     return re.sub(_UNPRINTABLE, _escape, text.replace("\r\n", "\n"))
 
 
@@ -32,7 +35,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def one_line(text: str, width: int = 80) -> str:
-    """The start of `text` on one line, with an ellipsis where it was cut.
+    """Return the start of `text` on one line, with an ellipsis where it was cut.
 
     Keys are masked first, since the part of one that a cut leaves would not be recognised.
     """
@@ -44,12 +47,12 @@ def one_line(text: str, width: int = 80) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    """`1 turn`, `2 turns`, `1,500 turns`."""
+    """Format a number with its noun: `1 turn`, `2 turns`, `1,500 turns`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
-    """`40 ms`, `3.2 s`, `12 min`, `1.5 h`."""
+    """Format seconds: `40 ms`, `3.2 s`, `12 min`, `1.5 h`."""
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 120:
@@ -60,16 +63,16 @@ def duration(seconds: float) -> str:
 
 
 def dollars(usd: float) -> str:
-    """Cents, or more digits where cents would read as nothing."""
+    """Format dollars, with more digits where cents would read as nothing."""
     return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}"
 
 
 def shared_start(one: Iterable[object], other: Iterable[object]) -> int:
-    """The length of what both begin with."""
+    """Return the length of the common prefix."""
     return sum(takewhile(bool, map(eq, one, other)))
 
 
 def shared_ends(one: str, other: str) -> tuple[int, int]:
-    """The lengths of what both begin with, and of what both end with after that."""
+    """Return the lengths of the common prefix, and of the common suffix after it."""
     head = shared_start(one, other)
     return head, shared_start(one[head:][::-1], other[head:][::-1])

@@ -40,7 +40,7 @@ def style() -> str:
 
 
 def policy(script: str, style: str) -> str:
-    """No request of any kind, no other script or style, and no text turned into markup."""
+    """Return a content security policy that allows no request, and no other script or style."""
     return (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
         "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"

@@ -4,13 +4,14 @@ from itertools import groupby
 from math import ceil
 
 from agentloop.batch import Drawing, LogResult
+from agentloop.diagnosis.engine import PerRun
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.importers.load import Log
 from agentloop.present.transcript import Passage, Transcript
 from agentloop.report.html.assets import TEMPLATES
 from agentloop.report.html.packing import Packer
-from agentloop.trace.events import End, RunStart
+from agentloop.trace.events import Event, RunStart
 
 _MOST_BARS = 60
 _FEWEST_SLOTS = 30
@@ -19,25 +20,28 @@ _FEWEST_SLOTS = 30
 
 def examine(log: Log, settings: Settings) -> LogResult:
     """Return a log's verdicts, each with the drawing of its run."""
-    going: dict[int, _Drawer] = {}
-    done: dict[int, tuple[Verdict, Drawing]] = {}
-    for event in log.events:
-        if drawing := going.get(event.run):
-            drawing.transcript.feed(event)
-            if type(event) is End:
-                done[event.run] = going.pop(event.run).finish(log)
-        elif type(event) is RunStart:
-            going[event.run] = _Drawer(event, settings)
-    done |= {run: drawing.finish(log) for run, drawing in going.items()}
-    runs = [done[run] for run in sorted(done)]
+    drawers = PerRun(
+        lambda start: _Drawer(start, settings),
+        lambda drawer: drawer.verdict_and_drawing(log),
+        contiguous=log.contiguous,
+    )
+    runs = drawers.read(log.events)
     return LogResult(log.source, tuple(run[0] for run in runs), tuple(run[1] for run in runs))
 
 
 class _Drawer:
+    """Packs a run's messages and notes its shape, while its transcript diagnoses it."""
+
     def __init__(self, start: RunStart, settings: Settings) -> None:
-        self.transcript = Transcript(start, settings, self._add)
+        self._transcript = Transcript(start, settings, self._add)
         self._packer = Packer()
         self._stale, self._failed = bytearray(), bytearray()
+
+    def feed(self, event: Event) -> None:
+        self._transcript.feed(event)
+
+    def finish(self) -> None:
+        self._transcript.engine.finish()
 
     def _add(self, passage: Passage) -> None:
         self._packer.add(passage)
@@ -45,9 +49,8 @@ class _Drawer:
             self._stale.append(passage.repeats)
             self._failed.append(passage.failed)
 
-    def finish(self, log: Log) -> tuple[Verdict, Drawing]:
-        self.transcript.engine.finish()
-        verdict = self.transcript.engine.verdict(log.source, log.format)
+    def verdict_and_drawing(self, log: Log) -> tuple[Verdict, Drawing]:
+        verdict = self._transcript.engine.verdict(log.source, log.format)
         return verdict, Drawing(self._shape(verdict), *self._packer.packed(verdict))
 
     def _shape(self, verdict: Verdict) -> str:
@@ -72,6 +75,6 @@ def _mostly(flags: bytearray, size: int) -> list[bool]:
 
 
 def _strokes(flags: list[bool], height: int) -> str:
-    """An SVG path with a level line through each row of flags. A dash pattern cuts it into bars."""
+    """Return an SVG path with a level line for each run of flags. Dashes cut it into bars."""
     rows = (list(row) for flag, row in groupby(range(len(flags)), flags.__getitem__) if flag)
     return "".join(f"M{row[0]} {height}h{len(row)}" for row in rows)

@@ -57,7 +57,7 @@ class Packer:
             self._lines, self._first = bytearray(), self._next
 
     def _fitting(self, verdict: Verdict) -> set[int]:
-        """The bundles to keep: those nearest to what the verdict cites and to the run's ends."""
+        """Return the bundles to keep: those nearest the run's ends and what the verdict cites."""
         cited = {number for evidence in verdict.evidence for number in evidence.messages}
         cited |= {finding.first for finding in verdict.findings}
         places = range(len(self._bundles))
