@@ -24,10 +24,10 @@ from agentloop.cli.console import read_all
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Review, Verdict
 from agentloop.report.totals import Counts
-from agentloop.review.answer import INSTRUCTIONS, Answer, checked, parse_answer
+from agentloop.review.answer import INSTRUCTIONS, Answer, check_answer, parse_answer
 from agentloop.review.brief import Brief
 from agentloop.review.reviewer import Reviewer, ReviewOptions
-from agentloop.review.verdicts import briefed, with_review
+from agentloop.review.verdicts import with_briefs, with_review
 
 Labelled = tuple[dict, Verdict, Brief | None]
 
@@ -37,7 +37,7 @@ def labelled_runs(folder: Path) -> list[Labelled]:
     lines = (folder / "labels.jsonl").read_text("utf-8").splitlines()
     labels = [label for label in map(json.loads, lines) if label.get("state")]
     paths = sorted({str(folder / label["file"]) for label in labels})
-    results = read_all(paths, Settings(), Counts(), jobs=1, examine=briefed, progress=False)
+    results = read_all(paths, Settings(), Counts(), jobs=1, examine=with_briefs, progress=False)
     by_path = {each.source: list(zip(each.verdicts, each.briefs, strict=True)) for each in results}
     found = []
     for label in labels:
@@ -60,7 +60,7 @@ def review_in(reply: str, brief: Brief) -> Review | None:
     with suppress(ValueError):
         return msgspec.json.decode(reply, type=Review)
     with suppress(ValueError):
-        return checked(parse_answer(reply, Answer), brief, "", None, None).review
+        return check_answer(parse_answer(reply, Answer), brief, "", None, None).review
     return None
 
 

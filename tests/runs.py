@@ -4,7 +4,7 @@ from agentloop.diagnosis.engine import diagnose_events
 from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import call_block, result_block, text_block
 from agentloop.trace.events import End, Failure, Message, Parent, RunStart
-from agentloop.trace.history import History, choice_in, spans_of
+from agentloop.trace.history import History, spans_of, tool_choice_in
 
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 TOPICS = "alder birch cedar elm fir hazel larch maple oak pine rowan spruce willow yew".split()
@@ -63,7 +63,7 @@ class Run:
     def reply(self, *content, stop="tool_use", **fields):
         fields = {"usage": {"input_tokens": 90, "output_tokens": 10}, **fields}
         if self.requests:
-            fields |= {"tool_choice": choice_in(self.history.settings), "stop_reason": stop}
+            fields |= {"tool_choice": tool_choice_in(self.history.settings), "stop_reason": stop}
         message = Message(role="assistant", producer="model", content=list(content), **fields)
         return self.ask().add(message)
 

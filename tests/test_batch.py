@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from sample_logs import KEY, sound
 
-from agentloop.batch import diagnosed, sweep
+from agentloop.batch import diagnose_log, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
 from agentloop.importers.sources import find_sources
@@ -14,7 +14,7 @@ def test_a_fault_of_ours_hides_no_other_file():
     def examine(log, settings):
         if log.source == "b.jsonl":
             raise KeyError(KEY)
-        return diagnosed(log, settings)
+        return diagnose_log(log, settings)
 
     sources = find_sources(sound(f"{name}.jsonl") for name in "abc")
     first, second, third = sweep(sources, Settings(), 1, examine)

@@ -7,12 +7,12 @@ from contextlib import closing
 from functools import cached_property
 from typing import TypeVar, overload
 
-from agentloop.batch import Examine, LogResult, diagnosed, linked, only_runs
+from agentloop.batch import Examine, LogResult, diagnose_log, examine_and_link, only_runs
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.archives import let_go_of_archives
+from agentloop.importers.files.archives import close_cached_archives
 from agentloop.importers.load import Log, NotATrace, open_log
 from agentloop.importers.sources import Source, find_sources
 from agentloop.trace.events import Message, Outcome
@@ -95,15 +95,15 @@ def diagnose(
     2 dollars. A review that fails is treated like a log that was read in part.
     """
     settings = load_settings()
-    examine: Examine = diagnosed
+    examine: Examine = diagnose_log
     if review:
-        from agentloop.review.verdicts import briefed
+        from agentloop.review.verdicts import with_briefs
 
-        examine = briefed
+        examine = with_briefs
     results: list[LogResult] = []
 
     def extract(log: Log) -> tuple[Verdict, ...]:
-        results.append(linked(examine, log, settings))
+        results.append(examine_and_link(examine, log, settings))
         return results[-1].verdicts
 
     if isinstance(target, Run):
@@ -140,7 +140,7 @@ def _sources(path: str | os.PathLike[str]) -> Iterator[Source]:
     try:
         yield from find_sources([os.fspath(path)])
     finally:
-        let_go_of_archives()
+        close_cached_archives()
 
 
 def _collect_runs(

@@ -70,7 +70,7 @@ class LogResult(Struct, frozen=True):
 Examine = Callable[[Log, Settings], LogResult]
 
 
-def diagnosed(log: Log, settings: Settings) -> LogResult:
+def diagnose_log(log: Log, settings: Settings) -> LogResult:
     """Diagnose every run in a log."""
     engines = Engines(
         settings, lambda engine: engine.verdict(log.source, log.format), contiguous=log.contiguous
@@ -78,7 +78,7 @@ def diagnosed(log: Log, settings: Settings) -> LogResult:
     return LogResult(log.source, tuple(engines.read(log.events)))
 
 
-def linked(examine: Examine, log: Log, settings: Settings) -> LogResult:
+def examine_and_link(examine: Examine, log: Log, settings: Settings) -> LogResult:
     """Run `examine` on a log, and link each sub-agent's verdict to its parent's."""
     tree = RunTree()
     log.events = tree.watching(log.events)
@@ -86,18 +86,20 @@ def linked(examine: Examine, log: Log, settings: Settings) -> LogResult:
     return replace(result, verdicts=tree.link(result.verdicts))
 
 
-def redacted(redaction: "Redaction", examine: Examine, log: Log, settings: Settings) -> LogResult:
-    """Run `examine` on the redacted log. The result names the file until `shareable` hides it."""
-    from agentloop.redaction.verdicts import held_to, witness
+def examine_redacted(
+    redaction: "Redaction", examine: Examine, log: Log, settings: Settings
+) -> LogResult:
+    """Run `examine` on the redacted log. Only `redact_result` then hides the file's name."""
+    from agentloop.redaction.verdicts import verdict_engines, with_source_verdict
 
-    source = witness(settings)
+    source = verdict_engines(settings)
     events = redaction.events(source.watching(log.events))
     result = examine(Log(redaction.text(log.source), log.format, events), settings)
-    verdicts = [held_to(source.concluded[each.run], each) for each in result.verdicts]
+    verdicts = [with_source_verdict(source.concluded[each.run], each) for each in result.verdicts]
     return replace(result, source=log.source, verdicts=mark_parents(verdicts))
 
 
-def shareable(redaction: "Redaction", result: LogResult) -> LogResult:
+def redact_result(redaction: "Redaction", result: LogResult) -> LogResult:
     """Redact the file's name in a result, and withhold the text of its warnings and error."""
     from agentloop.redaction.redactor import NOT_ALL_READ, WITH_WARNINGS
 
@@ -116,7 +118,7 @@ def sweep(
     sources: Iterable[Source],
     settings: Settings,
     jobs: int | None = None,
-    examine: Examine = diagnosed,
+    examine: Examine = diagnose_log,
     run: int | None = None,
 ) -> Iterator[LogResult]:
     """Yield the result of `examine` for each source, in order, keeping only `run` if given."""
@@ -143,7 +145,7 @@ def _read(source: Source, examine: Examine, settings: Settings, run: int | None)
         with open_log(source) as log:
             result = examine(log, settings)
     except Exception as error:
-        return not_read(source, error)
+        return result_for_error(source, error)
     if not result.verdicts and not log.error:
         log.problems.insert(0, Problem(None, "it holds no run"))
     runs = len(result.verdicts)
@@ -151,7 +153,7 @@ def _read(source: Source, examine: Examine, settings: Settings, run: int | None)
     return result if run is None else _select_run(run, result, runs)
 
 
-def not_read(source: Source, error: Exception) -> LogResult:
+def result_for_error(source: Source, error: Exception) -> LogResult:
     """Return the result for a source that raised `error`: skipped, or failed with a message."""
     if isinstance(error, NotATrace) and not source.named:
         return LogResult(source.name, skipped=True, found=mask_keys(str(error)))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from agentloop.batch import LogResult, not_read, read_each, warnings_of
+from agentloop.batch import LogResult, read_each, result_for_error, warnings_of
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import open_log
 from agentloop.importers.sources import Source
@@ -23,7 +23,7 @@ from agentloop.present.parts import (
     parts_of,
     text_of,
 )
-from agentloop.trace.blocks import substance_of
+from agentloop.trace.blocks import without_volatile_fields
 from agentloop.trace.events import End, Event, Message, RunStart, Setup
 from agentloop.trace.jsontext import show
 from agentloop.trace.secrets import PLACEHOLDER, Masker, uniform_placeholder
@@ -71,7 +71,7 @@ class SearchHit(Struct, frozen=True):
         return before, match, after
 
 
-class Searched(NamedTuple):
+class SearchSummary(NamedTuple):
     """The summary of one searched log, which is yielded after its hits."""
 
     result: LogResult
@@ -86,7 +86,7 @@ class _Part(NamedTuple):
     value: Any
 
 
-def compiled(regex: str) -> re.Pattern[str]:
+def compile_regex(regex: str) -> re.Pattern[str]:
     """Compile a user's regex, in which `^` and `$` match at each line, as in grep."""
     try:
         with warnings.catch_warnings():
@@ -100,29 +100,29 @@ def compiled(regex: str) -> re.Pattern[str]:
         ) from None
 
 
-def search_logs(query: Query, sources: Sequence[Source]) -> Iterator[SearchHit | Searched]:
+def search_logs(query: Query, sources: Sequence[Source]) -> Iterator[SearchHit | SearchSummary]:
     """Yield each log's hits and then its summary, in order. Only a single log is streamed."""
     if len(sources) == 1:
         return _search_log(query, sources[0])
     return chain.from_iterable(read_each(partial(_search_whole_log, query), sources))
 
 
-def _search_whole_log(query: Query, source: Source) -> list[SearchHit | Searched]:
+def _search_whole_log(query: Query, source: Source) -> list[SearchHit | SearchSummary]:
     return list(_search_log(query, source))
 
 
-def _search_log(query: Query, source: Source) -> Iterator[SearchHit | Searched]:
+def _search_log(query: Query, source: Source) -> Iterator[SearchHit | SearchSummary]:
     searcher = Searcher(query, source.name)
     try:
         with open_log(source) as log:
             for event in log.events:
                 yield from searcher.feed(event)
     except Exception as failure:
-        result = not_read(source, failure)
+        result = result_for_error(source, failure)
     else:
         error = log.error and searcher.masker.text(log.error)
         result = LogResult(source.name, warnings=warnings_of(log), error=error)
-    yield Searched(result, searcher.runs, frozenset(searcher.tools))
+    yield SearchSummary(result, searcher.runs, frozenset(searcher.tools))
 
 
 class Searcher:
@@ -172,7 +172,7 @@ class Searcher:
                 self.tools.add(call.name)
                 return _Part("arguments", call.name, call.raw or call.arguments or "")
             case Unknown(_, fields):
-                return _Part("prose", None, fields.get("text") or substance_of(fields))
+                return _Part("prose", None, fields.get("text") or without_volatile_fields(fields))
         return _Part("thinking" if isinstance(part, Thinking) else "prose", None, text_of(part))
 
     def _hit(self, message: Message, part: _Part) -> SearchHit:

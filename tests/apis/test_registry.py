@@ -26,8 +26,8 @@ from agentloop.trace.blocks import (
     call_block,
     is_call,
     is_result,
+    make_message,
     result_block,
-    said,
     text_block,
 )
 from agentloop.trace.jsontext import dumps
@@ -75,9 +75,9 @@ class Parrot(Api):
 
     def _message(self, line):
         if "peck" in line:
-            return said("assistant", [call_block(line["n"], line["peck"], {})])
+            return make_message("assistant", [call_block(line["n"], line["peck"], {})])
         is_seed = "seed" in line
-        return said(
+        return make_message(
             "user", [result_block(line["n"], line["seed"]) if is_seed else text_block(line["hi"])]
         )
 

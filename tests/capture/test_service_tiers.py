@@ -20,7 +20,7 @@ from providers.server import JSON
 from recorded import lines_in
 
 import agentloop
-from agentloop.apis.registry import api_asked
+from agentloop.apis.registry import api_for_request
 from agentloop.trace.prices import price
 
 TRACE = Path("trace.jsonl")
@@ -288,7 +288,7 @@ def test_bedrock(cli, operation):
     ],
 )
 def test_a_request_is_priced_at_its_tier_before_it_is_sent(model, target, asked, times):
-    api = api_asked("POST", target)
+    api = api_for_request("POST", target)
     request = api.decode_request(target, {"model": model, api.history_key: HI, **asked}, {})
     usd = price({"input_tokens": READ, "output_tokens": WRITTEN}, request)
     assert usd == pytest.approx(STANDARD_USD[model] * times)

@@ -17,7 +17,7 @@ from agentloop.capture.recorder import Recorder
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.settings import Settings
 from agentloop.stitch.runs import Envelope
-from agentloop.trace.blocks import call_block, image_block, result_block, said, text_block
+from agentloop.trace.blocks import call_block, image_block, make_message, result_block, text_block
 from agentloop.trace.canonical import canonical_message
 from agentloop.trace.events import End, RunStart
 
@@ -54,7 +54,7 @@ class Client:
         topic = TOPICS[turn] if self.healthy else "refunds"
         ids = [f"{topic}_{turn}_{each}" for each in range(self.calls)]
         calls = [call_block(name, "search", {"query": topic + name[-1]}) for name in ids]
-        reply = said("assistant", calls or [text_block(TALK)])
+        reply = make_message("assistant", calls or [text_block(TALK)])
         reply.stop_reason = "tool_use" if calls else "end_turn"
         exchange.start(200, {})
         exchange.add(self.api.write_reply(reply, {}).body)

@@ -12,12 +12,12 @@ from agentloop import batch
 from agentloop.importers.sources import find_sources
 from agentloop.present.terminal import Terminal
 from agentloop.report.hits import hits_as_text
-from agentloop.search import Query, SearchHit, compiled, search_logs
+from agentloop.search import Query, SearchHit, compile_regex, search_logs
 from agentloop.trace.blocks import call_block, image_block, result_block, text_block, thinking
 
 
 def hits(regex, *paths, tools=()):
-    found = search_logs(Query(compiled(regex), frozenset(tools)), list(find_sources(paths)))
+    found = search_logs(Query(compile_regex(regex), frozenset(tools)), list(find_sources(paths)))
     return [each for each in found if isinstance(each, SearchHit)]
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from runs import TOPICS, Run, about
 
 from agentloop.diagnosis.engine import Engine
-from agentloop.diagnosis.features.speech import has_decayed
+from agentloop.diagnosis.features.prose import has_decayed
 from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import result_block
 from agentloop.trace.events import Request

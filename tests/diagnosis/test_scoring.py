@@ -52,7 +52,7 @@ def test_the_rows_of_a_run_that_edits_and_tests():
 GATED = {
     name: family
     for name, family in (vars(phrases) | vars(reminders)).items()
-    if isinstance(family, reminders.Family) and any(family.cues)
+    if isinstance(family, reminders.PhraseSet) and any(family.cues)
 }
 
 

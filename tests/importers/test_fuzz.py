@@ -11,7 +11,7 @@ from long_logs import LOGS, Turn
 
 from agentloop.batch import sweep
 from agentloop.diagnosis.settings import Settings
-from agentloop.importers.files.packing import in_memory
+from agentloop.importers.files.compression import in_memory
 from agentloop.importers.sources import Source
 
 QUERY = "refund rules"

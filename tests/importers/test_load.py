@@ -20,7 +20,7 @@ from sample_logs import written
 
 from agentloop.errors import AgentloopError
 from agentloop.importers import detection, load
-from agentloop.importers.files import packing
+from agentloop.importers.files import compression
 from agentloop.importers.files.yamltext import parse_yaml
 from agentloop.importers.load import NotATrace, NotUnderstoodError
 from agentloop.trace.writer import as_json
@@ -215,8 +215,8 @@ def test_deep_argument_text_is_refused_too():
 @pytest.mark.parametrize(
     ("module", "limit", "content"),
     [
-        (packing, "MAX_UNPACKED_BYTES", gzip.compress(as_lines(CHAT), mtime=0)),
-        (packing, "MAX_WHOLE_BYTES", as_lines(CHAT, indent=2)),
+        (compression, "MAX_UNPACKED_BYTES", gzip.compress(as_lines(CHAT), mtime=0)),
+        (compression, "MAX_WHOLE_BYTES", as_lines(CHAT, indent=2)),
         (detection, "_MAX_RECORDS", as_lines(CHAT)),
     ],
 )

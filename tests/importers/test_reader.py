@@ -6,7 +6,7 @@ import pytest
 from foreign_logs import ASK, LOGS, Read, answering, as_lines, calling, claude_line, codex_line
 
 import agentloop
-from agentloop.trace.blocks import call_block, result_block, said, text_block
+from agentloop.trace.blocks import call_block, make_message, result_block, text_block
 from agentloop.trace.events import End, RunStart
 from agentloop.trace.turns import TurnBuilder
 
@@ -186,8 +186,8 @@ def test_an_exit_status_that_names_a_limit_or_a_loop_is_the_outcome(format, stat
 def test_a_recorded_result_of_an_earlier_call_is_not_given_to_a_later_one():
     builder = TurnBuilder()
     for id in "ab":
-        builder.open(said("assistant", [call_block(id, "balance", {})]), {})
-    builder.add(said("user", [result_block(id, f"of {id}") for id in "ab"]))
+        builder.open(make_message("assistant", [call_block(id, "balance", {})]), {})
+    builder.add(make_message("user", [result_block(id, f"of {id}") for id in "ab"]))
     assert [call.result.text for call in builder.close().calls] == ["of b"]
 
 

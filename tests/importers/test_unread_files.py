@@ -14,7 +14,7 @@ from sample_logs import conversation, progress, runaway, sound
 from agentloop.batch import sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files import packing
+from agentloop.importers.files import compression
 from agentloop.importers.sources import find_sources
 
 REACT = "Thought: I should look.\nAction: search\nAction Input: refunds\nObservation: none\n" * 6
@@ -111,20 +111,20 @@ def test_a_trace_whose_middle_lines_are_missing_gets_no_tick():
 
 @pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
 def test_a_small_file_that_unpacks_past_the_limit_is_refused_before_it_is_read(monkeypatch, pack):
-    monkeypatch.setattr(packing, "MAX_UNPACKED_BYTES", 15 * 2**20)
-    monkeypatch.setattr(packing, "_SUSPECT_RATIO", 2)
+    monkeypatch.setattr(compression, "MAX_UNPACKED_BYTES", 15 * 2**20)
+    monkeypatch.setattr(compression, "_SUSPECT_RATIO", 2)
     Path("bomb").write_bytes(pack(as_lines([ASK]) * 500_000))
     with Path("bomb").open("rb") as file, pytest.raises(AgentloopError, match="the limit of"):
-        packing.decompressed(file).read(2**20)
+        compression.decompressed(file).read(2**20)
 
 
 def test_a_member_of_an_archive_is_refused_by_its_stated_size(monkeypatch):
-    monkeypatch.setattr(packing, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(compression, "MAX_UNPACKED_BYTES", 2**20)
     with zipfile.ZipFile("job/a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("big", b"x" * 2**21)
     assert "the limit of" in results()["job/a.zip!big"].error
 
 
 def test_a_well_compressed_log_within_the_limit_is_read_whole(monkeypatch):
-    monkeypatch.setattr(packing, "_SUSPECT_RATIO", 2)
+    monkeypatch.setattr(compression, "_SUSPECT_RATIO", 2)
     assert len(Read(lzma.compress(as_lines([ASK] * 9000))).messages) == 9000

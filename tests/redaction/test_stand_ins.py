@@ -255,3 +255,8 @@ def test_any_value_keeps_its_structure_and_json_in_text_stays_json(value, redact
 )
 def test_a_long_run_of_one_thing_does_not_hang(unit):
     assert ALL.text(unit * 20_000)
+
+
+def test_a_letter_of_four_bytes_beside_an_escape_stays_one_letter():
+    redacted = ALL.text('"\U00020bb7Zo\\u00eb"')
+    assert len(json.loads(redacted)) == 4

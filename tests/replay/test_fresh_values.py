@@ -11,7 +11,7 @@ from providers import Provider
 
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.fresh_values import FreshValues
-from agentloop.trace.blocks import result_block, said, text_block
+from agentloop.trace.blocks import make_message, result_block, text_block
 from agentloop.trace.events import RunStart
 from agentloop.trace.index import RunIndex
 
@@ -22,7 +22,7 @@ KNOWN = "0b0e3b0c-6f0e-4c57-9d53-0f3f1f6f8a11"
 def is_same(recorded, replayed, age=WEEK):
     """`{then}` and `{now}` are the times of the recording and of the replay."""
     run = RunIndex(RunStart(time=time.time() - age.total_seconds()))
-    run.add(said("user", [text_block(f"{KNOWN} 2020-02-02T10:00:02Z")]))
+    run.add(make_message("user", [text_block(f"{KNOWN} 2020-02-02T10:00:02Z")]))
     comparison, now = Comparison(fresh=FreshValues([run])), datetime.now().astimezone()
     times = {"then": now - age, "now": now, "later": now + WEEK, "uuid": uuid4()}
     return comparison.is_same(
@@ -104,7 +104,7 @@ def test_any_other_change_is_a_difference(recorded, replayed):
 
 def test_a_recording_may_hold_half_of_an_emoji():
     run = RunIndex(RunStart())
-    run.add(said("user", [text_block("Cut off at \ud83d")]))
+    run.add(make_message("user", [text_block("Cut off at \ud83d")]))
     assert Comparison(fresh=FreshValues([run])).is_same(str(uuid4()), str(uuid4()))
 
 

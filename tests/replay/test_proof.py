@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from agentloop.agent.defaults import SAMPLES
-from agentloop.replay.prove.proof import ArmCount, fewest_samples, weigh
+from agentloop.replay.prove.proof import ArmCount, compare_arms, fewest_samples
 
 TRIALS = 2000
 
@@ -20,7 +20,9 @@ def share_that_finds(rates, wanted=None):
     random, found = Random(0), 0
     for _ in range(TRIALS):
         counts = [sum(random.random() < rate for _ in range(SAMPLES)) for rate in rates]
-        conclusion, best, _ = weigh(*(arm(n, SAMPLES, name=str(i)) for i, n in enumerate(counts)))
+        conclusion, best, _ = compare_arms(
+            *(arm(n, SAMPLES, name=str(i)) for i, n in enumerate(counts))
+        )
         found += conclusion == "helps" and wanted in (None, best)
     return found / TRIALS
 
@@ -37,28 +39,28 @@ def test_a_change_that_cuts_sticking_from_90_to_20_percent_is_found(others):
 
 
 def test_p_is_fishers_and_allows_for_the_number_of_changes():
-    assert weigh(arm(8), arm(2))[2][1].p == pytest.approx(45 / 12870, rel=0.01)
-    assert weigh(arm(8), arm(2), arm(8))[2][1].p == pytest.approx(90 / 12870, rel=0.01)
+    assert compare_arms(arm(8), arm(2))[2][1].p == pytest.approx(45 / 12870, rel=0.01)
+    assert compare_arms(arm(8), arm(2), arm(8))[2][1].p == pytest.approx(90 / 12870, rel=0.01)
 
 
 def test_failed_requests_count_for_nothing():
-    assert weigh(arm(8), arm(1, failed=7))[0] == "no_evidence"
-    assert weigh(arm(8), arm(0, failed=8))[2][1].p is None
-    assert weigh(arm(3, failed=5), arm(3, failed=5))[0] == "no_evidence"
+    assert compare_arms(arm(8), arm(1, failed=7))[0] == "no_evidence"
+    assert compare_arms(arm(8), arm(0, failed=8))[2][1].p is None
+    assert compare_arms(arm(3, failed=5), arm(3, failed=5))[0] == "no_evidence"
 
 
 def test_a_control_that_seldom_sticks_proves_nothing():
-    assert weigh(arm(3), arm(0))[:2] == ("not_reproduced", None)
+    assert compare_arms(arm(3), arm(0))[:2] == ("not_reproduced", None)
 
 
 def test_of_changes_that_help_alike_the_best_is_the_one_that_answers():
-    assert weigh(arm(8), arm(0, name="busy"), arm(0, answered=8, name="done"))[1] == "done"
+    assert compare_arms(arm(8), arm(0, name="busy"), arm(0, answered=8, name="done"))[1] == "done"
 
 
 @pytest.mark.parametrize("changes", [1, 2, 3])
 def test_the_fewest_samples_are_just_enough(changes):
     def conclusion(size):
-        return weigh(arm(size, size), *[arm(0, size)] * changes)[0]
+        return compare_arms(arm(size, size), *[arm(0, size)] * changes)[0]
 
     fewest = fewest_samples(changes)
     assert (conclusion(fewest - 1), conclusion(fewest)) == ("no_evidence", "helps")

@@ -16,7 +16,7 @@ from agentloop.apis.registry import api_named
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.rebuild.run import rebuild
 from agentloop.replay.recorded import LoadedLog
-from agentloop.trace.blocks import call_block, result_block, said, text_block, thinking
+from agentloop.trace.blocks import call_block, make_message, result_block, text_block, thinking
 from agentloop.trace.events import RunStart
 from agentloop.trace.index import RunIndex
 from agentloop.trace.toolbox import Toolbox
@@ -32,8 +32,10 @@ CALLS = st.builds(
 RESULTS = st.builds(result_block, IDS, TEXTS, is_error=st.booleans())
 OTHER = st.builds(text_block, TEXTS) | st.just(thinking("Hm.")[0]) | st.just({"type": "audio"})
 MESSAGES = st.lists(
-    st.builds(said, st.just("assistant"), st.lists(CALLS | OTHER, max_size=3))
-    | st.builds(said, st.sampled_from(["user", "system"]), st.lists(RESULTS | OTHER, max_size=3)),
+    st.builds(make_message, st.just("assistant"), st.lists(CALLS | OTHER, max_size=3))
+    | st.builds(
+        make_message, st.sampled_from(["user", "system"]), st.lists(RESULTS | OTHER, max_size=3)
+    ),
     max_size=9,
 )
 

@@ -8,7 +8,7 @@ import pytest
 from agentloop.apis.registry import APIS
 from agentloop.stitch import resent
 from agentloop.stitch.runs import Stitcher
-from agentloop.trace.blocks import call_block, result_block, said, text_block
+from agentloop.trace.blocks import call_block, make_message, result_block, text_block
 from agentloop.trace.events import Message, Revision, RunStart
 from agentloop.trace.jsontext import object_in
 
@@ -61,7 +61,7 @@ def test_only_the_end_is_parsed_and_one_changed_letter_is_still_a_revision(api, 
     def ask(turns, change=lambda text: text):
         text = change(json.dumps(body_of(api, history(turns))).encode())
         placement = stitcher.begin(api, stitcher.decode(api, api.path, text), None)
-        reply = api.encode_reply(said("assistant", turn(turns)[0]["content"]), {})
+        reply = api.encode_reply(make_message("assistant", turn(turns)[0]["content"]), {})
         stitcher.finish(placement, api.decode_reply(reply), None)
         assert placement.run == 0
         return text, placement.news

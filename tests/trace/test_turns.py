@@ -1,6 +1,6 @@
 from runs import Run
 
-from agentloop.trace.blocks import call_block, result_block, said
+from agentloop.trace.blocks import call_block, make_message, result_block
 from agentloop.trace.index import index_runs
 from agentloop.trace.turns import TurnBuilder
 
@@ -33,7 +33,7 @@ def test_stray_results_are_reported_and_one_under_an_unknown_id_still_answers():
     builder = TurnBuilder()
     builder.open(two_calls().events[-1], {})
     results = [result_block("a", "1"), result_block("a", "2"), result_block("x", "3")]
-    assert builder.add(said("user", results)) == [("a", True), ("x", False)]
+    assert builder.add(make_message("user", results)) == [("a", True), ("x", False)]
     assert [(call.result.id, call.result.text) for call in builder.close().calls] == [
         ("a", "1"),
         ("x", "3"),

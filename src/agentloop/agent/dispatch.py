@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentloop.agent.config import Agent
 from agentloop.agent.messages import Halt, LoopRun
-from agentloop.agent.tools import sendable
+from agentloop.agent.tools import escape_surrogates
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.recorder import Recorder
 from agentloop.trace.blocks import Call, result_block
@@ -71,7 +71,7 @@ def _run_call(call: Call, agent: Agent, recorder: Recorder, waiter: Waiter) -> t
 
 
 def _error_result(call: Call, text: str) -> Json:
-    return result_block(call.id, sendable(text), is_error=True)
+    return result_block(call.id, escape_surrogates(text), is_error=True)
 
 
 def _format_error(error: BaseException) -> str:

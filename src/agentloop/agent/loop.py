@@ -10,7 +10,7 @@ from agentloop.agent.retries import ModelClient, ask, refuses_forcing
 from agentloop.agent.waiting import Waiter
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Failure
-from agentloop.trace.fields import present
+from agentloop.trace.fields import non_empty_fields
 from agentloop.trace.jsontext import Json
 from agentloop.trace.turns import COMPLETE, was_cut_off, was_paused
 
@@ -24,7 +24,7 @@ def run_loop(client: ModelClient, agent: Agent, run: LoopRun, waiter: Waiter) ->
         forced = mode == "always" or (mode == "first" and run.turns == 0)
         request: Json = {
             **agent.settings,
-            **present(model=agent.model, max_tokens=agent.max_tokens, system=agent.system),
+            **non_empty_fields(model=agent.model, max_tokens=agent.max_tokens, system=agent.system),
             "messages": run.messages,
             **client.api.streaming(),
         }

@@ -7,9 +7,9 @@ from agentloop.capture.guard import GUARDS, fail_open, warn_of_repeats
 from agentloop.capture.hooks import Decision, Hook, PendingRequest
 from agentloop.capture.recorder import Recorder
 from agentloop.stitch.runs import Placement
-from agentloop.trace.blocks import as_blocks, as_sent, said
+from agentloop.trace.blocks import as_blocks, as_sent, make_message
 from agentloop.trace.events import End, Event, Message, Note, Request, Revision, Setup, Span
-from agentloop.trace.history import History, choice_in, indexes_in, spans_of
+from agentloop.trace.history import History, indexes_in, spans_of, tool_choice_in
 from agentloop.trace.index import Context
 from agentloop.trace.jsontext import Json
 
@@ -54,7 +54,7 @@ class LoopRun:
         self.recorder.record(message)
 
     def answer(self, results: list[Json]) -> None:
-        self._unsent.append(said("user", results))
+        self._unsent.append(make_message("user", results))
         self._add(self._unsent[-1])
 
     def note(self, text: str) -> None:
@@ -89,7 +89,7 @@ class LoopRun:
     def _add(self, message: Message) -> None:
         message.index = index = self._next_index
         if message.producer == "model":
-            message.tool_choice = choice_in(self._history.settings)
+            message.tool_choice = tool_choice_in(self._history.settings)
         self._count(message)
         extends = self._spans and self._spans[-1][1] == index - 1
         self._spans.append((self._spans.pop()[0] if extends else index, index))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.waiting import Waiter
-from agentloop.apis.base import Api, can_clear
+from agentloop.apis.base import Api, is_retryable
 from agentloop.apis.providers import host_of
 from agentloop.capture.hooks import Serve, Stop
 from agentloop.trace.events import Failure, Message
@@ -86,4 +86,4 @@ def _worth_retrying(failure: Failure) -> bool:
         return advice == "true"
     if failure.status is None:
         return failure.error in ("APIConnectionError", "APITimeoutError")
-    return can_clear(failure) and failure.error not in _PERMANENT_ERRORS
+    return is_retryable(failure) and failure.error not in _PERMANENT_ERRORS

@@ -18,17 +18,17 @@ from agentloop.agent.config import Agent
 from agentloop.agent.loop import run_loop
 from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.retries import ModelClient
-from agentloop.agent.tools import sendable
+from agentloop.agent.tools import escape_surrogates
 from agentloop.agent.waiting import Waiter
 from agentloop.apis.registry import api_named
-from agentloop.capture.alarm import OnRunaway
+from agentloop.capture.callbacks import OnRunaway
 from agentloop.capture.destination import output_path
 from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import GuardMode, Limits, guard_fields
 from agentloop.capture.recorder import Listener, Recorder
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.trace.blocks import prose_in, said, text_block
+from agentloop.trace.blocks import make_message, prose_in, text_block
 from agentloop.trace.events import End, Message, Outcome, RunStart
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
@@ -146,7 +146,7 @@ def run_start(name: str | None, agent: Agent, limits: Limits, client: ModelClien
 def first_message(prompt: str) -> Message:
     if not prompt.strip():
         raise AgentloopError("the prompt is empty.")
-    return said("user", [text_block(sendable(prompt))])
+    return make_message("user", [text_block(escape_surrogates(prompt))])
 
 
 def begin(
@@ -170,7 +170,7 @@ def carry_out(
 ) -> End:
     """Run the loop, and close the trace with its outcome. Then re-raise any interruption."""
     try:
-        with closing(client), closing(waiter or Waiter()) as waiter, sigterm_raised():
+        with closing(client), closing(waiter or Waiter()) as waiter, raising_on_sigterm():
             end = run_loop(client, agent, loop_run, waiter)
     except Halt as halt:
         end = halt.end
@@ -188,7 +188,7 @@ def carry_out(
 
 
 @contextmanager
-def sigterm_raised() -> Iterator[None]:
+def raising_on_sigterm() -> Iterator[None]:
     """Make SIGTERM unwind the stack as Ctrl-C does, unless the program handles it itself."""
     ours = (
         threading.current_thread() is threading.main_thread()
@@ -204,5 +204,5 @@ def sigterm_raised() -> Iterator[None]:
 
 
 def signal_behind(interruption: KeyboardInterrupt | SystemExit) -> int:
-    """Return the signal that raised this exception inside `sigterm_raised`."""
+    """Return the signal that raised this exception inside `raising_on_sigterm`."""
     return signal.SIGTERM if isinstance(interruption, SystemExit) else signal.SIGINT

@@ -79,10 +79,10 @@ def _result(call: Call, value: object) -> Json:
     from pydantic_core import to_json
 
     text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
-    return result_block(call.id, sendable(text))
+    return result_block(call.id, escape_surrogates(text))
 
 
-def sendable(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """Escape lone surrogates, which file names and arguments can hold but UTF-8 cannot encode."""
     return text.encode(errors="backslashreplace").decode()
 

@@ -14,7 +14,7 @@ from agentloop.apis.base import Api, Folded, Memory, server_sent_event, server_s
 from agentloop.apis.providers import ANTHROPIC_PROVIDER
 from agentloop.trace.blocks import are_messages, as_blocks, is_call
 from agentloop.trace.events import Message
-from agentloop.trace.fields import object_at, present, text_at
+from agentloop.trace.fields import non_empty_fields, object_at, text_at
 from agentloop.trace.jsontext import Json, dumps, loads, object_in, show
 
 _PATH = r"(/messages|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict)/?$"
@@ -127,7 +127,9 @@ class Anthropic(Api):
 
     def settings_to_resend(self, settings: Json) -> Json:
         """Keep caching, and the stop sequences that keep a text agent from inventing results."""
-        return present(**{key: settings.get(key) for key in ("stop_sequences", "cache_control")})
+        return non_empty_fields(
+            **{key: settings.get(key) for key in ("stop_sequences", "cache_control")}
+        )
 
     def held_as(self, request: Json, reply: Message) -> str | None:
         return text_at(reply.reply, "id") if request.get("thread") else None

@@ -267,7 +267,7 @@ def no_response(error: BaseException) -> Failure:
     return Failure(error=type(error).__name__, message=str(error))
 
 
-def can_clear(failure: Failure) -> bool:
+def is_retryable(failure: Failure) -> bool:
     """Whether the same request might succeed later. A 429 for a spent quota will not."""
     status, error_text = failure.status or 0, f"{failure.error} {failure.message}".lower()
     refused = 400 <= status < 500 and status not in (408, 409, 429)

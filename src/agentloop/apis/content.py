@@ -5,9 +5,9 @@ from typing import Any
 
 from agentloop.apis.openai.common import image_at
 from agentloop.errors import AgentloopError
-from agentloop.trace.blocks import call_block, is_call, result_block, said, text_block
+from agentloop.trace.blocks import call_block, is_call, make_message, result_block, text_block
 from agentloop.trace.events import Message
-from agentloop.trace.fields import present, text_at
+from agentloop.trace.fields import non_empty_fields, text_at
 from agentloop.trace.jsontext import Json, object_in, show
 from agentloop.trace.text import one_line
 
@@ -25,7 +25,7 @@ _LIKE_A_CALL = re.compile(r"(tool|function)[-_]?(call|use|invocation)s?", re.IGN
 
 def reply(content: list[Json], word: str = "") -> Message:
     """Build an assistant message with parsed arguments. `word` is the provider's stop reason."""
-    message = said("assistant", content)
+    message = make_message("assistant", content)
     parse_arguments(message)
     message.stop_reason = stop_reason(word, content)
     return message
@@ -56,7 +56,7 @@ def tokens(
 ) -> Json | None:
     """Build a usage object. `read` counts all input, with cache reads and writes (`stored`)."""
     in_cache = (cached or 0) + (stored or 0)
-    counts = present(
+    counts = non_empty_fields(
         input_tokens=read - in_cache if read and read >= in_cache else read,
         output_tokens=output,
         cache_read_input_tokens=cached or None,

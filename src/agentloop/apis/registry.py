@@ -27,7 +27,7 @@ def api_named(name: str | None) -> Api:
     raise AgentloopError(f"there is no API {one_line(str(name))}. The APIs are {names}.")
 
 
-def api_asked(method: str, target: str, among: Iterable[Api] = RECORDED_APIS) -> Api | None:
+def api_for_request(method: str, target: str, among: Iterable[Api] = RECORDED_APIS) -> Api | None:
     """Return the API whose model endpoint this request calls, judging by its method and path."""
     path = target.partition("?")[0]
     return next(

@@ -17,7 +17,7 @@ from agentloop.apis.wire import (
 )
 from agentloop.trace.blocks import SYSTEM_WIRE, WIRE, as_blocks
 from agentloop.trace.events import Message
-from agentloop.trace.fields import present
+from agentloop.trace.fields import non_empty_fields
 from agentloop.trace.jsontext import Json, dumps, loads
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class TranslatedApi(Api):
 
     def settings_to_resend(self, settings: Json) -> Json:
         """Keep the API's own settings, and field names that the server took, like `max_tokens`."""
-        names = present(**{RENAMED: wire_at(settings, RENAMED)})
+        names = non_empty_fields(**{RENAMED: wire_at(settings, RENAMED)})
         return with_wire(own_settings(settings, *_NOT_RESENT), names)
 
 
@@ -116,14 +116,14 @@ def with_messages(request: Json, messages: list[Json]) -> Json:
 
 def system_message(request: Json) -> list[Json]:
     """Return the system prompt as a list of one system message, or of none."""
-    wire = present(wire=request.get(SYSTEM_WIRE))
+    wire = non_empty_fields(wire=request.get(SYSTEM_WIRE))
     content = as_blocks(request.get("system") or None)
     return [{"role": "system", "content": content, **wire}] if content else []
 
 
 def reply_of(message: Json, **fields: Any) -> Message:
     """Build the model's reply from a decoded message."""
-    extra = present(wire=message.get(WIRE)) or None
+    extra = non_empty_fields(wire=message.get(WIRE)) or None
     return Message(
         role="assistant", producer="model", content=message["content"], extra=extra, **fields
     )

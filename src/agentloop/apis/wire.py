@@ -41,7 +41,7 @@ def wire_at(ours: Json, key: str) -> Any:
     return wire.get(key) if type(wire) is dict else None
 
 
-def bare(ours: Json) -> Json:
+def strip_wire(ours: Json) -> Json:
     return {key: value for key, value in ours.items() if key != WIRE}
 
 
@@ -49,7 +49,9 @@ def without_wire(ours: Json, *keys: str) -> Json:
     """Return `ours` with these keys removed from its wire diff."""
     if type(wire := ours.get(WIRE)) is not dict:
         return ours
-    return with_wire(bare(ours), {key: value for key, value in wire.items() if key not in keys})
+    return with_wire(
+        strip_wire(ours), {key: value for key, value in wire.items() if key not in keys}
+    )
 
 
 def _diff_object(usual: Json, sent: Json) -> Json:

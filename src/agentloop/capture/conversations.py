@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from agentloop.apis.base import Api
 from agentloop.capture.hooks import PendingRequest, Send
-from agentloop.capture.interruptions import new_request_in
+from agentloop.capture.new_requests import new_request_in
 from agentloop.capture.recorder import LiveRun, Recorder
 from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.runs import Envelope, Placement, Stitcher

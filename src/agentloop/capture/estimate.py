@@ -34,20 +34,23 @@ class Estimator:
     def usage(self, request: History, answer: object) -> Json:
         """Estimate the usage of a request and its answer, assuming no cache reads."""
         read = sum(sum(self._sizes[first : last + 1]) for first, last in request.spans)
-        written, most = size_of(answer) + _UNSEEN_REASONING, request.settings.get("max_tokens")
+        written, most = (
+            estimate_tokens(answer) + _UNSEEN_REASONING,
+            request.settings.get("max_tokens"),
+        )
         return {
-            "input_tokens": size_of(request.settings) + read,
+            "input_tokens": estimate_tokens(request.settings) + read,
             "output_tokens": min(written, most) if type(most) is int and most > 0 else written,
         }
 
     def _update_size(self, index: int, content: object) -> None:
         self._sizes += [0] * (index + 1 - len(self._sizes))
-        self._sizes[index] = max(self._sizes[index], size_of(content))
+        self._sizes[index] = max(self._sizes[index], estimate_tokens(content))
 
 
 def reservation_for(request: Json, host: str | None) -> Reservation:
     """Return a reservation with the request's maximum and likely cost."""
-    read, most = sum(map(size_of, request.values())), request.get("max_tokens")
+    read, most = sum(map(estimate_tokens, request.values())), request.get("max_tokens")
     longest = most if type(most) is int and most > 0 else _LONGEST_REPLY
     replies = request["n"] if type(request.get("n")) is int else 1
 
@@ -58,13 +61,13 @@ def reservation_for(request: Json, host: str | None) -> Reservation:
     return Reservation(cost(longest), cost(min(longest, _UNSEEN_REASONING)))
 
 
-def size_of(value: object) -> int:
+def estimate_tokens(value: object) -> int:
     """Estimate the number of tokens in a JSON value."""
     if isinstance(value, list):
-        return sum(map(size_of, value))
+        return sum(map(estimate_tokens, value))
     if isinstance(value, dict):
         if value.get("type") == "image":
             return _IMAGE_TOKENS
         if isinstance(blocks := value.get("content"), list):  # a result can hold images
-            return size_of(blocks) + size_of({**value, "content": None})
+            return estimate_tokens(blocks) + estimate_tokens({**value, "content": None})
     return len(dumps(value)) // _BYTES_PER_TOKEN + 1

@@ -17,9 +17,9 @@ from uuid import uuid4
 
 from agentloop.apis.base import Api
 from agentloop.apis.registry import DEFAULT_API
-from agentloop.capture.family import MARK, ProcessFamily
 from agentloop.capture.hooks import Hook
 from agentloop.capture.logs import log_warning
+from agentloop.capture.process_tree import MARK, ProcessFamily
 from agentloop.capture.proxy.environment import require_usable_proxy
 from agentloop.capture.proxy.routes import (
     Routing,
@@ -106,7 +106,7 @@ def record_program(
     try:
         for warning in job.routing.warnings:
             warn(warning)
-        status = run_behind(proxy, job.command, os.environ, job.background)
+        status = run_behind_proxy(proxy, job.command, os.environ, job.background)
     finally:
         recorder.close()
         if not recorder.opened:  # an empty trace would stand in the way of the next try
@@ -122,7 +122,7 @@ def record_program(
     return Recording(status, proxy.wiretap.gap)
 
 
-def run_behind(
+def run_behind_proxy(
     proxy: Proxy,
     command: list[str],
     environment: Mapping[str, str],

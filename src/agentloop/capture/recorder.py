@@ -9,10 +9,10 @@ from threading import RLock
 
 from msgspec.structs import replace
 
-from agentloop.capture.alarm import OnRunaway, run_callback
 from agentloop.capture.budget import Budget
+from agentloop.capture.callbacks import OnRunaway, run_callback
 from agentloop.capture.destination import Destination
-from agentloop.capture.estimate import Estimator, size_of
+from agentloop.capture.estimate import Estimator, estimate_tokens
 from agentloop.capture.ledger import Ledger
 from agentloop.capture.limits import Limits
 from agentloop.capture.live_trace import LiveTrace
@@ -275,7 +275,7 @@ class Recorder:
         usage, settings = failure.usage or {}, run.history.settings
         if tokens_used(usage).total:
             # Output is counted at the end of a stream, which this one may not have reached.
-            written = max(tokens_in(usage).output, size_of(failure.partial or []))
+            written = max(tokens_in(usage).output, estimate_tokens(failure.partial or []))
             self._spend(price({**usage, "output_tokens": written}, settings, host=run.host))
         elif failure.partial or failure.error in _ABANDONED_ERRORS:
             self._charge_estimate(run, failure.partial or [], None)

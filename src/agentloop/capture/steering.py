@@ -7,7 +7,7 @@ from agentloop.apis.base import Api
 from agentloop.capture.hooks import Decision, Hook, PendingRequest, Send
 from agentloop.trace.blocks import as_blocks
 from agentloop.trace.events import Intervention
-from agentloop.trace.interventions import intervened, last_result_in
+from agentloop.trace.interventions import apply_interventions, last_result_in
 from agentloop.trace.jsontext import Json, dumps
 
 
@@ -71,7 +71,7 @@ def send_interventions(request: PendingRequest) -> Decision:
     api, run = request.api, request.record()
     if not run.interventions:
         return Send()
-    edited = intervened(request.body, request.indexes(), run.interventions)
+    edited = apply_interventions(request.body, request.indexes(), run.interventions)
     if (choice := run.interventions[-1].tool_choice) and run.history.settings.get("tools"):
         edited = api.with_choice(edited, choice)
     dumps(api.encode_request(api.path, edited)[1])  # raise any encoding error before sending

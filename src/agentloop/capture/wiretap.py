@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from agentloop.apis.anthropic_thinking import ThinkingRemover
 from agentloop.apis.base import Api, Response, no_response
 from agentloop.apis.providers import KEY_HEADERS, KEY_PARAMETERS
-from agentloop.apis.registry import RECORDED_APIS, api_asked
+from agentloop.apis.registry import RECORDED_APIS, api_for_request
 from agentloop.capture.budget import Reservation
 from agentloop.capture.conversations import INSIDE_A_TOOL, Conversations
 from agentloop.capture.estimate import reservation_for
@@ -25,9 +25,9 @@ from agentloop.capture.logs import log_warning
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.unread import UnreadRequests, makes_model_generate, request_label
 from agentloop.capture.withheld_thinking import WithheldThinking
+from agentloop.stitch.digests import follows_reply
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Envelope, Placement
-from agentloop.stitch.sent import goes_on_from
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Failure, Message, Note, RunStart, ToolStart
 from agentloop.trace.jsontext import Json
@@ -157,9 +157,9 @@ class Wiretap:
 
     def _parse_request(self, arrival: Arrival, body: Any) -> Arrival:
         method, path = arrival.method, arrival.target.partition("?")[0]
-        arrival.api = api = api_asked(method, path, self.apis)
+        arrival.api = api = api_for_request(method, path, self.apis)
         if api is None:
-            if excluded := api_asked(method, path):
+            if excluded := api_for_request(method, path):
                 why = f"--api does not name {excluded.name}, which is the API of"
                 self.unread.add(_label(arrival), why)
             elif makes_model_generate(method, path, body):
@@ -173,7 +173,7 @@ class Wiretap:
                 self.recorder.masker.learn(key)
             # A client may go on as soon as it has the stop reason, and leave the stream open.
             for exchange in list(self._under_way.values()):
-                if (reply := exchange.reply_so_far()) and goes_on_from(reply, request):
+                if (reply := exchange.reply_so_far()) and follows_reply(reply, request):
                     exchange.finish()
             if self.recorder.limits.max_cost and self._listening:
                 arrival.reservation = reservation_for(request, arrival.envelope.host)

@@ -9,7 +9,15 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from agentloop.batch import Examine, LogResult, diagnosed, linked, redacted, shareable, sweep
+from agentloop.batch import (
+    Examine,
+    LogResult,
+    diagnose_log,
+    examine_and_link,
+    examine_redacted,
+    redact_result,
+    sweep,
+)
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
 from agentloop.importers.sources import Source, find_sources
@@ -96,7 +104,7 @@ def read_all(
     *,
     sources: list[Source] | None = None,
     jobs: int | None = None,
-    examine: Examine = diagnosed,
+    examine: Examine = diagnose_log,
     redaction: "Redaction | None" = None,
     run: int | None = None,
     progress: bool = True,
@@ -107,14 +115,14 @@ def read_all(
     `sources` are the files at `paths`, if the caller has already listed them.
     """
     sources = list(find_sources(paths)) if sources is None else sources
-    examine = partial(linked, examine)
-    examine = partial(redacted, redaction, examine) if redaction else examine
+    examine = partial(examine_and_link, examine)
+    examine = partial(examine_redacted, redaction, examine) if redaction else examine
     results = sweep(sources, settings, jobs, examine, run)
     if progress and len(sources) > 1 and sys.stderr.isatty():
         results = _with_progress(results, len(sources))
     read_errors = ReadErrorPrinter(list_skipped=list_skipped)
     for result in chain(results, _if_none_found(paths, counts)):
-        result = shareable(redaction, result) if redaction else result
+        result = redact_result(redaction, result) if redaction else result
         counts.add(result)
         read_errors.add(result)
         yield result

@@ -121,12 +121,12 @@ def diagnose(
     from functools import partial
     from importlib import import_module
 
-    from agentloop.batch import LogResult, diagnosed
+    from agentloop.batch import LogResult, diagnose_log
     from agentloop.cli.console import read_all, redacted_errors, warn
     from agentloop.diagnosis.settings import load_settings
     from agentloop.errors import AgentloopError
     from agentloop.exporters.destination import ReportFile
-    from agentloop.exporters.file_mode import files_behind
+    from agentloop.exporters.file_mode import source_files
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
     from agentloop.report.criteria import Criteria
@@ -135,7 +135,7 @@ def diagnose(
     settings, criteria = load_settings(ignore or ()), Criteria(fail_on)
     kind = format or _BY_EXTENSION.get(output.suffix if output else "", "text")
     module = import_module(f"agentloop.report.{kind}")
-    examine = module.examine if kind == "html" else diagnosed
+    examine = module.examine if kind == "html" else diagnose_log
     reviewing = options.reviewing(review, model, api, base_url, max_cost, max_unpriced_tokens)
     conflicts = {
         "--format brief prints what --review would send. Give one of them.": review
@@ -147,9 +147,9 @@ def diagnose(
     if conflict := next(filter(conflicts.get, conflicts), None):
         raise AgentloopError(conflict)
     if reviewing or kind == "brief":
-        from agentloop.review.verdicts import briefed
+        from agentloop.review.verdicts import with_briefs
 
-        examine = partial(briefed, examine=examine)
+        examine = partial(with_briefs, examine=examine)
     unreviewed, signalled = 0, None
     redaction = redact and options.redaction(redact, settings)
     with redacted_errors(redaction):
@@ -162,7 +162,7 @@ def diagnose(
             file.refuse_if_among(earlier)
             criteria = Criteria(fail_on, read_baseline(earlier, settings, jobs, learn=learn))
         counts = Counts(criteria=criteria)
-        with file.open(files_behind(sources) if output and redact != "all" else ()) as stream:
+        with file.open(source_files(sources) if output and redact != "all" else ()) as stream:
             results: Iterable[LogResult] = read_all(
                 paths,
                 settings,

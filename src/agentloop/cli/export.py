@@ -41,7 +41,7 @@ def export(
     from agentloop.diagnosis.settings import load_settings
     from agentloop.exporters.atif import as_atif
     from agentloop.exporters.destination import new_file
-    from agentloop.exporters.file_mode import files_behind
+    from agentloop.exporters.file_mode import source_files
     from agentloop.exporters.otlp import as_otlp
     from agentloop.exporters.runs import Export
     from agentloop.exporters.trace import as_trace
@@ -56,7 +56,7 @@ def export(
     redaction = redact and options.redaction(redact, load_settings())
     with redacted_errors(redaction):
         wanted = Export(path, run, warn, redaction)
-        with new_file(output, () if redact == "all" else files_behind(wanted.sources)) as file:
+        with new_file(output, () if redact == "all" else source_files(wanted.sources)) as file:
             for chunk in formats[format](wanted):
                 # A CI runner would obey a command in JSON that is printed to the job's log.
                 file.write(chunk if is_protobuf else inert(chunk.decode()).encode())

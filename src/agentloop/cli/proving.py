@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agentloop.agent.run import signal_behind, sigterm_raised
+from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.errors import AgentloopError
 from agentloop.present.terminal import Terminal
@@ -39,7 +39,12 @@ def run_trial(
     logging.getLogger("agentloop").setLevel(logging.ERROR)  # or each sample would report itself
     arms = _suggested_arms(suggested, point, sampler)
     # What the user's tools print is no part of the result.
-    with closing(sampler), _folder(output) as folder, redirect_stdout(sys.stderr), sigterm_raised():
+    with (
+        closing(sampler),
+        _folder(output) as folder,
+        redirect_stdout(sys.stderr),
+        raising_on_sigterm(),
+    ):
         trial, signalled = Trial(point, sampler, changes, limits, folder, arms), None
         trial.require_room(samples)
         try:

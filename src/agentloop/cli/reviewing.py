@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
-from agentloop.agent.run import signal_behind, sigterm_raised
+from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.batch import LogResult
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.diagnosis.engine import Engines
@@ -86,7 +86,7 @@ def _ask(reviewer: Reviewer) -> None:
         return
     readers, cost = ", ".join(reviewer.readers), cost_text(*reviewer.expected())
     tell(printable(f"Sending {count(asked, 'brief')} to {readers}. Expected cost: {cost}."))
-    with closing(reviewer), sigterm_raised(), progress_bar("Reviewing", asked) as advance:
+    with closing(reviewer), raising_on_sigterm(), progress_bar("Reviewing", asked) as advance:
         reviewer.ask(advance)
     if reviewer.usd:
         tell(f"Spent {dollars(reviewer.usd)}.")

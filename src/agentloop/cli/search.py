@@ -34,9 +34,9 @@ def search(
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
     from agentloop.report.hits import SearchTotals, hits_as_json, hits_as_text
-    from agentloop.search import Query, compiled, search_logs
+    from agentloop.search import Query, compile_regex, search_logs
 
-    query = Query(compiled(regex), frozenset(tool or ()))
+    query = Query(compile_regex(regex), frozenset(tool or ()))
     totals, read_errors = SearchTotals(query), ReadErrorPrinter()
     hits = totals.hits_in(search_logs(query, list(find_sources(paths))), read_errors.add)
     lines = hits_as_json(hits) if format == "json" else hits_as_text(hits, Terminal.of(sys.stdout))

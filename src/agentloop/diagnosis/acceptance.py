@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.rules import Match, first_match
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn

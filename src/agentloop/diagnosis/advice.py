@@ -63,7 +63,7 @@ _DEFAULT_SETUP_FIX = (
     "The fault is in the agent or its model, and not in your task. Update the agent or choose "
     "another model, and check any proxy between the two."
 )
-NOT_GROUNDED = "(This advice is general. diagnose --review asks a model for the root cause.)"
+GENERAL_ADVICE_NOTE = "(This advice is general. diagnose --review asks a model for the root cause.)"
 
 
 def fix_for(match: Match, facts: Facts) -> str:
@@ -80,7 +80,7 @@ def fix_for(match: Match, facts: Facts) -> str:
             "under agentloop record --guard-mode steer, which warns the model and then stops it."
             f"{cap}"
         )
-    return f"{fix} {NOT_GROUNDED}" if rule.is_symptom else fix
+    return f"{fix} {GENERAL_ADVICE_NOTE}" if rule.is_symptom else fix
 
 
 def _coding_agent(facts: Facts) -> _Agent | None:

@@ -18,7 +18,7 @@ from agentloop.diagnosis.features.numbers import Moment, Movement
 from agentloop.diagnosis.features.phrases import FAILING, FOUND_NOTHING, RECEIPT, ResultKind
 from agentloop.diagnosis.features.results import AgingCache, SeenResults
 from agentloop.diagnosis.features.words import words_in
-from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.scoring import CallFact, KindFact, ResultFact, ScoreRow, row_for
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.steps import PastCall, Step
@@ -34,7 +34,7 @@ _NO_CALL = fingerprint(Call("", "", None, None))
 class CallScorer:
     """Scores a run's calls in order, with a bounded memory of those before."""
 
-    def __init__(self, settings: Settings, finishing: Finishing, view: View) -> None:
+    def __init__(self, settings: Settings, finishing: FinishDetector, view: View) -> None:
         self._settings, self._finishing, self._view = settings, finishing, view
         self._results = SeenResults(settings.noise)
         self._past_calls: AgingCache[int | tuple[int, int], PastCall] = AgingCache()

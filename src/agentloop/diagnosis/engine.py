@@ -10,13 +10,13 @@ from typing import Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from agentloop.diagnosis.acceptance import compare_with_default, default_settings
-from agentloop.diagnosis.endings import RunStatus, for_guard, for_verdict
 from agentloop.diagnosis.facts import Facts
-from agentloop.diagnosis.features.results import condensed
-from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.features.results import digest_middle
+from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.judgement import is_accepted, judge
 from agentloop.diagnosis.remedies import Remedies, remedies_for
 from agentloop.diagnosis.rules import Match, first_match
+from agentloop.diagnosis.run_status import RunStatus, for_guard, for_verdict
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stalls
 from agentloop.diagnosis.steps import ScoredTurn
@@ -36,7 +36,7 @@ from agentloop.trace.events import (
     ToolEnd,
     ToolStart,
 )
-from agentloop.trace.history import choice_in
+from agentloop.trace.history import tool_choice_in
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reminders import OUR_VOICE
 from agentloop.trace.turns import Turn, TurnBuilder, text_in
@@ -55,8 +55,8 @@ class Engine:
     ) -> None:
         self._settings, self._on_turn = settings, on_turn
         self._facts = facts = Facts(start)
-        self._finishing = Finishing(settings, start.finish_tool)
-        self._turns = TurnBuilder(shorten=condensed)
+        self._finishing = FinishDetector(settings, start.finish_tool)
+        self._turns = TurnBuilder(shorten=digest_middle)
         self._scorer = TurnScorer(settings, self._finishing, facts.view)
         self._stalls = Stalls(settings.repeats)
         self._uncarried: Turn | None = None
@@ -130,7 +130,7 @@ class Engine:
     def finish_tool(self) -> str | None:
         """The tool on offer by which the model can end the run, if there is one."""
         view, finishing = self._facts.view, self._finishing
-        choice = choice_in(view.history.settings)
+        choice = tool_choice_in(view.history.settings)
         return finishing.tool_in(view.toolbox) or finishing.output_tool(choice, view.toolbox)
 
     def remedies(self) -> Remedies:
@@ -167,7 +167,9 @@ class Engine:
         turn = self._turns.so_far()
         if turn is None or turn.last_message != turn.reply.index or not turn.calls:
             return None
-        by_id = {each.id: replace(each, text=condensed(each.text)) for each in results_in(results)}
+        by_id = {
+            each.id: replace(each, text=digest_middle(each.text)) for each in results_in(results)
+        }
         answered = (replace(call, result=by_id.get(call.id)) for call in turn.calls)
         if not all(self._scorer.calls.is_plain_repeat(call, turn) for call in answered):
             return None
@@ -236,7 +238,7 @@ class Engine:
             if message.role == "system" and facts.instructions is None:
                 facts.instructions = message
             if message.producer == "user" and not self._turns.is_open:
-                facts.task = condensed(text_in(message.content)).strip()
+                facts.task = digest_middle(text_in(message.content)).strip()
                 facts.task_message = message.index
                 self._scorer.add_prompt(facts.task)
 

@@ -13,7 +13,7 @@ from agentloop.diagnosis.verdict import GuardPoint, Onset
 from agentloop.diagnosis.view import View
 from agentloop.trace.blocks import as_blocks, prose_in
 from agentloop.trace.events import End, Failure, Message, Outcome, Request, RunStart
-from agentloop.trace.history import choice_in
+from agentloop.trace.history import tool_choice_in
 from agentloop.trace.jsontext import Json
 from agentloop.trace.prices import price
 from agentloop.trace.turns import Turn, forbids_calls, met_stop_sequence
@@ -179,7 +179,7 @@ class Facts:
         """Whether the next request forbids the calls or written actions that the last allowed."""
         reply, settings = self.reply, self.view.history.settings
         if reply and reply.tool_choice:
-            return forbids_calls(choice_in(settings)) and not forbids_calls(reply.tool_choice)
+            return forbids_calls(tool_choice_in(settings)) and not forbids_calls(reply.tool_choice)
         return self._could_write_action and not settings.get("stop_sequences")
 
     @property

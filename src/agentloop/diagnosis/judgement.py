@@ -16,13 +16,13 @@ from agentloop.diagnosis.acceptance import (
     tools_called,
 )
 from agentloop.diagnosis.advice import fix_for
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.facts import Facts, Outage, Spent
 from agentloop.diagnosis.features.phrases import FAILING
-from agentloop.diagnosis.features.speech import spoken
+from agentloop.diagnosis.features.prose import strip_thinking
 from agentloop.diagnosis.rules import RULES, Match, findings
-from agentloop.diagnosis.rules.claims import quote, show_calls, show_result
 from agentloop.diagnosis.rules.progress import shows_progress
+from agentloop.diagnosis.rules.summaries import quote, show_calls, show_result
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.verdict import Evidence, Finding, Verdict, Waste
@@ -187,7 +187,8 @@ def _evidence(status: RunStatus) -> tuple[Evidence, ...]:
     if stall.final and not stall.calls:
         turn = stall.final[-1]
         then = quote(turn.followup, 60) if turn.followup else "asked again"
-        text = f"Replies such as {quote(spoken(prose_in(turn.turn.reply.content)), 60)} → {then}"
+        reply = strip_thinking(prose_in(turn.turn.reply.content))
+        text = f"Replies such as {quote(reply, 60)} → {then}"
         return (Evidence(text, stall.replies, tuple(stall.first_replies)),)
     by_call = len(stall.pairs) <= _MAX_EVIDENCE or len(stall.results) > _MAX_EVIDENCE
     counted = list((stall.pairs if by_call else stall.results).values())

@@ -6,7 +6,7 @@ from agentloop.diagnosis.features.phrases import (
     REJECTED,
     rejection_in,
 )
-from agentloop.diagnosis.features.speech import SeenSpeech, TextNovelty, has_decayed
+from agentloop.diagnosis.features.prose import SeenProse, TextNovelty, has_decayed
 from agentloop.diagnosis.scoring import CallFact, KindFact, ResultFact
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.diagnosis.view import View
@@ -16,7 +16,7 @@ from agentloop.trace.turns import Turn, resumes_reply, was_cut_off, was_paused
 
 
 def reply_facts(
-    turn: Turn, prose: str, followup: str, speech: SeenSpeech, view: View, followed: bool
+    turn: Turn, prose: str, followup: str, speech: SeenProse, view: View, followed: bool
 ) -> tuple[CallFact, ResultFact, KindFact]:
     """Return the call, result and kind facts by which a turn without calls is scored."""
     said = speech.hear(prose)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from agentloop.diagnosis.call_scorer import CallScorer
 from agentloop.diagnosis.facts import Spent
 from agentloop.diagnosis.features.phrases import STOP_NOTICE
-from agentloop.diagnosis.features.speech import SeenSpeech, spoken
-from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.features.prose import SeenProse, strip_thinking
+from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.replies import reply_facts
 from agentloop.diagnosis.scoring import NEW_RESULT, ScoreRow, row_for
 from agentloop.diagnosis.settings import Settings
@@ -18,14 +18,14 @@ from agentloop.diagnosis.view import View
 from agentloop.trace.blocks import Call, Result, signature_of
 from agentloop.trace.reminders import sounds_scripted
 from agentloop.trace.toolbox import Toolbox
-from agentloop.trace.turns import Turn, text_in, was_retold
+from agentloop.trace.turns import Turn, results_came_as_text, text_in
 from agentloop.trace.written_calls import is_refusal, written_calls
 
 
 class TurnScorer:
-    def __init__(self, settings: Settings, finishing: Finishing, view: View) -> None:
+    def __init__(self, settings: Settings, finishing: FinishDetector, view: View) -> None:
         self.calls = CallScorer(settings, finishing, view)
-        self._speech, self._view = SeenSpeech(), view
+        self._speech, self._view = SeenProse(), view
 
     def add_prompt(self, text: str) -> None:
         """Remember a user message from before the first turn."""
@@ -34,13 +34,15 @@ class TurnScorer:
 
     def score(self, turn: Turn, toolbox: Toolbox, spent: Spent, *, followed: bool) -> ScoredTurn:
         """Score a turn. `followed` is false if the model was not asked again after it."""
-        calls, followup = turn.calls, turn.followup_text and spoken(turn.followup_text)
+        calls, followup = turn.calls, turn.followup_text and strip_thinking(turn.followup_text)
         steps: tuple[Step, ...] = ()
         if not calls:
-            prose = spoken(text_in([each for each in turn.reply.content if not signature_of(each)]))
+            prose = strip_thinking(
+                text_in([each for each in turn.reply.content if not signature_of(each)])
+            )
             calls = self._written_calls(prose, turn, followup)
         if calls:
-            if followup and (not turn.calls or was_retold(turn)):
+            if followup and (not turn.calls or results_came_as_text(turn)):
                 calls, followup = tuple(_with_result(call, turn, followup) for call in calls), ""
             steps = self.calls.score(calls, turn, toolbox, followed=followed)
             row, is_request = steps[0].row if len(steps) == 1 else _row_of_batch(steps), False

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from agentloop.diagnosis.features.results import condensed
+from agentloop.diagnosis.features.results import digest_middle
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call, as_blocks, results_in
 from agentloop.trace.events import Message, Request, Revision, Setup
@@ -53,5 +53,5 @@ class View:
         if call.result is None or call.result_message is None:
             return True
         revised = self._revised.get(call.result_message)
-        texts = (condensed(result.text) for result in results_in(revised or []))
+        texts = (digest_middle(result.text) for result in results_in(revised or []))
         return (revised is None or call.result.text in texts) and self.holds(call.result_message)

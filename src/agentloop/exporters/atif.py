@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agentloop import __version__
+from agentloop.exporters.common_fields import model_of, system_in, token_counts, tools_in
 from agentloop.exporters.runs import Export, JudgedRun, diagnose_run_trees
-from agentloop.exporters.shown import model_of, system_in, token_counts, tools_in
 from agentloop.importers.atif_exported import REASONING_SEPARATOR
 from agentloop.importers.remainders import (
     CALL,
@@ -17,7 +17,7 @@ from agentloop.importers.remainders import (
     split_event,
 )
 from agentloop.trace.events import VERSION, Failure, Message, Setup
-from agentloop.trace.fields import present
+from agentloop.trace.fields import non_empty_fields
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json, dumps
 
@@ -45,13 +45,15 @@ def _trajectory(run: JudgedRun, session: str) -> Json:
         steps.link_sub_agent(child)
     tools = [{"type": "function", "function": tool} for tool in steps.tools.values()]
     ours = {"version": VERSION, "writer": f"agentloop {__version__}", "export": run.export}
-    ours |= present(run=run.start.run, verdict=run.attached_verdict(), events=steps.remainders)
+    ours |= non_empty_fields(
+        run=run.start.run, verdict=run.attached_verdict(), events=steps.remainders
+    )
     agent = {"name": run.start.name or run.start.origin or "unknown", "version": "unknown"}
-    return present(
+    return non_empty_fields(
         schema_version=_SCHEMA,
         session_id=session,
         trajectory_id=run.id("trajectory", 32),
-        agent=agent | present(model_name=run.verdict.model, tool_definitions=tools),
+        agent=agent | non_empty_fields(model_name=run.verdict.model, tool_definitions=tools),
         notes=run.headline,
         steps=steps.all,
         final_metrics=_totals(steps.all, sub_agents),
@@ -66,7 +68,7 @@ def _totals(steps: list[Json], sub_agents: list[Json]) -> Json:
     costs = [each.get("cost_usd") for each in metrics]
     costs += [inner["final_metrics"].get("total_cost_usd") for inner in sub_agents]
     totals = {f"total_{name}": _sum([each.get(name) for each in metrics]) for name in _TOTALS}
-    return present(**totals, total_cost_usd=_sum(costs), total_steps=len(steps))
+    return non_empty_fields(**totals, total_cost_usd=_sum(costs), total_steps=len(steps))
 
 
 def _sum(numbers: list[Any]) -> float | None:
@@ -113,12 +115,12 @@ class _Steps:
         call = None if place is None else calls[place]["tool_call_id"]
         result = next((one for one in results if call and one.get("source_call_id") == call), None)
         if result is None:
-            results.append(result := present(source_call_id=call))
+            results.append(result := non_empty_fields(source_call_id=call))
         reference = {"trajectory_id": child.id("trajectory", 32)}
         result.setdefault("subagent_trajectory_ref", []).append(reference)
 
     def _add(self, source: str, message: Any, time: float | None) -> Json:
-        step: Json = {"step_id": len(self.all) + 1, **present(timestamp=_iso(time))}
+        step: Json = {"step_id": len(self.all) + 1, **non_empty_fields(timestamp=_iso(time))}
         step |= {"source": source, "message": message, "extra": {"agentloop": {}}}
         self.all.append(step)
         return step
@@ -149,11 +151,11 @@ class _Steps:
         calls = [
             {"tool_call_id": part["id"], "function_name": part["name"]}
             | {"arguments": part["arguments"]}
-            | present(extra=present(raw_arguments=raw.get(part["id"])))
+            | non_empty_fields(extra=non_empty_fields(raw_arguments=raw.get(part["id"])))
             for part in parts
             if part["type"] == CALL
         ]
-        step |= present(tool_calls=calls)
+        step |= non_empty_fields(tool_calls=calls)
         if calls or message.producer == "model":
             self._calling_step, self._called = step, {call["tool_call_id"] for call in calls}
         if message.producer == "model":
@@ -164,19 +166,19 @@ class _Steps:
     def _reply(self, reply: Message, parts: list[Json], step: Json) -> None:
         thoughts = [part["content"] for part in parts if part["type"] == REASONING]
         extra, counts = step["extra"], token_counts(reply.usage)
-        extra |= present(stop_reason=reply.stop_reason, tool_choice=reply.tool_choice)
-        extra["agentloop"] |= present(thought_lengths=list(map(len, thoughts[:-1])))
+        extra |= non_empty_fields(stop_reason=reply.stop_reason, tool_choice=reply.tool_choice)
+        extra["agentloop"] |= non_empty_fields(thought_lengths=list(map(len, thoughts[:-1])))
         self._mark_onset(extra)
         self._turns.append(step)
-        step |= present(
+        step |= non_empty_fields(
             model_name=model_of(reply, self._history.settings),
             reasoning_content=REASONING_SEPARATOR.join(thoughts),
-            metrics=present(
+            metrics=non_empty_fields(
                 prompt_tokens=counts.input,
                 completion_tokens=counts.output,
                 cached_tokens=counts.cache_read,
                 cost_usd=reply.usd,
-                extra=present(cache_creation_input_tokens=counts.cache_write),
+                extra=non_empty_fields(cache_creation_input_tokens=counts.cache_write),
             ),
         )
 
@@ -189,11 +191,11 @@ class _Steps:
             result: Json = {"source_call_id": call} if call in called else {}
             result["content"] = content if type(content) is str else _content(content)
             # ATIF refuses an id that is not of this step's calls.
-            extra = present(
+            extra = non_empty_fields(
                 tool_call_id=None if call in called else call,
                 is_error=block.get("is_error") is True or None,
             )
-            results.append(result | present(extra=extra))
+            results.append(result | non_empty_fields(extra=extra))
 
 
 def _content(parts: list[Json]) -> list[Json]:

@@ -11,7 +11,7 @@ from agentloop.trace.permissions import PRIVATE
 _READ_WRITE_ALL = 0o666
 
 
-def files_behind(sources: Iterable[Source]) -> set[Path]:
+def source_files(sources: Iterable[Source]) -> set[Path]:
     """Return the files on disk that hold the sources. For an archive member, it is the archive."""
     files: set[Path] = set()
     for source in sources:

@@ -1,7 +1,7 @@
 """Building span attributes that follow OpenTelemetry's GenAI conventions."""
 
+from agentloop.exporters.common_fields import model_of, system_in, token_counts, tools_in
 from agentloop.exporters.runs import JudgedRun
-from agentloop.exporters.shown import model_of, system_in, token_counts, tools_in
 from agentloop.importers.remainders import RESULT, TEXT, split_event
 from agentloop.trace.blocks import Call, prose_in
 from agentloop.trace.events import Message, RunStart

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from agentloop import __version__
-from agentloop.exporters.moments import SECOND, Interval
 from agentloop.exporters.runs import Export, diagnose_run_trees
 from agentloop.exporters.spans import OutgoingSpan, spans_in
-from agentloop.trace.fields import present
+from agentloop.exporters.timestamps import SECOND, Interval
+from agentloop.trace.fields import non_empty_fields
 from agentloop.trace.jsontext import Json, dumps
 
 _INTERNAL, _CLIENT = 1, 3
@@ -54,7 +54,7 @@ def _span(trace: str, span: OutgoingSpan) -> Json:
         {"timeUnixNano": str(moment), "name": name, "attributes": _attributes(attributes)}
         for name, moment, attributes in span.events
     ]
-    return present(
+    return non_empty_fields(
         traceId=trace,
         spanId=span.id,
         parentSpanId=span.parent,
@@ -69,7 +69,10 @@ def _span(trace: str, span: OutgoingSpan) -> Json:
 
 
 def _attributes(values: Json) -> list[Json]:
-    return [{"key": key, "value": _any_value(value)} for key, value in present(**values).items()]
+    return [
+        {"key": key, "value": _any_value(value)}
+        for key, value in non_empty_fields(**values).items()
+    ]
 
 
 def _any_value(value: Any) -> Json:

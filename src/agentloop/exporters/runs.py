@@ -14,7 +14,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.load import TOO_DEEP, events_in
 from agentloop.importers.remainders import renumbered
 from agentloop.importers.sources import Source, find_sources
-from agentloop.redaction.verdicts import agree, held_to, witness
+from agentloop.redaction.verdicts import agree, verdict_engines, with_source_verdict
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import OUR_FORMAT, Event, Message, RunStart
 from agentloop.trace.jsontext import Json, dumps
@@ -141,10 +141,10 @@ class Export:
 
     def _redacted(self, events: Iterator[Event], redaction: "Redaction") -> Iterator[Event]:
         settings = load_settings()
-        source, shown = witness(settings), witness(settings)
+        source, shown = verdict_engines(settings), verdict_engines(settings)
         yield from shown.watching(redaction.events(source.watching(events)))
         for run, verdict in sorted(source.concluded.items()):
-            self.held_verdicts[run] = held_to(verdict, shown.concluded[run])
+            self.held_verdicts[run] = with_source_verdict(verdict, shown.concluded[run])
             if not agree(verdict, shown.concluded[run]):
                 self.warn(
                     f"{self.name}: run {run + (self.run or 0)} has {_in_brief(verdict)}, and once "

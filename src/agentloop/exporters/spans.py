@@ -7,8 +7,8 @@ is not quadratic. It also holds the remainders of those events (see `importers/r
 from dataclasses import dataclass, field
 
 from agentloop.exporters import genai
-from agentloop.exporters.moments import Interval, event_timestamps, is_timed, nanoseconds
 from agentloop.exporters.runs import JudgedRun
+from agentloop.exporters.timestamps import Interval, event_timestamps, is_timed, nanoseconds
 from agentloop.importers.remainders import split_event
 from agentloop.trace.blocks import Call
 from agentloop.trace.events import (

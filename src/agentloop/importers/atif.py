@@ -8,18 +8,18 @@ from msgspec import field
 
 from agentloop.apis.content import stop_reason
 from agentloop.apis.openai.common import usage
-from agentloop.importers.atif_exported import is_ours, restore
+from agentloop.importers.atif_exported import is_agentloop_export, restore
 from agentloop.importers.files.records import Record
-from agentloop.importers.files.signs import RESPELL
+from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT
 from agentloop.importers.messages import blocks, says_error, settings
 from agentloop.importers.reader.format import document_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Id, Shape, Time
-from agentloop.importers.remainders import in_first_order
+from agentloop.importers.remainders import in_original_order
 from agentloop.importers.renumbering import RunNumbering
-from agentloop.trace.blocks import call_block, said, thinking
+from agentloop.trace.blocks import call_block, make_message, thinking
 from agentloop.trace.events import Event, Message, Note
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at
+from agentloop.trace.fields import list_at, non_empty_fields, number_at, object_at, text_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import one_line
@@ -93,7 +93,9 @@ def _add_step(run: RunBuilder, step: _Step, *, is_inference: bool) -> None:
     source, results = step.source.strip().lower(), step.observation.results
     if source not in ("agent", "system", "user", "tool"):
         what = f"the source {one_line(source)!r} is unknown, and read as `user`"
-        run.warn(f"{what}: {RESPELL}" if step.tool_calls else what, unread=bool(step.tool_calls))
+        run.warn(
+            f"{what}: {USE_KNOWN_FORMAT}" if step.tool_calls else what, unread=bool(step.tool_calls)
+        )
     calls = [call_block(str(c.tool_call_id), c.function_name, c.arguments) for c in step.tool_calls]
     if not calls and (
         text_at(step.extra, "tool_call_id") or (results and results[0].source_call_id)
@@ -103,7 +105,7 @@ def _add_step(run: RunBuilder, step: _Step, *, is_inference: bool) -> None:
         if step.message not in ("", None, results[0].content):
             run.add_note(step.message)
     elif source != "agent":
-        run.add(said(source, blocks(step.message)))
+        run.add(make_message(source, blocks(step.message)))
     elif not is_inference:
         run.add(Message(role="assistant", producer="loop", content=[*blocks(step.message), *calls]))
     elif step.extra.get("stop_reason") == "error" and not calls:
@@ -129,11 +131,13 @@ def _add_result(run: RunBuilder, step: _Step, result: _Result, *, is_only: bool)
 
 
 def _reply(step: _Step, calls: list[Json]) -> Message:
-    message = said("assistant", [*thinking(step.reasoning_content), *blocks(step.message), *calls])
+    message = make_message(
+        "assistant", [*thinking(step.reasoning_content), *blocks(step.message), *calls]
+    )
     message.stop_reason = stop_reason(text_at(step.extra, "stop_reason"), calls)
     message.usage = usage(object_at(step.metrics, "extra") | step.metrics)
     message.usd = number_at(step.metrics, "cost_usd") or None
-    message.reply = present(model=step.model_name) or None
+    message.reply = non_empty_fields(model=step.model_name) or None
     return message
 
 
@@ -147,7 +151,7 @@ _STANDARD_ATIF = document_format("atif", "ATIF", _is_atif, _Trajectory, _read_tr
 def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
     """Restore agentloop's own exports exactly, and read other trajectories by ATIF's fields."""
     numbering = RunNumbering()
-    for ours, group in groupby(records, lambda record: is_ours(record.value)):
+    for ours, group in groupby(records, lambda record: is_agentloop_export(record.value)):
         restored, edited = [], []
         for record in group if ours else ():
             try:
@@ -156,7 +160,7 @@ def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
                 text = "it was changed after it was exported, so only ATIF's own fields are read"
                 report(Problem(record.line, text))
                 edited.append(record)
-        yield from numbering.next_log(in_first_order(restored))
+        yield from numbering.next_log(in_original_order(restored))
         yield from numbering.next_log(_STANDARD_ATIF.read(edited if ours else group, report))
 
 

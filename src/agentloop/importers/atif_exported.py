@@ -15,7 +15,7 @@ from agentloop.importers.remainders import (
     Restored,
     check_order,
     check_version,
-    put_together,
+    rebuild_event,
 )
 from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
@@ -24,7 +24,7 @@ REASONING_SEPARATOR = "\n\n"
 """Joins a reply's thinking blocks, since an ATIF step has a single reasoning text."""
 
 
-def is_ours(trajectory: Any) -> bool:
+def is_agentloop_export(trajectory: Any) -> bool:
     return bool(list_at(trajectory, "extra.agentloop.events"))
 
 
@@ -55,10 +55,10 @@ def restore(trajectory: Json, line: int | None) -> list[Restored]:
         is_message = text_at(remainder, "type") == "message"
         step = by_message.pop(remainder.get("index", 0), None) if is_message else None
         if step is None:
-            events.append(put_together(remainder, observation, line))
+            events.append(rebuild_event(remainder, observation, line))
         else:
             parts = _StepParts(step)
-            events.append(put_together(remainder, parts.take, line))
+            events.append(rebuild_event(remainder, parts.take, line))
             parts.check_all_used()
     if observed or by_message:
         raise ValueError("it has more steps or results than were exported")

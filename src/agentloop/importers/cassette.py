@@ -16,7 +16,7 @@ from agentloop.importers.exchanges import (
     stored_body,
     stored_response,
 )
-from agentloop.importers.files.packing import read_whole
+from agentloop.importers.files.compression import read_whole
 from agentloop.importers.files.records import Record
 from agentloop.importers.reader.format import Format
 from agentloop.trace.events import Event

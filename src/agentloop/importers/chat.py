@@ -6,7 +6,7 @@ from typing import Any
 from agentloop.apis.content import stop_reason
 from agentloop.importers.files.records import Record
 from agentloop.importers.messages import add_completion, content_of, is_chat_message, settings
-from agentloop.importers.reader.finding import FoundList, glance_at_lists, items_in
+from agentloop.importers.reader.finding import FoundList, items_in, sample_lists
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
@@ -52,7 +52,7 @@ def _is_item(value: Any) -> bool:
 
 
 def _lists(value: Any) -> list[FoundList]:
-    return [FoundList([Record(value)])] if _is_item(value) else glance_at_lists(value, _is_item)
+    return [FoundList([Record(value)])] if _is_item(value) else sample_lists(value, _is_item)
 
 
 def _is_responses(value: Any) -> bool:

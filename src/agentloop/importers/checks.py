@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from agentloop.importers.files.signs import RESPELL
-from agentloop.trace.blocks import is_call, prose_in, substance_of
+from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT
+from agentloop.trace.blocks import is_call, prose_in, without_volatile_fields
 from agentloop.trace.events import End, Event, Failure, Message, Note, Request, RunStart
 from agentloop.trace.jsontext import dumps
 from agentloop.trace.reader import Problem, Report
@@ -22,7 +22,7 @@ INCOMPLETE = "Some turns of this run were not read"
 
 _SHORT = 4
 """A run with at most this many replies can repeat itself without being a runaway."""
-_NO_CALLS = f"it holds results of tools, and none of their calls: {RESPELL}"
+_NO_CALLS = f"it holds results of tools, and none of their calls: {USE_KNOWN_FORMAT}"
 _FRAGMENTS = (
     "short runs in a row make the same calls, and may be the turns of one loop: "
     "save all of a conversation's messages in one list, or use `agentloop record`"
@@ -111,7 +111,7 @@ class _RunFacts:
         self.calls += len(calls)
         self.ends_on_calls = bool(calls)
         if self.replies <= _SHORT or len(calls) > _SHORT:
-            made = Counter(hash(dumps(substance_of(call))) for call in calls)
+            made = Counter(hash(dumps(without_volatile_fields(call))) for call in calls)
             self.first_calls.update(made if self.replies <= _SHORT else ())
             # A stop reason or a count of tokens shows that it came from the model as one reply.
             is_whole = reply.stop_reason or reply.usage

@@ -7,16 +7,16 @@ from itertools import accumulate, chain, islice
 from typing import Any
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import in_memory, with_head_of
+from agentloop.importers.files.compression import in_memory, with_peek_size
 from agentloop.importers.files.records import CUT_OFF, OPENS_AS_JSON, Damage, Record, records_in
-from agentloop.importers.files.signs import (
-    RESPELL,
+from agentloop.importers.files.text import as_utf8, has_log_prefixes, strip_log_prefixes
+from agentloop.importers.files.turn_heuristics import (
     SAVE_AS_JSON,
+    USE_KNOWN_FORMAT,
     holds_printed_objects,
     holds_turns,
     text_holds_turns,
 )
-from agentloop.importers.files.text import as_utf8, has_log_prefixes, strip_log_prefixes
 from agentloop.importers.messages import from_json_text
 from agentloop.importers.reader.format import Format
 from agentloop.importers.registry import FORMATS, SPAN_FORMATS
@@ -56,7 +56,7 @@ def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
     file = strip_log_prefixes(text, has_prefixes=is_output)
     head = file.peek()
     if OPENS_AS_JSON.match(head):
-        return _identify_json(with_head_of(_TELLING_BYTES, file), name, report)
+        return _identify_json(with_peek_size(_TELLING_BYTES, file), name, report)
     has_values = b"\0" not in head and _OBJECT_ON_A_LINE.search(head)
     found = _identify_non_json(file, report)
     found = found or (_json_in_text(file, report, is_output=is_output) if has_values else None)
@@ -139,7 +139,7 @@ def _as_unknown(sample: list[Record | Damage]) -> UnknownFile:
         return UnknownFile("an SDK's objects saved as text, as by `default=str`", SAVE_AS_JSON)
     if text_holds_turns(texts, 2):
         return UnknownFile(sample[0].describe(), _REPAIR_ADVICE)
-    return UnknownFile(sample[0].describe(), RESPELL if holds_turns(values, 2) else "")
+    return UnknownFile(sample[0].describe(), USE_KNOWN_FORMAT if holds_turns(values, 2) else "")
 
 
 def _json_in_text(file: io.BufferedReader, report: Report, *, is_output: bool) -> Identified | None:

@@ -11,12 +11,12 @@ from urllib.parse import SplitResult
 from agentloop.apis.base import Response
 from agentloop.apis.converse.api import CONVERSE
 from agentloop.apis.providers import host_of
-from agentloop.apis.registry import APIS, api_asked
+from agentloop.apis.registry import APIS, api_for_request
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import GZIP_MAGIC
+from agentloop.importers.files.compression import GZIP_MAGIC
 from agentloop.importers.files.records import Record
-from agentloop.importers.files.signs import holds_requests
-from agentloop.importers.openers import OriginalApis
+from agentloop.importers.files.turn_heuristics import holds_requests
+from agentloop.importers.original_apis import OriginalApis
 from agentloop.importers.reader.format import Read
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.stitch.messages import UNLOGGED
@@ -69,7 +69,7 @@ def read_exchanges(
     for exchange in _with_deferred_replies(exchanges):
         url = exchange.url
         target = f"{url.path}?{url.query}"
-        api = api_asked(exchange.method, target)
+        api = api_for_request(exchange.method, target)
         if api is None or (body := stitcher.decode(api, target, exchange.body)) is None:
             label = one_line(f"{exchange.method} {url.hostname or ''}{url.path}", 120)
             # Many web sites have a path that ends in `/messages`.
@@ -112,7 +112,7 @@ def _with_deferred_replies(exchanges: Iterable[LoggedExchange]) -> list[LoggedEx
             if isinstance(fetched := exchange.response, Response) and fetched.status == 200:
                 kept[deferred[name]] = kept[deferred[name]]._replace(response=fetched)
             continue
-        api, response = api_asked(exchange.method, exchange.url.path), exchange.response
+        api, response = api_for_request(exchange.method, exchange.url.path), exchange.response
         if api and isinstance(response, Response) and (name := api.deferred_as(response)):
             deferred[name] = len(kept)
         kept.append(exchange)
@@ -133,7 +133,7 @@ def parse_exchanges(
 
 
 def _is_model_request(entry: Any) -> bool:
-    return api_asked("POST", text_at(entry, "request.url", "request.uri")) is not None
+    return api_for_request("POST", text_at(entry, "request.url", "request.uri")) is not None
 
 
 def stored_response(status: Any, headers: dict[str, str], body: bytes) -> Response | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import Member, Zip, open_archive
-from agentloop.importers.files.packing import read_whole
+from agentloop.importers.files.compression import read_whole
 from agentloop.importers.files.records import Record
 from agentloop.importers.messages import add_completion, chat_event, settings
 from agentloop.importers.reader.format import document_format
@@ -18,14 +18,14 @@ from agentloop.trace.fields import (
     as_time,
     has,
     list_at,
+    non_empty_fields,
     number_at,
     object_at,
-    present,
     text_at,
     time_at,
     value_at,
 )
-from agentloop.trace.history import History, choice_in
+from agentloop.trace.history import History, tool_choice_in
 from agentloop.trace.jsontext import Json, loads
 from agentloop.trace.reader import Problem, Report
 
@@ -109,7 +109,7 @@ class _ModelEvents:
     """A sample's `model` events, which hold each reply's tools, stop reason and usage."""
 
     def __init__(self, events: list[Any], attachments: Json, model: str) -> None:
-        self._model = present(model=model)
+        self._model = non_empty_fields(model=model)
         self._history = History()
         self._history.setup(self._model)
         self._by_reply: dict[str, deque[tuple[int, Json]]] = defaultdict(deque)
@@ -134,10 +134,14 @@ class _ModelEvents:
             return
         place, event = matches.popleft()
         yield from self.failures(place)
-        offered = settings(event) if list_at(event, "tools") else present(model=event.get("model"))
+        offered = (
+            settings(event)
+            if list_at(event, "tools")
+            else non_empty_fields(model=event.get("model"))
+        )
         yield from self._history.setup(self._model | offered)
         add_completion(reply, object_at(event, "output"))
-        reply.tool_choice = choice_in(self._history.settings)
+        reply.tool_choice = tool_choice_in(self._history.settings)
         reply.time = time_at(event, "completed", "timestamp")
         reply.seconds = number_at(event, "working_time", "output.time")
         reply.usd = number_at(event, "output.usage.total_cost") or None

@@ -12,8 +12,8 @@ import msgspec
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.checks import ReadingCheck
-from agentloop.importers.files.packing import MAX_DEPTH, decompressed
-from agentloop.importers.files.signs import RESPELL, holds_requests, holds_turns
+from agentloop.importers.files.compression import MAX_DEPTH, decompressed
+from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT, holds_requests, holds_turns
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.importers.sources import Source, find_sources
 from agentloop.trace.events import OUR_FORMAT, Event
@@ -157,7 +157,9 @@ def _validate_types(events: Iterator[Event], title: str) -> Iterator[Event]:
             yield event
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         what = f"{type(error).__name__}: {one_line(str(error), 120)}"
-        raise AgentloopError(f"a field does not fit {title} ({what}): {RESPELL}") from error
+        raise AgentloopError(
+            f"a field does not fit {title} ({what}): {USE_KNOWN_FORMAT}"
+        ) from error
 
 
 def _check_import(events: Iterator[Event], log: Log, source: Source) -> Iterator[Event]:
@@ -168,7 +170,7 @@ def _check_import(events: Iterator[Event], log: Log, source: Source) -> Iterator
     elif not log.error and _seems_to_hold_turns(source):
         what = f"none of its replies could be read as {log.format}"
         left_out = "".join(f" ({problem})" for problem in log.warnings[:1])
-        log.problems.insert(0, Problem(None, f"{what}{left_out}: {RESPELL}", unread=True))
+        log.problems.insert(0, Problem(None, f"{what}{left_out}: {USE_KNOWN_FORMAT}", unread=True))
     elif empty:  # in a folder, prompts and unused sessions lie beside the logs
         what = "it holds no reply of a model: save the messages after the run"
         log.problems.append(Problem(None, what, unread=source.named))

@@ -10,11 +10,11 @@ from typing import Any
 
 from agentloop.apis.content import stop_reason
 from agentloop.apis.openai.common import image_at, tool_choice, usage
-from agentloop.importers.files.signs import (
+from agentloop.importers.files.turn_heuristics import (
     LIKE_A_CALL,
     PRINTED_OBJECT,
-    RESPELL,
     SAVE_AS_JSON,
+    USE_KNOWN_FORMAT,
     holds_turns,
 )
 from agentloop.importers.reader.shapes import ShapeError
@@ -23,19 +23,19 @@ from agentloop.trace.blocks import (
     call_block,
     holds_result,
     is_call,
+    make_message,
     result_block,
-    said,
     text_block,
     thinking,
 )
 from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import (
     list_at,
+    non_empty_fields,
     object_at,
-    others,
-    present,
     text_at,
     time_at,
+    unused_fields,
     value_at,
 )
 from agentloop.trace.jsontext import Json, dumps, loads, show
@@ -74,7 +74,9 @@ def chat_event(item: Any) -> Message | Note:
         if type(item) is str and PRINTED_OBJECT.match(item):
             raise _printed_object_error()
         if text_at(item, "execution") != "server" and holds_turns(item):
-            raise ShapeError("it holds a reply or a call, and has no `role`", advice=RESPELL)
+            raise ShapeError(
+                "it holds a reply or a call, and has no `role`", advice=USE_KNOWN_FORMAT
+            )
         return note(item)
     if message.producer != "tool":
         _check_for_unread_calls(message)
@@ -91,12 +93,12 @@ def chat_message(item: Any) -> Message | None:
         is_environment = text_at(item, "role").lower() in _ENVIRONMENT
         message, used = _result(item), _RESULT_KEYS - {"role"} if is_environment else _RESULT_KEYS
     elif role:
-        message, used = said(role, blocks(content_of(item))), _COMMON_KEYS
+        message, used = make_message(role, blocks(content_of(item))), _COMMON_KEYS
     elif text_at(item, "role"):
-        message, used = said("user", blocks(item.get("content"))), _COMMON_KEYS - {"role"}
+        message, used = make_message("user", blocks(item.get("content"))), _COMMON_KEYS - {"role"}
     else:
         return None
-    message.logged = others(item, used)
+    message.logged = unused_fields(item, used)
     message.time = time_at(item, "timestamp")
     return message
 
@@ -108,13 +110,15 @@ def _check_for_unread_calls(message: Message) -> None:
                 raise _printed_object_error()
         if calls := list(filter(is_call, message.content)):
             if any("name" not in call for call in calls):
-                raise ShapeError("a call has no `name`", advice=RESPELL)
+                raise ShapeError("a call has no `name`", advice=USE_KNOWN_FORMAT)
             return
     words = [key for key, value in (message.logged or {}).items() if value and value is not True]
     for block in message.content:
         words += [text_at(block, "type")] if "type" in block else block
     if word := next(filter(LIKE_A_CALL.fullmatch, words), None):
-        raise ShapeError(f"`{word}` holds tool calls in an unsupported format", advice=RESPELL)
+        raise ShapeError(
+            f"`{word}` holds tool calls in an unsupported format", advice=USE_KNOWN_FORMAT
+        )
 
 
 def _printed_object_error() -> ShapeError:
@@ -134,7 +138,7 @@ def result_message(call_id: str, content: Any, *, is_error: bool = False) -> Mes
         parts = content if isinstance(content, list) else [content]
         is_parts = content and all(text_at(part, "type") in _PART_TYPES for part in parts)
         content = blocks(content) if is_parts else "" if content is None else show(content)
-    return said("user", [result_block(call_id, content, is_error=is_error)])
+    return make_message("user", [result_block(call_id, content, is_error=is_error)])
 
 
 def note(entry: Any) -> Note:
@@ -176,7 +180,7 @@ def _reply(item: Json, calls: list[Any]) -> Message:
         content.append(call_block(text_at(call, "id"), name, arguments))
         if not name and not (type(call) is dict and call.keys() & {"name", "function"}):
             del content[-1]["name"]  # the log uses another key; a model would leave it empty
-    message = said("assistant", content)
+    message = make_message("assistant", content)
     message.agent = text_at(item, "name", "agent", "agent_name", "sender") or None
     add_completion(message, item)
     return message
@@ -201,7 +205,7 @@ def from_json_text(value: Any) -> Any:
     return value
 
 
-def from_python(text: str) -> Any:
+def parse_python_literal(text: str) -> Any:
     """Parse a Python literal into a JSON value. Return None if `text` is not such a literal."""
     try:
         with warnings.catch_warnings(action="ignore"):  # invalid escape sequences warn
@@ -226,7 +230,7 @@ def content_of(item: Json) -> Any:
 def _result(item: Json) -> Message:
     content = content_of(item)
     if isinstance(content, list) and holds_result(as_blocks(content)):
-        return said("user", blocks(content))
+        return make_message("user", blocks(content))
     failed = says_error(item) or says_error(item.get("extra"))
     call_id = text_at(item, "tool_call_id", "tool_call_ids.0", "call_id")
     return result_message(call_id, content or _error_in(item) or content, is_error=failed)
@@ -243,7 +247,7 @@ def add_completion(message: Message, completion: Json) -> None:
     word = word or text_at(completion, "finish_reason")
     message.stop_reason = stop_reason(word, message.content) or message.stop_reason
     message.usage = usage(object_at(completion, "usage")) or message.usage
-    reply = present(id=text_at(completion, "id"), model=text_at(completion, "model"))
+    reply = non_empty_fields(id=text_at(completion, "id"), model=text_at(completion, "model"))
     message.reply = reply or message.reply
 
 
@@ -255,12 +259,14 @@ def tool(logged: Any) -> Json:
     if "parameters" not in spec and spec.get("type", "function") != "function":
         return spec
     schema = value_at(spec, "input_schema", "parameters")
-    return present(name=spec.get("name"), description=spec.get("description"), input_schema=schema)
+    return non_empty_fields(
+        name=spec.get("name"), description=spec.get("description"), input_schema=schema
+    )
 
 
 def settings(request: Json) -> Json:
     """Return the request's settings that a diagnosis uses, such as the model and the tools."""
-    return present(
+    return non_empty_fields(
         model=text_at(request, "model", "model_id", "model_name"),
         system=value_at(request, "system", "instructions"),
         tools=[tool(one) for one in list_at(request, "tools", "functions") if type(one) is dict],

@@ -50,7 +50,7 @@ def split_event(event: Event) -> tuple[Json, list[Json]]:
     return remainder | {"content": [block for block, _ in pairs]}, [part for _, part in pairs]
 
 
-def put_together(remainder: Any, take: Take, line: int | None) -> Event:
+def rebuild_event(remainder: Any, take: Take, line: int | None) -> Event:
     event: Event = msgspec.convert(remainder, Event)
     event.line = line
     if type(event) is Message:
@@ -82,7 +82,7 @@ def check_order(events: list[Event]) -> None:
         raise ValueError("its events are out of order")
 
 
-def in_first_order(runs: Iterable[Restored]) -> Iterator[Event]:
+def in_original_order(runs: Iterable[Restored]) -> Iterator[Event]:
     """Yield the runs' events, renumbered in their original order, which an export may lose."""
     exports: dict[str, list[Restored]] = {}
     for run in runs:

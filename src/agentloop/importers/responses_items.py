@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentloop.importers.messages import chat_event, is_chat_message, result_message, says_error
-from agentloop.trace.blocks import call_block, said, thinking
+from agentloop.trace.blocks import call_block, make_message, thinking
 from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import list_at, text_at, value_at
 from agentloop.trace.jsontext import Json
@@ -21,9 +21,11 @@ def item_event(item: Any) -> Message | Note:
     kind = text_at(item, "type")
     if kind == "reasoning":
         parts = [*list_at(item, "summary"), *list_at(item, "content")]
-        return said("assistant", thinking("\n\n".join(text_at(part, "text") for part in parts)))
+        return make_message(
+            "assistant", thinking("\n\n".join(text_at(part, "text") for part in parts))
+        )
     if kind.endswith("_call") or kind == "program":
-        return said("assistant", [_call(item, kind.removesuffix("_call"))])
+        return make_message("assistant", [_call(item, kind.removesuffix("_call"))])
     if kind.endswith(_OUTPUTS) and item.get("execution") != "server":
         output = value_at(item, "output.content", "output", "tools", "result", "content")
         failed = value_at(item, "output.success") is False or item.get("status") == "failed"

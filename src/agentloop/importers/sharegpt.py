@@ -18,7 +18,7 @@ from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
-from agentloop.trace.blocks import call_block, said
+from agentloop.trace.blocks import call_block, make_message
 from agentloop.trace.events import Event
 from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json, show
@@ -38,7 +38,7 @@ def _convert(turn: _Turn) -> list[Event]:
         listed = from_json_text(turn.value)
         calls = listed if type(listed) is list else [listed]
         written = [command_in(each if type(each) is str else show(each)) for each in calls]
-        return [said("assistant", [call_block("", *call) for call in written])]
+        return [make_message("assistant", [call_block("", *call) for call in written])]
     role = "tool" if turn.speaker.endswith("_response") else turn.speaker
     rest = {key: value for key, value in turn.raw.items() if key not in ("from", "value")}
     return [chat_event(rest | {"role": role, "content": turn.value})]

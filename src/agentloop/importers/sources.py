@@ -17,7 +17,7 @@ from typing import NamedTuple, NoReturn
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import CachedArchive, Opener, Zip, open_archive
-from agentloop.importers.files.packing import HEAD_BYTES, in_memory, size_limited
+from agentloop.importers.files.compression import HEAD_BYTES, in_memory, size_limited
 from agentloop.importers.split_logs import LogPart, as_part, group_by_trace, open_as_one
 
 _SKIPPED_FOLDERS = {".git", ".venv", "node_modules"}

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import Opener
-from agentloop.importers.files.packing import (
+from agentloop.importers.files.compression import (
     HEAD_BYTES,
     MAX_WHOLE_BYTES,
     decompressed,

@@ -7,9 +7,17 @@ from agentloop.importers.messages import add_completion, chat_event, chat_messag
 from agentloop.importers.reader.format import document_format
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import Id, Shape, Time
-from agentloop.trace.blocks import said
+from agentloop.trace.blocks import make_message
 from agentloop.trace.events import Event, Message
-from agentloop.trace.fields import as_time, has, list_at, number_at, object_at, present, text_at
+from agentloop.trace.fields import (
+    as_time,
+    has,
+    list_at,
+    non_empty_fields,
+    number_at,
+    object_at,
+    text_at,
+)
 from agentloop.trace.jsontext import Json
 
 
@@ -32,7 +40,7 @@ class _Simulation(Shape):
 def _simulations(document: Json) -> list[Any]:
     simulations = list_at(document, "simulations") or [document]
     return [
-        one | present(info=document.get("info")) if type(one) is dict else one
+        one | non_empty_fields(info=document.get("info")) if type(one) is dict else one
         for one in simulations
     ]
 
@@ -77,7 +85,7 @@ def _from_user(item: Json) -> Message:
     for block in read.content:
         if block.get("type") in ("tool_use", "tool_result"):
             block["type"] = f"user_{block['type']}"
-    message = said("user", read.content)
+    message = make_message("user", read.content)
     message.time, message.logged = read.time, read.logged
     return message
 

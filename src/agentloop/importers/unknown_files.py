@@ -3,7 +3,12 @@
 import re
 from typing import NamedTuple
 
-from agentloop.importers.files.signs import PRINTED_OBJECT, RESPELL, SAVE_AS_JSON, text_holds_turns
+from agentloop.importers.files.turn_heuristics import (
+    PRINTED_OBJECT,
+    SAVE_AS_JSON,
+    USE_KNOWN_FORMAT,
+    text_holds_turns,
+)
 from agentloop.trace.text import one_line
 
 
@@ -59,7 +64,7 @@ def describe_file(head: bytes, *, is_output: bool) -> UnknownFile:
             "messages among other text", "write them to a file of their own, as JSON"
         )
     if _is_transcript(head):
-        return UnknownFile("a conversation as text, YAML or a table", RESPELL)
+        return UnknownFile("a conversation as text, YAML or a table", USE_KNOWN_FORMAT)
     opening = one_line(text, 40)
     return UnknownFile(f"text that starts with {opening!r}") if opening else EMPTY_FILE
 

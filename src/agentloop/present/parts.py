@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from agentloop.diagnosis.features.envelopes import own_message
-from agentloop.diagnosis.features.phrases import FAILING, result_kind, telling_line
+from agentloop.diagnosis.features.envelopes import strip_envelope
+from agentloop.diagnosis.features.phrases import FAILING, error_line, result_kind
 from agentloop.trace.blocks import (
     WIRE,
     Call,
@@ -143,5 +143,5 @@ def gist(result: Result, width: int) -> str:
     failed, text = is_error(result), result.text
     if len(text) > _LOOKED_AT:
         text = text[-_LOOKED_AT:] if failed else text[:_LOOKED_AT]
-    text = own_message(mask_keys(legible(text)), failed=failed)
-    return one_line(telling_line(text) if failed and "\n" in text else text, width)
+    text = strip_envelope(mask_keys(legible(text)), failed=failed)
+    return one_line(error_line(text) if failed and "\n" in text else text, width)

@@ -28,7 +28,7 @@ from agentloop.trace.blocks import (
     Result,
     as_blocks,
     result_of,
-    substance_of,
+    without_volatile_fields,
 )
 from agentloop.trace.events import (
     End,
@@ -188,7 +188,7 @@ class Transcript:
             yield self._part("text", "system prompt", result_of({"content": system}).text)
         if tools := as_blocks(changed.pop("tools", None)):
             names = ", ".join(str(tool.get("name") or tool.get("type")) for tool in tools)
-            text = "\n\n".join(by_line(substance_of(tool)) for tool in tools)
+            text = "\n\n".join(by_line(without_volatile_fields(tool)) for tool in tools)
             yield self._part("data", f"{count(len(tools), 'tool')}: {names}", text)
         if changed:
             yield self._part("data", f"settings: {', '.join(changed)}", by_line(changed))

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from agentloop.redaction.cipher import HEX, Cipher
 from agentloop.redaction.phones import LABEL, PAD, phone_numbers
-from agentloop.trace.escapes import Decoded
+from agentloop.trace.escapes import Decoded, escaped_for_json
 
 IS_PHONE_KEY = re.compile(rf"{LABEL}$").search
 
@@ -142,7 +142,7 @@ def _replace_escaped(raw: str, stand_in: Callable[[str], str]) -> str:
     plain = Decoded(raw).text
     if plain == raw:
         return stand_in(raw)
-    return re.sub(r'[^ -~]|["\\]', lambda odd: f"\\u{ord(odd[0]):04x}", stand_in(plain))
+    return escaped_for_json(r'[^ -~]|["\\]', stand_in(plain))
 
 
 def _is_generic_address(address: IPv4Address) -> bool:

@@ -11,7 +11,7 @@ _HIDDEN = "Redaction hides what shows this."
 _ADVICE = "Diagnose the log without --redact for the details."
 
 
-def witness(settings: Settings) -> Engines[Verdict]:
+def verdict_engines(settings: Settings) -> Engines[Verdict]:
     """Return engines that diagnose events as they pass, since stdin cannot be read twice."""
     return Engines(settings, lambda engine: engine.verdict("", OUR_FORMAT))
 
@@ -23,7 +23,7 @@ def agree(source: Verdict, redacted: Verdict) -> bool:
     )
 
 
-def held_to(source: Verdict, redacted: Verdict) -> Verdict:
+def with_source_verdict(source: Verdict, redacted: Verdict) -> Verdict:
     """Return the source's verdict, with text that quotes only the redacted run."""
     is_alike = agree(source, redacted) and source.rule == redacted.rule
     shown = {(one.rule, one.first): one for one in redacted.findings}

@@ -7,6 +7,7 @@ from functools import lru_cache
 from agentloop.redaction.cipher import HEX, Cipher
 from agentloop.redaction.numbers import NumberStandIns
 from agentloop.redaction.vocabulary import UNSPACED, WORDS
+from agentloop.trace.escapes import escaped_for_json
 
 _CACHE_SIZE = 100_000
 _LONGEST_CACHED = 100
@@ -69,7 +70,7 @@ class WordStandIns:
         """Replace a word that has JSON escapes, so that `Zo\\u00eb` gets the stand-in of `Zoë`."""
         decoded = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), token)
         changed = "\\".join(map(self.text, decoded.split("\\")))
-        return re.sub("[^0-9A-Za-z]", lambda other: f"\\u{ord(other[0]):04x}", changed)
+        return escaped_for_json("[^0-9A-Za-z]", changed)
 
     def _replace_word(self, word: str) -> str:
         if word.lower() in self._kept:

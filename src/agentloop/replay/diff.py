@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from agentloop.apis.wire import bare
+from agentloop.apis.wire import strip_wire
 from agentloop.replay.comparable import INCIDENTAL_SETTINGS
 from agentloop.replay.comparison import ABSENT, Comparison, Difference, Divergence
 from agentloop.trace.blocks import (
@@ -14,11 +14,11 @@ from agentloop.trace.blocks import (
     is_call,
     is_result,
     result_of,
-    substance_of,
+    without_volatile_fields,
 )
 from agentloop.trace.canonical import canonical_settings
 from agentloop.trace.events import Message, Producer
-from agentloop.trace.history import choice_in
+from agentloop.trace.history import tool_choice_in
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import count, one_line
@@ -89,7 +89,7 @@ def _sides(run: RunIndex) -> Iterator[_Side]:
     start = 0
     for turn, place in zip(run.turns(), run.turn_places, strict=True):
         settings = run.settings_at(place)
-        settings["tool_choice"] = turn.reply.tool_choice or choice_in(settings)
+        settings["tool_choice"] = turn.reply.tool_choice or tool_choice_in(settings)
         yield _Side(_parts(*run.messages(start, place)), settings, _parts(turn.reply), place)
         start = place + 1
     yield _Side(_parts(*run.messages(start)), {}, None, len(run))
@@ -111,7 +111,7 @@ def _part(block: Json, message: Message) -> _Part | None:
     if kind in ("text", "thinking", "redacted_thinking"):
         text = str(block.get(kind) or "").strip()
         return _Part(kind if by_model else message.role, text) if text else None
-    return _Part(one_line(kind), substance_of(block))
+    return _Part(one_line(kind), without_volatile_fields(block))
 
 
 def _compare_parts(left: list[_Part], right: list[_Part]) -> Iterator[Difference]:
@@ -142,7 +142,7 @@ def _compare_settings(left: Json, right: Json, *, strict: bool) -> list[Differen
 def _bare(setting: object) -> object:
     """Return tools or a system prompt without the fields that only keep an API's spelling."""
     return (
-        [bare(each) if type(each) is dict else each for each in setting]
+        [strip_wire(each) if type(each) is dict else each for each in setting]
         if isinstance(setting, list)
         else setting
     )

@@ -12,18 +12,18 @@ from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.errors import AgentloopError
+from agentloop.replay.classify_reply import ReplyClassifier, deep_turn, scored_turns, stall_around
 from agentloop.replay.edits import Replacement
 from agentloop.replay.live_secrets import ReversibleMasker
 from agentloop.replay.rebuild.run import rebuild
 from agentloop.replay.recorded import LoadedLog, as_settings, first_requested_turn
-from agentloop.replay.sticking import ReplyClassifier, deep_turn, scored_turns, stall_around
 from agentloop.trace.blocks import Call, calls_in
 from agentloop.trace.events import Event, Parent
 from agentloop.trace.fields import text_at
 from agentloop.trace.index import RunIndex
 from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count, one_line
-from agentloop.trace.turns import was_retold
+from agentloop.trace.turns import results_came_as_text
 
 _STALL_RULES = ("escaped-loop", "possible-stall")
 _LOOP_CODE_RULES = (
@@ -160,7 +160,7 @@ def _parse_replacement(option: str, run: RunIndex, logged: RunIndex) -> Replacem
             f"--result: there is no call {one_line(name)}. The run has "
             f"{count(len(calls), 'call')}; name one by its number, from 0, or by its id."
         )
-    if not calls or was_retold(run.turn(calls[named[name]][0])):
+    if not calls or results_came_as_text(run.turn(calls[named[name]][0])):
         raise AgentloopError(
             f"--result: call {one_line(name)} has no result to replace, since the agent answered "
             "it with plain text. Add to that with --note, or mend the tool and give -- COMMAND."

@@ -16,16 +16,16 @@ from agentloop.agent.defaults import DEADLINE, MAX_STEPS
 from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import open_recorder, run_start
-from agentloop.agent.tools import Tool, sendable
+from agentloop.agent.tools import Tool, escape_surrogates
 from agentloop.apis.base import Api
 from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Listener, Recorder
 from agentloop.capture.steering import note_once
-from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
-from agentloop.replay.crossing import convert_messages, portable_agent
+from agentloop.replay.convert_api import convert_messages, portable_agent
 from agentloop.replay.edits import edited, stale_thinking, with_results, without_thinking
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.live_secrets import LiveSecrets
@@ -60,7 +60,9 @@ class LoopFork:
         functions: Sequence[Callable[..., Any]] | None,
         api: Api | None = None,
     ) -> None:
-        replacements = [each._replace(text=sendable(each.text)) for each in point.replacements]
+        replacements = [
+            each._replace(text=escape_surrogates(each.text)) for each in point.replacements
+        ]
         self._point = point = point._replace(replacements=replacements)
         self.api = api or point.api
         self._past = _with_pending_results(Past.before(point.run, point.turn), point)
@@ -74,7 +76,7 @@ class LoopFork:
         if self.api is not point.api:
             agent = portable_agent(agent, stand_in)
         # The user's own loop would end on its finish tool, unless not doing so is the fault.
-        own_finish = Finishing(load_settings(), None).tool_in(agent.toolbox)
+        own_finish = FinishDetector(load_settings(), None).tool_in(agent.toolbox)
         if not point.run.start.made_by_our_loop and own_finish not in point.verdict.tools:
             agent = replace(agent, finish_tool=agent.finish_tool or own_finish)
         if changes.keys() & {"tool_choice", "finish_tool"}:

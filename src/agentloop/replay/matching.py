@@ -11,7 +11,7 @@ from agentloop.apis.base import Api
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fresh_values import FreshValues
-from agentloop.replay.likeness import Openings, Words
+from agentloop.replay.similar_runs import Openings, Words
 from agentloop.replay.tape import RecordedExchange, Tape, exchanges_in
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json

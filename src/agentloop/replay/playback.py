@@ -16,8 +16,8 @@ from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.settings import Settings
 from agentloop.replay.comparable import comparable
 from agentloop.replay.comparison import Comparison, Difference, Divergence
-from agentloop.replay.likeness import Openings
 from agentloop.replay.live_secrets import LiveSecrets, actions_in, refusal
+from agentloop.replay.similar_runs import Openings
 from agentloop.replay.tape import Tape
 from agentloop.trace.events import End, Failure, Message
 from agentloop.trace.jsontext import Json

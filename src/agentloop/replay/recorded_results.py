@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 
 from agentloop.agent.messages import Halt
-from agentloop.apis.wire import bare
+from agentloop.apis.wire import strip_wire
 from agentloop.replay.fork import ForkPoint
 from agentloop.trace.blocks import Call, result_block
 from agentloop.trace.events import NO_RECORDED_RESULT, End
@@ -36,7 +36,7 @@ class RecordedResults:
         if self._upcoming[key]:
             self._latest[key] = self._upcoming[key].popleft()
         if key in self._latest:
-            return {**bare(self._latest[key]), "tool_use_id": call.id}
+            return {**strip_wire(self._latest[key]), "tool_use_id": call.id}
         if call.name == self.finish_tool:
             return result_block(call.id, "The run is over.")
         detail = (

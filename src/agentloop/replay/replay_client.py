@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from agentloop.apis.base import Api, Response
-from agentloop.apis.registry import APIS, api_asked
+from agentloop.apis.registry import APIS, api_for_request
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Decision, PendingRequest, Serve
 from agentloop.capture.limits import Limits
@@ -17,7 +17,7 @@ from agentloop.capture.unread import UnreadRequests
 from agentloop.capture.wiretap import Arrival, Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
-from agentloop.replay.offline import OtherEndpoints
+from agentloop.replay.other_endpoints import OtherEndpoints
 from agentloop.replay.playback import Playback
 from agentloop.replay.tape import tapes_of
 from agentloop.trace.events import Failure
@@ -71,7 +71,7 @@ class ReplayedClient:
         return decision
 
     def _unrecorded(self, method: str, target: str) -> LiveExchange:
-        asked, tape = api_asked(method, target), self.playback.tapes[0]
+        asked, tape = api_for_request(method, target), self.playback.tapes[0]
         if asked:
             self.playback.reject("there is a request that could not be read, or that came late.")
         path = target.partition("?")[0]

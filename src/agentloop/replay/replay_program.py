@@ -9,7 +9,7 @@ from aiohttp import web
 
 from agentloop.apis.registry import RECORDED_APIS
 from agentloop.capture.hooks import Decision, PendingRequest
-from agentloop.capture.program import run_behind
+from agentloop.capture.program import run_behind_proxy
 from agentloop.capture.proxy.environment import require_usable_proxy
 from agentloop.capture.proxy.forwarding import serve
 from agentloop.capture.proxy.incoming import Incoming, Outgoing
@@ -21,7 +21,7 @@ from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.isolation import isolate
-from agentloop.replay.offline import OtherEndpoints
+from agentloop.replay.other_endpoints import OtherEndpoints
 from agentloop.replay.playback import OVER, Playback, scratch_recorder
 from agentloop.replay.tape import tapes_of
 from agentloop.trace.events import RunStart
@@ -29,7 +29,7 @@ from agentloop.trace.index import RunIndex
 
 GRACE = 5.0
 """Seconds that a program gets to exit, once nothing is left to replay."""
-IN_DOUBT = 60.0
+NEXT_REQUEST_TIMEOUT = 60.0
 """Seconds that a program gets to make its next recorded request, beyond the recorded wait."""
 _NO_REQUEST_WARNING = (
     "no request for a reply reached the replay. If the program's client ignores proxies, as Node "
@@ -62,7 +62,7 @@ def replay_program(
     require_usable_proxy(isolation.routing._replace(variables={}), os.environ)
     with scratch_recorder() as recorder:
         proxy = _ReplayProxy(playback, recorder, isolation.routing)
-        status = run_behind(proxy, command, {**os.environ, **isolation.keys})
+        status = run_behind_proxy(proxy, command, {**os.environ, **isolation.keys})
     signalled = status > 128
     playback.finish(f"the program ended (status {status})")
     if not signalled and (playback.divergence or playback.overrun or proxy.halt):
@@ -109,7 +109,7 @@ class _ReplayProxy(Proxy):
     def _timeout(self) -> float:
         """Return how long to wait for the program. Unfinished runs may still be inside tools."""
         waits = [tape.recorded_wait for tape in self._playback.tapes if tape.left]
-        return IN_DOUBT + max(waits) if waits else GRACE
+        return NEXT_REQUEST_TIMEOUT + max(waits) if waits else GRACE
 
     def _halt(self) -> None:
         self.halt = self.halt or OVER

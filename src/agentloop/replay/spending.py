@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 
 from agentloop.agent.defaults import MAX_COST, MAX_TOKENS, MAX_UNPRICED_TOKENS
-from agentloop.capture.estimate import size_of
+from agentloop.capture.estimate import estimate_tokens
 from agentloop.capture.hooks import Decision, PendingRequest, Send, Stop
 from agentloop.capture.limits import Limits
 from agentloop.trace.events import End, Event, Failure, Request
@@ -60,7 +60,7 @@ class TokenCap:
         if self._limit is None or has_price(request.record().model):
             return Send()
         assert request.placement is not None
-        read = max(size_of(request.body), self._reported.get(request.placement.run, 0))
+        read = max(estimate_tokens(request.body), self._reported.get(request.placement.run, 0))
         self._checked = read, count_in(request.body, "max_tokens") or MAX_TOKENS
         reserved = sum(sum(each) for run in self._in_flight.values() for each in run)
         if self.used + reserved + sum(self._checked) <= self._limit:
@@ -82,4 +82,4 @@ class TokenCap:
                 self._reported[event.run] = tokens
                 self.used += tokens
             elif written is not None:
-                self.used += read + size_of(written)
+                self.used += read + estimate_tokens(written)

@@ -16,7 +16,7 @@ from agentloop.replay.comparable import (
     without_replies,
 )
 from agentloop.replay.comparison import Comparison, Difference, is_same_but_for_secrets
-from agentloop.replay.forked import as_fork_sent, undo_fork_change, with_loop_settings
+from agentloop.replay.fork_requests import as_fork_sent, undo_fork_change, with_loop_settings
 from agentloop.trace.blocks import as_sent, calls_in
 from agentloop.trace.events import Failure, Message, Request
 from agentloop.trace.index import RunIndex

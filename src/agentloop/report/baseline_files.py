@@ -14,7 +14,7 @@ import msgspec
 from agentloop.batch import read_each, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import decompressed, with_head_of
+from agentloop.importers.files.compression import decompressed, with_peek_size
 from agentloop.importers.files.records import Damage, Record, records_in
 from agentloop.importers.files.text import as_utf8
 from agentloop.importers.sources import Source, find_sources
@@ -76,7 +76,7 @@ def _runs_in(source: Source, settings: Settings) -> list[EarlierRun]:
 
 def _holds_verdicts(source: Source) -> bool:
     with suppress(AgentloopError, OSError), source.open() as packed:  # a log's reader says why
-        file = with_head_of(_HEAD_BYTES, as_utf8(decompressed(packed, lambda: None)))
+        file = with_peek_size(_HEAD_BYTES, as_utf8(decompressed(packed, lambda: None)))
         if b'"runaway"' in file.peek():  # or a large log would be parsed twice
             first = next(records_in(file), None)
             return isinstance(first, Record) and has(first.value, "runaway")

@@ -42,7 +42,7 @@ class Cap(Struct):
     seconds: float | None
     """For one run that reaches the cap, at the average rate of all runs."""
     usd: float | None
-    """Likewise."""
+    """What a run that reaches the cap costs, at the average turn's rate."""
     runs_cut: int
     """The finished runs that it would have cut short."""
     turns_saved: int

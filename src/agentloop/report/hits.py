@@ -8,7 +8,7 @@ import msgspec
 from agentloop.batch import LogResult
 from agentloop.present.terminal import Terminal
 from agentloop.present.wording import inline, inspect_command
-from agentloop.search import Query, Searched, SearchHit
+from agentloop.search import Query, SearchHit, SearchSummary
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, printable
 
@@ -24,7 +24,7 @@ class SearchTotals:
         self._tools: set[str] = set()
 
     def hits_in(
-        self, found: Iterable[SearchHit | Searched], on_log: Callable[[LogResult], None]
+        self, found: Iterable[SearchHit | SearchSummary], on_log: Callable[[LogResult], None]
     ) -> Iterator[SearchHit]:
         """Yield the hits while counting them, and pass each log's result to `on_log`."""
         last_messages: dict[int, int] = {}

@@ -91,7 +91,7 @@ def parse_answer(text: str, shape: type[Answer]) -> Answer:
     return msgspec.json.decode(text[max(text.find("{"), 0) : text.rfind("}") + 1], type=shape)
 
 
-def checked(
+def check_answer(
     answer: Answer, brief: Brief, model: str, tokens: int | None, usd: float | None
 ) -> Reviewed:
     """Return an answer as a review: checked against the brief, cut to size and masked."""

@@ -6,11 +6,11 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from agentloop.diagnosis.advice import NOT_GROUNDED
-from agentloop.diagnosis.endings import RunStatus
+from agentloop.diagnosis.advice import GENERAL_ADVICE_NOTE
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.facts import Facts
 from agentloop.diagnosis.judgement import command_for, how_it_ended, waste_since
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.verdict import Onset, Verdict, Waste
 from agentloop.present import wording
 from agentloop.review.excerpt import Excerpt, cut
@@ -124,7 +124,7 @@ def _tools(facts: Facts) -> str:
 def _rules_verdict(verdict: Verdict) -> str:
     if verdict.runaway:
         onset = f", from message {verdict.onset.message}" if verdict.onset else ""
-        fix = (verdict.fix or "").removesuffix(NOT_GROUNDED)
+        fix = (verdict.fix or "").removesuffix(GENERAL_ADVICE_NOTE)
         words = _cut_span(f"{verdict.summary} {fix}".strip(), 2 * _VERDICT)
         return (
             f"runaway ({verdict.cause} / {verdict.rule or 'stopped by the guard'}){onset}. {words}"

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import groupby
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.facts import Start
-from agentloop.diagnosis.rules.claims import arguments_of
+from agentloop.diagnosis.rules.summaries import arguments_of
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.trace.blocks import prose_in

@@ -15,14 +15,14 @@ from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import begin, carry_out, first_message
 from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named
-from agentloop.capture.estimate import size_of
+from agentloop.capture.estimate import estimate_tokens
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Review, Verdict
 from agentloop.errors import AgentloopError
 from agentloop.replay.prove.budget import Estimate, budgets_for
-from agentloop.replay.prove.samples import Heard, TakenSample
+from agentloop.replay.prove.samples import SampleListener, TakenSample
 from agentloop.replay.prove.sampling import Sampling
 from agentloop.replay.rebuild.run import likely_api, makers_api
 from agentloop.replay.server_check import RunOrigin, require_server
@@ -34,7 +34,7 @@ from agentloop.review.answer import (
     Answer,
     AnswerWithChanges,
     Reviewed,
-    checked,
+    check_answer,
     parse_answer,
     schema_of,
 )
@@ -160,7 +160,7 @@ class Reviewer:
             self.failures[question.name] = one_line(why, 300)
             return sample._replace(reaction="failed", failure=why)
         spent = sample.tokens or None, round(sample.usd, 6) if question.name in self._usd else None
-        reviewed = checked(answer, question.brief, question.model, *spent)
+        reviewed = check_answer(answer, question.brief, question.model, *spent)
         self.reviewed[question.name] = reviewed
         if not is_scripted(question.model):
             with suppress(OSError):  # a read-only home costs the next review, and not this one
@@ -178,7 +178,7 @@ class Reviewer:
             max_tokens=_LONGEST_ANSWER,
             settings=format,
         )
-        heard = Heard(limits)
+        heard = SampleListener(limits)
         recorder = Recorder(path, "review", limits, secrets=client.secrets, listener=heard.add)
         run = begin(
             first_message(question.brief.text), agent, recorder, client, hooks=[heard.cap.check]
@@ -216,7 +216,7 @@ class Reviewer:
         return "\n".join([question.model, question.api.name, url or "", self._instructions])
 
     def _estimate(self, question: Question) -> Estimate:
-        read = size_of([self._instructions, question.brief.text])
+        read = estimate_tokens([self._instructions, question.brief.text])
         return Estimate(read + _USUAL_ANSWER, _LONGEST_ANSWER - _USUAL_ANSWER)
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
-from agentloop.batch import Examine, LogResult, diagnosed
-from agentloop.diagnosis.advice import NOT_GROUNDED
+from agentloop.batch import Examine, LogResult, diagnose_log
+from agentloop.diagnosis.advice import GENERAL_ADVICE_NOTE
 from agentloop.diagnosis.engine import Engine, Engines
 from agentloop.diagnosis.judgement import signature_of
 from agentloop.diagnosis.settings import Settings
@@ -33,7 +33,7 @@ def masked(events: Iterable[Event]) -> Iterable[Event]:
     return map(masker.event, events)
 
 
-def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogResult:
+def with_briefs(log: Log, settings: Settings, examine: Examine = diagnose_log) -> LogResult:
     """Run `examine` on a log, and add a brief for each run that needs one."""
     engines = Engines(
         settings,
@@ -41,7 +41,7 @@ def briefed(log: Log, settings: Settings, examine: Examine = diagnosed) -> LogRe
         contiguous=log.contiguous,
     )
     events = log.events if log.format == OUR_FORMAT else masked(log.events)
-    if examine is diagnosed:
+    if examine is diagnose_log:
         verdicts = (verdict for verdict, _ in engines.read(events))
         result = LogResult(log.source, tuple(verdicts))
     else:
@@ -81,7 +81,7 @@ def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settin
 
     It never clears one, since a log can address the reviewer.
     """
-    fix = verdict.fix and verdict.fix.removesuffix(NOT_GROUNDED).rstrip()
+    fix = verdict.fix and verdict.fix.removesuffix(GENERAL_ADVICE_NOTE).rstrip()
     verdict = replace(verdict, review=review, fix=fix)
     confirms_runaway = (
         review.state == "runaway" and review.verified and REVIEWED not in settings.ignore
@@ -111,7 +111,7 @@ def with_review(verdict: Verdict, brief: Brief, review: Review, settings: Settin
     )
 
 
-def verdict_with_kept_review(
+def verdict_with_cached_review(
     engine: Engine, source: str, format: str, settings: Settings
 ) -> Verdict:
     """Return a run's verdict, with its newest cached review. No model is called."""
@@ -122,11 +122,11 @@ def verdict_with_kept_review(
     return with_review(verdict, brief, kept.review, settings) if brief and kept else verdict
 
 
-def with_kept_reviews(log: Log, settings: Settings) -> LogResult:
+def with_cached_reviews(log: Log, settings: Settings) -> LogResult:
     """Diagnose a log, and give each run its newest cached review."""
     engines = Engines(
         settings,
-        lambda engine: verdict_with_kept_review(engine, log.source, log.format, settings),
+        lambda engine: verdict_with_cached_review(engine, log.source, log.format, settings),
         contiguous=log.contiguous,
     )
     is_masked = log.format != OUR_FORMAT and store.folder().is_dir()  # as it was for its review

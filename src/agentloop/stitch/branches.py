@@ -4,9 +4,9 @@ Best-of-N and tree search leave replies behind on purpose, and each such request
 that loses its replies looks much the same, and has to stay in one run to be diagnosed.
 """
 
-from agentloop.apis.base import can_clear
+from agentloop.apis.base import is_retryable
+from agentloop.stitch.digests import Sent
 from agentloop.stitch.messages import StitchedRun
-from agentloop.stitch.sent import Sent
 from agentloop.trace.blocks import calls_in, holds_result, prose_in
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.reminders import is_limit_notice
@@ -57,7 +57,7 @@ def is_branch(run: StitchedRun, last: Sent, *, turns_back: int) -> bool:
     if turns_back or not run.view:
         return True
     if isinstance(run.answer, Failure):  # after an error that cannot clear, clients edit and retry
-        return can_clear(run.answer) and last.mark != run.view[-1].mark
+        return is_retryable(run.answer) and last.mark != run.view[-1].mark
     if run.answer and calls_in(run.answer) and run.ends_with_result and holds_result(last.content):
         return False  # the client ran the new call, and put its result in place of the last one
     return run.view[-1].digest != run.side_question

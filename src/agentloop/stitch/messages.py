@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from agentloop.apis.base import Api
 from agentloop.apis.names import Names
+from agentloop.stitch.digests import Digested, Mark, Sent, prefix_digests
 from agentloop.stitch.edits import harmless_edits, renamed_calls, with_model_call_ids
-from agentloop.stitch.sent import Digested, Mark, Sent, prefix_digests
 from agentloop.trace.blocks import as_sent, holds_result
-from agentloop.trace.canonical import canonical_settings, unmarked
+from agentloop.trace.canonical import canonical_settings, without_cache_markers
 from agentloop.trace.events import (
     End,
     Event,
@@ -24,7 +24,7 @@ from agentloop.trace.events import (
     Revision,
     Span,
 )
-from agentloop.trace.history import History, choice_in, indexes_in, spans_of
+from agentloop.trace.history import History, indexes_in, spans_of, tool_choice_in
 from agentloop.trace.jsontext import Json, dumps, loads
 from agentloop.trace.text import shared_start
 from agentloop.trace.turns import is_final
@@ -192,7 +192,7 @@ class StitchedRun:
         self.turns += 1
         reply = Sent(as_sent(answer))
         slot = self._add(reply)
-        answer.index, answer.tool_choice = slot.index, choice_in(self._history.settings)
+        answer.index, answer.tool_choice = slot.index, tool_choice_in(self._history.settings)
         self.pending_replies.append(PendingReply(slot, reply.marks, reply.calls_mark, answer))
         mark, self.called_finish_tool = reply.calls_mark or reply.mark, False
         self.repeated_its_reply = self._reply_mark and self._reply_mark == mark
@@ -323,7 +323,7 @@ class StitchedRun:
         slot.digest, slot.mark = message.digest, message.mark
         if slot.digest == slot.original:
             return Revision(index=slot.index)
-        content = unmarked(message.content)
+        content = without_cache_markers(message.content)
         reply = next((each.reply for each in self.pending_replies if each.slot is slot), None)
         signed = self.api.signs_history
         edits = harmless_edits(reply.content, content, signed=signed) if reply else None
@@ -335,7 +335,7 @@ class StitchedRun:
 
     def _new_message(self, slot: Slot, sent: Sent, replies_unseen: bool) -> list[Event]:
         """Return a new message's events. Results get the model's call ids, to pair with calls."""
-        content, edits = with_model_call_ids(unmarked(sent.content), self._renamed)
+        content, edits = with_model_call_ids(without_cache_markers(sent.content), self._renamed)
         producer: Producer = "tool" if holds_result(content) else "user"
         if sent.role != "user":
             # If we saw all that the model said, then the harness wrote this.

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
+from agentloop.stitch.digests import Mark
 from agentloop.stitch.messages import StitchedRun
-from agentloop.stitch.sent import Mark
 from agentloop.trace.events import Message
-from agentloop.trace.turns import garbled_its_call, was_paused
+from agentloop.trace.turns import had_malformed_call, was_paused
 
 FEW = 16
 """How many messages, or runs, are searched for weak evidence, so that the search stays cheap."""
@@ -101,6 +101,6 @@ def _next_request_keys(run: StitchedRun) -> Iterator[Hashable]:
     if (
         not isinstance(run.answer, Message)
         or was_paused(run.answer)
-        or garbled_its_call(run.answer)
+        or had_malformed_call(run.answer)
     ):
         yield "unfinished", asked

@@ -15,7 +15,7 @@ from operator import is_
 import msgspec
 
 from agentloop.apis.base import Api, Memory
-from agentloop.stitch.sent import Digested, Sent, prefix_digests
+from agentloop.stitch.digests import Digested, Sent, prefix_digests
 from agentloop.trace.blocks import SYSTEM_WIRE
 from agentloop.trace.jsontext import Json, dumps, loads, object_in
 from agentloop.trace.text import shared_start

@@ -13,9 +13,9 @@ from itertools import islice
 from agentloop.apis.base import Api
 from agentloop.apis.names import names_in
 from agentloop.stitch.branches import is_at_sample_limit, is_branch, is_sample
+from agentloop.stitch.digests import Digested, Sent
 from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.open_runs import FEW, OpenRuns
-from agentloop.stitch.sent import Digested, Sent
 from agentloop.trace.blocks import calls_in, prose_in
 from agentloop.trace.canonical import canonical_settings
 from agentloop.trace.events import Message

@@ -70,7 +70,7 @@ def thinking(text: str) -> list[Json]:
     return [{"type": "thinking", "thinking": text}] if text else []
 
 
-def said(role: str, content: list[Json]) -> Message:
+def make_message(role: str, content: list[Json]) -> Message:
     """Return a message with this role, inferring its producer from the role and content."""
     if role == "assistant":
         return Message(role="assistant", producer="model", content=content)
@@ -123,7 +123,7 @@ def answered_id(block: Json) -> str | None:
     return str(block["tool_use_id"]) if "tool_use_id" in block else None
 
 
-def substance_of(block: Json) -> Json:
+def without_volatile_fields(block: Json) -> Json:
     """Return a block without the ids, markers and signatures that vary between copies."""
     incidental = ("id", "tool_use_id", "cache_control", "signature", WIRE, WRITTEN)
     return {key: value for key, value in block.items() if key not in incidental}

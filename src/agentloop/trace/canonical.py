@@ -34,11 +34,11 @@ def canonical_message(message: Json) -> Json:
     return {**message, "content": _canonical_content(as_blocks(message.get("content")))}
 
 
-def unmarked(content: Any) -> Any:
+def without_cache_markers(content: Any) -> Any:
     """Return content without cache markers. If stored, they would pile up past the API's limit."""
     if not isinstance(content, list):
         return content
-    return [_without_marker(block, unmarked) for block in content]
+    return [_without_marker(block, without_cache_markers) for block in content]
 
 
 def _canonical_content(content: Any) -> Any:

@@ -21,6 +21,16 @@ def without_colours(text: str) -> str:
     return _STYLE.sub("", text) if "\x1b" in text or "\\u001" in text else text
 
 
+def escaped_for_json(pattern: str, text: str) -> str:
+    """Return the text with each match of `pattern` written as JSON's `\\uXXXX` escapes."""
+
+    def escapes(match: re.Match[str]) -> str:
+        units = match[0].encode("utf-16-be", "surrogatepass").hex(" ", 2)
+        return "".join(f"\\u{unit}" for unit in units.split())
+
+    return re.sub(pattern, escapes, text)
+
+
 class Decoded:
     """A text without its terminal colours, and with JSON's and Python's escapes undone."""
 

@@ -96,12 +96,12 @@ def as_time(value: Any) -> float | None:
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 3)
 
 
-def present(**fields: Any) -> Json:
+def non_empty_fields(**fields: Any) -> Json:
     """Return the keyword arguments that are not None or empty."""
     return {key: value for key, value in fields.items() if value not in _EMPTY}
 
 
-def others(value: Json, used: Container[str]) -> Json | None:
+def unused_fields(value: Json, used: Container[str]) -> Json | None:
     """Return the non-empty fields whose keys are not in `used`, or None if there are none."""
     rest = {key: part for key, part in value.items() if key not in used and part not in _EMPTY}
     return rest or None

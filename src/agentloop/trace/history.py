@@ -49,7 +49,7 @@ class History:
         return any(first <= index <= last for first, last in reversed(spans))
 
 
-def choice_in(settings: Json) -> Json | None:
+def tool_choice_in(settings: Json) -> Json | None:
     """Return the `tool_choice` in force. It defaults to `auto` if tools are offered."""
     choice = settings.get("tool_choice")
     if isinstance(choice, dict):

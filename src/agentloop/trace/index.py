@@ -23,7 +23,7 @@ from agentloop.trace.events import (
     Setup,
 )
 from agentloop.trace.history import History, indexes_in
-from agentloop.trace.interventions import intervened
+from agentloop.trace.interventions import apply_interventions
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Report, TraceReader, lines_of, parse_event
 from agentloop.trace.turns import Turn, TurnBuilder, closes_turn, is_reply
@@ -59,7 +59,11 @@ class Context:
         """Return the request as the model saw it, with server-held parts and interventions."""
         known = {index: message for index in self.indexes if (message := self.message(index))}
         body = {**self.settings, "messages": list(known.values())}
-        return intervened(body, list(known), self.interventions) if self.interventions else body
+        return (
+            apply_interventions(body, list(known), self.interventions)
+            if self.interventions
+            else body
+        )
 
     def as_asked(self) -> "Context":
         """Return the context as the client sent it, without our interventions."""

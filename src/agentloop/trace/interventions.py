@@ -7,7 +7,7 @@ from agentloop.trace.events import Intervention
 from agentloop.trace.jsontext import Json
 
 
-def intervened(
+def apply_interventions(
     request: Json, indexes: Sequence[int], interventions: Iterable[Intervention]
 ) -> Json:
     """Return the request with the interventions' texts and `tool_choice` applied.

@@ -20,7 +20,7 @@ def loads(data: bytes | str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def fault_in(error: json.JSONDecodeError) -> str:
+def describe_json_error(error: json.JSONDecodeError) -> str:
     """Describe a JSON syntax error in words that say what to change."""
     before, found = error.doc[: error.pos], error.doc[error.pos : error.pos + 1]
     if error.msg == "Extra data" and before.endswith("\r"):

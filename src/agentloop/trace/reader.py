@@ -11,7 +11,7 @@ import msgspec
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import VERSION, End, Event, Message, Note, RunStart
 from agentloop.trace.fields import MILLISECONDS_FROM
-from agentloop.trace.jsontext import Json, fault_in, loads
+from agentloop.trace.jsontext import Json, describe_json_error, loads
 from agentloop.trace.secrets import mask_keys
 
 MAX_LINE_BYTES = 128 * 2**20
@@ -169,7 +169,7 @@ class TraceReader:
 
     def _report_damage(self, line: bytes, error: ValueError) -> None:
         if line.endswith(b"\n") or isinstance(error, msgspec.ValidationError):
-            reason = fault_in(error) if isinstance(error, JSONDecodeError) else error
+            reason = describe_json_error(error) if isinstance(error, JSONDecodeError) else error
             unread = bool(_MAY_BE_A_TURN.search(line))
             self._report(Problem(self._line, f"damaged, and left out ({reason}): {_HINT}", unread))
         else:

@@ -9,7 +9,7 @@ _LONGEST_REMINDER = 1200
 _LONGEST_NOTICE = 200
 
 
-class Family:
+class PhraseSet:
     """Lower-case regexes that are tested with `text in family`. Compiled lazily, for start-up.
 
     `cues` holds words, between bars, of which every match contains one. Looking for them first
@@ -28,7 +28,7 @@ class Family:
         return any(map(text.__contains__, self.cues)) and self.pattern.search(text) is not None
 
 
-COMPLAINT = Family(
+COMPLAINT = PhraseSet(
     r"format\w* error|(?:invalid|wrong|incorrect|required|expected|correct) (?:\w+ )?format",
     r"(?:not|n't|failed to|unable to) (?:be )?pars|pars\w+ (?:error|fail)|unpars|malformed",
     r"error (?:in |while )?(?:\w+ )?parsing|formatted (?:using|as|with|in) (?:xml|json)",
@@ -39,7 +39,7 @@ COMPLAINT = Family(
     r"(?:reply|respon\w+|answer|output) .{0,40}(?:format\b|json|xml|\btags?\b|code block|fenced)",
     cues="form|pars|json|xml|exactly one|action|command|code block|tag|fenced|invalid|unrecog",
 )
-REMINDER = Family(
+REMINDER = PhraseSet(
     r"(?:have|did)(?: not|n't) (?:\w+ )?(?:call|use|finish|complete)|must (?:call|use) ",
     r"\bcontinue (?:with|working|the task|on)|keep (?:going|working)",
     r"\b(?:you are|you.re|task is) not (?:yet )?(?:done|finished|complete)",
@@ -48,7 +48,7 @@ REMINDER = Family(
     re.escape(OUR_VOICE),
     cues="not |n't |must |continue |keep |reminder|hook|automated|left|remaining|loop",
 )
-LIMIT_NOTICE = Family(
+LIMIT_NOTICE = PhraseSet(
     r"\Ayou(?:'ve| have) (?:used up|hit|reached|exceeded) your .{0,30}(?:limit|quota|allowance)"
     r".{0,120}(?:reset|try again|upgrade)",
     r"\A(?:api error\W+(?:429|rate)|(?:\S+ ){0,3}(?:usage|session|weekly|hour) limit reached)",

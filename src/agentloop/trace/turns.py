@@ -16,7 +16,7 @@ from agentloop.trace.blocks import (
     is_result,
     prose_in,
     result_of,
-    substance_of,
+    without_volatile_fields,
 )
 from agentloop.trace.events import End, Event, Failure, Message, Request
 from agentloop.trace.jsontext import Json, show
@@ -160,7 +160,7 @@ def was_cut_off(reply: Message) -> bool:
     return reply.stop_reason in ("max_tokens", "model_context_window_exceeded")
 
 
-def was_retold(turn: Turn) -> bool:
+def results_came_as_text(turn: Turn) -> bool:
     """Return whether the turn's calls got follow-up text instead of any results."""
     return bool(turn.calls and turn.followup_text) and not any(call.result for call in turn.calls)
 
@@ -169,7 +169,7 @@ def met_stop_sequence(reply: Message) -> bool:
     return reply.stop_reason == "stop_sequence"
 
 
-def garbled_its_call(reply: Message) -> bool:
+def had_malformed_call(reply: Message) -> bool:
     """Return whether the server could not parse the model's call, and so left it out."""
     return reply.stop_reason == "malformed_function_call"
 
@@ -208,7 +208,7 @@ def _agent_name_in(system: str) -> str:
 def text_in(content: list[Json]) -> str:
     """Return all blocks but results as text. Images, calls and the like become JSON."""
     return "\n".join(
-        prose_in([block]) if block.get("type") == "text" else show(substance_of(block))
+        prose_in([block]) if block.get("type") == "text" else show(without_volatile_fields(block))
         for block in content
         if not is_result(block)
     )

@@ -11,7 +11,7 @@ from agentloop.apis.providers import BEDROCK_PROVIDER
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import are_messages, is_call
 from agentloop.trace.events import Failure, Message
-from agentloop.trace.fields import present, text_at
+from agentloop.trace.fields import non_empty_fields, text_at
 from agentloop.trace.jsontext import Json
 
 _PATH = re.compile(r"/model/(?P<model>[^?]+)/converse(?P<stream>-stream)?/?(?=\?|$)")
@@ -34,7 +34,9 @@ class Converse(Api):
             for sent in body["messages"]
             for message in converse.messages_of(sent)
         ]
-        named = present(model=unquote(called["model"]), stream=bool(called["stream"]) or None)
+        named = non_empty_fields(
+            model=unquote(called["model"]), stream=bool(called["stream"]) or None
+        )
         return {**converse.settings(body), **named, "messages": messages}
 
     def decode_reply(self, body: Json) -> Message | None:

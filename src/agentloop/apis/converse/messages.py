@@ -15,13 +15,20 @@ from agentloop.trace.blocks import (
     as_blocks,
     call_block,
     is_result,
+    make_message,
     result_block,
-    said,
     text_block,
     thinking,
 )
 from agentloop.trace.events import Message
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import (
+    list_at,
+    non_empty_fields,
+    number_at,
+    object_at,
+    text_at,
+    value_at,
+)
 from agentloop.trace.jsontext import Json
 
 _FILES = ("image", "document", "video", "audio")
@@ -42,7 +49,7 @@ def is_message(value: Any) -> bool:
 
 def messages_of(value: Any) -> list[Message]:
     role, content = text_at(value, "role"), blocks(value_at(value, "content"))
-    return [_reply(content) if role == "assistant" else said(role, content)]
+    return [_reply(content) if role == "assistant" else make_message(role, content)]
 
 
 def reply_in(response: Any) -> Message | None:
@@ -65,8 +72,8 @@ def reply_in(response: Any) -> Message | None:
 def settings(request: Any) -> Json:
     specs = (object_at(tool, "toolSpec") for tool in list_at(request, "toolConfig.tools"))
     choice = object_at(request, "toolConfig.toolChoice")
-    forced = present(type=next(iter(choice), None), name=text_at(choice, "tool.name"))
-    return present(
+    forced = non_empty_fields(type=next(iter(choice), None), name=text_at(choice, "tool.name"))
+    return non_empty_fields(
         model=text_at(request, "modelId"),
         system=blocks(value_at(request, "system")),
         tools=[_tool(spec) for spec in specs if spec],
@@ -90,7 +97,7 @@ def _reply(content: list[Json], word: str = "") -> Message:
 
 def _tier(body: Any) -> Json:
     """Read the service tier and the speed, which have the same fields in requests and responses."""
-    return present(
+    return non_empty_fields(
         service_tier=text_at(body, "serviceTier.type"),
         speed=text_at(body, "performanceConfig.latency"),
     )
@@ -98,7 +105,9 @@ def _tier(body: Any) -> Json:
 
 def _tool(spec: Json) -> Json:
     schema = object_at(spec, "inputSchema.json")
-    return present(name=spec.get("name"), description=spec.get("description"), input_schema=schema)
+    return non_empty_fields(
+        name=spec.get("name"), description=spec.get("description"), input_schema=schema
+    )
 
 
 def _blocks_of(part: Json) -> list[Json]:

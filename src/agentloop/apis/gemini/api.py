@@ -14,7 +14,7 @@ from agentloop.apis.translated import TranslatedApi, own_settings, reply_of
 from agentloop.apis.wire import wire_at, with_wire
 from agentloop.trace.blocks import as_blocks, as_sent, is_call
 from agentloop.trace.events import Message
-from agentloop.trace.fields import number_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import non_empty_fields, number_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 _METHOD = re.compile(
@@ -58,7 +58,9 @@ class Gemini(TranslatedApi):
         streams = called["method"] != "generate"
         config, system = field(body, "generationConfig"), field(body, "systemInstruction")
         in_config = {ours: field(config, name) for ours, name in _IN_CONFIG.items()}
-        request = own_settings(body, "model", "stream", *_both_cases(*_TRANSLATED)) | present(
+        request = own_settings(
+            body, "model", "stream", *_both_cases(*_TRANSLATED)
+        ) | non_empty_fields(
             model=unquote(called["model"]),
             stream=streams or None,
             system=decode_contents([system])[0]["content"] if isinstance(system, dict) else None,
@@ -89,11 +91,11 @@ class Gemini(TranslatedApi):
     def usual_settings(self, request: Json) -> Json:
         (system,) = encode_contents([{"role": "user", "content": request.get("system")}])
         in_config = {name: request.get(ours) for ours, name in _IN_CONFIG.items()}
-        return own_settings(request, "model", "stream", "generationConfig") | present(
-            systemInstruction=present(parts=system["parts"]),
+        return own_settings(request, "model", "stream", "generationConfig") | non_empty_fields(
+            systemInstruction=non_empty_fields(parts=system["parts"]),
             tools=encode_tools(as_blocks(request.get("tools"))),
             toolConfig=encode_choice(request.get("tool_choice")),
-            generationConfig=object_at(request, "generationConfig") | present(**in_config),
+            generationConfig=object_at(request, "generationConfig") | non_empty_fields(**in_config),
         )
 
     def choice_fields(self, request: Json, sent: Json) -> Json:
@@ -103,7 +105,7 @@ class Gemini(TranslatedApi):
             config |= _without(sent.get(key), _both_cases("functionCallingConfig"))
         if any("name" in tool for tool in as_blocks(request.get("tools"))):
             config |= encode_choice(request["tool_choice"]) or {}
-        return present(toolConfig=config)
+        return non_empty_fields(toolConfig=config)
 
     def decode_reply(self, body: Json) -> Message | None:
         finish = text_at(body, "candidates.0.finishReason")
@@ -115,7 +117,7 @@ class Gemini(TranslatedApi):
         stop_reason = "refusal" if is_blocked else _STOP_REASONS.get(finish, finish.lower() or None)
         if stop_reason == "end_turn" and any(map(is_call, message["content"])):
             stop_reason = "tool_use"
-        about = present(
+        about = non_empty_fields(
             id=body.get("responseId"), model=body.get("modelVersion"), finishReason=finish
         )
         reply = reply_of(message, stop_reason=stop_reason, usage=_decode_usage(body), reply=about)
@@ -128,7 +130,7 @@ class Gemini(TranslatedApi):
             "content": encode_contents([as_sent(reply)])[0],
             "finishReason": about.get("finishReason") or usual,
         }
-        return {"candidates": [candidate]} | present(
+        return {"candidates": [candidate]} | non_empty_fields(
             responseId=about.get("id"),
             modelVersion=about.get("model"),
             usageMetadata=reply.usage and _encode_usage(reply.usage),
@@ -180,7 +182,7 @@ def _decode_usage(body: Json) -> Json | None:
     counts = {"input_tokens": prompt + tools - cached, "output_tokens": reply + thoughts}
     # Vertex AI calls the service tier a traffic type.
     tier = text_at(body, "usageMetadata.serviceTier") or text_at(body, "usageMetadata.trafficType")
-    billed = present(cache_read_input_tokens=cached or None, service_tier=tier)
+    billed = non_empty_fields(cache_read_input_tokens=cached or None, service_tier=tier)
     return counts | billed if prompt or reply else None
 
 
@@ -189,7 +191,7 @@ def _encode_usage(counts: Json) -> Json:
         int(number_at(counts, f"{kind}_tokens") or 0)
         for kind in ("input", "cache_read_input", "output")
     )
-    return present(
+    return non_empty_fields(
         promptTokenCount=fresh + cached,
         cachedContentTokenCount=cached or None,
         candidatesTokenCount=output,

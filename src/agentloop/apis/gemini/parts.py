@@ -20,7 +20,7 @@ from agentloop.trace.blocks import (
     result_block,
     text_block,
 )
-from agentloop.trace.fields import present, text_at
+from agentloop.trace.fields import non_empty_fields, text_at
 from agentloop.trace.jsontext import Json, dumps, loads
 
 _GENERATED = "#"
@@ -141,7 +141,7 @@ def _usual_part(block: Json, calls: Mapping[str, Json]) -> Json:
     signature = text_at(block, "signature")
     if wire_at(block, _URL_SAFE):
         signature = signature.replace("+", "-").replace("/", "_")
-    return part | present(thoughtSignature=signature)
+    return part | non_empty_fields(thoughtSignature=signature)
 
 
 def _id_field(call_id: Any) -> Json:

@@ -4,8 +4,8 @@ from typing import Any
 
 from agentloop.apis.gemini.parts import field
 from agentloop.apis.translated import cached_decoder
-from agentloop.apis.wire import apply_wire, bare, wire_at, with_wire, with_wire_diff
-from agentloop.trace.fields import present, text_at
+from agentloop.apis.wire import apply_wire, strip_wire, wire_at, with_wire, with_wire_diff
+from agentloop.trace.fields import non_empty_fields, text_at
 from agentloop.trace.jsontext import Json
 
 _BEGINS_GROUP = "~group"
@@ -36,7 +36,7 @@ def encode_tools(tools: list[Json]) -> list[Json]:
     declared: list[Json] = []
     for tool in tools:
         if "name" not in tool:
-            groups.append(bare(tool))
+            groups.append(strip_wire(tool))
             continue
         if not declared or wire_at(tool, _BEGINS_GROUP):
             groups.append({"functionDeclarations": (declared := [])})
@@ -46,7 +46,7 @@ def encode_tools(tools: list[Json]) -> list[Json]:
 
 @cached_decoder
 def _decode_function(sent: Json) -> Json:
-    tool = {"name": text_at(sent, "name")} | present(description=sent.get("description"))
+    tool = {"name": text_at(sent, "name")} | non_empty_fields(description=sent.get("description"))
     if isinstance(schema := sent.get("parameters"), dict):
         case = "upper" if text_at(schema, "type").isupper() else "lower"
         tool = with_wire({**tool, "input_schema": _json_schema(schema)}, {_OWN_SCHEMA: case})

@@ -34,7 +34,7 @@ from agentloop.apis.translated import (
 from agentloop.apis.wire import apply_wire, with_wire_diff
 from agentloop.trace.blocks import are_messages, as_blocks, as_sent
 from agentloop.trace.events import Message
-from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 _TRANSLATED = ("functions", "function_call", "max_completion_tokens", "stop")
@@ -55,7 +55,7 @@ class OpenAiChat(OpenAi):
         if not are_messages(body.get("messages")):
             return None
         stop, deployment = body.get("stop"), re.search(r"/deployments/([^/?]+)/chat/", target)
-        request = own_settings(body, *_TRANSLATED) | present(
+        request = own_settings(body, *_TRANSLATED) | non_empty_fields(
             model=body.get("model") or (deployment and deployment[1]),
             tools=[_decode_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict]
             or [decode_function(tool) for tool in list_at(body, "functions") if type(tool) is dict],
@@ -78,7 +78,7 @@ class OpenAiChat(OpenAi):
     def usual_settings(self, request: Json) -> Json:
         choice = request.get("tool_choice")
         named = {"type": "function", "function": {"name": value_at(choice, "name")}}
-        return own_settings(request) | present(
+        return own_settings(request) | non_empty_fields(
             tools=[apply_wire(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
             tool_choice=encode_tool_choice(choice, named),
             max_completion_tokens=request.get("max_tokens"),
@@ -90,7 +90,7 @@ class OpenAiChat(OpenAi):
         if sent.get("tools") or not sent.get("functions"):
             return super().choice_fields(request, sent)
         choice = request["tool_choice"]
-        named = present(name=choice.get("name"))
+        named = non_empty_fields(name=choice.get("name"))
         return {"function_call": named or ("none" if choice["type"] == "none" else "auto")}
 
     def streaming(self) -> Json:
@@ -112,8 +112,8 @@ class OpenAiChat(OpenAi):
             message,
             stop_reason="refusal" if sent.get("refusal") else stop_reason(word, message["content"]),
             raw_arguments=raw_arguments or None,
-            usage=counts and counts | present(service_tier=body.get("service_tier")),
-            reply=present(id=body.get("id"), model=body.get("model"), finish_reason=word),
+            usage=counts and counts | non_empty_fields(service_tier=body.get("service_tier")),
+            reply=non_empty_fields(id=body.get("id"), model=body.get("model"), finish_reason=word),
         )
         return self.with_reply_diff(reply, body)
 
@@ -122,7 +122,7 @@ class OpenAiChat(OpenAi):
         word = about.get("finish_reason") or _FINISH_REASONS.get(reply.stop_reason or "", "stop")
         message = encode_message({**as_sent(reply), "content": blocks_of(reply)})
         choice = {"index": 0, "message": message, "finish_reason": word}
-        return {"object": "chat.completion", "choices": [choice]} | present(
+        return {"object": "chat.completion", "choices": [choice]} | non_empty_fields(
             id=about.get("id"),
             model=about.get("model"),
             usage=reply.usage and encode_usage(reply.usage, "prompt", "completion"),

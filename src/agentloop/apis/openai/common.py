@@ -9,7 +9,7 @@ from agentloop.apis.translated import TranslatedApi
 from agentloop.apis.wire import LAYOUT, apply_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import WIRE, image_block, is_call, text_block
 from agentloop.trace.events import Message
-from agentloop.trace.fields import number_at, object_at, present, text_at
+from agentloop.trace.fields import non_empty_fields, number_at, object_at, text_at
 from agentloop.trace.jsontext import Json, dumps, object_in, show
 
 _STOP_REASONS = {
@@ -68,7 +68,7 @@ def usage(logged: Json) -> Json | None:
         for cached in (read, written):
             if cached and cached <= fresh:  # else this writer had already left it out
                 fresh -= cached
-    counts = present(
+    counts = non_empty_fields(
         input_tokens=fresh,
         output_tokens=number_at(logged, "completion_tokens", "output_tokens"),
         cache_read_input_tokens=read,
@@ -76,7 +76,7 @@ def usage(logged: Json) -> Json | None:
     )
     if not any(counts.values()):
         return None
-    billed = present(**{key: logged[key] for key in _BILLED if key in logged})
+    billed = non_empty_fields(**{key: logged[key] for key in _BILLED if key in logged})
     return {name: int(count) for name, count in counts.items()} | billed
 
 

@@ -36,7 +36,7 @@ from agentloop.apis.translated import (
 from agentloop.apis.wire import apply_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import SYSTEM_WIRE, as_blocks, prose_in
 from agentloop.trace.events import Message
-from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, object_in
 
 _INPUT = "~input"
@@ -93,7 +93,9 @@ class OpenAiResponses(OpenAi):
             listing, *items = items
             hints[_TOOLS_ITEM] = {key: listing[key] for key in listing if key != "tools"}
             body = {**body, "tools": list_at(listing, "tools")}
-        request = own_settings(body, "input", "instructions", "max_output_tokens") | present(
+        request = own_settings(
+            body, "input", "instructions", "max_output_tokens"
+        ) | non_empty_fields(
             system=text_at(body, "instructions"),
             tools=[_decode_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict],
             tool_choice=_tool_choice(body.get("tool_choice")),
@@ -128,7 +130,7 @@ class OpenAiResponses(OpenAi):
     def usual_settings(self, request: Json) -> Json:
         choice, is_message = request.get("tool_choice"), SYSTEM_WIRE in request
         named = {"type": "function", "name": value_at(choice, "name")}
-        return own_settings(request) | present(
+        return own_settings(request) | non_empty_fields(
             instructions=None if is_message else prose_in(as_blocks(request.get("system"))),
             tools=[apply_wire(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
             tool_choice=encode_tool_choice(choice, named),
@@ -155,7 +157,9 @@ class OpenAiResponses(OpenAi):
             stop_reason=stop_reason(word, content),
             raw_arguments=raw_arguments or None,
             usage=_decode_usage(body, items),
-            reply=present(id=body.get("id"), model=body.get("model"), status=body.get("status")),
+            reply=non_empty_fields(
+                id=body.get("id"), model=body.get("model"), status=body.get("status")
+            ),
         )
         return self.with_reply_diff(reply, {key: body[key] for key in body if key not in _ECHOED})
 
@@ -172,7 +176,7 @@ class OpenAiResponses(OpenAi):
             "error": None,
             "incomplete_details": reason and {"reason": reason},
             "output": [item for item, _ in encode_items(blocks)],
-        } | present(
+        } | non_empty_fields(
             id=about.get("id"),
             model=about.get("model"),
             usage=reply.usage and encode_usage(reply.usage, "input", "output"),
@@ -190,7 +194,7 @@ class OpenAiResponses(OpenAi):
 
     def settings_to_resend(self, settings: Json) -> Json:
         """Also keep the hint that tools were listed in the input, so that they go there again."""
-        listed = present(**{_TOOLS_ITEM: wire_at(settings, _TOOLS_ITEM)})
+        listed = non_empty_fields(**{_TOOLS_ITEM: wire_at(settings, _TOOLS_ITEM)})
         return with_wire(super().settings_to_resend(settings), listed)
 
     def fold(self, stream: bytes) -> Folded:
@@ -258,7 +262,7 @@ def _finish_reason(body: Json, items: list[Json]) -> str:
 def _decode_usage(body: Json, items: list[Json]) -> Json | None:
     counts = usage(object_at(body, "usage"))
     searches = sum(kind_of(item) == "web_search_call" for item in items)
-    return counts and counts | present(
+    return counts and counts | non_empty_fields(
         service_tier=body.get("service_tier"),
         server_tool_use={"web_search_requests": searches} if searches else None,
     )

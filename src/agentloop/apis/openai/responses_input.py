@@ -18,7 +18,7 @@ from agentloop.apis.openai.responses_items import (
     whole_item,
 )
 from agentloop.apis.translated import cached_decoder
-from agentloop.apis.wire import apply_wire, bare, wire_at, with_wire, with_wire_diff
+from agentloop.apis.wire import apply_wire, strip_wire, wire_at, with_wire, with_wire_diff
 from agentloop.trace.blocks import answered_id, as_blocks, is_call, is_result
 from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json
@@ -164,7 +164,7 @@ def encode_input(messages: list[Json]) -> list[Json]:
                 call = wire_at(block, _NEXT_TO_CALL) and call_items.get(answered_id(block) or "")
                 items.insert(_index_after(call, items), encode_output(block, calls))
             elif wire_at(block, WHOLE_ITEM):
-                items.append(bare(block))
+                items.append(strip_wire(block))
             else:
                 parts.append(block)
         if parts or not blocks:

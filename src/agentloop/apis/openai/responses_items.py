@@ -8,7 +8,14 @@ from typing import Any
 
 from agentloop.apis.openai.common import Parts, argument_text, image_at, with_arguments
 from agentloop.apis.translated import cached_decoder
-from agentloop.apis.wire import apply_wire, bare, wire_at, with_wire, with_wire_diff, without_wire
+from agentloop.apis.wire import (
+    apply_wire,
+    strip_wire,
+    wire_at,
+    with_wire,
+    with_wire_diff,
+    without_wire,
+)
 from agentloop.trace.blocks import (
     WIRE,
     answered_id,
@@ -18,7 +25,7 @@ from agentloop.trace.blocks import (
     result_block,
     text_block,
 )
-from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps, loads
 
 INPUT_PARTS = Parts("input_text", "input_image")
@@ -97,7 +104,7 @@ def encode_items(blocks: list[Json]) -> Iterator[tuple[Json, Json]]:
 def _usual_item(blocks: list[Json]) -> Json:
     first = blocks[0]
     if wire_at(first, WHOLE_ITEM):
-        return bare(first)
+        return strip_wire(first)
     if is_call(first):
         return _usual_call(first)
     if first.get("type") == "thinking":
@@ -125,7 +132,7 @@ def _decode_reasoning(item: Json) -> list[Json]:
         for field, hints in (("summary", {}), ("content", {FULL_REASONING: 1}))
         for part in list_at(item, field)
     ] or [{"type": "thinking", "thinking": ""}]
-    blocks[0] |= present(signature=text_at(item, "encrypted_content"))
+    blocks[0] |= non_empty_fields(signature=text_at(item, "encrypted_content"))
     return blocks
 
 
@@ -136,7 +143,7 @@ def _usual_reasoning(blocks: list[Json]) -> Json:
             content.append({"type": "reasoning_text", "text": block.get("thinking")})
         elif block.get("thinking"):
             summary.append({"type": "summary_text", "text": block["thinking"]})
-    rest = present(content=content, encrypted_content=blocks[0].get("signature"))
+    rest = non_empty_fields(content=content, encrypted_content=blocks[0].get("signature"))
     return {"type": "reasoning", "summary": summary, **rest}
 
 

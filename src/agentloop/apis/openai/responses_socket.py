@@ -10,7 +10,7 @@ from uuid import uuid4
 from agentloop.apis.base import Folded, Response, server_sent_event, server_sent_events
 from agentloop.apis.openai import responses_stream
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
-from agentloop.trace.fields import list_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps, object_in
 
 _PREVIOUS = "previous_response_id"
@@ -39,7 +39,9 @@ class HeldHistories:
             return body
         del body[_PREVIOUS]
         return (
-            body | {"input": held.items + _items_in(frame)} | present(**{_PREVIOUS: held.previous})
+            body
+            | {"input": held.items + _items_in(frame)}
+            | non_empty_fields(**{_PREVIOUS: held.previous})
         )
 
     def is_on_server(self, frame: Json) -> bool:
@@ -105,7 +107,7 @@ def events_of(response: Response, frame: Json) -> list[Json]:
     else:
         error = object_at(object_in(response.body), "error")
         events = [{"type": "error", "status": response.status, "error": error}]
-    return [event | present(stream_id=frame.get("stream_id")) for event in events if event]
+    return [event | non_empty_fields(stream_id=frame.get("stream_id")) for event in events if event]
 
 
 def warm_up_response(body: Json) -> Response:

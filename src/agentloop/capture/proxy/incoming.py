@@ -9,7 +9,7 @@ from yarl import URL
 from agentloop.apis.base import Api
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.providers import host_of
-from agentloop.apis.registry import api_asked
+from agentloop.apis.registry import api_for_request
 from agentloop.capture.proxy.compression import restrict_accept_encoding
 from agentloop.capture.proxy.outbound import Headers, end_to_end_headers, without
 from agentloop.capture.proxy.routes import Route
@@ -62,8 +62,8 @@ class Incoming(NamedTuple):
     def api(self) -> Api | None:
         """The API that this request asks for a model's reply, if it is one that we can parse."""
         if self.method != WEBSOCKET:
-            return api_asked(self.method, self.path)
-        return api_asked("POST", self.path, [OPENAI_RESPONSES])
+            return api_for_request(self.method, self.path)
+        return api_for_request("POST", self.path, [OPENAI_RESPONSES])
 
     @property
     def has_json(self) -> bool:

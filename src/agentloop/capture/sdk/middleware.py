@@ -6,7 +6,7 @@ import anthropic
 import httpx2
 
 from agentloop.apis.providers import host_of
-from agentloop.capture.alarm import wait_for_callbacks
+from agentloop.capture.callbacks import wait_for_callbacks
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.sdk.stopped import as_stopped

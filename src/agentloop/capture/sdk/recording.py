@@ -17,7 +17,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from agentloop.capture.alarm import OnRunaway, wait_for_callbacks
+from agentloop.capture.callbacks import OnRunaway, wait_for_callbacks
 from agentloop.capture.destination import Destination, folder_of
 from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import Limits

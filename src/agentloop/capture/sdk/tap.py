@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from agentloop.apis.providers import host_of
-from agentloop.capture.alarm import wait_for_callbacks
+from agentloop.capture.callbacks import wait_for_callbacks
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send
 from agentloop.capture.wiretap import Wiretap

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TypeVar
 
-from agentloop.capture.alarm import OnRunaway
+from agentloop.capture.callbacks import OnRunaway
 from agentloop.capture.destination import output_path
 from agentloop.capture.limits import GuardMode, Limits, guard_fields
 from agentloop.capture.sdk.recording import ClientRecording

@@ -10,7 +10,7 @@ _HEADER = re.compile(r"(?:[A-Z][A-Za-z ]{1,30}(?:: [^\n]{1,40}| \d+)\n){2,}[A-Z]
 """Lines such as `Wall time: 0.1 seconds`, up to one such as `Output:` that opens the real text."""
 
 
-def own_message(text: str, *, failed: bool) -> str:
+def strip_envelope(text: str, *, failed: bool) -> str:
     """Return a result without its header, its footer, its JSON wrapper and its colours."""
     keys = _MESSAGE_KEYS if failed else ("content", "text")
     text = without_colours(unwrapped(without_footer(text), keys)).strip()

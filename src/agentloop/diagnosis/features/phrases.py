@@ -8,16 +8,16 @@ from agentloop.apis.base import SPENT_QUOTA
 from agentloop.diagnosis.features.envelopes import unwrapped, without_footer
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Result
-from agentloop.trace.reminders import Family
+from agentloop.trace.reminders import PhraseSet
 
 ResultKind = Literal["limit", "quota", "outage", "error", "pending", "empty", "useful"]
 FAILING = ("limit", "quota", "outage", "error")
 
 _EXIT = r"\b(?:exit(?:ed)?(?: with)?[ _]?(?:code|status)|return ?code)\W{0,4}"
-FAILED_EXIT = Family(_EXIT + r"[1-9]", cues="exit|return")
-_COMMAND_RAN = Family(_EXIT, "traceback", cues="exit|return|traceback")
-REJECTED = Family(r"\A.{0,80}\b(?:was|been|is) (?:rejected|refused|denied|blocked)\b")
-ERROR = Family(
+FAILED_EXIT = PhraseSet(_EXIT + r"[1-9]", cues="exit|return")
+_COMMAND_RAN = PhraseSet(_EXIT, "traceback", cues="exit|return|traceback")
+REJECTED = PhraseSet(r"\A.{0,80}\b(?:was|been|is) (?:rejected|refused|denied|blocked)\b")
+ERROR = PhraseSet(
     *REJECTED.phrasings,
     r"\A\W*(?:\w+\W+){0,2}(?:error|fatal|failed|failure|exception|invalid|denied|forbidden)\b",
     r"\A\W*(?:\w+\W+)?(?:incorrect|wrong|rejected|refused)\b",
@@ -31,15 +31,15 @@ ERROR = Family(
     r"(?<![\w.])[1-9]\d* (?:failed|failing|errors?)\b(?!:? ?0)|^fail(?:ed)?\b",
     r"\A.{0,24}(?:fehler|erreur|errore|erro\b|ошибка|错误|失败|エラー|失敗|오류)",
 )
-TIMED_OUT = Family(r"timed.?out|time.?out (?:after|exceeded|expired)", _EXIT + r"124\b")
-NETWORK = Family("connect|request|read|socket|gateway|upstream|http|server")
-_TROUBLE = Family("error|fail|not found|cannot|unable|invalid|emerg")
+TIMED_OUT = PhraseSet(r"timed.?out|time.?out (?:after|exceeded|expired)", _EXIT + r"124\b")
+NETWORK = PhraseSet("connect|request|read|socket|gateway|upstream|http|server")
+_TROUBLE = PhraseSet("error|fail|not found|cannot|unable|invalid|emerg")
 _BUSY = (
     "繁忙|稍后|超时|混雑|しばらく|später erneut|später noch|später wieder|überlastet|"
     "nicht erreichbar|nicht verfügbar|más tarde|no disponible|plus tard|mais tarde|più tardi|"
     "indisponib|позже"
 )
-OUTAGE = Family(
+OUTAGE = PhraseSet(
     r"\b(?:http|status|error|code)[\W_a-z]{0,8}(?:408|429|50[0234]|529)\b",
     r"\A\W*(?:408|429|50[0234]|529) (?:bad|err|gate|inter|over|req|serv|too|unav)",
     r"(?:service|temporar\w+|currently|server|backend|upstream) (?:is )?(?:un|not )availab",
@@ -62,12 +62,12 @@ OUTAGE = Family(
     "rate|try |upstream|conn|reach|offline|timeout|timed|time out|time-out|time_out|eai_|hang up|"
     f"deadline|temporar|maintenance|acquire| lock|busy| down|capacity|respon|{_BUSY}",
 )
-QUOTA = Family(SPENT_QUOTA)
+QUOTA = PhraseSet(SPENT_QUOTA)
 _STEPS = r"(?:tool.?(?:call|use|invocation)|call|step|turn|iteration|round|action|tool)s?"
 _CEILING = r"(?:(?<!rate.)(?<!token.)limit|budget|cap|allowance|max|maximum)"
 _SPENT = r"(?:reached|exceeded|hit|exhausted|spent|used up)"
 _ALLOWANCE = rf"(?:{_STEPS}[ _-]{_CEILING}|{_CEILING}[\w ]{{0,16}}?[ _]{_STEPS}(?! stack| per min))"
-LIMIT = Family(
+LIMIT = PhraseSet(
     rf"\b{_ALLOWANCE}\b.{{0,30}}\b{_SPENT}|\b{_SPENT}\b.{{0,30}}\b{_ALLOWANCE}\b",
     rf"\b{_CEILING} {_SPENT}\W+\d+ {_STEPS}\b(?! per (?:min|sec))|no {_STEPS} (?:left|remain)",
     rf"\b(?:no more|no further|too many|out of|used (?:up )?all(?: of)?(?: your| \d+)?) {_STEPS}\b",
@@ -75,7 +75,7 @@ LIMIT = Family(
     rf"budget (?:is |has been )?{_SPENT}|do not (?:call|use|make) (?:any )?(?:more|further)",
     cues="reached|exceeded|hit|exhausted|spent|used |left|remain|more|further|many|out of|limit of",
 )
-STILL_GOING = Family(
+STILL_GOING = PhraseSet(
     r"still (?:running|in progress|working|pending)|no new output|check back|please wait",
     r"处理中|运行中|进行中|排队|実行中|処理中",
     r"läuft noch|in bearbeitung|en curso|en proceso|en cours",
@@ -84,7 +84,7 @@ _UNFINISHED = (
     r"(?:pending|running|queued|waiting|processing|in.progress|building|starting|provisioning"
     r"|deploying|initiali[sz]ing|scheduled|working|creating|rendering|underway)"
 )
-PENDING = Family(
+PENDING = PhraseSet(
     rf"\b(?:status|state|phase|still|job|task|build|process|is)\W{{1,4}}(?:\S+ )?{_UNFINISHED}\b",
     rf"\A\W*(?:\S+ ){{0,3}}{_UNFINISHED}\b.{{0,30}}\Z|^\W*{_UNFINISHED}\W*$",
     r"\bnot (?:yet )?(?:ready|finished|complete|done)|\bnot (?:\w+ ){0,2}yet\b",
@@ -92,7 +92,7 @@ PENDING = Family(
     r"_in_progress\b|\b(?:container|pod)(?:creat|init)",
     cues="ing|queued|progress|scheduled|underway|not |false|container|pod",
 )
-EMPTY = Family(
+EMPTY = PhraseSet(
     r"\A\W*(?:(?:null|none|nil|undefined|no output|empty)\W*)?(?:" + _EXIT + r"0\W*)?\Z",
     r'\A\{(?:\s*"\w+": ?(?:\[\]|\{\}|null|""|0|true),?)*\s*"\w+": ?(?:\[\]|null|"")'
     r'(?:,\s*"\w+": ?(?:0|null|false))*\s*\}\Z',
@@ -101,17 +101,19 @@ EMPTY = Family(
     r"\A(?s:(?!.*(?:\bok|succe|true)).{0,60}(?:\[\]|\[null\]|nothing found|no results).{0,80})\Z",
     r"\A.{0,60}(?:(?:beyond|past) (?:the )?(?:end|last)|no (?:more|content)|out of range).{0,80}\Z",
 )
-EXPLAINING = Family(r"\b(?:if|when|whenever|means|indicates|should|in case|such as|e\.g\.)\b.{15}")
+EXPLAINING = PhraseSet(
+    r"\b(?:if|when|whenever|means|indicates|should|in case|such as|e\.g\.)\b.{15}"
+)
 """A line about failures, as opposed to a line that reports one."""
 
 _REJECTIONS = {
-    "unknown-tool": Family(
+    "unknown-tool": PhraseSet(
         r"(?:unknown|no such|unrecogni[sz]ed|invalid|not a valid) (?:tool|function)\b",
         r"\b(?:tool|function) \S+ (?:was |is )?(?:not found|does not exist|not available)",
         r"unavailable tool|\b(?:tool|function) \S+ is not registered",
     ),
-    "invalid-json": Family(r"(?:pars|decod)\w+ .{0,30}arguments|arguments.{0,30}valid json"),
-    "schema-violation": Family(
+    "invalid-json": PhraseSet(r"(?:pars|decod)\w+ .{0,30}arguments|arguments.{0,30}valid json"),
+    "schema-violation": PhraseSet(
         r"validation ?(?:error|failed)|invalid (?:tool )?(?:arguments|parameters|input) (?:for|to)",
         r"required (?:property|parameter|field|(?:positional )?argument)|unexpected keyword arg",
         r"not a valid (?:value|date|format)",
@@ -122,22 +124,22 @@ _REJECTIONS = {
         r"error -32602\b|invalid_type",  # JSON-RPC's code for bad parameters
     ),
 }
-GAVE_UP = Family(r"stuck|loop.{0,8}detect|doom.?loop|too.many.\w*err|consecutive|repeat")
+GAVE_UP = PhraseSet(r"stuck|loop.{0,8}detect|doom.?loop|too.many.\w*err|consecutive|repeat")
 """Why a harness ended a run, where that was its own check for loops or for repeated errors."""
-FAREWELL = Family(
+FAREWELL = PhraseSet(
     r"\b(?:thanks?|(?:good)?bye|farewell|cheers|take care|pleasure|you.re welcome|next time)\b",
     r"\bhave an? \w+ (?:day|one|evening)|\byou (?:too|as well)\b|all the best|best wishes|see you",
     r"danke|gracias|merci|谢谢|再见",
 )
-FOUND_NOTHING = Family(r"match|found|result|\[\]")
+FOUND_NOTHING = PhraseSet(r"match|found|result|\[\]")
 """Among empty results, those of a search, as opposed to a command that printed nothing."""
-ASKS_BY_NUMBER = Family(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
+ASKS_BY_NUMBER = PhraseSet(r"\w #?\d+[^.:!?()[\]\n]*\?\Z")
 """A question about one numbered thing, as opposed to a reminder with a counter."""
-LOOP_WARNING = Family(
+LOOP_WARNING = PhraseSet(
     r"system.reminder|\bloop (?:detect|warn)|\bin a loop|\byou (?:\w+ ){0,3}(?:repeat|already)",
     r"(?:repeat|identical|duplicate|same)\w* (?:\w+ ){0,2}(?:call|arg|tool|command|action)",
 )
-STOP_NOTICE = Family(
+STOP_NOTICE = PhraseSet(
     r"\bloop(?:ing)? (?:was )?detect|doom.?loop|\bneed more steps|\bstopped due to",
     r"\bhook (?:error|feedback|blocked|stopped|denied)|(?:stop|by|by a) hook\b",
     r"\b(?:interrupted|cancell?ed|aborted|rejected) by (?:the )?user|\buser doesn't want",
@@ -146,23 +148,23 @@ STOP_NOTICE = Family(
     cues="|".join(["loop|stopped due|hook|user|final answer", *LIMIT.cues]),
 )
 """What a harness says when it, or a person, interrupts a run."""
-RECEIPT = Family(
+RECEIPT = PhraseSet(
     r"success|\b(?:ok|done|sent|saved|queued|created|updated|added|recorded|posted|written)\b"
 )
 
-SUMMARY = Family(r"summar|compact|condens|zusammenfass|résum|resum[ei]|总结|摘要|要約")
+SUMMARY = PhraseSet(r"summar|compact|condens|zusammenfass|résum|resum[ei]|总结|摘要|要約")
 
-FINISH_NAME = Family(
+FINISH_NAME = PhraseSet(
     r"(?:\b|_)(?:hand_?(?:off|over)|give_up|final_(?:answer|res\w+|output))(?:\b|_)|^transfer_to_",
     r"^(?:finish|done|submit|terminate|exit|answer|conclude|escalate\w*|attempt_completion)$",
     r"^(?:respond|reply)(?:_to_user)?$|\bend_(?:call|conversation|chat|task|run|session)",
 )
-HANDOFF_NAME = Family(r"hand.?(?:off|over)|transfer|delegate|switch")
-HANDOFF_DESCRIPTION = Family(r"\A(?:hand|transfer).{0,60}\b(?:agent|assistant|human|specialist)")
-LIKELY_FINISH_NAME = Family(
+HANDOFF_NAME = PhraseSet(r"hand.?(?:off|over)|transfer|delegate|switch")
+HANDOFF_DESCRIPTION = PhraseSet(r"\A(?:hand|transfer).{0,60}\b(?:agent|assistant|human|specialist)")
+LIKELY_FINISH_NAME = PhraseSet(
     r"(?:\b|_)(?:finish(?:ed)?|final|submit|done|transfer|complete)(?:\b|_)"
 )
-FINISH_DESCRIPTION = Family(
+FINISH_DESCRIPTION = PhraseSet(
     r"\A(?:finish|submit|transfer|conclude|hand.?(?:off|over))|\bfinal (?:answer|re[sp]\w+|output)",
     r"\b(?:end|finish|terminate|transfer)s? the (?:run|task|conversation|session|user|loop)",
     r"\b(?:return|give|provide|deliver|submit)s? (?:the|your) (?:answer|solution)\b",
@@ -170,7 +172,7 @@ FINISH_DESCRIPTION = Family(
     r"(?<!returns )\b(?:when|once|that) "
     r"(?:you are |you're |the (?:task|work) is )?(?:done|finished|complete)",
 )
-TARGET_FIELD = Family(
+TARGET_FIELD = PhraseSet(
     r"(?:\b|_)(?:id|path|file|url|to|dest\w*|account|amount|item|key|number|job|name|email)s?$",
     r"(?:\b|_)(?:title|price|total|sku|order|customer|user|ticket|sql|query|command)s?$",
 )
@@ -235,7 +237,7 @@ def is_only_exit_status(failure: str) -> bool:
     return re.sub(rf"(?:command )?{_EXIT}\d+", "", failure.lower()) in EMPTY
 
 
-def telling_line(failure: str) -> str:
+def error_line(failure: str) -> str:
     """Return the line of an error text that says what went wrong, or else the whole text."""
     lines = [line for line in failure[-4000:].splitlines() if len(line.strip()) > 8]
     for family in (LIMIT, OUTAGE, ERROR, _TROUBLE):

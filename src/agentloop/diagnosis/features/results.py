@@ -140,7 +140,7 @@ class SeenResults:
         return "jitter" if len(news) <= Thresholds.new_share * sum(map(len, own)) else None
 
 
-def condensed(text: str) -> str:
+def digest_middle(text: str) -> str:
     """Replace the middle of a long text with a digest, so that keeping it takes bounded memory."""
     kept = Thresholds.kept_characters
     if len(text) <= 2 * kept:

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.rules import findings, malformed, other, repeated, stop, transient
 from agentloop.diagnosis.rules.rule import Reason, Rule
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.errors import AgentloopError
 
 RULES: dict[str, Rule] = {

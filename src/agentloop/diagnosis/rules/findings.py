@@ -1,11 +1,11 @@
 """Rules for warnings and notes that are worth reporting, but are never the cause of a runaway."""
 
-from agentloop.diagnosis.endings import RunStatus, seconds_hung
 from agentloop.diagnosis.features.calls import are_similar
 from agentloop.diagnosis.features.phrases import TIMED_OUT, is_only_exit_status
-from agentloop.diagnosis.rules.claims import show_call, show_result
 from agentloop.diagnosis.rules.progress import last_turns, shows_progress, stall_suspicion
 from agentloop.diagnosis.rules.rule import Reason, finding
+from agentloop.diagnosis.rules.summaries import show_call, show_result
+from agentloop.diagnosis.run_status import RunStatus, seconds_hung
 from agentloop.diagnosis.steps import Step
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.text import count, duration, one_line

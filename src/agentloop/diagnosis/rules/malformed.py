@@ -1,15 +1,15 @@
 """Rules for the cause `malformed_arguments`: calls that could not be run as they were made."""
 
-from agentloop.diagnosis.endings import RunStatus, was_format_rejected
-from agentloop.diagnosis.features.speech import call_in_text
-from agentloop.diagnosis.rules import claims
+from agentloop.diagnosis.features.prose import call_in_text
+from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
+from agentloop.diagnosis.run_status import RunStatus, was_format_rejected
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import one_line
-from agentloop.trace.turns import garbled_its_call, was_cut_off
+from agentloop.trace.turns import had_malformed_call, was_cut_off
 
 
 @rule("malformed_arguments", 28, "max_tokens cuts each call short", needs="stop reasons")
@@ -21,7 +21,7 @@ def truncated_call(run: RunStatus) -> Reason | None:
     Fix: raise max_tokens, and tell the model that it was cut off and should send smaller pieces.
     """
     claim = "the reply was cut off at its token limit"
-    return claims.most_turns(run.stall, lambda turn: was_cut_off(turn.turn.reply), claim)
+    return summaries.most_turns(run.stall, lambda turn: was_cut_off(turn.turn.reply), claim)
 
 
 @rule("malformed_arguments", 41, "the tool does not exist")
@@ -45,7 +45,9 @@ def invalid_json(run: RunStatus) -> Reason | None:
     does not help, and give up after a few tries.
     """
     claim = "the server could not parse the model's call, and left it out"
-    dropped = claims.most_turns(run.stall, lambda turn: garbled_its_call(turn.turn.reply), claim)
+    dropped = summaries.most_turns(
+        run.stall, lambda turn: had_malformed_call(turn.turn.reply), claim
+    )
     return dropped or _invalid_calls(run.stall, "invalid-json", "the arguments were not valid JSON")
 
 
@@ -82,20 +84,22 @@ def unparsed_action(run: RunStatus) -> Reason | None:
     stall = run.stall
     if run.rejection and (end := run.facts.end):
         complaints = [turn.followup for turn in run.stalls.recent if was_format_rejected(turn)]
-        lead = f"Stuck on the complaint {claims.quote(complaints[-1], 160)}. " if complaints else ""
+        lead = (
+            f"Stuck on the complaint {summaries.quote(complaints[-1], 160)}. " if complaints else ""
+        )
         why = f" ({one_line(end.reason)})" if end.reason else ""
         summary = f"{lead}The harness gave up on the format of the replies{why}."
         return Reason(summary, start=run.rejection)
     if turn := stall.mostly_turns(was_format_rejected):
         return Reason(
-            f"Stuck on the complaint {claims.quote(turn.followup, 160)}. "
-            f"{claims.turns_where(stall, was_format_rejected)} the reply was rejected.",
+            f"Stuck on the complaint {summaries.quote(turn.followup, 160)}. "
+            f"{summaries.turns_where(stall, was_format_rejected)} the reply was rejected.",
             assumed="The quoted message reads as a harness complaining about the format.",
         )
     if turn := stall.mostly_turns(_call_in_text):
         return Reason(
-            f"{claims.turns_where(stall, _call_in_text)} the model wrote a call as text, which "
-            f"nothing ran, such as {claims.quote(_call_in_text(turn))}.",
+            f"{summaries.turns_where(stall, _call_in_text)} the model wrote a call as text, which "
+            f"nothing ran, such as {summaries.quote(_call_in_text(turn))}.",
             "Have the server or the harness parse this model's calls, or reject them and say why.",
         )
     return None
@@ -108,7 +112,7 @@ def _invalid_calls(stall: Stall, name: str, claim: str) -> Reason | None:
         return None
     is_believed = not any(step.fault for step in stall.calls)
     assumed = "The result reads as the harness rejecting the call." * is_believed
-    return claims.most_calls(
+    return summaries.most_calls(
         stall, lambda step: step.invalid_as == name, claim + ", as in {call}", 0, assumed
     )
 

@@ -1,10 +1,10 @@
 """Rules for the cause `other`: the harness, the environment or the model's output is broken."""
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.features.phrases import SUMMARY
 from agentloop.diagnosis.replies import is_decayed
-from agentloop.diagnosis.rules import claims
+from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import duration, one_line
@@ -24,16 +24,16 @@ def permanent_error(run: RunStatus) -> Reason | None:
         return None
     key, answers = failure.result.key, stall.result_repeats(failure)
     met = [repeats.first for (_, result), repeats in stall.pairs.items() if result == key]
-    tools = {claims.name_of(call) for call in met}
+    tools = {summaries.name_of(call) for call in met}
     varied = len({call.fingerprint.pattern for call in met}) * 2 > min(answers.times, 100)
     if not (varied or len(tools) > 1) or not stall.mostly(
         lambda step: step.result.key == key, Thresholds.nearly_all
     ):
         return None
     return Reason(
-        f"{claims.stuck_on(failure)} {answers.times:,} calls to "
+        f"{summaries.stuck_on(failure)} {answers.times:,} calls to "
         f"{one_line(' or '.join(sorted(tools)))} got this error, the last being "
-        f"{claims.show_call(failure.call)}."
+        f"{summaries.show_call(failure.call)}."
     )
 
 
@@ -49,8 +49,8 @@ def decaying_reply(run: RunStatus) -> Reason | None:
     stall = run.stall
     if not (stall.final and is_decayed(last := stall.final[-1].turn)):
         return None
-    when = claims.turns_where(stall, lambda turn: is_decayed(turn.turn))
-    end = claims.quote(prose_in(last.reply.content)[-400:], 60)
+    when = summaries.turns_where(stall, lambda turn: is_decayed(turn.turn))
+    end = summaries.quote(prose_in(last.reply.content)[-400:], 60)
     return Reason(f"{when} the reply decayed into repeating itself: {end}.")
 
 
@@ -72,8 +72,8 @@ def futile_compaction(run: RunStatus) -> Reason | None:
     ):
         return None
     return Reason(
-        f"{claims.turns_where(stall, lambda turn: not turn.calls)} the model only summarised, and "
-        "the history was replaced with no work in between.",
+        f"{summaries.turns_where(stall, lambda turn: not turn.calls)} the model only summarised, "
+        "and the history was replaced with no work in between.",
         assumed="The request before these replies reads as asking for a summary.",
     )
 
@@ -89,7 +89,7 @@ def hung_tool(run: RunStatus) -> Reason | None:
     """
     if not (hang := run.hang):
         return None
-    summary = f"{claims.show_call(hang.call)} had not returned after {duration(hang.seconds)}."
+    summary = f"{summaries.show_call(hang.call)} had not returned after {duration(hang.seconds)}."
     return Reason(summary, tool=one_line(hang.call.name), start=hang.start)
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from agentloop.diagnosis.endings import RunStatus, is_quota_notice, seconds_hung
 from agentloop.diagnosis.features.calls import are_similar
 from agentloop.diagnosis.features.phrases import GAVE_UP
-from agentloop.diagnosis.rules.claims import quote, show_call, show_result
+from agentloop.diagnosis.rules.summaries import quote, show_call, show_result
+from agentloop.diagnosis.run_status import RunStatus, is_quota_notice, seconds_hung
 from agentloop.diagnosis.scoring import NEW_RESULT, OPEN
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds

@@ -3,11 +3,11 @@
 from collections import Counter
 from itertools import pairwise
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.features.phrases import HANDOFF_NAME
-from agentloop.diagnosis.rules import claims
-from agentloop.diagnosis.rules.claims import name_of, quote, repeated, show_call, show_calls
+from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
+from agentloop.diagnosis.rules.summaries import name_of, quote, repeated, show_call, show_calls
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import Step
 from agentloop.diagnosis.thresholds import Thresholds
@@ -50,11 +50,11 @@ def broken_history(run: RunStatus) -> Reason | None:
     broken, view = facts.protocol.broken, facts.view
     if turn := stall.mostly_turns(lambda turn: turn.calls and turn.turn.number in broken):
         how = broken[turn.turn.number]
-        when = claims.turns_where(stall, lambda each: broken.get(each.turn.number) == how)
+        when = summaries.turns_where(stall, lambda each: broken.get(each.turn.number) == how)
         call = show_call(turn.calls[0].call)
         return Reason(f"{when} the model made a call such as {call}, but the next request {how}.")
     claim = "the task was sent again after the result, and the model began it again"
-    if resent := claims.most_turns(
+    if resent := summaries.most_turns(
         stall, lambda turn: turn.calls and turn.followup == facts.task != "", claim
     ):
         return resent._replace(fix="Add the task to the history once, and not on every turn.")
@@ -93,7 +93,7 @@ def handoff_cycle(run: RunStatus) -> Reason | None:
     else:
         return None
     calls = ", ".join(show_calls([*(routes.values() or handoffs[-1:])][:3]))
-    when = claims.calls_where(stall, lambda call: call.finishing)
+    when = summaries.calls_where(stall, lambda call: call.finishing)
     return Reason(f"{who} pass the task round. {when} there was a hand-off: {calls}.")
 
 
@@ -129,7 +129,7 @@ def evicted_result(run: RunStatus) -> Reason | None:
     if not stall.mostly(lambda step: step.evicted and not step.failed, share=Thresholds.some):
         return None
     step = max((step for step in stall.calls if step.evicted), key=lambda step: len(step.text))
-    when = claims.calls_where(stall, lambda step: step.evicted)
+    when = summaries.calls_where(stall, lambda step: step.evicted)
     claim = "the model fetched a result that had been trimmed from its context, such as that of"
     return Reason(f"{when} {claim} {show_call(step.call)}.", tool=name_of(step))
 
@@ -182,7 +182,7 @@ def counting_arguments(run: RunStatus) -> Reason | None:
     Fix: change the tool so that it says when there is no more, or that the call had no effect.
     """
     pattern = run.stall.calls[-1].fingerprint.pattern if run.stall.calls else None
-    return claims.most_calls(
+    return summaries.most_calls(
         run.stall,
         lambda step: step.fingerprint.pattern == pattern and not (step.same_call or step.failed),
         "the model made calls that differ only in a number, such as {call}",
@@ -235,10 +235,10 @@ def reworded_call(run: RunStatus) -> Reason | None:
     )
     if is_one_call or len(wordings) < 2:
         return None
-    when = claims.calls_where(stall, lambda step: step.call.name == last.call.name)
+    when = summaries.calls_where(stall, lambda step: step.call.name == last.call.name)
     examples = " and ".join(show_calls([*wordings.values()][-2:], 60))
     claim = f"the model called {name_of(last)} in varying ways, as in {examples}"
-    summary = f"{claims.stuck_on(last)} {when} {claim}."
+    summary = f"{summaries.stuck_on(last)} {when} {claim}."
     return _with_error_fix(Reason(summary, tool=name_of(last)), last)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.facts import Start
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.verdict import Cause, Severity
 
 Need = Literal[

@@ -2,13 +2,13 @@
 
 import re
 
-from agentloop.diagnosis.endings import RunStatus
 from agentloop.diagnosis.features.phrases import HANDOFF_NAME
-from agentloop.diagnosis.features.speech import spoken
+from agentloop.diagnosis.features.prose import strip_thinking
 from agentloop.diagnosis.replies import is_scripted
-from agentloop.diagnosis.rules import claims
-from agentloop.diagnosis.rules.claims import quote, turns_where
+from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
+from agentloop.diagnosis.rules.summaries import quote, turns_where
+from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
@@ -68,7 +68,7 @@ def schema_beside_tools(run: RunStatus) -> Reason | None:
         lambda step: step.is_repeat and step.kind == "useful", share=Thresholds.nearly_all
     )
     claim = "Each request had both tools and a schema for the answer."
-    return claims.repeated(stall, step, claim)._replace(culprit="") if step else None
+    return summaries.repeated(stall, step, claim)._replace(culprit="") if step else None
 
 
 @rule("missing_stop_signal", 11, "a limit was reached, but the loop went on")
@@ -78,7 +78,7 @@ def cap_not_enforced(run: RunStatus) -> Reason | None:
     Fix: exit the loop at the limit and return the partial work, or ask once more with tool_choice
     set to none.
     """
-    return claims.most_calls(
+    return summaries.most_calls(
         run.stall,
         lambda step: step.kind == "limit" and not was_cut_off(step.turn.reply),
         "a call was refused, and the loop went on",
@@ -109,11 +109,11 @@ def finish_not_honoured(run: RunStatus) -> Reason | None:
     if is_handed_on and call.call.name in HANDOFF_NAME:  # the stall is the next agent's
         return None
     last = (stall.turns if run.is_past else run.stalls.recent)[-1]
-    name, later = claims.name_of(call), count(last.turn.number - call.turn.number, "more turn")
+    name, later = summaries.name_of(call), count(last.turn.number - call.turn.number, "more turn")
     fix = f"Make {name} take effect: once it succeeds, the next turn must go to whoever it names."
     return Reason(
-        f"{name} succeeded at message {call.turn.reply.index} with {claims.show_result(call, 90)}, "
-        f"and the run went on for {later}.",
+        f"{name} succeeded at message {call.turn.reply.index} with "
+        f"{summaries.show_result(call, 90)}, and the run went on for {later}.",
         fix if name in HANDOFF_NAME else "",
         tool=name,
         assumed=f"{name} reads as a tool that ends the run or hands it over.",
@@ -136,7 +136,7 @@ def repeated_exchange(run: RunStatus) -> Reason | None:
         return None
     spoke_before = sum(each.is_request and not each.calls for each in stall.before) > 1
     varied = len({re.sub(r"\d+", "", each.followup) for each in stall.final}) > 2
-    reply = spoken(prose_in(turn.turn.reply.content))
+    reply = strip_thinking(prose_in(turn.turn.reply.content))
     if not (spoke_before or varied or reply.endswith("?")):
         return None
     return Reason(

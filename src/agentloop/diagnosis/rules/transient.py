@@ -1,11 +1,11 @@
 """Rules for the cause `transient_failure`: something seemed down, and was retried without end."""
 
-from agentloop.apis.base import can_clear
-from agentloop.diagnosis.endings import RunStatus, is_quota_notice
+from agentloop.apis.base import is_retryable
 from agentloop.diagnosis.facts import Outage
-from agentloop.diagnosis.features.phrases import NETWORK, TIMED_OUT, telling_line
-from agentloop.diagnosis.rules import claims
+from agentloop.diagnosis.features.phrases import NETWORK, TIMED_OUT, error_line
+from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
+from agentloop.diagnosis.run_status import RunStatus, is_quota_notice
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import one_line
 
@@ -21,7 +21,7 @@ def provider_outage(run: RunStatus) -> Reason | None:
     bounded already, try again when the provider is back.
     """
     outage = run.outage
-    if not (outage and can_clear(outage.recent[-1])):
+    if not (outage and is_retryable(outage.recent[-1])):
         return None
     fix = ""
     if outage.changes_of_model > 1:
@@ -54,7 +54,7 @@ def not_retryable(run: RunStatus) -> Reason | None:
     last = run.stalls.recent[-1] if resent else run.stall.mostly_turns(is_quota_notice)
     if last and is_quota_notice(last):
         return Reason(
-            f"Stuck on the notice {claims.quote(prose_in(last.turn.reply.content), 160)}. It "
+            f"Stuck on the notice {summaries.quote(prose_in(last.turn.reply.content), 160)}. It "
             "arrived as an ordinary reply, and the model was asked again and again.",
             "Make the bridge to the provider return this as an error, and stop on it.",
             assumed="The quoted reply reads as a provider's notice of a spent quota.",
@@ -62,7 +62,9 @@ def not_retryable(run: RunStatus) -> Reason | None:
         )
     claim = "a call was refused, lastly {call}"
     assumed = "The quoted result reads as a spent quota."
-    return claims.most_calls(run.stall, lambda step: step.kind == "quota", claim, assumed=assumed)
+    return summaries.most_calls(
+        run.stall, lambda step: step.kind == "quota", claim, assumed=assumed
+    )
 
 
 @rule("transient_failure", 55, "a tool is down, or times out")
@@ -77,12 +79,8 @@ def tool_outage(run: RunStatus) -> Reason | None:
     """
     stall, claim = run.stall, "the model tried again and it failed, lastly with {call}"
     assumed = "The quoted result reads as an outage or a timeout."
-    reason = claims.most_calls(stall, lambda step: step.kind == "outage", claim, assumed=assumed)
-    if (
-        reason
-        and (error := telling_line(stall.culprit().text)) in TIMED_OUT
-        and error not in NETWORK
-    ):
+    reason = summaries.most_calls(stall, lambda step: step.kind == "outage", claim, assumed=assumed)
+    if reason and (error := error_line(stall.culprit().text)) in TIMED_OUT and error not in NETWORK:
         return reason._replace(
             fix=f"The work may take longer than {reason.tool} allows. Raise its timeout, or make "
             "its error tell the model to split the work or run it in the background."
@@ -94,5 +92,5 @@ def _outage_summary(outage: Outage) -> str:
     last = outage.recent[-1]
     status = {None: "", 200: "a broken stream, "}.get(last.status, f"{last.status} ")
     error = f"status {last.status}" if str(last.status) in last.error else status + last.error
-    lead = f"Stuck on the error {claims.quote(last.message, 160)}. " if last.message else ""
+    lead = f"Stuck on the error {summaries.quote(last.message, 160)}. " if last.message else ""
     return f"{lead}{outage.requests:,} requests in a row failed, the last with {one_line(error)}."

@@ -7,8 +7,8 @@ from agentloop.apis.content import server_call
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
-from agentloop.trace.blocks import said, stand_in, text_block, thinking
-from agentloop.trace.fields import has, present, text_at, value_at
+from agentloop.trace.blocks import make_message, stand_in, text_block, thinking
+from agentloop.trace.fields import has, non_empty_fields, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 
@@ -74,10 +74,10 @@ def _add_item(run: RunBuilder, item: _Item, *, is_complete: bool) -> None:
             run.add_result(item.id, output, is_error=item.status in ("failed", "declined"))
     elif is_complete and item.type in ("agent_message", "reasoning"):
         content = thinking(item.text) if item.type == "reasoning" else [text_block(item.text)]
-        run.add_part(said("assistant", content))
+        run.add_part(make_message("assistant", content))
     elif is_complete and item.type == "web_search":
         query = {"query": item.raw.get("query")}
-        run.add_part(said("assistant", [server_call(item.id, item.type, query)]))
+        run.add_part(make_message("assistant", [server_call(item.id, item.type, query)]))
     elif is_complete:
         run.add_note(item.raw)
 
@@ -94,7 +94,11 @@ def _call_and_result(item: _Item) -> tuple[str, Any, Any] | None:
             )
         case _ToolCall():
             output = value_at(item.raw, "error.message", "result.content", "agents_states")
-            return item.tool, item.arguments or present(prompt=item.raw.get("prompt")), output
+            return (
+                item.tool,
+                item.arguments or non_empty_fields(prompt=item.raw.get("prompt")),
+                output,
+            )
     return None
 
 

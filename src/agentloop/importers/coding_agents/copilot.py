@@ -7,7 +7,7 @@ from agentloop.apis.content import texts
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
-from agentloop.trace.blocks import call_block, said, thinking
+from agentloop.trace.blocks import call_block, make_message, thinking
 from agentloop.trace.fields import has, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -87,7 +87,7 @@ def _add_event(run: RunBuilder, event: _Event) -> None:
         case _Event(type="tool.execution_start", raw=raw):  # a call whose request was not logged
             if (call_id := text_at(raw, "data.toolCallId")) not in run.unanswered:
                 name, arguments = text_at(raw, "data.toolName"), value_at(raw, "data.arguments")
-                run.add_part(said("assistant", [call_block(call_id, name, arguments)]))
+                run.add_part(make_message("assistant", [call_block(call_id, name, arguments)]))
         case _Event(type="session.error", raw=raw):
             failure = run.add_failure(text_at(raw, "data.errorType"), text_at(raw, "data.message"))
             run.close("failed", failure.error, failure.message)

@@ -7,7 +7,7 @@ from agentloop.importers.messages import blocks
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import Shape
-from agentloop.trace.blocks import is_call, said
+from agentloop.trace.blocks import is_call, make_message
 from agentloop.trace.fields import has, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -32,7 +32,7 @@ def _read_transcript(lines: Iterator[_Line]) -> Iterator[RunBuilder]:
     for line in lines:
         run.at(line.line)
         if isinstance(line, _MessageLine):
-            message = run.add(said(line.role, blocks(line.message.content)))
+            message = run.add(make_message(line.role, blocks(line.message.content)))
             for number, call in enumerate(filter(is_call, message.content)):
                 call_id = call.setdefault("id", f"{run.turns}.{number}")
                 run.add_result(call_id, run.unlogged_result(call_id))
@@ -69,7 +69,7 @@ def _read_stream(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
             run.configure(model=text_at(entry.raw, "model"))
         run.at(entry.line, entry.raw.get("timestamp_ms"))
         if isinstance(entry, _MessageEntry):
-            run.add_part(said(entry.type, blocks(entry.message.content)))
+            run.add_part(make_message(entry.type, blocks(entry.message.content)))
         elif isinstance(entry, _ToolCall):
             _add_call(run, entry)
         elif entry.type == "result":

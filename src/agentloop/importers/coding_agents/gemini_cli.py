@@ -7,7 +7,7 @@ from msgspec import field
 
 from agentloop.apis.content import tokens
 from agentloop.apis.gemini.parts import PartReader
-from agentloop.apis.wire import bare
+from agentloop.apis.wire import strip_wire
 from agentloop.importers.coding_agents.gemini_cli_notices import add_notice, add_user_message
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -154,7 +154,7 @@ def _blocks(content: Any) -> list[Json]:
     """Convert content that is text, a part, or a list of either."""
     parts = content if type(content) is list else [content]
     parts = [part if type(part) is dict else {"text": str(part)} for part in parts if part]
-    return list(map(bare, map(PartReader().block, parts)))
+    return list(map(strip_wire, map(PartReader().block, parts)))
 
 
 def _result(call: _Call) -> Json | None:

@@ -8,7 +8,7 @@ from agentloop.importers.coding_agents.gemini_cli_notices import add_notice, add
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import Shape, Time
-from agentloop.trace.blocks import call_block, said
+from agentloop.trace.blocks import call_block, make_message
 from agentloop.trace.fields import has, text_at
 from agentloop.trace.jsontext import Json
 
@@ -53,10 +53,10 @@ def _add_entry(run: RunBuilder, entry: _Entry) -> None:
         case _Message(role="user"):
             add_user_message(run, texts(entry.content))
         case _Message():
-            run.add_part(said("assistant", texts(entry.content)), is_chunk=True)
+            run.add_part(make_message("assistant", texts(entry.content)), is_chunk=True)
         case _Call():
             call = call_block(entry.tool_id, entry.tool_name, entry.parameters)
-            run.add_part(said("assistant", [call]))
+            run.add_part(make_message("assistant", [call]))
         case _Result():
             # The stream omits file contents, so an empty output does not mean an empty result.
             text = text_at(entry.raw, "error.message", "output") or run.unlogged_result(

@@ -11,7 +11,7 @@ from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
-from agentloop.trace.blocks import call_block, said, thinking
+from agentloop.trace.blocks import call_block, make_message, thinking
 from agentloop.trace.events import Message
 from agentloop.trace.fields import as_time, has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
@@ -55,7 +55,7 @@ class _Message(Shape):
 
 def _convert(logged: _Message) -> list[Message]:
     content = [block for part in logged.content for block in _blocks(part)]
-    message = said(logged.role, content)
+    message = make_message(logged.role, content)
     message.time = as_time(logged.created)
     return [message] if content else []
 

@@ -13,7 +13,7 @@ from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Id, Shape, Time
 from agentloop.trace.blocks import call_block, is_call
 from agentloop.trace.events import Message, Note
-from agentloop.trace.fields import number_at, object_at, others, text_at
+from agentloop.trace.fields import number_at, object_at, text_at, unused_fields
 from agentloop.trace.jsontext import Json, show
 
 _NON_CALLS = {"null", "recall", "change_agent_state", "start", "initialize", "loop_recovery"}
@@ -154,7 +154,7 @@ def _reply_content(event: _Event, call_id: str) -> list[Json]:
     if reply and any(is_call(block) and block["id"] == call_id for block in reply.content):
         return reply.content
     name = text_at(event.tool_call_metadata, "function_name") or event.action
-    arguments = others(event.args, _NON_ARGUMENT_KEYS) or {}
+    arguments = unused_fields(event.args, _NON_ARGUMENT_KEYS) or {}
     return [*blocks(text_at(event.args, "thought")), call_block(call_id, name, arguments)]
 
 

@@ -17,11 +17,11 @@ from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import (
     has,
     list_at,
+    non_empty_fields,
     number_at,
     object_at,
-    others,
-    present,
     text_at,
+    unused_fields,
     value_at,
 )
 from agentloop.trace.jsontext import Json, dumps, object_in, show
@@ -127,7 +127,7 @@ def _add_message(run: RunBuilder, event: _MessageEvent) -> None:
     content = _text_blocks(event.llm_message.get("content"))
     if event.llm_message.get("role") == "assistant":
         reply = run.add_reply([*_thoughts(event.llm_message), *content])
-        reply.reply = present(id=event.llm_response_id) or None
+        reply.reply = non_empty_fields(id=event.llm_response_id) or None
     elif run.awaits_model and _REJECTED_REPLY.match(prose_in(content)):
         run.add_reply([])
         run.add_reminder(content)
@@ -145,13 +145,13 @@ def _add_call(run: RunBuilder, event: _Action) -> None:
         taken = [key for key in _CALL_METADATA_KEYS if key not in event.action]
         arguments = {key: value for key, value in arguments.items() if key not in taken}
     elif sent is None and event.action:
-        arguments = others(event.action, ["kind"]) or {}
+        arguments = unused_fields(event.action, ["kind"]) or {}
     call = call_block(event.tool_call_id, event.tool_name, sent if arguments is None else arguments)
     content = [*_thoughts(event.raw), *_text_blocks(event.raw.get("thought")), call]
     if _continues_reply(run, event.llm_response_id) and not run.repeats_answered_call([call]):
         run.extend_reply(content)
     else:
-        run.add_reply(content).reply = present(id=event.llm_response_id) or None
+        run.add_reply(content).reply = non_empty_fields(id=event.llm_response_id) or None
 
 
 def _continues_reply(run: RunBuilder, reply_id: str) -> bool:
@@ -180,7 +180,7 @@ def _observation_text(observation: Json) -> str:
     parts = _text_blocks(value_at(observation, "content", "output", "message"))
     text = "\n".join(text_at(part, "text") for part in parts) or text_at(observation, "error")
     if not (text or observation.keys() & {"content", "output"}):
-        text = show(others(observation, ["kind"]) or {})
+        text = show(unused_fields(observation, ["kind"]) or {})
     return text_at(observation, "metadata.prefix") + text + text_at(observation, "metadata.suffix")
 
 
@@ -217,7 +217,7 @@ def _tool(logged: Any) -> Json:
     """Convert a tool definition. After the first releases, only MCP tools have their schema."""
     if has(logged, "function"):
         return tool(logged)
-    return present(
+    return non_empty_fields(
         name=text_at(logged, "mcp_tool.name", "name", "title"),
         description=text_at(logged, "description"),
         input_schema=object_at(logged, "mcp_tool.inputSchema"),

@@ -8,7 +8,7 @@ from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
 from agentloop.trace.blocks import call_block, image_block, thinking
-from agentloop.trace.fields import number_at, present, text_at
+from agentloop.trace.fields import non_empty_fields, number_at, text_at
 from agentloop.trace.jsontext import Json
 
 _TOKENS = {
@@ -93,7 +93,7 @@ def _add_reply(run: RunBuilder, message: _Message, content: list[Json]) -> None:
     if content or message.stop_reason not in ("error", "aborted"):
         added = run.add(reply(content, message.stop_reason))
         counts = {f"{ours}_tokens": message.usage.get(key) or None for key, ours in _TOKENS.items()}
-        added.usage = present(**counts) or None
+        added.usage = non_empty_fields(**counts) or None
         added.usd = number_at(message.usage, "cost.total") or None
         run.close_if_answered()
     if message.stop_reason == "error":

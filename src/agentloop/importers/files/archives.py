@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import IO, NamedTuple, cast
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import (
+from agentloop.importers.files.compression import (
     check_size,
     decompressed,
     in_memory,
@@ -114,7 +114,7 @@ class CachedArchive:
         return file
 
 
-def let_go_of_archives() -> None:
+def close_cached_archives() -> None:
     """Close the cached archives. An archive that is still being read stays open."""
     _open_cached.cache_clear()
 

@@ -7,10 +7,15 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from agentloop.importers.files.packing import MAX_DEPTH, read_whole
-from agentloop.importers.files.signs import RESPELL, holds_turns, is_whole_run, text_holds_turns
+from agentloop.importers.files.compression import MAX_DEPTH, read_whole
 from agentloop.importers.files.text import strip_log_prefix
-from agentloop.trace.jsontext import fault_in, loads
+from agentloop.importers.files.turn_heuristics import (
+    USE_KNOWN_FORMAT,
+    holds_turns,
+    is_whole_run,
+    text_holds_turns,
+)
+from agentloop.trace.jsontext import describe_json_error, loads
 from agentloop.trace.reader import Problem, lines_of
 from agentloop.trace.text import one_line
 
@@ -44,7 +49,7 @@ class Record(NamedTuple):
         """Return the problem to report for skipping this record: an error if it holds turns."""
         if holds_turns(self.value):
             what = f"{self.describe()} holds replies or calls in an unsupported format"
-            return Problem(self.line, f"{what}: {RESPELL}", unread=True)
+            return Problem(self.line, f"{what}: {USE_KNOWN_FORMAT}", unread=True)
         return Problem(self.line, f"skipped, since it holds no messages: {self.describe()}")
 
 
@@ -148,7 +153,7 @@ def _value_of(text: bytes, line: int) -> Record | Damage:
         line += error.lineno - 1
         if error.msg.startswith("Unterminated") or error.pos == len(error.doc):
             return Damage(line, CUT_OFF, text)
-        reason = f"not valid JSON at column {error.colno} ({fault_in(error)})"
+        reason = f"not valid JSON at column {error.colno} ({describe_json_error(error)})"
         return Damage(line, reason, error.doc[: error.pos].encode(errors="replace"))
     except UnicodeDecodeError as error:
         valid_prefix = text[: error.start]

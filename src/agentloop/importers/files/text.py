@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agentloop.importers.files.packing import HEAD_BYTES
+from agentloop.importers.files.compression import HEAD_BYTES
 from agentloop.trace.reader import lines_of
 
 if TYPE_CHECKING:

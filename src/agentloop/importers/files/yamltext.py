@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import MAX_DEPTH, MAX_WHOLE_BYTES
+from agentloop.importers.files.compression import MAX_DEPTH, MAX_WHOLE_BYTES
 from agentloop.trace.text import one_line
 
 _REPAIR_ADVICE = "mend it, or record it again"

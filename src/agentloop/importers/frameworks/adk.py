@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from agentloop.apis.gemini.contents import parts_of
 from agentloop.apis.gemini.parts import PartReader, field
-from agentloop.importers.files.signs import holds_calls
+from agentloop.importers.files.turn_heuristics import holds_calls
 from agentloop.importers.frameworks.gemini import add_reply_metadata, is_content, message_of
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
@@ -14,7 +14,7 @@ from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, ShapeError, Time
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import Event, Failure, Note
-from agentloop.trace.fields import as_time, has, others, text_at
+from agentloop.trace.fields import as_time, has, text_at, unused_fields
 from agentloop.trace.jsontext import Json
 
 _LIMIT_ERROR = "LlmCallsLimitExceededError"
@@ -49,7 +49,9 @@ def _convert(event: _Event, reader: PartReader | None = None) -> list[Event]:
         return [Note(text=text, data=error, time=time)]
     if error:
         return [Failure(error=error, message=text, time=time)]
-    if holds_calls(others(raw, ["actions"])):  # `actions` may keep calls in the agent's state
+    if holds_calls(
+        unused_fields(raw, ["actions"])
+    ):  # `actions` may keep calls in the agent's state
         raise ShapeError("a call stands outside `content.parts`")
     return [Note(text=f"Event of {event.author}", data=raw, time=time)]
 

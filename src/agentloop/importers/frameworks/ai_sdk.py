@@ -14,7 +14,7 @@ from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Id, Shape, ShapeError, parse
-from agentloop.trace.blocks import call_block, is_result, result_block, said, thinking
+from agentloop.trace.blocks import call_block, is_result, make_message, result_block, thinking
 from agentloop.trace.events import Message
 from agentloop.trace.fields import has, list_at, object_at, text_at, time_at, value_at
 from agentloop.trace.jsontext import Json
@@ -70,7 +70,7 @@ def _convert(logged: _Message) -> list[Message]:
         messages = [message for step in _steps(parts) for message in _step_messages(step)]
     else:
         content = [block for part in parts for block in _blocks(part, is_wrapped=True)]
-        messages = [said(logged.role, content)] if content or logged.role != "tool" else []
+        messages = [make_message(logged.role, content)] if content or logged.role != "tool" else []
     for first in messages[:1]:
         first.time = time_at(logged.raw, "createdAt", "metadata.createdAt")
     return messages
@@ -138,7 +138,7 @@ def _step_messages(parts: list[_Part], reason: str = "") -> list[Message]:
                 content.append(on_server(block))
             else:
                 (results if is_result(block) else content).append(block)
-    return [reply(content, reason), *([said("user", results)] if results else [])]
+    return [reply(content, reason), *([make_message("user", results)] if results else [])]
 
 
 def _blocks(part: _Part, *, is_wrapped: bool) -> list[Json]:

@@ -14,7 +14,15 @@ from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
 from agentloop.trace.blocks import calls_in, holds_result, thinking
 from agentloop.trace.events import Message
-from agentloop.trace.fields import has, list_at, number_at, object_at, present, text_at, time_at
+from agentloop.trace.fields import (
+    has,
+    list_at,
+    non_empty_fields,
+    number_at,
+    object_at,
+    text_at,
+    time_at,
+)
 from agentloop.trace.jsontext import Json, dumps, object_in
 
 
@@ -53,7 +61,9 @@ def _convert(step: _Step) -> list[Message]:
         number_at(step.usage, "inputTokenDetails.cacheReadTokens", "cachedInputTokens"),
         number_at(step.usage, "inputTokenDetails.cacheWriteTokens"),
     )
-    metadata = present(id=text_at(step.response, "id"), model=text_at(step.response, "modelId"))
+    metadata = non_empty_fields(
+        id=text_at(step.response, "id"), model=text_at(step.response, "modelId")
+    )
     reply.reply, reply.time = metadata or None, time_at(step.response, "timestamp")
     return [reply, *results]
 
@@ -95,7 +105,7 @@ def _request(step: _Step) -> Json:
         body = GEMINI.decode_request(GEMINI.path, body, {}) or {}
     named = converse.settings(body) if "toolConfig" in body else settings(body)
     model = text_at(step.raw, "model.modelId", "response.modelId")
-    return named | present(model=model, messages=list_at(body, "messages", "input"))
+    return named | non_empty_fields(model=model, messages=list_at(body, "messages", "input"))
 
 
 def _prompt(messages: list[Json]) -> list[Json]:

@@ -9,7 +9,7 @@ from agentloop.importers.messages import note
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.lists import list_format
 from agentloop.importers.reader.shapes import Shape
-from agentloop.trace.blocks import call_block, said, thinking
+from agentloop.trace.blocks import call_block, make_message, thinking
 from agentloop.trace.events import Event
 from agentloop.trace.fields import list_at, object_at, text_at
 from agentloop.trace.jsontext import Json
@@ -62,7 +62,7 @@ def _convert(logged: _Message) -> list[Event]:
         results = [
             result(one.call_id, one.content, is_error=one.is_error) for one in logged.content
         ]
-        return [said("user", results)]
+        return [make_message("user", results)]
     if isinstance(logged, _Calls) and isinstance(logged.content, list):
         content = [call_block(call.id, call.name, call.arguments) for call in logged.content]
     elif logged.type.partition("[")[0] in _CHAT_TYPES:
@@ -72,8 +72,8 @@ def _convert(logged: _Message) -> list[Event]:
     if logged.type == "UserMessage" or (
         logged.source.startswith("user") and not logged.models_usage
     ):
-        return [said("user", content)]
-    reply = said("assistant", [*thinking(logged.thought), *content])
+        return [make_message("user", content)]
+    reply = make_message("assistant", [*thinking(logged.thought), *content])
     reply.agent, reply.usage = logged.source or None, usage(logged.models_usage)
     return [reply]
 

@@ -6,15 +6,15 @@ from typing import Any
 from agentloop.apis.gemini.api import GEMINI
 from agentloop.apis.gemini.contents import decode_message, parts_of
 from agentloop.apis.gemini.parts import PartReader, field
-from agentloop.importers.files.signs import holds_calls
+from agentloop.importers.files.turn_heuristics import holds_calls
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, ShapeError
-from agentloop.trace.blocks import said
+from agentloop.trace.blocks import make_message
 from agentloop.trace.events import Message
-from agentloop.trace.fields import has, object_at, present, text_at
+from agentloop.trace.fields import has, non_empty_fields, object_at, text_at
 from agentloop.trace.jsontext import Json
 
 _SETTINGS = ("system", "tools", "tool_choice", "max_tokens")
@@ -42,7 +42,7 @@ def message_of(content: Any, reader: PartReader, *, is_reply: bool = False) -> M
     decoded = decode_message([{"role": "model" if is_reply else "user", "parts": parts}], reader)
     if holds_calls([block for block in decoded["content"] if block["type"] == "part"]):
         raise ShapeError("a call is no `functionCall`", "parts")
-    return said(decoded["role"], decoded["content"])
+    return make_message(decoded["role"], decoded["content"])
 
 
 def add_reply_metadata(reply: Message, response: Json, candidate: Json) -> None:
@@ -54,13 +54,13 @@ def add_reply_metadata(reply: Message, response: Json, candidate: Json) -> None:
         "parts": list(map(_without_nulls, parts_of(candidate.get("content")))),
     }
     counts, names = field(response, "usageMetadata"), (f"{k}TokenCount" for k in _TOKEN_COUNTS)
-    body = present(
-        candidates=[present(content=content, finishReason=word)],
-        usageMetadata=present(**{name: field(counts, name) for name in names}),
+    body = non_empty_fields(
+        candidates=[non_empty_fields(content=content, finishReason=word)],
+        usageMetadata=non_empty_fields(**{name: field(counts, name) for name in names}),
     )
     if decoded := GEMINI.decode_reply(body):
         reply.stop_reason, reply.usage = decoded.stop_reason, decoded.usage
-    reply.reply = present(model=field(response, "modelVersion")) or None
+    reply.reply = non_empty_fields(model=field(response, "modelVersion")) or None
 
 
 def _is_call(part: Json) -> bool:

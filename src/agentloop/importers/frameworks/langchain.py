@@ -18,14 +18,21 @@ from agentloop.trace.blocks import (
     as_blocks,
     call_block,
     calls_in,
+    make_message,
     prose_in,
     result_block,
     results_in,
-    said,
     thinking,
 )
 from agentloop.trace.events import Event, Failure, Message, Note
-from agentloop.trace.fields import list_at, number_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import (
+    list_at,
+    non_empty_fields,
+    number_at,
+    object_at,
+    text_at,
+    value_at,
+)
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply, usual_stop_reason
@@ -83,12 +90,12 @@ def _convert(item: Shape) -> list[Message]:
         case "ai" | "assistant":
             return [_reply(logged)]
         case "tool" | "function":
-            return [said("user", [_result(logged)])]
+            return [make_message("user", [_result(logged)])]
         case "system" | "developer":
-            return [said("system", _blocks(logged.content))]
+            return [make_message("system", _blocks(logged.content))]
         case "remove":  # an instruction to the graph, never sent to a model
             return []
-    return [said("user", _blocks(logged.content))]
+    return [make_message("user", _blocks(logged.content))]
 
 
 def _reply(logged: _Message) -> Message:
@@ -119,7 +126,7 @@ def _reply(logged: _Message) -> Message:
     )
     message.usage = tokens(*counts) or usage(object_at(metadata, "token_usage", "usage"))
     model = text_at(metadata, "model_name", "model", "model_id")
-    message.reply = present(id=text_at(metadata, "id"), model=model) or None
+    message.reply = non_empty_fields(id=text_at(metadata, "id"), model=model) or None
     return message
 
 

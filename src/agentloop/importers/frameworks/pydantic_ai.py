@@ -19,9 +19,9 @@ from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
-from agentloop.trace.blocks import call_block, from_harness, said, thinking
+from agentloop.trace.blocks import call_block, from_harness, make_message, thinking
 from agentloop.trace.events import Message
-from agentloop.trace.fields import as_time, has, number_at, present, text_at, value_at
+from agentloop.trace.fields import as_time, has, non_empty_fields, number_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import count
 
@@ -80,7 +80,7 @@ def _convert(logged: _Message) -> list[Message]:
     for speaker, group in groupby(logged.parts, _speaker):
         parts = list(group)
         if content := [block for part in parts for block in _request_blocks(part)]:
-            message = from_harness(content) if speaker == "loop" else said(speaker, content)
+            message = from_harness(content) if speaker == "loop" else make_message(speaker, content)
             message.time = as_time(parts[-1].timestamp or logged.timestamp)
             messages.append(message)
     return messages
@@ -124,7 +124,7 @@ def _reply(logged: _Message) -> Message:
         number_at(logged.usage, "cache_write_tokens"),
     )
     reply_id = text_at(logged.raw, "provider_response_id", "vendor_id")
-    message.reply = present(id=reply_id, model=logged.model_name) or None
+    message.reply = non_empty_fields(id=reply_id, model=logged.model_name) or None
     message.time, requested = as_time(logged.timestamp), as_time(logged.request_timestamp)
     if message.time and requested and message.time >= requested:
         message.seconds = round(message.time - requested, 3)

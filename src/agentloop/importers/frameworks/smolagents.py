@@ -11,13 +11,13 @@ from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.order import oldest_first_by
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
-from agentloop.trace.blocks import call_block, from_harness, prose_in, said
+from agentloop.trace.blocks import call_block, from_harness, make_message, prose_in
 from agentloop.trace.events import Message, Setup
 from agentloop.trace.fields import (
     list_at,
+    non_empty_fields,
     number_at,
     object_at,
-    present,
     text_at,
     time_at,
     value_at,
@@ -77,14 +77,16 @@ def results_of(calls: list[Json], observed: str | None, error: str) -> list[Mess
     lines = text.split("\n")
     shares = lines if len(lines) == len(calls) and not error else [text] * len(calls)
     pairs = zip(calls, shares, strict=True)
-    return [said("user", [result(c["id"], share, is_error=bool(error)) for c, share in pairs])]
+    return [
+        make_message("user", [result(c["id"], share, is_error=bool(error)) for c, share in pairs])
+    ]
 
 
 def _convert(step: _Step) -> list[Message]:
     """Convert a step. Skip the answer forced at the limit, since the agent did not stop itself."""
     raw = step.raw
     if step.task is not None:
-        return [said("user", texts(step.task))]
+        return [make_message("user", texts(step.task))]
     # A step whose tool raised lists no calls, though the model's message does.
     calls = list(map(call_of, step.tool_calls or list_at(raw, "model_output_message.tool_calls")))
     prose = blocks(value_at(raw, "plan", "model_output", "model_output_message.content"))
@@ -139,7 +141,7 @@ def _build_task_run(conversation: Conversation[_Step], items: list[Item[_Step]])
     last = next((step for step in reversed(steps) if "tool_calls" in step.raw), _Step())
     run.at(last.line, last.ended)
     if last.is_at_limit:
-        work = present(text=as_text(last.raw.get("action_output")))
+        work = non_empty_fields(text=as_text(last.raw.get("action_output")))
         run.close("capped", "max_steps").work = work or None
     elif last.is_final_answer:
         run.close("finished", "finish_tool")

@@ -6,13 +6,13 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from agentloop.importers.frameworks.smolagents import FINISH_TOOL, MAX_STEPS, call_of, results_of
-from agentloop.importers.messages import blocks, from_python
+from agentloop.importers.messages import blocks, parse_python_literal
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, ShapeError
-from agentloop.trace.blocks import call_block, calls_in, is_call, prose_in, said
+from agentloop.trace.blocks import call_block, calls_in, is_call, make_message, prose_in
 from agentloop.trace.events import Message
 from agentloop.trace.fields import text_at, value_at
 from agentloop.trace.jsontext import Json
@@ -31,12 +31,12 @@ class _ToolMessage(Shape):
 
 def _convert(logged: _ToolMessage) -> list[Message]:
     if logged.role == "tool-call":
-        return [said("assistant", _calls_in(_text(logged.raw)))]
+        return [make_message("assistant", _calls_in(_text(logged.raw)))]
     return [Message(role="user", producer="tool", content=blocks(logged.content))]
 
 
 def _calls_in(text: str) -> list[Json]:
-    if type(listed := from_python(text.removeprefix(_CALLING))) is not list:
+    if type(listed := parse_python_literal(text.removeprefix(_CALLING))) is not list:
         advice = "save `agent.memory.get_succinct_steps()` instead"
         raise ShapeError("the calls of a `tool-call` message cannot be read", advice=advice)
     return [call_of(call) for call in listed]
@@ -63,7 +63,9 @@ def _read(conversation: Conversation[_ToolMessage]) -> Iterator[RunBuilder]:
                 observed = None
         elif text.startswith(_CALLING) and (item.parsed or after.startswith("Call id: ")):
             # Older releases list calls as the assistant. A model that mimics that gets no id.
-            run.add_part(item.messages[0] if item.parsed else said("assistant", _calls_in(text)))
+            run.add_part(
+                item.messages[0] if item.parsed else make_message("assistant", _calls_in(text))
+            )
         elif text.startswith(_CALLING) and not (item.messages or item.error):
             run.warn("calls stand in a message with no `role`: save them again", unread=True)
         else:
@@ -82,7 +84,7 @@ def _add_response(run: RunBuilder, text: str, printed: str | None) -> None:
         # A call that raised is left out, so rebuild it from its error message.
         named = _FAILED_CALL.match(error)
         run.extend_reply(
-            [call_block("", named[1] if named else "", named and from_python(named[2]))]
+            [call_block("", named[1] if named else "", named and parse_python_literal(named[2]))]
         )
     calls = list(filter(is_call, reply.content))
     for message in results_of(calls, printed if error else _OBSERVATION.sub("", text), error):

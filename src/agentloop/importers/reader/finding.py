@@ -48,7 +48,7 @@ class FoundList(NamedTuple):
         return next(filter(None, (text_at(holder, *paths) for holder in self.holders)), "")
 
 
-def glance_at_lists(value: Any, is_item: IsItem) -> list[FoundList]:
+def sample_lists(value: Any, is_item: IsItem) -> list[FoundList]:
     """Return the first items of each list in a value, which is enough to detect its format."""
     return _Finder(Record(value), is_item, _SAMPLE_SIZE).lists_in(value)
 
@@ -58,7 +58,7 @@ def items_in(lists: Iterable[FoundList]) -> Iterator[Any]:
 
 
 def holds_items(value: Any, is_item: IsItem) -> bool:
-    return is_item(value) or any(found.entries for found in glance_at_lists(value, is_item))
+    return is_item(value) or any(found.entries for found in sample_lists(value, is_item))
 
 
 def find_lists(records: Iterable[Record], is_item: IsItem, report: Report) -> Iterator[FoundList]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from agentloop.importers.files.records import Record
-from agentloop.importers.files.signs import RESPELL, holds_calls, holds_turns
+from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT, holds_calls, holds_turns
 from agentloop.importers.reader.finding import find_lists, holds_items
 from agentloop.importers.reader.format import Format, format_from_runs, shape_problem
 from agentloop.importers.reader.items import Item, Spelling
@@ -111,7 +111,7 @@ def _report_unknown_roles(run: RunBuilder) -> None:
             if role_counts[role] == 1:
                 run.warn(f"{what}, and read as `user`")
             elif role_counts[role] == 2:
-                run.warn(f"{what}: {RESPELL}", unread=True)
+                run.warn(f"{what}: {USE_KNOWN_FORMAT}", unread=True)
 
 
 def _check_for_lost_calls(conversation: Conversation[AnyShape], runs: list[RunBuilder]) -> None:
@@ -122,7 +122,7 @@ def _check_for_lost_calls(conversation: Conversation[AnyShape], runs: list[RunBu
         return
     holders = [*conversation.latest.found.holders[:1], *(item.value for item in conversation.items)]
     if holds_calls(holders) if replies else holds_turns(holders):
-        text = f"replies or calls stand beside its messages, and not among them: {RESPELL}"
+        text = f"replies or calls stand beside its messages, and not among them: {USE_KNOWN_FORMAT}"
         runs[0].warn(text, unread=True)
 
 

@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 
 from agentloop.apis.content import parse_arguments
-from agentloop.trace.blocks import holds_result, is_call, is_result, result_of, said
+from agentloop.trace.blocks import holds_result, is_call, is_result, make_message, result_of
 from agentloop.trace.events import Event, Message
 from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json
@@ -39,7 +39,9 @@ def _split_into_turns(event: Event) -> list[Event]:
     if not is_reply(event) or not holds_result(event.content):
         return [event]
     groups = groupby(event.content, is_result)
-    parts = [said("user" if results else "assistant", list(some)) for results, some in groups]
+    parts = [
+        make_message("user" if results else "assistant", list(some)) for results, some in groups
+    ]
     for part in parts:
         part.line, part.time = event.line, event.time
     replies = list(filter(is_reply, parts))
@@ -113,7 +115,7 @@ class _Pairing:
         waiting.pop(result["tool_use_id"], None)
         if turn is not self._calling and not self._merge_replies_from(turn):
             message.content = [block for block in message.content if block is not result]
-            moved = said("user", [result])
+            moved = make_message("user", [result])
             moved.line, moved.time = message.line, message.time
             turn.events.append(moved)
 

@@ -10,13 +10,13 @@ from agentloop.trace.blocks import (
     from_harness,
     is_call,
     is_result,
+    make_message,
     prose_in,
-    said,
     stand_in,
-    substance_of,
+    without_volatile_fields,
 )
 from agentloop.trace.events import End, Event, Failure, Message, Note, Outcome, RunStart, Setup
-from agentloop.trace.fields import as_time, present, text_at
+from agentloop.trace.fields import as_time, non_empty_fields, text_at
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.reader import Problem
 from agentloop.trace.turns import is_final, is_reply
@@ -77,7 +77,7 @@ class RunBuilder:
 
     def configure(self, **settings: Any) -> None:
         """Record the `model`, `system`, `tools` and other settings of the requests from here on."""
-        now = present(**settings)
+        now = non_empty_fields(**settings)
         if changed := {key: now[key] for key in now if now[key] != self.settings.get(key)}:
             self.settings |= changed
             self.events.append(Setup(changed=changed, line=self.line))
@@ -99,7 +99,7 @@ class RunBuilder:
 
     def add_prompt(self, content: Any) -> Message:
         """Add what a person said. Content is text, or a list of blocks."""
-        return self.add(said("user", text_blocks(content)))
+        return self.add(make_message("user", text_blocks(content)))
 
     def add_reminder(self, content: Any) -> Message:
         """Add what the harness itself said to the model."""
@@ -107,7 +107,7 @@ class RunBuilder:
 
     def add_reply(self, content: Any, model: str = "") -> Message:
         self.configure(model=model)
-        return self.add(said("assistant", text_blocks(content)))
+        return self.add(make_message("assistant", text_blocks(content)))
 
     def add_part(self, event: Event, *, is_chunk: bool = False) -> None:
         """Add an event, merging consecutive replies into one, for logs that split each reply.
@@ -126,7 +126,7 @@ class RunBuilder:
         """Add a call unless it is still running: some logs repeat it until it has its result."""
         if call_id not in self._running:
             self._running.add(call_id)
-            self.add_part(said("assistant", [call_block(call_id, name, arguments)]))
+            self.add_part(make_message("assistant", [call_block(call_id, name, arguments)]))
 
     def extend_reply(self, content: list[Json]) -> None:
         assert self.reply
@@ -171,8 +171,12 @@ class RunBuilder:
     def repeats_answered_call(self, content: list[Json]) -> bool:
         """Return whether `content` repeats an answered call, and so starts a new reply."""
         calls = filter(is_call, self.reply.content if self.reply else [])
-        made = [substance_of(call) for call in calls if text_at(call, "id") not in self.unanswered]
-        return any(substance_of(block) in made for block in content)
+        made = [
+            without_volatile_fields(call)
+            for call in calls
+            if text_at(call, "id") not in self.unanswered
+        ]
+        return any(without_volatile_fields(block) in made for block in content)
 
     def _track_calls(self, content: list[Json]) -> None:
         for block in content:

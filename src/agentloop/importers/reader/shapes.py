@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, StructMeta, field
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.signs import looks_like_turn
+from agentloop.importers.files.turn_heuristics import looks_like_turn
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
 

@@ -13,15 +13,19 @@ from agentloop.importers.tracing import gaps
 from agentloop.importers.tracing.containers import Container
 from agentloop.importers.tracing.conventions import error_in
 from agentloop.importers.tracing.histories import Histories
-from agentloop.importers.tracing.models import Exchange
+from agentloop.importers.tracing.model_spans import Exchange
 from agentloop.importers.tracing.nesting import Tree
-from agentloop.importers.tracing.omissions import has_results_as_text, is_prompt_only, omits_history
+from agentloop.importers.tracing.omitted_history import (
+    has_results_as_text,
+    is_prompt_only,
+    omits_history,
+)
 from agentloop.importers.tracing.pairing import Pairing
 from agentloop.importers.tracing.span import Span
-from agentloop.importers.tracing.tools import Execution
+from agentloop.importers.tracing.tool_spans import Execution
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Placement, Stitcher
-from agentloop.trace.blocks import is_result, said
+from agentloop.trace.blocks import is_result, make_message
 from agentloop.trace.events import (
     End,
     Event,
@@ -155,7 +159,7 @@ class _Assembly:
             ends = {end.run: end for end in group.stitcher.ends()}
             for number, run in enumerate(group.runs):
                 if results := self._histories.results_of(run.last, are_last=True):
-                    message = said("user", results)
+                    message = make_message("user", results)
                     times = [each.span.end for each in run.last.executions.values()]
                     message.time = round(max(filter(None, times), default=0), 3) or None
                     message.run, message.index = run.number, run.messages

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from agentloop.importers.files.records import Record
-from agentloop.importers.files.signs import holds_turns
+from agentloop.importers.files.turn_heuristics import holds_turns
 from agentloop.importers.tracing.span import Span, deduplicate_spans
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.signs import holds_calls
+from agentloop.importers.files.turn_heuristics import holds_calls
 from agentloop.importers.tracing.span import Span, parsed
 from agentloop.trace.fields import has
 

@@ -15,8 +15,8 @@ from agentloop.importers.remainders import (
     Restored,
     check_order,
     check_version,
-    in_first_order,
-    put_together,
+    in_original_order,
+    rebuild_event,
 )
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.importers.tracing import otel
@@ -47,7 +47,7 @@ def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
     if not ours or Tree(others).work:
         yield from numbering.next_log(assemble(others, "otel", report))
     restored = (Restored(*key, _restore_events(ours[key], key[1])) for key in ours)
-    yield from numbering.next_log(in_first_order(restored))
+    yield from numbering.next_log(in_original_order(restored))
 
 
 def _restore_events(spans: list[Span], run: int) -> list[Event]:
@@ -77,7 +77,7 @@ def _events_in_span(span: Span, attribute_names: tuple[str, ...]) -> list[Event]
     messages = chain.from_iterable(_list_at(span, name) for name in attribute_names)
     unused_parts: list[Json] = [part for message in messages for part in message["parts"]][::-1]
     remainders = parsed(span.attributes["agentloop.events"])
-    events = [put_together(each, lambda _: unused_parts.pop(), span.line) for each in remainders]
+    events = [rebuild_event(each, lambda _: unused_parts.pop(), span.line) for each in remainders]
     if unused_parts:
         raise ValueError("it holds more than was exported")
     return events

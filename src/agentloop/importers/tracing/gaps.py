@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.signs import RESPELL, holds_calls
+from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT, holds_calls
 from agentloop.importers.tracing.conventions import how_to_capture, kind_of
-from agentloop.importers.tracing.models import Exchange
+from agentloop.importers.tracing.model_spans import Exchange
 from agentloop.importers.tracing.pairing import Pairing
 from agentloop.importers.tracing.span import Span
 from agentloop.trace.reader import Problem, Report
@@ -28,7 +28,7 @@ def usable_exchanges(
     if not exchanges:
         advice = "instrument the model's client"
         if any(map(_holds_calls, spans)):
-            advice = f"their attributes hold calls under other names, so {RESPELL}"
+            advice = f"their attributes hold calls under other names, so {USE_KNOWN_FORMAT}"
         elif not any(span.parent for span in spans):
             advice = f"export each trace with all that is within it, or {advice}"
         raise AgentloopError(
@@ -53,7 +53,7 @@ def usable_exchanges(
         lost += (each.span for each in pairing.unasked if could_hide_loop)
     if len(later := _unrecognised_call_spans(exchanges, spans)) >= _ENOUGH_TO_HIDE_A_LOOP:
         what = f"{count(len(later), 'later span')} hold calls, in no convention that is read"
-        report(Problem(later[0].line, f"{what}: {RESPELL}", unread=True))
+        report(Problem(later[0].line, f"{what}: {USE_KNOWN_FORMAT}", unread=True))
         lost += later
     known = {
         each.scope for each in exchanges if _is_captured(each) or (each.failure and not uncaptured)

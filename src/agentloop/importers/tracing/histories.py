@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from agentloop.importers.tracing.models import Exchange
-from agentloop.trace.blocks import is_call, is_result, result_of, said
+from agentloop.importers.tracing.model_spans import Exchange
+from agentloop.trace.blocks import is_call, is_result, make_message, result_of
 from agentloop.trace.events import Message
 from agentloop.trace.fields import text_at
 from agentloop.trace.jsontext import Json
@@ -81,9 +81,11 @@ class Histories:
             replace(
                 exchange,
                 span=span,
-                messages=[said(each["role"], each["content"]) for each in before.messages()],
+                messages=[
+                    make_message(each["role"], each["content"]) for each in before.messages()
+                ],
                 is_whole=False,
-                reply=said("assistant", turn.reply),
+                reply=make_message("assistant", turn.reply),
                 reply_id="",
                 failure=None,
                 executions={},
@@ -138,7 +140,7 @@ class Histories:
                 turn.results += results
             rest = [block for block in message.content if not is_result(block)]
             if rest or not results:
-                turn.rest.append(said(message.role, rest))
+                turn.rest.append(make_message(message.role, rest))
         return turns
 
     def _is_same_reply(self, turn: _Turn, following: _Turn) -> bool:

@@ -5,7 +5,7 @@ import re
 from agentloop.importers.tracing.assembly import span_format
 from agentloop.importers.tracing.containers import Container
 from agentloop.importers.tracing.span import Span, flatten, parse_time, parsed
-from agentloop.trace.fields import has, object_at, present, text_at, value_at
+from agentloop.trace.fields import has, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 _TYPES = {
@@ -32,7 +32,7 @@ def _span_of(value: Json, _parent: Span | None) -> Span | None:
         return _span(value)
     if (sent := _INGESTION_EVENT.fullmatch(text_at(value, "type"))) and has(value, "body.id"):
         kind = None if sent[1] == "observation" else sent[1].upper()
-        return _span(present(type=kind) | value["body"])
+        return _span(non_empty_fields(type=kind) | value["body"])
     if text_at(value, "id") and type(value_at(value, "observations.0")) is str:
         # A list of traces has only the ids of their observations.
         return _span(value | {"traceId": value["id"], "startTime": value.get("timestamp")})
@@ -54,7 +54,7 @@ def _span(observation: Json) -> Span:
         name=text_at(observation, "name"),
         start=parse_time(value_at(observation, *_START)),
         end=parse_time(value_at(observation, "endTime", "end_time")),
-        attributes=flatten(object_at([sent], "0")) | present(**own),
+        attributes=flatten(object_at([sent], "0")) | non_empty_fields(**own),
         error=reason if text_at(observation, "level") == "ERROR" else None,
     )
 

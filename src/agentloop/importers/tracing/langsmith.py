@@ -7,7 +7,7 @@ from agentloop.importers.frameworks import langchain
 from agentloop.importers.tracing.assembly import span_format
 from agentloop.importers.tracing.containers import Container
 from agentloop.importers.tracing.span import Span, parse_time, parsed
-from agentloop.trace.fields import has, object_at, present, text_at, value_at
+from agentloop.trace.fields import has, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 _TRACEBACK = "Traceback (most recent call last)"
@@ -45,7 +45,7 @@ def _span_of(run: Json, parent: Span | None) -> Span | None:
         name=text_at(run, "name"),
         start=parse_time(run.get("start_time")),
         end=parse_time(run.get("end_time")),
-        attributes=present(**attributes),
+        attributes=non_empty_fields(**attributes),
         error=(error.partition(_TRACEBACK)[0].strip() or error) if error else None,
     )
 

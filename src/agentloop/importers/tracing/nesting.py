@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from agentloop.importers.tracing.conventions import Kind, error_in, kind_of
-from agentloop.importers.tracing.models import Exchange, exchange_of
+from agentloop.importers.tracing.model_spans import Exchange, exchange_of
 from agentloop.importers.tracing.span import CLOCK_ERROR, Span
-from agentloop.importers.tracing.tools import Execution, execution_of, name_of
+from agentloop.importers.tracing.tool_spans import Execution, execution_of, name_of
 from agentloop.trace.blocks import is_call, prose_in
 from agentloop.trace.jsontext import dumps
 

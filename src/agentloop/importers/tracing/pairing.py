@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
-from agentloop.importers.tracing.models import Exchange
+from agentloop.importers.tracing.model_spans import Exchange
 from agentloop.importers.tracing.nesting import Work
 from agentloop.importers.tracing.replies import continues_reply, recover_replies
 from agentloop.importers.tracing.span import CLOCK_ERROR, Span
-from agentloop.importers.tracing.tools import Execution
-from agentloop.trace.blocks import call_block, is_call, prose_in, said
+from agentloop.importers.tracing.tool_spans import Execution
+from agentloop.trace.blocks import call_block, is_call, make_message, prose_in
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json
 
@@ -98,7 +98,7 @@ class Pairing:
         if not call_id or call_id in exchange.executions:
             call_id = f"{execution.name}#{len(exchange.executions)}"
         call = call_block(call_id, execution.name, self._arguments_of(execution))
-        exchange.reply = reply = exchange.reply or said("assistant", [])
+        exchange.reply = reply = exchange.reply or make_message("assistant", [])
         reply.content.append(call)
         reply.stop_reason = reply.stop_reason and "tool_use"
         self._inferred.add(exchange)

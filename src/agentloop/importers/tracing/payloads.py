@@ -10,11 +10,11 @@ from agentloop.apis.gemini.parts import field
 from agentloop.apis.gemini.tools import decode_choice, decode_tools
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.importers import messages as chat
+from agentloop.importers.tracing.message_formats import messages_in, normalise
 from agentloop.importers.tracing.span import parsed
-from agentloop.importers.tracing.spellings import messages_in, normalise
-from agentloop.trace.blocks import WIRE, as_blocks, call_block, said
+from agentloop.trace.blocks import WIRE, as_blocks, call_block, make_message
 from agentloop.trace.events import Message
-from agentloop.trace.fields import has, list_at, object_at, present, text_at, value_at
+from agentloop.trace.fields import has, list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
 _HISTORIES = ("messages", "contents", "input", "prompt", "prompts", "kwargs.messages", "args.0")
@@ -38,13 +38,15 @@ class ParsedRequest(NamedTuple):
 def request_in(payload: Any) -> ParsedRequest:
     value = parsed(payload)
     if isinstance(value, str):
-        return ParsedRequest([] if _SERIALISED.match(value) else [said("user", texts(value))], {})
+        return ParsedRequest(
+            [] if _SERIALISED.match(value) else [make_message("user", texts(value))], {}
+        )
     if isinstance(value, list):
         items = value[0] if len(value) == 1 and isinstance(value[0], list) else value
         # Langfuse's handler for LangChain adds each tool's schema as a message.
         tools = [item["content"] for item in items if _is_tool_schema(item)]
         history = messages_in([item for item in items if not _is_tool_schema(item)])
-        return ParsedRequest(history, present(tools=tools_in(tools)))
+        return ParsedRequest(history, non_empty_fields(tools=tools_in(tools)))
     if not isinstance(value, dict):
         return ParsedRequest([], {})
     if history := messages_in([value]):
@@ -58,7 +60,7 @@ def settings_in(body: Any) -> Json:
     if not isinstance(body := parsed(body), dict):
         return {}
     config = object_at(body, "config") or body
-    found = chat.settings({**body, "tools": None, "functions": None}) | present(
+    found = chat.settings({**body, "tools": None, "functions": None}) | non_empty_fields(
         system=system_in(field(config, "systemInstruction")),
         tools=tools_in(value_at(config, "tools", "functions")),
         tool_choice=decode_choice(field(config, "toolConfig")),
@@ -66,7 +68,7 @@ def settings_in(body: Any) -> Json:
     )
     if "toolConfig" in body or "modelId" in body:
         found |= converse.settings(body)
-    return present(**found | {"system": system_in(found.get("system"))})
+    return non_empty_fields(**found | {"system": system_in(found.get("system"))})
 
 
 def system_in(payload: Any) -> str:
@@ -91,13 +93,13 @@ def reply_in(payload: Any) -> list[Message]:
     """Parse a reply, or a conversation that ends in one. Return no messages for anything else."""
     value = parsed(payload)
     if isinstance(value, str):
-        return [] if _SERIALISED.match(value) else [said("assistant", texts(value))]
+        return [] if _SERIALISED.match(value) else [make_message("assistant", texts(value))]
     if isinstance(value, dict):
         return _reply_in_object(value)
     if not isinstance(value, list):
         return []
     if calls := _bare_calls(value):
-        return [normalise(said("assistant", calls))]
+        return [normalise(make_message("assistant", calls))]
     if any(has(item, "choices") or has(item, "output.0.type") for item in value[:1]):
         return _reply_in_object(value[0])
     kinds = {text_at(item, "type") for item in value}
@@ -115,7 +117,7 @@ def structured_reply(payload: Any) -> list[Message]:
     text = as_text(value or None)
     is_cut_off = isinstance(value, str) and value.startswith(('{"', '[{"'))
     is_answer = text and not is_cut_off and not _CALL_MARKER.search(text)
-    return [said("assistant", texts(text))] if is_answer else []
+    return [make_message("assistant", texts(text))] if is_answer else []
 
 
 def _reply_in_object(body: Json) -> list[Message]:
@@ -130,7 +132,9 @@ def _reply_in_object(body: Json) -> list[Message]:
     if decoded := _decode_provider_reply(body):
         return [normalise(decoded)]
     if calls := _bare_calls(list_at([parsed(value_at(body, "toolCalls", "tool_calls"))], "0")):
-        return [normalise(said("assistant", [*texts(text_at(body, "text", "content")), *calls]))]
+        return [
+            normalise(make_message("assistant", [*texts(text_at(body, "text", "content")), *calls]))
+        ]
     inner = value_at(body, "choices.0.message", "choices.0.delta", "message", "messages", "output")
     if "role" in body or not isinstance(inner, dict | list):
         return messages_in([_as_reply(body)])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.packing import read_whole
+from agentloop.importers.files.compression import read_whole
 from agentloop.importers.files.records import Record
 from agentloop.importers.split_logs import BINARY_IDS
 from agentloop.trace.jsontext import Json

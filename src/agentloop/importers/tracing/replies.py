@@ -2,8 +2,8 @@
 
 from itertools import groupby
 
-from agentloop.importers.tracing.models import Exchange
-from agentloop.trace.blocks import is_call, prose_in, said
+from agentloop.importers.tracing.model_spans import Exchange
+from agentloop.trace.blocks import is_call, make_message, prose_in
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json
 
@@ -19,7 +19,7 @@ def recover_replies(exchanges: list[Exchange]) -> None:
             ids = {call["id"] for call in filter(is_call, content)}
             is_linked = (earlier.is_whole and exchange.is_whole) or made.isdisjoint(ids)
             if content and is_linked and not earlier.reply:
-                earlier.reply = said("assistant", content)
+                earlier.reply = make_message("assistant", content)
             elif ids and earlier.reply and _lost_its_calls(earlier.reply, content, made & ids):
                 earlier.reply.content, earlier.reply.stop_reason = content, "tool_use"
             made.update(call["id"] for call in earlier.calls)

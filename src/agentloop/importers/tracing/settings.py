@@ -8,7 +8,7 @@ from agentloop.apis.openai.common import usage
 from agentloop.importers.tracing.conventions import hit_attribute_limit
 from agentloop.importers.tracing.payloads import settings_in, system_in, tools_in
 from agentloop.importers.tracing.span import Span, parsed
-from agentloop.trace.fields import number_at, object_at, present, value_at
+from agentloop.trace.fields import non_empty_fields, number_at, object_at, value_at
 from agentloop.trace.jsontext import Json
 
 _CHOICES = ("ai.prompt.toolChoice", "gen_ai.request.tool_choice")
@@ -29,7 +29,7 @@ def settings_of(span: Span) -> Json:
     return (
         found
         | settings_in({"tool_choice": choice})
-        | present(
+        | non_empty_fields(
             model=span.text(*_MODELS),
             system=next(map(system_in, span.values("gen_ai.system_instructions")), None),
             tools=next(filter(None, map(tools_in, _tool_lists(span))), None),

@@ -11,7 +11,7 @@ from agentloop.replay.fork import ForkPoint
 from agentloop.trace.blocks import as_blocks, text_block
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
-from agentloop.trace.turns import was_retold
+from agentloop.trace.turns import results_came_as_text
 
 _MAX_TOKENS_FACTOR = 4
 _LOOK_BACK = 4
@@ -101,7 +101,7 @@ def result_arm(point: ForkPoint, text: str, tool: str | None = None) -> Arm | No
     """Return an arm that replaces the latest result (of `tool`, if given), or else None."""
     for number in reversed(range(max(point.turn - (_LOOK_BACK if tool else 1), 0), point.turn)):
         turn = point.run.turn(number)
-        for place, call in reversed([*enumerate(() if was_retold(turn) else turn.calls)]):
+        for place, call in reversed([*enumerate(() if results_came_as_text(turn) else turn.calls)]):
             if tool in (None, call.name):
                 replaced = point.with_result(f"{turn.calls_before + place}={text}")
                 return Arm(

@@ -60,7 +60,9 @@ class Proof(Struct, frozen=True, kw_only=True):
     """With `--review`. Its tokens and dollars are not among those of the samples."""
 
 
-def weigh(control: ArmCount, *changed: ArmCount) -> tuple[Conclusion, str | None, list[ArmCount]]:
+def compare_arms(
+    control: ArmCount, *changed: ArmCount
+) -> tuple[Conclusion, str | None, list[ArmCount]]:
     """Return the conclusion, the name of the arm that helps most, and every arm with its `p`."""
     tested = [replace(arm, p=_p_value(control, arm, len(changed))) for arm in changed]
     arms = [control, *tested]

@@ -15,11 +15,11 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.program import Background, Job
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.replay.classify_reply import Reaction, ReplyClassifier
 from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.fork_program import ProgramFork
 from agentloop.replay.prove.arms import Arm
 from agentloop.replay.spending import TOKEN_CAP, ForkLimits, TokenCap, with_caps
-from agentloop.replay.sticking import Reaction, ReplyClassifier
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import NO_RECORDED_RESULT, End, Failure, Message
 from agentloop.trace.events import Event as TraceEvent
@@ -97,7 +97,7 @@ class Sampler:
         return self._sample_loop(arm, path, limits)
 
     def _sample_loop(self, arm: Arm, path: Path, limits: ForkLimits) -> TakenSample:
-        fork, heard = self.fork(arm), Heard(limits)
+        fork, heard = self.fork(arm), SampleListener(limits)
         client = self.client_for(fork)._replace(close=lambda: None)
         recorder = Recorder(path, arm.name, limits, secrets=client.secrets, listener=heard.add)
         # The guard's warning would be a change of its own, and in the control too.
@@ -106,7 +106,7 @@ class Sampler:
         return self._classify(arm.point.sticking(fork.agent.finish_tool), verdict, recorder, heard)
 
     def _sample_program(self, arm: Arm, job: Job, path: Path, limits: ForkLimits) -> TakenSample:
-        heard = Heard(limits)
+        heard = SampleListener(limits)
         fork = ProgramFork(
             arm.point, lambda _: None, lambda *asked: _with_arm_settings(arm, *asked)
         )
@@ -127,7 +127,7 @@ class Sampler:
         classifier: ReplyClassifier,
         verdict: Verdict,
         recorder: Recorder,
-        heard: "Heard",
+        heard: "SampleListener",
         has_left_early: bool = False,
     ) -> TakenSample:
         """Classify a sample, in the same way whether our loop or a program made the requests."""
@@ -153,7 +153,7 @@ class Sampler:
         return heard.sample("answered" if has_ended else "moved_on", recorder)
 
 
-class Heard:
+class SampleListener:
     """Collects the replies, failures and token counts of a sample's live requests."""
 
     def __init__(self, limits: ForkLimits) -> None:

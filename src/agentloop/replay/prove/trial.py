@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from agentloop.agent.defaults import MAX_TOKENS
-from agentloop.capture.estimate import size_of
+from agentloop.capture.estimate import estimate_tokens
 from agentloop.errors import AgentloopError
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.prove.arms import Arm, control_of, given_change, remedies
 from agentloop.replay.prove.budget import Estimate, budgets_for, require_room
 from agentloop.replay.prove.changed_tools import tools_have_changed
-from agentloop.replay.prove.proof import ArmCount, Proof, weigh
+from agentloop.replay.prove.proof import ArmCount, Proof, compare_arms
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.sampling import Sampling
 from agentloop.replay.spending import ForkLimits
@@ -119,7 +119,7 @@ class Trial:
 
     def proof(self) -> Proof:
         samples, point = self.sampling.samples, self.control.point
-        conclusion, best, arms = weigh(*map(self.count, self.arms))
+        conclusion, best, arms = compare_arms(*map(self.count, self.arms))
         if not arms[0].replies:
             failures = [sample.failure for sample in samples if sample.failure]
             if failures:
@@ -159,8 +159,8 @@ class Trial:
     def _estimate(self, arm: Arm, fork: LoopFork) -> None:
         """Estimate the tokens and the dollars of one request of this arm."""
         agent, history, run = fork.agent, fork.history, arm.point.run
-        replies = [size_of(each) for each in history if each["role"] == "assistant"]
-        read = size_of([agent.system, agent.definitions, history])
+        replies = [estimate_tokens(each) for each in history if each["role"] == "assistant"]
+        read = estimate_tokens([agent.system, agent.definitions, history])
         longest = agent.max_tokens or MAX_TOKENS
         usual = min(max([_SHORTEST_REPLY, *replies[-3:]]), longest)
         self._tokens[arm.name] = Estimate(read + usual, longest - usual)

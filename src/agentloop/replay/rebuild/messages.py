@@ -7,7 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from agentloop.agent.tools import sendable
+from agentloop.agent.tools import escape_surrogates
 from agentloop.replay.rebuild.tools import tool_name
 from agentloop.trace.blocks import (
     Call,
@@ -16,10 +16,10 @@ from agentloop.trace.blocks import (
     is_call,
     is_result,
     is_thinking,
+    make_message,
     prose_in,
     result_block,
     results_in,
-    said,
     text_block,
 )
 from agentloop.trace.events import Message
@@ -57,9 +57,9 @@ class RepairedMessages:
         content = self._text_blocks_of([each for each in messages if each.role != "system"])
         if not content:
             self.assumed[_NO_OPENING] = None
-        opening = said("user", content or [text_block("Begin.")])
+        opening = make_message("user", content or [text_block("Begin.")])
         opening.time = messages[0].time if messages else None
-        return sendable("\n\n".join(system).strip()), opening
+        return escape_surrogates("\n\n".join(system).strip()), opening
 
     def of_turn(self, turn: Turn) -> Iterator[Message]:
         """Yield a turn's reply and, unless the log ends there, one user message that answers it."""
@@ -77,7 +77,7 @@ class RepairedMessages:
             results[0], texts = Result("", prose_in(texts), False), []
         if not (results or texts):
             self.assumed[_NO_FOLLOWUP], texts = None, [text_block("Continue.")]
-        answer = said("user", [*map(self._result, ids, results), *texts])
+        answer = make_message("user", [*map(self._result, ids, results), *texts])
         answer.time = later[-1].time
         yield replace(answer, producer="loop") if turn.from_harness and not results else answer
 
@@ -118,14 +118,14 @@ class RepairedMessages:
             return call.arguments
         self.assumed[_ARGUMENTS] = None
         if call.raw is not None:
-            return {"invalid_json": sendable(call.raw)}
+            return {"invalid_json": escape_surrogates(call.raw)}
         return {} if call.arguments is None else {"input": call.arguments}
 
     def _result(self, call_id: str, result: Result | None) -> Json:
         if result is None:
             self.assumed[_NO_RESULT] = None
             return result_block(call_id, "(The log holds no result for this call.)")
-        text = sendable(result.text) or ("Error" if result.is_error else "")
+        text = escape_surrogates(result.text) or ("Error" if result.is_error else "")
         return result_block(call_id, text, is_error=result.is_error)
 
     def _text_blocks_of(self, messages: list[Message]) -> list[Json]:
@@ -137,5 +137,5 @@ class RepairedMessages:
     def _text(self, block: Json) -> list[Json]:
         if block.get("type") != "text":
             self.assumed[_THINKING if is_thinking(block) else _OTHER_BLOCKS] = None
-        text = sendable(prose_in([block]))
+        text = escape_surrogates(prose_in([block]))
         return [text_block(text)] if text.strip() else []

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentloop.agent import defaults
-from agentloop.agent.tools import sendable
+from agentloop.agent.tools import escape_surrogates
 from agentloop.apis.base import Api
 from agentloop.apis.registry import APIS, DEFAULT_API, api_named
 from agentloop.replay.rebuild.messages import RepairedMessages
 from agentloop.replay.rebuild.tools import described_tools, inferred_tools, tool_name
-from agentloop.trace.blocks import WRITTEN, as_blocks, as_sent, prose_in, said
+from agentloop.trace.blocks import WRITTEN, as_blocks, as_sent, make_message, prose_in
 from agentloop.trace.events import Event, Message, RunStart
 from agentloop.trace.history import History
 from agentloop.trace.index import RunIndex
@@ -59,7 +59,7 @@ def _with_actions_as_text(run: RunIndex) -> RunIndex:
     plain = RunIndex(run.start)
     for event in run:
         if type(event) is Message and any(WRITTEN in block for block in event.content):
-            message = said(event.role, as_sent(event)["content"])
+            message = make_message(event.role, as_sent(event)["content"])
             plain.add(replace(message, index=event.index, run=event.run, usage=event.usage))
         elif type(event) is not RunStart:
             plain.add(event)
@@ -131,7 +131,10 @@ class _Builder:
             "model": self.model,
             "max_tokens": most if type(most) is int and most > 0 else defaults.MAX_TOKENS,
         }
-        if system := sendable(prose_in(as_blocks(logged.get("system")))).strip() or self._system:
+        if (
+            system := escape_surrogates(prose_in(as_blocks(logged.get("system")))).strip()
+            or self._system
+        ):
             settings["system"] = system
         else:
             self.assumed["The log holds no system prompt, so none is sent."] = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentloop.diagnosis.features.phrases import rejection_in, result_kind
 from agentloop.trace.blocks import Call
-from agentloop.trace.fields import present
+from agentloop.trace.fields import non_empty_fields
 from agentloop.trace.jsontext import Json
 from agentloop.trace.toolbox import Toolbox
 
@@ -53,7 +53,7 @@ def _object(examples: list[Json]) -> Json:
     keys = dict.fromkeys(key for example in examples for key in example)
     properties = {key: _schema([each[key] for each in examples if key in each]) for key in keys}
     required = [key for key in keys if all(key in example for example in examples)]
-    return {"type": "object", "properties": properties, **present(required=required)}
+    return {"type": "object", "properties": properties, **non_empty_fields(required=required)}
 
 
 def _schema(values: list[Any]) -> Json:

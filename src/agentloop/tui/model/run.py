@@ -7,7 +7,7 @@ from itertools import count
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.review.verdicts import verdict_with_kept_review
+from agentloop.review.verdicts import verdict_with_cached_review
 from agentloop.trace.blocks import answered_id, prose_in
 from agentloop.trace.events import (
     End,
@@ -70,7 +70,7 @@ class InspectedRun:
             self._judged_at, self.live = len(self.index), live and self.index.end is None
             if not self.live:
                 self._engine.finish()
-                self.verdict = verdict_with_kept_review(
+                self.verdict = verdict_with_cached_review(
                     self._engine, source, format, self._settings
                 )
             else:

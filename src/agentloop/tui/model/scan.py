@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Self
 
-from agentloop.batch import linked, sweep
+from agentloop.batch import examine_and_link, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
@@ -16,7 +16,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.load import Log, open_log
 from agentloop.importers.sources import Source
 from agentloop.present import wording
-from agentloop.review.verdicts import with_kept_reviews
+from agentloop.review.verdicts import with_cached_reviews
 from agentloop.trace.events import OUR_FORMAT, End, Event, RunStart
 from agentloop.trace.index import TraceFile
 from agentloop.trace.secrets import Masker
@@ -278,7 +278,7 @@ class FolderScan(Scan):
         return self._opened.open(verdict.run)
 
     def _read(self) -> Generator[None, None, None]:
-        examine = partial(linked, with_kept_reviews)
+        examine = partial(examine_and_link, with_cached_reviews)
         results = sweep(self.sources, self.settings, jobs=1, examine=examine)
         for source, result in zip(self.sources, results, strict=True):
             self._found += [(source, verdict) for verdict in result.verdicts]

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 
-from agentloop.apis.wire import bare
+from agentloop.apis.wire import strip_wire
 from agentloop.trace.blocks import SYSTEM_WIRE, WIRE
 from agentloop.trace.events import Failure, Message, Request, Revision, Setup
 from agentloop.trace.history import spans_of
@@ -177,7 +177,7 @@ def _next_attempt(entry: Entry) -> int | None:
 
 def _tool_lines(tools: object) -> Page:
     for tool in tools if isinstance(tools, list) else [tools]:
-        rest = bare(tool) if isinstance(tool, dict) else {"": tool}
+        rest = strip_wire(tool) if isinstance(tool, dict) else {"": tool}
         yield line((one_line(str(rest.pop("name", "(no name)"))), f"bold {NAME}"), margin="  ")
         yield from paragraphs(str(rest.pop("description", "")), margin="    ")
         for key, value in rest.items():

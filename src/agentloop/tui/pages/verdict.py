@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from agentloop.diagnosis.advice import NOT_GROUNDED
+from agentloop.diagnosis.advice import GENERAL_ADVICE_NOTE
 from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.present import wording
 from agentloop.present.facts import (
@@ -71,7 +71,7 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
     elif not (live or verdict.ended_itself or verdict.outcome == "finished"):
         yield line(verdict.summary)
     if main:
-        yield brief("Fix", ((verdict.fix or main.fix).removesuffix(NOT_GROUNDED), GOOD))
+        yield brief("Fix", ((verdict.fix or main.fix).removesuffix(GENERAL_ADVICE_NOTE), GOOD))
     hints = dict(_KEY_HINTS)  # each is given once, since its key opens the first
     for fact in islice(relatives(verdict), 2):
         yield brief(fact.label, fact.text, hint=hints.pop(fact.label, ""))

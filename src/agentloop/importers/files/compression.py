@@ -93,7 +93,7 @@ def _decompressed_size(packed: io.BufferedReader) -> int:
     place, size = packed.tell(), 0
     packed.seek(0)
     with suppress(Exception):  # damage is reported when the reading gets there
-        content = xopen(with_head_of(HEAD_BYTES, packed), "rb", threads=0)
+        content = xopen(with_peek_size(HEAD_BYTES, packed), "rb", threads=0)
         while size <= MAX_UNPACKED_BYTES and (piece := content.read(2**20)):
             size += len(piece)
     packed.seek(place)
@@ -115,7 +115,7 @@ class _NonClosingReader(io.RawIOBase):
         return self._file.readinto(buffer)
 
 
-def with_head_of(size: int, file: io.BufferedReader) -> io.BufferedReader:
+def with_peek_size(size: int, file: io.BufferedReader) -> io.BufferedReader:
     """Wrap a file so that `peek` returns up to `size` bytes. The caller still closes `file`."""
     return io.BufferedReader(_NonClosingReader(file), size)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from agentloop.trace.blocks import as_blocks, prose_in
 from agentloop.trace.events import Message
-from agentloop.trace.fields import list_at, object_at, present, text_at
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.usage import tokens_used
 
@@ -49,7 +49,7 @@ def tools_in(settings: Json) -> list[Json]:
 def _functions(tool: Any) -> list[Json]:
     if inner := list_at(tool, "tools"):  # a namespace
         return [function for one in inner for function in _functions(one)]
-    function = present(
+    function = non_empty_fields(
         name=text_at(tool, "name", "type"),
         description=text_at(tool, "description"),
         parameters=object_at(tool, "input_schema"),

@@ -19,7 +19,15 @@ from agentloop.importers.messages import blocks, chat_message, result_message, r
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.responses_items import is_responses_item
 from agentloop.importers.tracing.span import parsed
-from agentloop.trace.blocks import WIRE, as_blocks, call_block, is_call, is_result, said, thinking
+from agentloop.trace.blocks import (
+    WIRE,
+    as_blocks,
+    call_block,
+    is_call,
+    is_result,
+    make_message,
+    thinking,
+)
 from agentloop.trace.events import Message
 from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
@@ -99,7 +107,7 @@ def _api_format(item: Json) -> str:
 
 
 def _to_message(message: Json) -> Message:
-    return said(message["role"], message["content"])
+    return make_message(message["role"], message["content"])
 
 
 def _messages_of(item: Json) -> list[Message]:
@@ -139,10 +147,10 @@ def _from_genai_message(item: Json) -> list[Message]:
     if role == "tool" and not results and not any(map(is_call, rest)):
         return [result_message(text_at(item, "tool_call_id"), rest)]
     if role != "assistant" and not any(map(is_call, rest)):
-        return [said(role, content)]
-    message = said("assistant", rest)
+        return [make_message(role, content)]
+    message = make_message("assistant", rest)
     message.stop_reason = stop_reason(text_at(item, "finish_reason"), rest)
-    return [message, *([said("user", results)] if results else [])]
+    return [message, *([make_message("user", results)] if results else [])]
 
 
 def _blocks_of(part: Json) -> list[Json]:

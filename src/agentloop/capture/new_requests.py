@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from itertools import takewhile
 
+from agentloop.stitch.digests import Sent
 from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.search import RunSearch
-from agentloop.stitch.sent import Sent
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import STAMP
 

@@ -28,7 +28,7 @@ class TextNovelty(Struct, frozen=True, gc=False):
     """Whether one earlier message held all of its words, apart from numbers and ids."""
 
 
-class SeenSpeech:
+class SeenProse:
     """Remembers the words of recent messages from both sides, so that an echo is not new."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class SeenSpeech:
         return TextNovelty(len(words), new_words, sum(map(bytes.isdigit, new)), repeated)
 
 
-def spoken(text: str) -> str:
+def strip_thinking(text: str) -> str:
     """Strip inline thinking, such as `<think>` elements, and the guard's own notes from a text."""
     return (re.sub(_ASIDE, "", text) if "</" in text or "[" in text else text).strip()
 

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import NamedTuple
 
-from agentloop.apis.base import can_clear
+from agentloop.apis.base import is_retryable
 from agentloop.diagnosis.facts import Facts, Forcing, Outage, Resending, Start
 from agentloop.diagnosis.features.phrases import GAVE_UP, STOP_NOTICE
 from agentloop.diagnosis.replies import is_complaint, is_decayed, is_scripted
@@ -137,7 +137,7 @@ def _failures_allowed(facts: Facts) -> int:
         return Thresholds.opening_failures
     last = facts.outage.recent[-1] if facts.outage else None
     is_billed = last and last.status == 200  # a stream that broke
-    return Thresholds.passing_failures if last and can_clear(last) and not is_billed else 1
+    return Thresholds.passing_failures if last and is_retryable(last) and not is_billed else 1
 
 
 def _ends_on_a_rate_limit(facts: Facts) -> bool:

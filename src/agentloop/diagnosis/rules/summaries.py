@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from agentloop.diagnosis.features.envelopes import own_message
-from agentloop.diagnosis.features.phrases import telling_line
+from agentloop.diagnosis.features.envelopes import strip_envelope
+from agentloop.diagnosis.features.phrases import error_line
 from agentloop.diagnosis.rules.rule import Reason
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn, Step
@@ -36,9 +36,9 @@ def show_result(step: Step, width: int = _WIDTH) -> str:
         return "no result"
     if not (text := mask_keys(step.text).strip()):  # first, while each secret has its label
         return "nothing"
-    text = own_message(text, failed=step.failed)
+    text = strip_envelope(text, failed=step.failed)
     if step.failed and len(text) > width:
-        text = telling_line(text)
+        text = error_line(text)
     if text.startswith(("[", "{")) and len(text) > width:
         with suppress(ValueError, RecursionError):
             text = _plain_json(loads(text))

@@ -21,7 +21,7 @@ from agentloop.trace.turns import forces_call
 Certainty = Literal["sure", "likely"] | None
 
 
-class Finishing:
+class FinishDetector:
     """Detects finish tools: those the harness or the user declares, and others by their wording."""
 
     def __init__(self, settings: Settings, declared: str | None) -> None:

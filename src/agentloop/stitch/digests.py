@@ -86,7 +86,7 @@ def prefix_digests(messages: Iterable[_HasDigest], start: int = 0) -> list[int]:
     return [start, *[digest := hash((digest, each.digest)) for each in messages]]
 
 
-def goes_on_from(reply: Message, request: Json) -> bool:
+def follows_reply(reply: Message, request: Json) -> bool:
     """Whether the request's last assistant message is this reply."""
     last = next((one for one in reversed(request["messages"]) if one["role"] == "assistant"), None)
     if last is None:

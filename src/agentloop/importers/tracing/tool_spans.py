@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentloop.importers.frameworks import langchain
-from agentloop.importers.messages import from_python, result_message
+from agentloop.importers.messages import parse_python_literal, result_message
 from agentloop.importers.tracing.conventions import INPUTS, OUTPUTS, error_in
-from agentloop.importers.tracing.indexed import event_messages
+from agentloop.importers.tracing.flattened_messages import event_messages
+from agentloop.importers.tracing.message_formats import messages_in
 from agentloop.importers.tracing.span import Span, parsed
-from agentloop.importers.tracing.spellings import messages_in
 from agentloop.trace.blocks import is_call, is_result, result_block
 from agentloop.trace.fields import object_at, text_at
 from agentloop.trace.jsontext import Json
@@ -86,7 +86,7 @@ def _arguments(given: Any) -> Any:
     elif isinstance(value, dict) and isinstance(value.get("kwargs"), dict):
         value = object_at(value, "kwargs", "args.0") or value.get("args") or {}
     if isinstance(value, str) and value.startswith("{'") and len(value) < _LONGEST_LITERAL:
-        value = from_python(value) or value
+        value = parse_python_literal(value) or value
     return value
 
 

@@ -1,6 +1,6 @@
 """Detects spans that leave out a request's history, and so look like a new conversation."""
 
-from agentloop.importers.tracing.models import Exchange
+from agentloop.importers.tracing.model_spans import Exchange
 from agentloop.trace.blocks import is_result, prose_in, result_of
 from agentloop.trace.usage import tokens_in
 

@@ -17,7 +17,7 @@ PRINTED_OBJECT = re.compile(
     r"\[?\w*(Message|Block|ToolCall|FunctionCall|Part|Call)(Param)?\(\w+=|content=.* tool_calls=\["
 )
 """Matches the start of the `str()` of an SDK's message, block or call."""
-RESPELL = "save the messages as OpenAI or Anthropic spell them, or use `agentloop record`"
+USE_KNOWN_FORMAT = "save the messages as OpenAI or Anthropic spell them, or use `agentloop record`"
 SAVE_AS_JSON = "save it with `json.dump(messages, file, default=lambda value: value.model_dump())`"
 
 # Quotes are single in a printed list, and escaped or doubled where JSON stands inside other text.

@@ -10,13 +10,13 @@ from typing import Literal
 
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.features.calls import are_similar, compare, fingerprint
-from agentloop.diagnosis.features.speech import (
-    SeenSpeech,
+from agentloop.diagnosis.features.prose import (
+    SeenProse,
     call_in_text,
     has_decayed,
-    spoken,
+    strip_thinking,
 )
-from agentloop.diagnosis.finishing import Finishing
+from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.scoring import NEW_RESULT
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
@@ -25,7 +25,7 @@ from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import WRITTEN, Call, calls_in, prose_in
 from agentloop.trace.events import Event, Message, RunStart
 from agentloop.trace.toolbox import Toolbox
-from agentloop.trace.turns import garbled_its_call, was_cut_off
+from agentloop.trace.turns import had_malformed_call, was_cut_off
 from agentloop.trace.written_calls import written_calls
 
 Reaction = Literal["stuck", "moved_on", "answered"]
@@ -81,7 +81,7 @@ class ReplyClassifier:
         self._is_reviewed = is_reviewed
         self._turns = list(stall.turns)
         self._calls = [call for turn in stall.turns for call in turn.calls]
-        self._finishing = Finishing(settings, finish_tool)
+        self._finishing = FinishDetector(settings, finish_tool)
         self._is_malformed = stall.mostly(lambda call: call.invalid_as) is not None
         self._is_written = bool(stall.mostly(_was_written_as_text))
         self._has_text_only_turns = (
@@ -90,8 +90,8 @@ class ReplyClassifier:
 
     def reaction(self, reply: Message, toolbox: Toolbox) -> Reaction:
         """Classify a reply. `toolbox` holds the tools that the model was offered."""
-        prose, calls = spoken(prose_in(reply.content)), calls_in(reply)
-        if was_cut_off(reply) or garbled_its_call(reply) or has_decayed(prose):
+        prose, calls = strip_thinking(prose_in(reply.content)), calls_in(reply)
+        if was_cut_off(reply) or had_malformed_call(reply) or has_decayed(prose):
             return "stuck"
         if not calls and self._is_written:
             calls = written_calls(prose)
@@ -110,9 +110,9 @@ class ReplyClassifier:
         if not self._has_text_only_turns:
             return "answered"
         # Text replies did not end this stall, so another one can at best count as moving on.
-        speech = SeenSpeech()
+        speech = SeenProse()
         for turn in self._turns:
-            speech.hear(spoken(prose_in(turn.turn.reply.content)))
+            speech.hear(strip_thinking(prose_in(turn.turn.reply.content)))
         said = speech.hear(prose)
         return "moved_on" if said.new_words > _NEW_SHARE * said.words else "stuck"
 

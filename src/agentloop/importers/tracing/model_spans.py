@@ -16,7 +16,7 @@ from agentloop.importers.tracing.conventions import (
     has_calls_outside_content,
     hit_attribute_limit,
 )
-from agentloop.importers.tracing.indexed import (
+from agentloop.importers.tracing.flattened_messages import (
     COMPLETIONS,
     PROMPTS,
     event_messages,
@@ -30,10 +30,10 @@ from agentloop.importers.tracing.payloads import (
 )
 from agentloop.importers.tracing.settings import settings_of, usage_of
 from agentloop.importers.tracing.span import Span, parsed
-from agentloop.importers.tracing.tools import Execution
+from agentloop.importers.tracing.tool_spans import Execution
 from agentloop.trace.blocks import holds_result, is_call, is_result, prose_in
 from agentloop.trace.events import Failure, Message
-from agentloop.trace.fields import list_at, present, text_at, value_at
+from agentloop.trace.fields import list_at, non_empty_fields, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps
 
 _REQUESTS = (
@@ -122,7 +122,7 @@ def _extract_system_prompt(request: ParsedRequest) -> ParsedRequest:
     opening = list(takewhile(lambda message: message.role == "system", request.messages[:-1]))
     system = "\n".join(prose_in(message.content) for message in opening)
     return ParsedRequest(
-        request.messages[len(opening) :], request.settings | present(system=system)
+        request.messages[len(opening) :], request.settings | non_empty_fields(system=system)
     )
 
 
@@ -139,7 +139,7 @@ def _output_messages(span: Span) -> list[Message]:
         flattened = []
     text = span.text("ai.response.text", "ai.response.object", "ai.result.text")
     calls = span.values("ai.response.toolCalls", "ai.result.toolCalls")
-    ai_sdk = {"content": text, "toolCalls": calls[0]} if calls else present(content=text)
+    ai_sdk = {"content": text, "toolCalls": calls[0]} if calls else non_empty_fields(content=text)
     found = [reply_in(each) for each in (*payloads, flattened, event_messages(span)[1], ai_sdk)]
     # Plain text in place of a message is often a Python repr, so it is the last resort.
     found.sort(key=lambda messages: not any(message.stop_reason for message in messages))
@@ -178,7 +178,9 @@ def _set_reply(exchange: Exchange, messages: list[Message]) -> None:
     word = answer.stop_reason or next((word for word in words if isinstance(word, str)), "")
     answer.stop_reason = stop_reason("stop" if word == "end_turn" else word, answer.content)
     answer.usage = answer.usage or usage_of(span)
-    metadata = present(id=span.text("gen_ai.response.id"), model=span.text("gen_ai.response.model"))
+    metadata = non_empty_fields(
+        id=span.text("gen_ai.response.id"), model=span.text("gen_ai.response.model")
+    )
     answer.reply = metadata | (answer.reply or {}) or None
     exchange.reply, exchange.reply_id = answer, text_at(answer.reply, "id")
 
