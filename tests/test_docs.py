@@ -55,14 +55,17 @@ def commands_in(page):
     return "\n".join(re.findall(r"(?m)```sh\n[^`]*|^\|.*", (ROOT / page).read_text("utf-8")))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/prove.md", "docs/review.md", "docs/ci.md"])
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "$ agentloop" in page.read_text("utf-8")],
+    ids=lambda page: page.name,
+)
 def test_the_output_that_a_page_shows_is_the_real_one(clone, cli, page):
-    text = (ROOT / page).read_text("utf-8")
-    examples = re.findall(r"\$ agentloop (.*)\n((?s:.*?))(?=```|\$ agentloop)", text)
-    assert examples
-    for command, shown in examples:
-        printed = cli(*command.split()).stdout
-        assert [part for part in shown.split("  ...\n") if part not in printed] == []
+    text = page.read_text("utf-8")
+    for command, shown in re.findall(r"\$ agentloop (.*)\n((?s:.*?))(?=```|\$ agentloop)", text):
+        done = cli(*shlex.split(command))
+        parts = shown.split("  ...\n")
+        assert [part for part in parts if part not in done.stdout + done.stderr] == [], command
 
 
 def test_the_options_that_the_pages_name_exist():
