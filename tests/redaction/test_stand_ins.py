@@ -77,7 +77,7 @@ def literals(pattern):
 def test_every_word_that_a_rule_rests_on_is_in_the_vocabulary():
     known = " ".join([*WORDS, *UNSPACED])
     values = [*vars(phrases).values(), *vars(reminders).values(), *phrases._REJECTIONS.values()]
-    patterns = [each.pattern.pattern for each in values if isinstance(each, phrases.Family)]
+    patterns = [each.pattern.pattern for each in values if isinstance(each, reminders.PhraseSet)]
     needed = {word for pattern in patterns for word in literals(_parser.parse(pattern))}
     assert "throttl" in needed
     assert {word for word in needed if word not in known} == set()

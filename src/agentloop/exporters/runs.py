@@ -142,7 +142,7 @@ class Export:
     def _redacted(self, events: Iterator[Event], redaction: "Redaction") -> Iterator[Event]:
         settings = load_settings()
         source, shown = verdict_engines(settings), verdict_engines(settings)
-        yield from shown.watching(redaction.events(source.watching(events)))
+        yield from shown.watching(redaction.masked_events(source.watching(events)))
         for run, verdict in sorted(source.concluded.items()):
             self.held_verdicts[run] = with_source_verdict(verdict, shown.concluded[run])
             if not agree(verdict, shown.concluded[run]):

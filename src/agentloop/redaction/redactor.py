@@ -132,9 +132,11 @@ class Redaction(NamedTuple):
 
     def events(self, events: Iterable[Event]) -> Iterator[Event]:
         """Yield redacted events. API keys are masked first, while they can still be recognised."""
-        masker, redactor = Masker(), _redactor(self)
-        for event in events:
-            changed = redactor.struct(masker.event(event))
+        return self.masked_events(map(Masker().event, events))
+
+    def masked_events(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Yield redacted events, given ones whose secrets a `Masker` has already masked."""
+        for changed in map(_redactor(self).struct, events):
             if type(changed) is RunStart and changed.redacted != "all":
                 changed.redacted = self.level
             yield changed

@@ -209,8 +209,10 @@ class Masker:
         }
         return msgspec.structs.replace(event, **fields)
 
-    def _masked(self, text: str, spans: Iterable[Span]) -> str:
+    def _masked(self, text: str, spans: Sequence[Span]) -> str:
         """Mask these places of a text, and any other secret in it."""
+        if len(text) < SHORTEST_SECRET and not spans and text.isidentifier():  # such as a key
+            return text
         marked = [(start, end, text[start:end]) for start, end in spans]
         if marked:
             self._remember(_distinctive(secret for _, _, secret in marked))
