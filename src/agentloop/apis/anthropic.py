@@ -51,6 +51,7 @@ class Anthropic(Api):
         return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
 
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
+        """Return both unchanged, since a trace already uses this API's format."""
         return target, request
 
     def decode_reply(self, body: Json) -> Message | None:

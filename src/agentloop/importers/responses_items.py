@@ -1,4 +1,4 @@
-"""Converting logged items of OpenAI's Responses API, where one reply spans several items."""
+"""Converting one logged item of the Responses API to an event. Callers merge them into replies."""
 
 from typing import Any
 

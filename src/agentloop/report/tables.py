@@ -95,8 +95,10 @@ def breakdowns(totals: Totals) -> list[Table]:
         > _MOST_FINE_ROWS
     ):
         models[count(len(fine), "other model")] = [run for name in fine for run in models.pop(name)]
-    by_cause = [(cause, *_waste(runs)) for cause, runs in _worst_first(causes)]
-    by_model = [(model, f"{len(runs):,}", *_waste(runs)) for model, runs in _worst_first(models)]
+    by_cause = [(cause, *_waste_cells(runs)) for cause, runs in _worst_first(causes)]
+    by_model = [
+        (model, f"{len(runs):,}", *_waste_cells(runs)) for model, runs in _worst_first(models)
+    ]
     tables = [Table([("Model", "Runs", "Runaways", *_WASTE_COLUMNS), *by_model], "<>>>>")]
     if len(causes) < len(totals.problems):  # or it would repeat the table of problems
         tables.insert(0, Table([("Cause", "Runaways", *_WASTE_COLUMNS), *by_cause], "<>>>"))
@@ -110,7 +112,8 @@ def _worst_first(groups: dict[str, list[Verdict]]) -> list[tuple[str, list[Verdi
     return [(name, groups[name]) for name in sorted(groups, key=rank)]
 
 
-def _waste(verdicts: list[Verdict]) -> tuple[str, str, str]:
+def _waste_cells(verdicts: list[Verdict]) -> tuple[str, str, str]:
+    """Return the number of runaways, their wasted turns and their wasted cost."""
     runaways = [verdict for verdict in verdicts if verdict.runaway]
     if not runaways:
         return "0", "", ""

@@ -107,6 +107,7 @@ class Entry:
 
     @cached_property
     def results(self) -> list[Result]:
+        """The tool results that this row's own message holds."""
         return results_in(self.event.content) if isinstance(self.event, Message) else []
 
     def site_of(self, call_id: str) -> CallSite | None:
