@@ -50,7 +50,7 @@ class Thresholds:
     steady_moves = 6
     """A number that has turned back is advancing again after this many moves one way."""
     quick_checks, slow_checks, slow_seconds = 20, 100, 30
-    """Waiting is fine for this many unchanged checks, under and over this many seconds apart."""
+    """This many unchanged checks make a stall, under and over this many seconds apart."""
     surely_waiting_seconds = 120
     """Checks this far apart are a wait, however the result is worded."""
 

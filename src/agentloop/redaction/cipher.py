@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import shake_256
 from string import ascii_lowercase, digits
 
@@ -19,11 +19,12 @@ class Cipher:
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._shuffled: dict[str, dict[str, str]] = {}
+        self.below = lru_cache(50_000)(self._below)  # nearby numbers ask the same questions
 
     def digest(self, about: str, size: int) -> bytes:
         return shake_256(self._key + about.encode(errors="surrogatepass")).digest(size)
 
-    def below(self, limit: int, about: str) -> int:
+    def _below(self, limit: int, about: str) -> int:
         """Return a pseudorandom number in `range(limit)`, determined by the key and `about`."""
         return int.from_bytes(self.digest(about, limit.bit_length() // 8 + 8)) % limit
 

@@ -138,7 +138,7 @@ def evicted_result(run: RunStatus) -> Reason | None:
 def busy_polling(run: RunStatus) -> Reason | None:
     """The model checks on something pending over and over, and nothing changes.
 
-    Waiting is fine for 20 unchanged checks under 30 seconds apart, or 100 at any pace. A sleep
+    It takes 20 unchanged checks under 30 seconds apart, or 100 at any pace. A sleep
     that the call asks for counts as time, and a count or percentage that advances is progress.
 
     Fix: wait inside the tool, with back-off, and return on a change or at a time limit.

@@ -57,7 +57,7 @@ def joined(spans: Iterable[Styled]) -> list[Styled]:
 
 
 def text_of(*spans: Styled) -> str:
-    return "".join(span if isinstance(span, str) else span[0] for span in spans)
+    return "".join([span if isinstance(span, str) else span[0] for span in spans])
 
 
 def sanitise(text: str) -> str:
