@@ -348,3 +348,10 @@ async def test_a_fold_names_the_argument_where_only_that_differs():
     )
     async with inspecting(saved(run)) as user:
         await user.sees("search t=x · search q=x")
+
+
+@piloted
+async def test_the_row_of_a_long_failure_with_no_error_line_shows_its_start():
+    text = "The start of it\n" + "and more of the same\n" * 5000
+    async with inspecting(saved(Run().search(text, error=True))) as user:
+        await user.sees("✗ search: The start of it")

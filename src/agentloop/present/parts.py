@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from agentloop.diagnosis.features.envelopes import strip_envelope
 from agentloop.diagnosis.features.phrases import FAILING, error_line, result_kind
+from agentloop.diagnosis.features.results import digest_middle
 from agentloop.trace.blocks import (
     WIRE,
     Call,
@@ -24,7 +25,6 @@ from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import one_line
 
 _ESCAPED_LETTERS = re.compile(r"(?<!\\)(?:\\u(?!00[0-9])[0-9a-fA-F]{4})+")
-_LOOKED_AT = 20_000
 
 
 class Text(NamedTuple):
@@ -140,8 +140,6 @@ def is_error(result: Result) -> bool:
 
 def gist(result: Result, width: int) -> str:
     """Return a result on one line: without a harness's header, and of a failure, the error."""
-    failed, text = is_error(result), result.text
-    if len(text) > _LOOKED_AT:
-        text = text[-_LOOKED_AT:] if failed else text[:_LOOKED_AT]
-    text = strip_envelope(mask_keys(legible(text)), failed=failed)
+    failed = is_error(result)
+    text = strip_envelope(mask_keys(legible(digest_middle(result.text))), failed=failed)
     return one_line(error_line(text) if failed and "\n" in text else text, width)
