@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import Settings
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import events_at

@@ -1,6 +1,6 @@
 """Small runs for the diagnosis tests, as the events that a recorder would write."""
 
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import call_block, result_block, text_block
 from agentloop.trace.events import End, Failure, Message, Parent, RunStart

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import load_settings
 from agentloop.importers.load import open_log
 from agentloop.importers.sources import find_sources

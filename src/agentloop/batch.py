@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentloop.diagnosis.engine import Engines
+from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.subagents import RunTree, mark_parents
 from agentloop.diagnosis.verdict import Verdict

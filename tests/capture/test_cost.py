@@ -6,7 +6,7 @@ from recorded import lines_in
 from agentloop.api import diagnose
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import call_block, result_block, text_block
 from agentloop.trace.events import End, Failure, Message, Request, Revision, RunStart, Setup

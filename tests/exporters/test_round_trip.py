@@ -5,7 +5,7 @@ from exported import exported, lines, log_of, started_by, stuck
 from foreign_logs import Read
 from runs import Run, about, tool
 
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import image_block, result_block, text_block
 from agentloop.trace.events import Message, Note, Revision, RunStart, ToolEnd, ToolStart

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from inspecting import runaway, saved, sound
 from runs import Run, about, tool
 
-from agentloop.diagnosis.engine import Engines
+from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.review.brief import verdict_and_brief
 from agentloop.trace.blocks import result_block, text_block

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.batch import LogResult
 from agentloop.cli.console import progress_bar, tell, warn
-from agentloop.diagnosis.engine import Engines
+from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError

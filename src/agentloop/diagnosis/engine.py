@@ -3,9 +3,7 @@
 Each turn goes through `_close_turn`: its facts, its row of the table, and then its stall.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -40,8 +38,6 @@ from agentloop.trace.history import tool_choice_in
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reminders import OUR_VOICE
 from agentloop.trace.turns import Turn, TurnBuilder, text_in
-
-T = TypeVar("T")
 
 
 class Engine:
@@ -284,71 +280,3 @@ class Engine:
             self._facts.add_forced(scored.turn, choice)
         else:
             self._facts.forcing = None
-
-
-class _RunReader(Protocol):
-    def feed(self, event: Event) -> None: ...
-    def finish(self) -> None: ...
-
-
-Reader = TypeVar("Reader", bound=_RunReader)
-
-
-class PerRun(Generic[Reader, T]):
-    """Feeds each run of a log to a reader of its own, and lets that go once it has concluded.
-
-    With `contiguous`, a run is over when the next one starts, even if it has no `End`.
-    """
-
-    def __init__(
-        self,
-        start: Callable[[RunStart], Reader],
-        conclude: Callable[[Reader], T],
-        *,
-        contiguous: bool = False,
-    ) -> None:
-        self._start, self._conclude, self._contiguous = start, conclude, contiguous
-        self._readers: dict[int, Reader] = {}
-        self.concluded: dict[int, T] = {}
-        """By run. They are all there once the events have been consumed."""
-
-    def watching(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Yield the events, and feed each to its reader on the way."""
-        readers = self._readers
-        for event in events:
-            if reader := readers.get(event.run):
-                reader.feed(event)
-                if type(event) is End:
-                    self._finish([event.run])
-            elif type(event) is RunStart:
-                self._finish(readers if self._contiguous else ())
-                readers[event.run] = self._start(event)
-            yield event
-        self._finish(readers)
-
-    def read(self, events: Iterable[Event]) -> list[T]:
-        """Return what was concluded of each run, in the order of the runs."""
-        deque(self.watching(events), maxlen=0)
-        return [self.concluded[run] for run in sorted(self.concluded)]
-
-    def _finish(self, runs: Iterable[int]) -> None:
-        for run in list(runs):
-            reader = self._readers.pop(run)
-            reader.finish()
-            self.concluded[run] = self._conclude(reader)
-
-
-class Engines(PerRun[Engine, T]):
-    """Keeps an engine for each run of a log."""
-
-    def __init__(
-        self, settings: Settings, conclude: Callable[[Engine], T], *, contiguous: bool = False
-    ) -> None:
-        super().__init__(lambda start: Engine(start, settings), conclude, contiguous=contiguous)
-
-
-def diagnose_events(
-    events: Iterable[Event], source: str, format: str, settings: Settings
-) -> list[Verdict]:
-    """Return a verdict for each run of a log."""
-    return Engines(settings, lambda engine: engine.verdict(source, format)).read(events)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Verdict
 from agentloop.errors import AgentloopError

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from agentloop.diagnosis.engine import Engines
+from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.trace.events import OUR_FORMAT

@@ -12,7 +12,7 @@ import msgspec
 from agentloop.agent.config import Agent
 from agentloop.agent.tools import Tool
 from agentloop.apis.registry import api_named
-from agentloop.diagnosis.engine import diagnose_events
+from agentloop.diagnosis.per_run import diagnose_events
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError

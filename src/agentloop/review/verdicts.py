@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from agentloop.batch import Examine, LogResult, diagnose_log
 from agentloop.diagnosis.advice import GENERAL_ADVICE_NOTE
-from agentloop.diagnosis.engine import Engine, Engines
+from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.judgement import signature_of
+from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.subagents import mark_parents
 from agentloop.diagnosis.verdict import REVIEWED, Finding, Review, Verdict

@@ -4,7 +4,7 @@ from itertools import groupby
 from math import ceil
 
 from agentloop.batch import Drawing, LogResult
-from agentloop.diagnosis.engine import PerRun
+from agentloop.diagnosis.per_run import PerRun
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.importers.load import Log
