@@ -8,6 +8,7 @@ import typer
 
 from agentloop.agent import defaults
 from agentloop.cli import options
+from agentloop.errors import AgentloopError
 
 _BY_EXTENSION = {
     ".json": "json",
@@ -124,7 +125,6 @@ def diagnose(
     from agentloop.batch import LogResult, diagnose_log
     from agentloop.cli.console import read_all, redacted_errors, warn
     from agentloop.diagnosis.settings import load_settings
-    from agentloop.errors import AgentloopError
     from agentloop.exporters.destination import ReportFile
     from agentloop.exporters.file_mode import source_files
     from agentloop.importers.sources import find_sources
@@ -137,15 +137,7 @@ def diagnose(
     module = import_module(f"agentloop.report.{kind}")
     examine = module.examine if kind == "html" else diagnose_log
     reviewing = options.reviewing(review, model, api, base_url, max_cost, max_unpriced_tokens)
-    conflicts = {
-        "--format brief prints what --review would send. Give one of them.": review
-        and kind == "brief",
-        "--baseline compares shares of all the runs. Leave out --run.": baseline
-        and run is not None,
-        "--learn needs --baseline.": learn and not baseline,
-    }
-    if conflict := next(filter(conflicts.get, conflicts), None):
-        raise AgentloopError(conflict)
+    _check_options(kind, review, baseline, learn, run)
     if reviewing or kind == "brief":
         from agentloop.review.verdicts import with_briefs
 
@@ -199,3 +191,15 @@ def diagnose(
     if counts.failing and not exit_zero:
         raise typer.Exit(1)
     raise typer.Exit(2 if counts.unreadable or unreviewed else 0)
+
+
+def _check_options(
+    kind: str, review: bool, baseline: list[str] | None, learn: int, run: int | None
+) -> None:
+    """Raise for options that cannot be used together."""
+    if review and kind == "brief":
+        raise AgentloopError("--format brief prints what --review would send. Give one of them.")
+    if baseline and run is not None:
+        raise AgentloopError("--baseline compares shares of all the runs. Leave out --run.")
+    if learn and not baseline:
+        raise AgentloopError("--learn needs --baseline.")

@@ -59,7 +59,7 @@ def facts_of(verdict: Verdict, *, most_findings: int | None = _MOST_FINDINGS) ->
         yield from _where_it_began(verdict)
     elif not (verdict.ended_itself or wording.main_finding(verdict)):
         yield Fact("Ending", verdict.summary)
-    yield from relatives(verdict)
+    yield from parent_and_subagent_facts(verdict)
     yield from _findings(verdict.findings[bool(verdict.rule) :], most_findings)
     yield from _cost(verdict)
     yield from review_facts(verdict)
@@ -99,12 +99,12 @@ def _evidence(evidence: Evidence) -> Fact:
     return Fact("Evidence", [count(evidence.times, "time"), *where, f": {evidence.text}"])
 
 
-def relatives(verdict: Verdict) -> Iterator[Fact]:
+def parent_and_subagent_facts(verdict: Verdict) -> Iterator[Fact]:
     """Yield the call that started this run, and the sub-agents that this run started."""
     if parent := verdict.parent:
         call = "" if parent.message is None else f", in its message {parent.message}"
         yield Fact("Started by", [Link(f"run {parent.run}{call}", parent.message, parent.run)])
-    subagents = sorted(verdict.subagents, key=lambda each: not each.runaway)
+    subagents = wording.subagents_stuck_first(verdict)
     for each in subagents[:_MOST_SUBAGENTS]:
         run = Link(
             f"{each.agent} (run {each.run})" if each.agent else f"run {each.run}", None, each.run

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from agentloop.diagnosis.rules import RULES
-from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Cause, Finding, Verdict, Waste
+from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Cause, Finding, SubAgent, Verdict, Waste
 from agentloop.trace.events import Failure, Intervention, Message, Outcome
 from agentloop.trace.text import count, dollars, duration, one_line, printable
 
@@ -103,6 +103,10 @@ def has_own_warning(verdict: Verdict) -> bool:
 
 def has_runaway_subagent(verdict: Verdict) -> bool:
     return any(each.runaway for each in verdict.subagents)
+
+
+def subagents_stuck_first(verdict: Verdict) -> list[SubAgent]:
+    return sorted(verdict.subagents, key=lambda each: not each.runaway)
 
 
 def has_accepted_loop(verdict: Verdict) -> bool:

@@ -11,7 +11,6 @@ from agentloop.batch import LogResult
 from agentloop.diagnosis.significance import Rate, p_higher
 from agentloop.diagnosis.verdict import BaselineStatus, Cause
 from agentloop.present import wording
-from agentloop.report.problems import tool_names
 from agentloop.trace.text import count
 
 SIGNIFICANCE = 0.01
@@ -19,7 +18,7 @@ SIGNIFICANCE = 0.01
 
 
 class EarlierRun(Struct, frozen=True, gc=False):
-    """The fields of a verdict that a baseline needs. Every release has written them."""
+    """The fields of a verdict that a baseline needs."""
 
     runaway: bool
     signature: str | None
@@ -32,7 +31,7 @@ class GoneProblem(NamedTuple):
     """A problem of the baseline that no run has now."""
 
     title: str
-    tools: str
+    tools: tuple[str, ...]
     before: Rate
     is_significant: bool
     """Whether it was common enough that its absence is more than chance."""
@@ -94,18 +93,18 @@ class Baseline:
         example, before = self._examples[signature], self.rate_of(signature)
         return GoneProblem(
             wording.inline(wording.problem_title(example.cause, example.rule)),
-            wording.inline(tool_names(example.tools)),
+            tuple(map(wording.inline, example.tools)),
             before,
             p_higher(before, Rate(0, runs)) <= SIGNIFICANCE,
         )
 
 
-def share(rate: Rate) -> str:
+def format_share(rate: Rate) -> str:
     """Return `12 of 200 runs (6%)`."""
-    return f"{rate.hits:,} of {count(rate.trials, 'run')} ({percent(rate)})"
+    return f"{rate.hits:,} of {count(rate.trials, 'run')} ({format_percent(rate)})"
 
 
-def percent(rate: Rate) -> str:
+def format_percent(rate: Rate) -> str:
     """Return `6%`, or `0.025%` for a rare problem."""
     value = 100 * rate.hits / (rate.trials or 1)
     return f"{value:.0f}%" if value >= 10 else f"{value:.2g}%"

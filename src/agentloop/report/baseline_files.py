@@ -19,8 +19,8 @@ from agentloop.importers.files.records import Damage, Record, records_in
 from agentloop.importers.files.text import as_utf8
 from agentloop.importers.sources import Source, find_sources
 from agentloop.report.baseline import Baseline, EarlierRun
-from agentloop.report.totals import some_of
 from agentloop.trace.fields import has
+from agentloop.trace.text import some_of
 
 _HEAD_BYTES = 2**16
 

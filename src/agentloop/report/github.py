@@ -10,8 +10,8 @@ from agentloop.present.terminal import Terminal
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
 from agentloop.report.tables import gone_lines
 from agentloop.report.text import problem_text, verdict_text
-from agentloop.report.totals import Totals, some_of
-from agentloop.trace.text import count
+from agentloop.report.totals import Totals
+from agentloop.trace.text import count, some_of
 
 _MOST_REASONS = 10
 

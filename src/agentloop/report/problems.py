@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agentloop.diagnosis.verdict import BaselineStatus, Cause, Verdict
 from agentloop.present import wording
 from agentloop.present.facts import Fact, facts_of
-from agentloop.trace.text import count, dollars, duration
+from agentloop.trace.text import count, dollars, duration, some_of
 
 _MOST_TOOLS = 3
 _IN_BRIEF = {"Cause", "Began at", "Started by", "Earlier", "Fix", "Test a fix", "Caveat", "Inspect"}
@@ -96,7 +96,7 @@ class DistinctProblem(NamedTuple):
 
     @property
     def title_with_tools(self) -> str:
-        return f"{self.title} ({tool_names(self.tools)})" if self.tools else self.title
+        return with_tools(self.title, self.tools)
 
     @property
     def level(self) -> wording.Level:
@@ -131,8 +131,12 @@ class DistinctProblem(NamedTuple):
 
 def tool_names(tools: Sequence[str]) -> str:
     """Return `bash, edit, grep and 2 more`."""
-    rest = len(tools) - _MOST_TOOLS
-    return ", ".join(tools[:_MOST_TOOLS]) + f" and {rest:,} more" * (rest > 0)
+    return some_of(tools, _MOST_TOOLS)
+
+
+def with_tools(title: str, tools: Sequence[str]) -> str:
+    """Return a problem's title, followed by its tools if it has any."""
+    return f"{title} ({tool_names(tools)})" if tools else title
 
 
 def distinct_problems(verdicts: Iterable[Verdict]) -> list[DistinctProblem]:

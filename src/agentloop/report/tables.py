@@ -7,8 +7,8 @@ from typing import NamedTuple
 from agentloop.diagnosis.significance import Rate
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
-from agentloop.report.baseline import percent, share
-from agentloop.report.problems import TotalWaste
+from agentloop.report.baseline import format_percent, format_share
+from agentloop.report.problems import TotalWaste, with_tools
 from agentloop.report.totals import Totals
 from agentloop.trace.text import count
 
@@ -34,7 +34,10 @@ def problem_table(totals: Totals) -> Table | None:
     for number, problem in enumerate(totals.problems, start=1):
         rates, waste = ("", ""), (f"{problem.wasted.turns:,}", problem.wasted.cost)
         if baseline:
-            rates = percent(Rate(problem.runs, runs)), percent(baseline.rate_of(problem.signature))
+            rates = (
+                format_percent(Rate(problem.runs, runs)),
+                format_percent(baseline.rate_of(problem.signature)),
+            )
         counts = str(number), problem.status or "", f"{problem.runs:,}"
         rows.append((*counts, *rates, *waste, problem.title_with_tools))
     return _tidied(Table(rows, "><>>>>><"))
@@ -43,7 +46,7 @@ def problem_table(totals: Totals) -> Table | None:
 def gone_lines(totals: Totals) -> list[str]:
     """Return a sentence for each problem of the baseline that no run has now."""
     return [
-        f"{each.title}{f' ({each.tools})' * bool(each.tools)}. It was in {share(each.before)}"
+        f"{with_tools(each.title, each.tools)}. It was in {format_share(each.before)}"
         + ("." if each.is_significant else ", so its absence may be chance.")
         for each in totals.gone
     ]
@@ -90,10 +93,8 @@ def breakdowns(totals: Totals) -> list[Table]:
         models[verdict.model or NO_MODEL].append(verdict)
         if verdict.cause:
             causes[wording.CAUSES[verdict.cause]].append(verdict)
-    if (
-        len(fine := [name for name in models if not any(v.runaway for v in models[name])])
-        > _MOST_FINE_ROWS
-    ):
+    fine = [name for name, runs in models.items() if not any(run.runaway for run in runs)]
+    if len(fine) > _MOST_FINE_ROWS:
         models[count(len(fine), "other model")] = [run for name in fine for run in models.pop(name)]
     by_cause = [(cause, *_waste_cells(runs)) for cause, runs in _worst_first(causes)]
     by_model = [

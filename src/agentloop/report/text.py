@@ -13,8 +13,8 @@ from agentloop.report import tables
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
 from agentloop.report.problems import DistinctProblem
 from agentloop.report.tables import Table
-from agentloop.report.totals import Totals, some_of
-from agentloop.trace.text import count
+from agentloop.report.totals import Totals
+from agentloop.trace.text import count, some_of
 
 _MARGIN = 2 + LABEL_WIDTH
 _LABEL_STYLES = {"Cause": "runaway", "Not read": "runaway", "Warning": "warning", "Fix": "sound"}

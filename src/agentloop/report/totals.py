@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,12 +10,11 @@ from agentloop.batch import LogResult
 from agentloop.diagnosis.significance import Rate
 from agentloop.diagnosis.verdict import BaselineStatus, Verdict
 from agentloop.present import wording
-from agentloop.report.baseline import GoneProblem, share
+from agentloop.report.baseline import GoneProblem, format_share
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
 from agentloop.report.problems import DistinctProblem, distinct_problems
-from agentloop.trace.text import count
+from agentloop.trace.text import count, some_of
 
-_MOST_NAMES = 5
 _MIDDLE_LEVELS = wording.LEVELS[1:-1]
 _FAILING: tuple[BaselineStatus, ...] = ("new", "worse")
 
@@ -149,7 +148,7 @@ class Totals(Counts):
         """The baseline's problems that no run has. A redacted report does not name their tools."""
         baseline = self.criteria.baseline
         gone = baseline.gone(self._statuses.keys(), len(self.verdicts)) if baseline else []
-        return [each._replace(tools="") for each in gone] if self.redactions else gone
+        return [each._replace(tools=()) for each in gone] if self.redactions else gone
 
     @property
     def introduction(self) -> list[str]:
@@ -159,7 +158,7 @@ class Totals(Counts):
             problems = count(len(self.problems), "problem")
             sentences.append(f"Those here are grouped into {problems}, by their cause and tools.")
         if (baseline := self.criteria.baseline) and baseline.runs:
-            statuses = Counter(problem.status for problem in self.problems)
+            statuses = Counter(self._statuses.values())
             new, worse, known = statuses["new"], statuses["worse"], statuses["known"]
             sentences.append(
                 f"Problems since the baseline of {count(baseline.runs, 'earlier run')}: {new:,} "
@@ -179,10 +178,10 @@ class Totals(Counts):
         """Return how a problem compares with the baseline, or nothing if there is none."""
         if not (baseline := self.criteria.baseline):
             return ""
-        now = share(Rate(problem.runs, len(self.verdicts)))
+        now = format_share(Rate(problem.runs, len(self.verdicts)))
         if problem.status == "new":
             return f"New: it is in {now}, and was in none of the earlier runs."
-        rates = f"it is in {now}, and was in {share(baseline.rate_of(problem.signature))}"
+        rates = f"it is in {now}, and was in {format_share(baseline.rate_of(problem.signature))}"
         if problem.status == "worse":
             return f"Worse: {rates}. That rise is too large to be chance."
         return f"Known: {rates}. It is not clearly more common now."
@@ -207,9 +206,3 @@ class Totals(Counts):
         examples = {id(problem.example) for problem in self.problems}
         runs = self.in_order_of_problems
         return [verdict for verdict in runs if verdict.review and id(verdict) not in examples]
-
-
-def some_of(names: Sequence[str]) -> str:
-    """`a, b, c and 17 more`."""
-    rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {rest:,} more" * (rest > 0)

@@ -1,7 +1,7 @@
 """Text from a trace made short and safe to show, and numbers put into words."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from operator import eq
 
@@ -49,6 +49,12 @@ def one_line(text: str, width: int = 80) -> str:
 def count(number: int, noun: str) -> str:
     """Format a number with its noun: `1 turn`, `2 turns`, `1,500 turns`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Format the first few names: `a, b, c and 17 more`."""
+    rest = len(names) - most
+    return ", ".join(names[:most]) + f" and {rest:,} more" * (rest > 0)
 
 
 def duration(seconds: float) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentloop.diagnosis.verdict import SubAgent
-from agentloop.present.wording import producer
+from agentloop.present.wording import producer, subagents_stuck_first
 from agentloop.trace.blocks import Call, Result, calls_in, results_in
 from agentloop.trace.events import Event, Message, ToolEnd
 from agentloop.trace.text import one_line
@@ -75,8 +75,8 @@ class Entry:
         """The runs that this message's calls started, those that got stuck first."""
         if not (self.run.verdict and isinstance(self.event, Message)):
             return []
-        started = (each for each in self.run.verdict.subagents if each.message == self.event.index)
-        return sorted(started, key=lambda each: not each.runaway)
+        subagents = subagents_stuck_first(self.run.verdict)
+        return [each for each in subagents if each.message == self.event.index]
 
     @cached_property
     def following(self) -> Event | None:

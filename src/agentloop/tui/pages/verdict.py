@@ -11,7 +11,7 @@ from agentloop.present.facts import (
     Fact,
     facts_of,
     onset_words,
-    relatives,
+    parent_and_subagent_facts,
     review_heading,
 )
 from agentloop.trace.text import count, dollars, duration
@@ -73,7 +73,7 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
     if main:
         yield brief("Fix", ((verdict.fix or main.fix).removesuffix(GENERAL_ADVICE_NOTE), GOOD))
     hints = dict(_KEY_HINTS)  # each is given once, since its key opens the first
-    for fact in islice(relatives(verdict), 2):
+    for fact in islice(parent_and_subagent_facts(verdict), 2):
         yield brief(fact.label, fact.text, hint=hints.pop(fact.label, ""))
     if review := verdict.review:
         words = "" if verdict.rule == REVIEWED else f" In its words: {review.root}"

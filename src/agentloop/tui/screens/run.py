@@ -203,8 +203,9 @@ class RunScreen(JumpingScreen):
     def action_open_subagent(self) -> None:
         """Open a sub-agent of this call, or else of this run. One that got stuck comes first."""
         subagents = Entry(self.run, self._cursor_place).subagents
-        subagents = subagents or list(self.run.verdict.subagents if self.run.verdict else ())
-        runs = [each.run for each in sorted(subagents, key=lambda each: not each.runaway)]
+        if not subagents and self.run.verdict:
+            subagents = wording.subagents_stuck_first(self.run.verdict)
+        runs = [each.run for each in subagents]
         if not runs:
             self.toast("This log holds no sub-agent of this run.")
             return
