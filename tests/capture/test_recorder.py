@@ -62,6 +62,14 @@ def test_runs_from_many_threads_get_the_verdicts_of_their_file():
     assert verdicts == list(diagnose(recorder.path))
 
 
+def test_with_no_path_and_no_name_a_run_is_diagnosed_and_no_file_is_written():
+    recorder = Recorder(None)
+    recorder.record(*opening(0), *turns(0, 10))
+    recorder.close(End(outcome="capped"))
+    assert recorder.verdicts()[0].rule == "empty-result"
+    assert (recorder.destination.incomplete, Path("traces").exists()) == (False, False)
+
+
 def test_steps_count_by_run_and_cost_over_the_recording():
     recorder = Recorder(None, "limits", Limits(max_steps=3, max_cost=0.0045), Settings())
     recorder.record(*opening(0), *opening(1), *turns(0, 3), *turns(1, 1))

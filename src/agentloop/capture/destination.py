@@ -22,15 +22,18 @@ class Destination:
     """A recording's files: one trace at `path`, or a series if it is a folder (None is `traces/`).
 
     A series is named by the time and `name`. If a worker finds `path` taken, it writes beside it.
+    With neither a path nor a name, no file is written.
     """
 
     def __init__(
-        self, path: Path | None, name: str, *, required: bool = True, is_worker: bool = False
+        self, path: Path | None, name: str | None, *, required: bool = True, is_worker: bool = False
     ) -> None:
         if path == Path("-"):
             raise AgentloopError("a recording goes to a file, and not to standard output.")
-        self.folder, self._name = folder_of(path), name
-        if path is None or self.folder:
+        self.folder, self._name = folder_of(path), name or ""
+        if path is None and name is None:
+            paths = None
+        elif path is None or self.folder:
             paths = self._paths_in(self.folder or FOLDER)
         else:
             paths = _worker_paths(path) if is_worker else iter([path])

@@ -24,13 +24,17 @@ class LiveTrace:
     """A new trace at the first of `paths` that is free. Any thread may write to it.
 
     A file that cannot be made is an error if `required`. Any other fault is a single warning.
+    With no `paths`, it writes nothing.
     """
 
-    def __init__(self, paths: Iterable[Path], *, required: bool) -> None:
+    def __init__(self, paths: Iterable[Path] | None, *, required: bool) -> None:
         self.incomplete = False
         """True if a write error has kept events out of the file."""
         self.size = self.runs = self.open_runs = 0
         self._lines, self._process = 0, os.getpid()
+        self.path, self._has_file = Path(), paths is not None
+        if paths is None:
+            return
         try:
             with _lock:
                 self._create(paths)
@@ -56,7 +60,7 @@ class LiveTrace:
         line = line_of(event, run)
         with _lock:
             self.open_runs -= isinstance(event, End)
-            if self.incomplete or self._process != os.getpid():
+            if self.incomplete or not self._has_file or self._process != os.getpid():
                 return None
             try:
                 self._append(line)
@@ -69,6 +73,10 @@ class LiveTrace:
         """Close the file until the next write, if there is one."""
         with _lock, suppress(KeyError, OSError):
             os.close(_descriptors.pop(self))
+
+    def delete(self) -> None:
+        if self._has_file:
+            self.path.unlink(missing_ok=True)
 
     def _create(self, paths: Iterable[Path]) -> None:
         for self.path in paths:

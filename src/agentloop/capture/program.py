@@ -110,7 +110,7 @@ def record_program(
     finally:
         recorder.close()
         if not recorder.opened:  # an empty trace would stand in the way of the next try
-            recorder.path.unlink(missing_ok=True)
+            recorder.destination.files[0].delete()
     if not recorder.opened:
         unguarded = ", so nothing was guarded" * recorder.limits.need_requests
         warn(f"nothing was recorded{unguarded}. {proxy.warnings.why_nothing()}")

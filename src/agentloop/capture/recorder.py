@@ -84,6 +84,9 @@ class LiveRun:
 class Recorder:
     """Masks, prices, writes and diagnoses the events of any number of runs, from any thread.
 
+    The trace is at `path`, or else in `traces/` under `name`. Given neither, as in
+    `Recorder(None)`, it writes no file.
+
     Runs are numbered from 0 by the caller, and each begins with its `RunStart`.
     `ledger` holds what other processes have used of the limits. `listener` is shown each
     later event as it was written, and can change nothing.
@@ -92,23 +95,23 @@ class Recorder:
     def __init__(
         self,
         path: Path | None,
-        name: str,
-        limits: Limits,
+        name: str | None = None,
+        limits: Limits | None = None,
         settings: Settings | None = None,
         *,
         secrets: Iterable[str | None] = (),
         listener: Listener | None = None,
         on_runaway: OnRunaway | None = None,
-        destination: Callable[[Path | None, str], Destination] = Destination,
+        destination: Callable[[Path | None, str | None], Destination] = Destination,
         ledger: Ledger | None = None,
     ) -> None:
-        self.limits = limits
+        self.limits = limits = limits or Limits()
         self._settings = settings or load_settings()
         self.masker = Masker()
         for secret in secrets:
             self.masker.learn(secret and secret.strip())
         self.masker.learn_environment(os.environ)
-        self.destination = destination(path, self.masker.text(name))
+        self.destination = destination(path, name and self.masker.text(name))
         self.path = self.destination.files[-1].path
         """The path of the first trace file."""
         self._listener, self.on_runaway = listener, on_runaway

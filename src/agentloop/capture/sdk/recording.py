@@ -44,10 +44,12 @@ class _ProcessState:
         """Recordings of garbage-collected clients, to close later: a finalizer cannot lock."""
         self._shared: LRUCache[Path, Destination] = LRUCache(OWN_FILES)
 
-    def destination(self, path: Path | None, name: str) -> Destination:
+    def destination(self, path: Path | None, name: str | None) -> Destination:
         """Return a new client's destination. It is shared if there would be too many files."""
         make = partial(Destination, path, name, required=False, is_worker=is_worker())
         folder = folder_of(path)
+        if name is None:
+            return make()
         if not (next(self._wrap_count) > OWN_FILES if folder else is_worker()):
             return make()
         key = Path(folder or path or "").absolute()
@@ -74,7 +76,10 @@ def _close_at_exit() -> None:
 
 
 class ClientRecording:
-    """Records one SDK client. Each process writes its own trace, under the same limits."""
+    """Records one SDK client. Each process writes its own trace, under the same limits.
+
+    With `path=None` and `writes_trace=False`, it writes no file.
+    """
 
     def __init__(
         self,
@@ -86,9 +91,11 @@ class ClientRecording:
         on_runaway: OnRunaway | None = None,
         site: CallSite | None = None,
         tap: Callable[[Recorder, RunStart, Sequence[Hook]], Wiretap] = Wiretap,
+        writes_trace: bool = True,
     ) -> None:
         self.path, self._name, self._limits = path, name, limits
         self._hooks, self._on_runaway, self._tap = hooks, on_runaway, tap
+        self._file_name = (name or Path(sys.argv[0]).stem) if writes_trace else None
         self._ledger = ledger_for(limits, path, site)
         self._closed: Wiretap | None = None
 
@@ -153,7 +160,7 @@ class ClientRecording:
                 _register_exit(os.getpid())
                 recorder = Recorder(
                     self.path,
-                    self._name or Path(sys.argv[0]).stem,
+                    self._file_name,
                     self._limits,
                     on_runaway=self._on_runaway,
                     destination=process.destination,
