@@ -94,3 +94,9 @@ def test_embedded_trajectories_name_the_run_and_the_turn_that_started_them():
     assert [start.parent for start in Read([LOGS["atif"], outer]).all(RunStart)] == [
         *[None, None, Parent(run=1, turn=1), Parent(run=2)]
     ]
+
+
+@pytest.mark.parametrize("source", ["user", "system", "critic"])
+def test_calls_in_a_step_that_is_not_the_agents_leave_no_clean_verdict(source):
+    (problem,) = Read({**LOGS["atif"], "steps": [ASKED, CALLED | {"source": source}]}).problems
+    assert (problem.unread, f"{source!r} has tool calls" in problem.text) == (True, True)

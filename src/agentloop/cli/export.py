@@ -40,16 +40,14 @@ def export(
     from agentloop.cli.console import redacted_errors, warn
     from agentloop.diagnosis.settings import load_settings
     from agentloop.exporters.atif import as_atif
-    from agentloop.exporters.destination import new_file
-    from agentloop.exporters.file_mode import source_files
+    from agentloop.exporters.destination import new_file, source_files
     from agentloop.exporters.otlp import as_otlp
     from agentloop.exporters.runs import Export
-    from agentloop.exporters.trace import as_trace
     from agentloop.present.joblog import inert
 
     is_protobuf = format == "otlp" and output is not None and output.suffix == ".pb"
     formats: dict[str, Callable[[Export], Iterator[bytes]]] = {
-        "agentloop": as_trace,
+        "agentloop": Export.as_trace,
         "otlp": partial(as_otlp, protobuf=is_protobuf),
         "atif": as_atif,
     }
@@ -60,4 +58,4 @@ def export(
             for chunk in formats[format](wanted):
                 # A CI runner would obey a command in JSON that is printed to the job's log.
                 file.write(chunk if is_protobuf else inert(chunk.decode()).encode())
-                file.flush()
+            file.flush()

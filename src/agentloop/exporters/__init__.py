@@ -1,1 +1,1 @@
-"""Exporting the runs of any log as a trace, ATIF or OTLP, with one module for each format."""
+"""Exports the runs of any log as a trace, ATIF or OTLP, and writes the file that `-o` names."""

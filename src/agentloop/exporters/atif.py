@@ -1,23 +1,23 @@
-"""Writing runs in Harbor's Agent Trajectory Interchange Format."""
+"""Writes runs in Harbor's Agent Trajectory Interchange Format."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from agentloop import __version__
-from agentloop.exporters.common_fields import model_of, system_in, token_counts, tools_in
-from agentloop.exporters.runs import Export, JudgedRun, diagnose_run_trees
-from agentloop.importers.atif_exported import REASONING_SEPARATOR
+from agentloop.exporters.runs import DiagnosedRun, Export, functions_in, token_counts
 from agentloop.importers.remainders import (
     CALL,
     REASONING,
+    REASONING_SEPARATOR,
     RESULT,
     TEXT,
     is_from_agent,
     split_event,
 )
+from agentloop.trace.blocks import as_blocks, prose_in
 from agentloop.trace.events import VERSION, Failure, Message, Setup
-from agentloop.trace.fields import non_empty_fields
+from agentloop.trace.fields import END_OF_DATES, non_empty_fields, text_at
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json, dumps
 
@@ -28,7 +28,7 @@ _TOTALS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 
 def as_atif(export: Export) -> Iterator[bytes]:
     """Yield one line of JSON for each top-level run: its ATIF trajectory."""
-    roots = diagnose_run_trees(export)
+    roots = export.diagnosed_runs()
     for root in roots:
         yield dumps(_trajectory(root, root.id("trajectory", 32))) + b"\n"
     if len(roots) > 1:
@@ -38,7 +38,7 @@ def as_atif(export: Export) -> Iterator[bytes]:
         )
 
 
-def _trajectory(run: JudgedRun, session: str) -> Json:
+def _trajectory(run: DiagnosedRun, session: str) -> Json:
     steps = _Steps(run)
     sub_agents = [_trajectory(child, session) for child in run.children]
     for child in run.children:
@@ -79,11 +79,11 @@ def _sum(numbers: list[Any]) -> float | None:
 class _Steps:
     """Builds a run's ATIF steps: one for each message. Results join the step of their calls."""
 
-    def __init__(self, run: JudgedRun) -> None:
+    def __init__(self, run: DiagnosedRun) -> None:
         self.all: list[Json] = []
         self.remainders: list[Json] = []
         self.tools: dict[str, Json] = {}
-        self._onset = run.verdict.onset.turn if run.verdict.onset else None
+        self._onset = run.onset_turn
         self._turns: list[Json] = []
         self._calling_step: Json | None = None
         """The step to which results are added."""
@@ -94,17 +94,23 @@ class _Steps:
             remainder, parts = split_event(event)
             self.remainders.append(remainder)
             if type(event) is Setup:
-                self._setup(event)
+                self._history.apply(event)
+                self.tools |= {tool["name"]: tool for tool in functions_in(event.changed)}
+                if system := prose_in(as_blocks(event.changed.get("system"))):
+                    self._add("system", system, event.time)
             elif type(event) is Failure:
-                self._failure(event)
+                text = ": ".join(filter(None, [event.error, event.message]))
+                step = self._add("agent", text, event.time)
+                step["extra"]["stop_reason"] = "error"
+                self._mark_onset(step)
             elif type(event) is Message and any(part["type"] == RESULT for part in parts):
                 self._add_results(event, parts)
             elif type(event) is Message:
-                self._message(event, parts)
+                self._add_message(event, parts)
         if not self.all:  # a trajectory needs a step
             self._add("system", "", None)
 
-    def link_sub_agent(self, child: JudgedRun) -> None:
+    def link_sub_agent(self, child: DiagnosedRun) -> None:
         turn = child.parent_turn
         if turn is None or not 0 <= turn < len(self._turns):
             return
@@ -120,91 +126,80 @@ class _Steps:
         result.setdefault("subagent_trajectory_ref", []).append(reference)
 
     def _add(self, source: str, message: Any, time: float | None) -> Json:
-        step: Json = {"step_id": len(self.all) + 1, **non_empty_fields(timestamp=_iso(time))}
-        step |= {"source": source, "message": message, "extra": {"agentloop": {}}}
+        step: Json = {"step_id": len(self.all) + 1, **_timestamp(time), "source": source}
+        step |= {"message": message, "extra": {"agentloop": {}}}
         self.all.append(step)
         return step
 
-    def _setup(self, setup: Setup) -> None:
-        self._history.apply(setup)
-        self.tools |= {tool["name"]: tool for tool in tools_in(setup.changed)}
-        if system := system_in(setup.changed):
-            self._add("system", system, setup.time)
-
-    def _failure(self, failure: Failure) -> None:
-        text = ": ".join(filter(None, [failure.error, failure.message]))
-        extra = self._add("agent", text, failure.time)["extra"]
-        extra["stop_reason"] = "error"
-        self._mark_onset(extra)
-
-    def _mark_onset(self, extra: Json) -> None:
+    def _mark_onset(self, step: Json) -> None:
         if self._onset == len(self._turns):
-            extra["agentloop"]["onset"], self._onset = True, None
+            step["extra"]["agentloop"]["onset"], self._onset = True, None
 
-    def _message(self, message: Message, parts: list[Json]) -> None:
+    def _add_message(self, message: Message, parts: list[Json]) -> None:
         texts = [part for part in parts if part["type"] == TEXT]
         content = _content(texts) if len(texts) > 1 else texts[0]["content"] if texts else ""
         source = "system" if message.role == "system" else "user"
         step = self._add("agent" if is_from_agent(message) else source, content, message.time)
         step["extra"]["agentloop"]["message"] = message.index
         raw = message.raw_arguments or {}
-        calls = [
-            {"tool_call_id": part["id"], "function_name": part["name"]}
-            | {"arguments": part["arguments"]}
-            | non_empty_fields(extra=non_empty_fields(raw_arguments=raw.get(part["id"])))
-            for part in parts
-            if part["type"] == CALL
-        ]
-        step |= non_empty_fields(tool_calls=calls)
+        if calls := [_call(part, raw.get(part["id"])) for part in parts if part["type"] == CALL]:
+            step["tool_calls"] = calls
         if calls or message.producer == "model":
             self._calling_step, self._called = step, {call["tool_call_id"] for call in calls}
         if message.producer == "model":
-            self._reply(message, parts, step)
+            self._add_reply_fields(message, parts, step)
         elif is_from_agent(message):
             step["llm_call_count"] = 0
 
-    def _reply(self, reply: Message, parts: list[Json], step: Json) -> None:
+    def _add_reply_fields(self, reply: Message, parts: list[Json], step: Json) -> None:
         thoughts = [part["content"] for part in parts if part["type"] == REASONING]
-        extra, counts = step["extra"], token_counts(reply.usage)
+        read, written, cache_read, cache_written = token_counts(reply.usage)
+        extra = step["extra"]
         extra |= non_empty_fields(stop_reason=reply.stop_reason, tool_choice=reply.tool_choice)
         extra["agentloop"] |= non_empty_fields(thought_lengths=list(map(len, thoughts[:-1])))
-        self._mark_onset(extra)
+        self._mark_onset(step)
         self._turns.append(step)
         step |= non_empty_fields(
-            model_name=model_of(reply, self._history.settings),
+            model_name=text_at(reply.reply, "model") or text_at(self._history.settings, "model"),
             reasoning_content=REASONING_SEPARATOR.join(thoughts),
             metrics=non_empty_fields(
-                prompt_tokens=counts.input,
-                completion_tokens=counts.output,
-                cached_tokens=counts.cache_read,
+                prompt_tokens=read,
+                completion_tokens=written,
+                cached_tokens=cache_read,
                 cost_usd=reply.usd,
-                extra=non_empty_fields(cache_creation_input_tokens=counts.cache_write),
+                extra=non_empty_fields(cache_creation_input_tokens=cache_written),
             ),
         )
 
     def _add_results(self, message: Message, parts: list[Json]) -> None:
         step = self._calling_step = self._calling_step or self._add("system", "", message.time)
-        called = self._called
         results = step.setdefault("observation", {"results": []})["results"]
         for block, part in zip(message.content, parts, strict=True):
             content, call = part["response" if "response" in part else "content"], part.get("id")
-            result: Json = {"source_call_id": call} if call in called else {}
+            is_own = call in self._called  # ATIF refuses an id that is not of this step's calls
+            result: Json = {"source_call_id": call} if is_own else {}
             result["content"] = content if type(content) is str else _content(content)
-            # ATIF refuses an id that is not of this step's calls.
-            extra = non_empty_fields(
-                tool_call_id=None if call in called else call,
-                is_error=block.get("is_error") is True or None,
-            )
+            is_error = block.get("is_error") is True or None
+            extra = non_empty_fields(tool_call_id=None if is_own else call, is_error=is_error)
             results.append(result | non_empty_fields(extra=extra))
+
+
+def _call(part: Json, raw_arguments: str | None) -> Json:
+    call = {
+        "tool_call_id": part["id"],
+        "function_name": part["name"],
+        "arguments": part["arguments"],
+    }
+    return call | {"extra": {"raw_arguments": raw_arguments}} if raw_arguments else call
 
 
 def _content(parts: list[Json]) -> list[Json]:
     return [{"type": "text", "text": part["content"]} for part in parts]
 
 
-def _iso(time: float | None) -> str | None:
-    try:
-        moment = None if time is None else datetime.fromtimestamp(time, UTC)
-    except (OSError, OverflowError, ValueError):
-        return None
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z") if moment else None
+def _timestamp(time: float | None) -> Json:
+    """Return a step's `timestamp` field, or no field if the time is missing or impossible."""
+    if time is None or not 0 <= time < END_OF_DATES:
+        return {}
+    moment = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
+    return {"timestamp": moment.replace("+00:00", "Z")}

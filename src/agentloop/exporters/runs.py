@@ -1,8 +1,9 @@
-"""Preparing runs for export: masking secrets, redacting, diagnosing, and nesting sub-agents."""
+"""Prepares a log's runs for export: masks secrets, redacts, diagnoses, and nests sub-agents."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,37 +13,37 @@ from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import TOO_DEEP, events_in
-from agentloop.importers.remainders import renumbered
-from agentloop.importers.sources import Source, find_sources
+from agentloop.importers.sources import find_sources
 from agentloop.redaction.verdicts import agree, verdict_engines, with_source_verdict
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import OUR_FORMAT, Event, Message, RunStart
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count
-from agentloop.trace.writer import as_json
+from agentloop.trace.usage import tokens_used
+from agentloop.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
     from agentloop.redaction.redactor import Redaction
 
-Warn = Callable[[str], None]
-
 _MAX_NESTING = 32
 """A sub-agent nested deeper than this becomes a root, since parsers limit the depth of JSON."""
-_UNEXPLAINED = ("finished", "unknown")
 _SOURCE_FIELDS = ("source", "format", "run", "command")
 """The fields of a verdict that refer to the source file, and mean nothing in an export."""
 
 
 @dataclass
-class JudgedRun:
+class DiagnosedRun:
+    """A run with its verdict, and the sub-agents that it started."""
+
     export: str
     """An id for the whole export, made from its content."""
     start: RunStart
     events: list[Event]
     verdict: Verdict
     level: int = 0
-    children: list["JudgedRun"] = field(default_factory=list)
+    children: list["DiagnosedRun"] = field(default_factory=list)
 
     def id(self, of: str, digits: int) -> str:
         """Return a hex id for this run or a part of it, which is the same in every export."""
@@ -51,6 +52,10 @@ class JudgedRun:
     @property
     def parent_turn(self) -> int | None:
         return self.start.parent.turn if self.start.parent else None
+
+    @property
+    def onset_turn(self) -> int | None:
+        return self.verdict.onset.turn if self.verdict.onset else None
 
     @property
     def prompt(self) -> Message | None:
@@ -62,8 +67,6 @@ class JudgedRun:
 
         A log names only the parent's turn, so the calls' arguments are matched against the prompt.
         """
-        if len(arguments) == 1:
-            return 0
         prompt = prose_in(self.prompt.content) if self.prompt else ""
         quoted = [_longest_quoted_argument(prompt, each) for each in arguments]
         return quoted.index(max(quoted)) if quoted.count(max(quoted, default=0)) == 1 else None
@@ -71,26 +74,25 @@ class JudgedRun:
     @property
     def has_verdict(self) -> bool:
         """False for a run with no turn and no explanation, where "no runaway" would mislead."""
-        verdict = self.verdict
-        return bool(verdict.turns or verdict.runaway or verdict.outcome not in _UNEXPLAINED)
+        is_explained = self.verdict.outcome not in ("finished", "unknown")
+        return bool(self.verdict.turns or self.verdict.runaway or is_explained)
 
     @property
     def headline(self) -> str:
+        """The verdict in a few sentences."""
         verdict = self.verdict
         redacted = f" Redacted ({verdict.redacted})." if verdict.redacted else ""
         if not self.has_verdict:
             return f"It has no turn, and no verdict.{redacted}"
-        opening = (
-            f"Runaway ({verdict.rule})." if verdict.runaway else f"{verdict.state.capitalize()}."
-        )
+        state = f"Runaway ({verdict.rule})" if verdict.runaway else verdict.state.capitalize()
         accepted = [each.summary for each in verdict.findings if each.rule == ACCEPTED_LOOP]
-        return " ".join(filter(None, [opening, verdict.summary, verdict.fix, *accepted])) + redacted
+        sentences = [f"{state}.", verdict.summary, verdict.fix, *accepted]
+        return " ".join(filter(None, sentences)) + redacted
 
     def attached_verdict(self) -> Json:
-        if not self.has_verdict:
-            return {}
-        verdict: Json = msgspec.to_builtins(self.verdict)
-        if verdict["onset"]:
+        """Return the verdict as JSON, without its references to the source file."""
+        verdict: Json = msgspec.to_builtins(self.verdict) if self.has_verdict else {}
+        if verdict.get("onset"):
             del verdict["onset"]["line"]
         return {name: value for name, value in verdict.items() if name not in _SOURCE_FIELDS}
 
@@ -100,32 +102,77 @@ def _longest_quoted_argument(prompt: str, arguments: Any) -> int:
     return max((len(text) for text in values if type(text) is str and text in prompt), default=0)
 
 
-@dataclass
 class Export:
-    """The input of an export: every run at `path` or only one, optionally redacted."""
+    """Reads every run at `path`, or only the one numbered `run`, masked and optionally redacted."""
 
-    path: str
-    run: int | None
-    warn: Warn
-    redaction: "Redaction | None" = None
-    sources: list[Source] = field(init=False)
-    """Listed at once, so that an export into the folder being read does not read itself."""
-    held_verdicts: dict[int, Verdict] = field(default_factory=dict, init=False)
-    """Each redacted run's verdict, made to agree with the original's. `events` fills it last."""
-
-    def __post_init__(self) -> None:
-        self.sources = list(find_sources([self.path]))
-
-    @property
-    def name(self) -> str:
+    def __init__(
+        self, path: str, run: int | None, warn: Callable[[str], None], redaction: "Redaction | None"
+    ) -> None:
+        self.path, self.warn, self._run, self._redaction = path, warn, run, redaction
+        self.name = redaction.text(path) if redaction else path
         """The path, as messages may show it."""
-        return self.redaction.text(self.path) if self.redaction else self.path
+        self.sources = list(find_sources([path]))
+        """Listed at once, so that an export into the folder being read does not read itself."""
+        self._redacted_verdicts: dict[int, Verdict] = {}
 
-    def events(self) -> Iterator[Event]:
-        if not (redaction := self.redaction):
-            return _masked_events(self.name, self.run, events_in(self.sources, self.warn))
-        events = _masked_events(self.name, self.run, self._read_withholding_messages(redaction))
-        return self._redacted(events, redaction)
+    def as_trace(self) -> Iterator[bytes]:
+        """Yield the lines of a trace. The header comes with the first event, or not at all."""
+        lines = BytesIO()
+        writer = TraceWriter(lines)
+        for event in self._events():
+            try:
+                writer.write(event)
+            except RecursionError:
+                raise self._too_deep_error(event) from None
+            yield lines.getvalue()
+            lines.seek(0)
+            lines.truncate()
+
+    def diagnosed_runs(self) -> list[DiagnosedRun]:
+        """Diagnose every run, and return the top-level ones with their sub-agents nested."""
+        settings = load_settings()
+        by_run: dict[int, list[Event]] = {}
+        # Two runs of one log may be alike, and must not share ids when exported one at a time.
+        digest = sha256(str(self._run).encode())
+        for event in self._events():
+            by_run.setdefault(event.run, []).append(event)
+            digest.update(dumps(msgspec.to_builtins(event)))
+
+        roots: list[DiagnosedRun] = []
+        runs: dict[int, DiagnosedRun] = {}
+        for number, events in by_run.items():
+            start = next(event for event in events if type(event) is RunStart)
+            verdict = self._redacted_verdicts.get(number)
+            verdict = verdict or diagnose_events(events, self.path, OUR_FORMAT, settings)[0]
+            caller = runs.get(start.parent.run) if start.parent and not start.parent.trace else None
+            run = runs[number] = DiagnosedRun(digest.hexdigest()[:16], start, events, verdict)
+            if caller and caller.level < _MAX_NESTING:
+                run.level = caller.level + 1
+                caller.children.append(run)
+            else:
+                roots.append(run)
+        return roots
+
+    def _events(self) -> Iterator[Event]:
+        if self._redaction:
+            return self._redacted_events(self._redaction)
+        return self._select_and_mask(events_in(self.sources, self.warn))
+
+    def _redacted_events(self, redaction: "Redaction") -> Iterator[Event]:
+        """Yield the redacted events, and then warn of each verdict that redaction changed."""
+        settings = load_settings()
+        original, redacted = verdict_engines(settings), verdict_engines(settings)
+        events = self._select_and_mask(self._read_withholding_messages(redaction))
+        yield from redacted.watching(redaction.masked_events(original.watching(events)))
+        for run, before in sorted(original.concluded.items()):
+            after = redacted.concluded[run]
+            self._redacted_verdicts[run] = with_source_verdict(before, after)
+            if not agree(before, after):
+                self.warn(
+                    f"{self.name}: run {run + (self._run or 0)} has {_in_brief(before)}, and once "
+                    f"redacted {_in_brief(after)}. Another export has other stand-ins, and may "
+                    "keep the verdict."
+                )
 
     def _read_withholding_messages(self, redaction: "Redaction") -> Iterator[Event]:
         """Read the events, and withhold the warnings and errors that may quote the log."""
@@ -139,18 +186,29 @@ class Export:
         if warnings:
             self.warn(redaction.withheld(self.path, WITH_WARNINGS))
 
-    def _redacted(self, events: Iterator[Event], redaction: "Redaction") -> Iterator[Event]:
-        settings = load_settings()
-        source, shown = verdict_engines(settings), verdict_engines(settings)
-        yield from shown.watching(redaction.masked_events(source.watching(events)))
-        for run, verdict in sorted(source.concluded.items()):
-            self.held_verdicts[run] = with_source_verdict(verdict, shown.concluded[run])
-            if not agree(verdict, shown.concluded[run]):
-                self.warn(
-                    f"{self.name}: run {run + (self.run or 0)} has {_in_brief(verdict)}, and once "
-                    f"redacted {_in_brief(shown.concluded[run])}. Another export has other "
-                    "stand-ins, and may keep the verdict."
-                )
+    def _select_and_mask(self, events: Iterator[Event]) -> Iterator[Event]:
+        """Yield the wanted runs' events with secrets masked. A single run becomes run 0."""
+        masker, wanted, runs = Masker(), self._run, 0
+        for event in events:
+            runs += type(event) is RunStart
+            if wanted == event.run:
+                event.run = 0
+                if type(event) is RunStart and event.parent and event.parent.trace is None:
+                    event.parent = None
+            elif wanted is not None:
+                continue
+            try:
+                yield masker.event(event)
+            except RecursionError:
+                raise self._too_deep_error(event) from None
+        if not runs:
+            raise AgentloopError(f"{self.name}: no run was found")
+        if wanted is not None and wanted >= runs:
+            what = f"there is no run {wanted}; it has {count(runs, 'run')}, from 0"
+            raise AgentloopError(f"{self.name}: {what}")
+
+    def _too_deep_error(self, event: Event) -> AgentloopError:
+        return AgentloopError(f"{self.name}: line {event.line}: {TOO_DEEP}")
 
 
 def _in_brief(verdict: Verdict) -> str:
@@ -159,53 +217,26 @@ def _in_brief(verdict: Verdict) -> str:
     return "a runaway" if verdict.runaway else "no runaway"
 
 
-def _masked_events(path: str, run: int | None, events: Iterator[Event]) -> Iterator[Event]:
-    """Yield all runs' events with secrets masked, or only `run`'s, as run 0. Raise if none."""
-    masker, runs = Masker(), 0
-    for event in events:
-        runs += type(event) is RunStart
-        if run in (None, event.run):
-            event.run -= run or 0
-            if type(event) is RunStart and run is not None:
-                event.parent = renumbered(event.parent, {})
-            try:
-                yield masker.event(event)
-            except RecursionError:
-                raise too_deep_error(path, event) from None
-    if not runs:
-        raise AgentloopError(f"{path}: no run was found")
-    if run is not None and run >= runs:
-        raise AgentloopError(f"{path}: there is no run {run}; it has {count(runs, 'run')}, from 0")
+def token_counts(usage: Json | None) -> list[int | None]:
+    """Return a reply's tokens: all input, output, read from the cache, and written to the cache.
+
+    A count is None if the log does not record it.
+    """
+    used = tokens_used(usage)
+    counts = {
+        "input_tokens": used.context,
+        "output_tokens": used.output,
+        "cache_read_input_tokens": used.cache_read,
+        "cache_creation_input_tokens": used.cache_write,
+    }
+    return [n if n or (usage or {}).get(name) == 0 else None for name, n in counts.items()]
 
 
-def too_deep_error(path: str, event: Event) -> AgentloopError:
-    return AgentloopError(f"{path}: line {event.line}: {TOO_DEEP}")
-
-
-def diagnose_run_trees(export: Export) -> list[JudgedRun]:
-    """Diagnose every run, and return the top-level runs with their sub-agents nested in them."""
-    settings = load_settings()
-    by_run: dict[int, list[Event]] = {}
-    for event in export.events():
-        by_run.setdefault(event.run, []).append(event)
-    # Two runs of one log may be alike, and must not share ids when exported one at a time.
-    digest = sha256(str(export.run).encode())
-    for events in by_run.values():
-        for event in events:
-            digest.update(dumps(as_json(event)))
-
-    roots: list[JudgedRun] = []
-    judged: dict[int, JudgedRun] = {}
-    for number, events in by_run.items():
-        start = next(event for event in events if type(event) is RunStart)
-        verdict = export.held_verdicts.get(number)
-        verdict = verdict or diagnose_events(events, export.path, OUR_FORMAT, settings)[0]
-        one = JudgedRun(digest.hexdigest()[:16], start, events, verdict)
-        caller = judged.get(start.parent.run) if start.parent and not start.parent.trace else None
-        if caller and caller.level < _MAX_NESTING:
-            one.level = caller.level + 1
-            caller.children.append(one)
-        else:
-            roots.append(one)
-        judged[number] = one
-    return roots
+def functions_in(holder: Any) -> Iterator[Json]:
+    """Yield the tools of some settings, or of a namespace, as OpenAI's function definitions."""
+    for tool in list_at(holder, "tools"):
+        if list_at(tool, "tools"):
+            yield from functions_in(tool)
+        elif name := text_at(tool, "name", "type"):
+            description, schema = text_at(tool, "description"), object_at(tool, "input_schema")
+            yield non_empty_fields(name=name, description=description, parameters=schema)

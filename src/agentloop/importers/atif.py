@@ -1,5 +1,9 @@
-"""Importing the Agent Trajectory Interchange Format (ATIF). Files it refers to are never opened."""
+"""Imports the Agent Trajectory Interchange Format (ATIF). Files it refers to are never opened.
 
+In agentloop's own exports, `extra` holds what the steps cannot, so the events are restored exactly.
+"""
+
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -8,18 +12,17 @@ from msgspec import field
 
 from agentloop.apis.content import stop_reason
 from agentloop.apis.openai.common import usage
-from agentloop.importers.atif_exported import is_agentloop_export, restore
+from agentloop.importers import remainders
 from agentloop.importers.files.records import Record
 from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT
 from agentloop.importers.messages import blocks, says_error, settings
 from agentloop.importers.reader.format import document_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Id, Shape, Time
-from agentloop.importers.remainders import in_original_order
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.trace.blocks import call_block, make_message, thinking
 from agentloop.trace.events import Event, Message, Note
-from agentloop.trace.fields import list_at, non_empty_fields, number_at, object_at, text_at
+from agentloop.trace.fields import has, list_at, non_empty_fields, number_at, object_at, text_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import one_line
@@ -91,11 +94,13 @@ def _read_trajectory(trajectory: _Trajectory) -> Iterator[RunBuilder]:
 
 def _add_step(run: RunBuilder, step: _Step, *, is_inference: bool) -> None:
     source, results = step.source.strip().lower(), step.observation.results
-    if source not in ("agent", "system", "user", "tool"):
-        what = f"the source {one_line(source)!r} is unknown, and read as `user`"
-        run.warn(
-            f"{what}: {USE_KNOWN_FORMAT}" if step.tool_calls else what, unread=bool(step.tool_calls)
+    if step.tool_calls and source != "agent":
+        what = (
+            f"a step from {one_line(source)!r} has tool calls, which ATIF allows only for `agent`"
         )
+        run.warn(f"{what}: {USE_KNOWN_FORMAT}", unread=True)
+    elif source not in ("agent", "system", "user", "tool"):
+        run.warn(f"the source {one_line(source)!r} is unknown, and read as `user`")
     calls = [call_block(str(c.tool_call_id), c.function_name, c.arguments) for c in step.tool_calls]
     if not calls and (
         text_at(step.extra, "tool_call_id") or (results and results[0].source_call_id)
@@ -141,6 +146,64 @@ def _reply(step: _Step, calls: list[Json]) -> Message:
     return message
 
 
+def _restore(trajectory: Json, line: int | None) -> list[remainders.RestoredRun]:
+    """Restore the run and the sub-agents that agentloop exported as this trajectory.
+
+    Raises `LookupError`, `TypeError` or `ValueError` if the trajectory was edited after export.
+    """
+    ours, steps = trajectory["extra"]["agentloop"], list_at(trajectory, "steps")
+    remainders.check_version(ours["version"])
+    # Steps without a message number hold a system prompt or a failure, and so no part.
+    by_message = {step["extra"]["agentloop"].get("message"): step for step in steps}
+    by_message.pop(None, None)
+    results = (result for step in steps for result in list_at(step, "observation.results"))
+    # A result with no content only refers to a sub-agent.
+    observed = deque(_result_part(each["content"]) for each in results if has(each, "content"))
+    events = []
+    for remainder in ours["events"]:
+        is_message = text_at(remainder, "type") == "message"
+        if step := is_message and by_message.pop(remainder.get("index", 0), None):
+            events.append(_restore_message(remainder, step, line))
+        else:
+            events.append(remainders.rebuild_event(remainder, lambda _: observed.popleft(), line))
+    if observed or by_message:
+        raise ValueError("it has more steps or results than were exported")
+    runs = [remainders.RestoredRun(text_at(ours, "export"), int(ours["run"]), events)]
+    for sub_agent in list_at(trajectory, "subagent_trajectories"):
+        runs += _restore(sub_agent, line)
+    return runs
+
+
+def _restore_message(remainder: Json, step: Json, line: int | None) -> Event:
+    thoughts, text = [], text_at(step, "reasoning_content")
+    for length in list_at(step, "extra.agentloop.thought_lengths"):
+        thoughts.append({"content": text[:length]})
+        text = text[length + len(remainders.REASONING_SEPARATOR) :]
+    calls = list_at(step, "tool_calls")
+    unused = {
+        remainders.TEXT: deque(_text_parts(step["message"])),
+        remainders.REASONING: deque([*thoughts, {"content": text}]),
+        remainders.CALL: deque({**call, "name": call["function_name"]} for call in calls),
+    }
+    message = remainders.rebuild_event(remainder, lambda kind: unused[kind].popleft(), line)
+    if any(part != {"content": ""} for parts in unused.values() for part in parts):
+        raise ValueError("a step holds more than was exported")
+    return message
+
+
+def _result_part(content: Any) -> Json:
+    """Return a part that serves for a tool's result, or for a text that was sent beside one."""
+    return {
+        "content": content,
+        "response": content if type(content) is str else _text_parts(content),
+    }
+
+
+def _text_parts(content: Any) -> list[Json]:
+    texts = [content] if type(content) is str else [part["text"] for part in content]
+    return [{"content": text} for text in texts]
+
+
 def _is_atif(value: Json) -> bool:
     return text_at(value, "schema_version").startswith("ATIF")
 
@@ -151,16 +214,16 @@ _STANDARD_ATIF = document_format("atif", "ATIF", _is_atif, _Trajectory, _read_tr
 def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
     """Restore agentloop's own exports exactly, and read other trajectories by ATIF's fields."""
     numbering = RunNumbering()
-    for ours, group in groupby(records, lambda record: is_agentloop_export(record.value)):
+    for ours, group in groupby(records, lambda one: has(one.value, "extra.agentloop.events.0")):
         restored, edited = [], []
         for record in group if ours else ():
             try:
-                restored += restore(record.value, record.inner_line)
-            except (LookupError, TypeError, ValueError):
+                restored += _restore(record.value, record.inner_line)
+            except (AttributeError, LookupError, TypeError, ValueError):
                 text = "it was changed after it was exported, so only ATIF's own fields are read"
                 report(Problem(record.line, text))
                 edited.append(record)
-        yield from numbering.next_log(in_original_order(restored))
+        yield from numbering.next_log(remainders.in_original_order(restored))
         yield from numbering.next_log(_STANDARD_ATIF.read(edited if ours else group, report))
 
 

@@ -1,4 +1,4 @@
-"""Splitting events for export to ATIF or OTLP, and rebuilding them exactly on import.
+"""Splits events for export to ATIF or OTLP, and rebuilds them exactly on import.
 
 These formats have fields for message content, and for little else. So each event is split into
 *parts*, which go in those fields, and a *remainder*: the event's JSON with that content emptied.
@@ -6,7 +6,8 @@ There is one part for each block, in the form of OpenTelemetry's GenAI conventio
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -16,9 +17,8 @@ from agentloop.trace.events import VERSION, Event, Message, Parent, RunStart
 from agentloop.trace.jsontext import Json
 
 TEXT, REASONING, CALL, RESULT = "text", "reasoning", "tool_call", "tool_call_response"
-
-Take = Callable[[str], Json]
-"""Returns a message's next part, given its type. Raises `LookupError` if there is none."""
+REASONING_SEPARATOR = "\n\n"
+"""Joins a reply's thinking blocks, since an ATIF step has a single reasoning text."""
 
 _MOVED_FIELDS: dict[tuple[str, str], list[tuple[str, str, type]]] = {
     (TEXT, "text"): [("text", "content", str)],
@@ -29,14 +29,21 @@ _MOVED_FIELDS: dict[tuple[str, str], list[tuple[str, str, type]]] = {
 """Maps (part type, block type) to the moved fields: (block's key, part's key, value's type)."""
 
 
-class Restored(NamedTuple):
-    """A run that was restored from one of agentloop's own exports."""
+@dataclass
+class RestoredRun:
+    """A run from one of agentloop's own exports. Raises `ValueError` if it is out of order."""
 
     export: str
     """The id that the runs of one export share."""
     number: int
     """The run's number in that export."""
     events: list[Event]
+
+    def __post_init__(self) -> None:
+        indexes = [event.index for event in self.events if type(event) is Message]
+        starts = [place for place, event in enumerate(self.events) if type(event) is RunStart]
+        if starts != [0] or indexes != sorted({index for index in indexes if 0 <= index < 2**31}):
+            raise ValueError("its events are out of order")
 
 
 def split_event(event: Event) -> tuple[Json, list[Json]]:
@@ -50,15 +57,14 @@ def split_event(event: Event) -> tuple[Json, list[Json]]:
     return remainder | {"content": [block for block, _ in pairs]}, [part for _, part in pairs]
 
 
-def rebuild_event(remainder: Any, take: Take, line: int | None) -> Event:
+def rebuild_event(remainder: Any, take: Callable[[str], Json], line: int | None) -> Event:
+    """Rebuild an event. `take` returns the next part of a given type, or raises `LookupError`."""
     event: Event = msgspec.convert(remainder, Event)
     event.line = line
     if type(event) is Message:
-        types = [_part_type(block, event) for block in event.content]
-        event.content = [
-            _rebuild_block(block, kind, take(kind))
-            for block, kind in zip(event.content, types, strict=True)
-        ]
+        for block in event.content:
+            kind = _part_type(block, event)
+            _restore_block(block, kind, take(kind))
     return event
 
 
@@ -74,37 +80,20 @@ def check_version(version: object) -> None:
         )
 
 
-def check_order(events: list[Event]) -> None:
-    """Raise `ValueError` unless the events form one run, with increasing message indexes."""
-    indexes = [event.index for event in events if type(event) is Message]
-    starts = [place for place, event in enumerate(events) if type(event) is RunStart]
-    if starts != [0] or indexes != sorted({index for index in indexes if 0 <= index < 2**31}):
-        raise ValueError("its events are out of order")
-
-
-def in_original_order(runs: Iterable[Restored]) -> Iterator[Event]:
-    """Yield the runs' events, renumbered in their original order, which an export may lose."""
-    exports: dict[str, list[Restored]] = {}
-    for run in runs:
-        exports.setdefault(run.export, []).append(run)
-    first = 0
-    for together in exports.values():
-        together.sort(key=lambda run: run.number)
-        numbers = {run.number: number for number, run in enumerate(together, first)}
-        for run in together:
-            for event in run.events:
-                event.run = first
-                if type(event) is RunStart:
-                    event.parent = renumbered(event.parent, numbers)
-                yield event
-            first += 1
-
-
-def renumbered(parent: Parent | None, numbers: dict[int, int]) -> Parent | None:
-    """Return `parent` with its new run number, or None if that run is not in `numbers`."""
-    if parent is None or parent.trace is not None:
-        return parent
-    return Parent(run=numbers[parent.run], turn=parent.turn) if parent.run in numbers else None
+def in_original_order(runs: Iterable[RestoredRun]) -> Iterator[Event]:
+    """Yield the runs' events, numbered from 0 in their original order, which an export may lose."""
+    exports: dict[str, int] = {}
+    ordered = sorted(runs, key=lambda r: (exports.setdefault(r.export, len(exports)), r.number))
+    numbers = {(run.export, run.number): number for number, run in enumerate(ordered)}
+    for number, run in enumerate(ordered):
+        for event in run.events:
+            event.run = number
+            if type(event) is RunStart and event.parent and event.parent.trace is None:
+                caller = numbers.get((run.export, event.parent.run))
+                event.parent = (
+                    None if caller is None else Parent(run=caller, turn=event.parent.turn)
+                )
+            yield event
 
 
 def _part_type(block: Json, message: Message) -> str:
@@ -137,25 +126,20 @@ def _split_block(block: Json, kind: str) -> tuple[Json, Json]:
     return rest, part
 
 
-def _rebuild_block(rest: Json, kind: str, part: Json) -> Json:
-    block = dict(rest)
-    for field, name, value_type in _moved_fields(rest, kind):
+def _restore_block(block: Json, kind: str, part: Json) -> None:
+    """Put a part's content back into the block that it was split from."""
+    for field, name, value_type in _moved_fields(block, kind):
         if type(part[name]) is not value_type:
             raise TypeError(f"the {name} of a {kind} part is of another type")
         block[field] = part[name]
-    if kind == RESULT and _has_blocks(rest):
-        pairs = zip(rest["content"], part["response"], strict=True)
-        block["content"] = [_rebuild_block(inner, TEXT, shown) for inner, shown in pairs]
-    return block
+    if kind == RESULT and _has_blocks(block):
+        for inner, shown in zip(block["content"], part["response"], strict=True):
+            _restore_block(inner, TEXT, shown)
 
 
 def _moved_fields(block: Json, kind: str) -> list[tuple[str, str, type]]:
     fields = _MOVED_FIELDS.get((kind, str(block.get("type"))), [])
-    return [
-        (field, name, value_type)
-        for field, name, value_type in fields
-        if type(block.get(field)) is value_type
-    ]
+    return [(key, name, wanted) for key, name, wanted in fields if type(block.get(key)) is wanted]
 
 
 def _has_blocks(result: Json) -> bool:

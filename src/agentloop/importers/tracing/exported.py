@@ -12,8 +12,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.files.records import Record
 from agentloop.importers.reader.format import Format
 from agentloop.importers.remainders import (
-    Restored,
-    check_order,
+    RestoredRun,
     check_version,
     in_original_order,
     rebuild_event,
@@ -46,11 +45,11 @@ def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
     numbering = RunNumbering()
     if not ours or Tree(others).work:
         yield from numbering.next_log(assemble(others, "otel", report))
-    restored = (Restored(*key, _restore_events(ours[key], key[1])) for key in ours)
+    restored = (_restore_run(*key, ours[key]) for key in ours)
     yield from numbering.next_log(in_original_order(restored))
 
 
-def _restore_events(spans: list[Span], run: int) -> list[Event]:
+def _restore_run(export: str, run: int, spans: list[Span]) -> RestoredRun:
     """Restore an exported run's events. Raise if any is missing, as a part could falsely pass."""
     parts = {
         _int_at(span, "agentloop.part"): span for span in spans if span.values("agentloop.part")
@@ -65,12 +64,11 @@ def _restore_events(spans: list[Span], run: int) -> list[Event]:
             for _, span in sorted(parts.items())
             for event in _events_in_span(span, _LAST_MESSAGES if span is root else _MESSAGES)
         ]
-        check_order(events)
+        return RestoredRun(export, run, events)
     except (LookupError, TypeError, ValueError):
         raise AgentloopError(
             f"attributes of the exported run {run} were cut short or removed. {_ADVICE}"
         ) from None
-    return events
 
 
 def _events_in_span(span: Span, attribute_names: tuple[str, ...]) -> list[Event]:
