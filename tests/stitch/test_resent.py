@@ -1,16 +1,13 @@
-"""A long request is read from where it parts with an earlier one, and comes out the same."""
+"""A long history is resent with each request, and only what is new in it is recorded."""
 
 import json
-import random
 
 import pytest
 
 from agentloop.apis.registry import APIS
-from agentloop.stitch import resent
 from agentloop.stitch.runs import Stitcher
 from agentloop.trace.blocks import call_block, make_message, result_block, text_block
 from agentloop.trace.events import Message, Revision, RunStart
-from agentloop.trace.jsontext import object_in
 
 every_api = pytest.mark.parametrize("api", APIS, ids=lambda api: api.name)
 
@@ -36,26 +33,7 @@ def body_of(api, messages, **settings):
 
 
 @every_api
-@pytest.mark.parametrize("indent", [None, 1])
-def test_whatever_a_client_does_to_its_history_it_is_decoded_as_if_first_seen(api, indent):
-    chance, stitcher, messages = random.Random(indent or 0), Stitcher(RunStart()), history(15)
-    for number in range(15, 30):
-        messages += turn(number, chance.choice([0, 1, 1, 3, 12]))
-        body = body_of(api, messages)
-        items = body[api.history_key]
-        for _ in range(3):
-            text = json.dumps(body, indent=indent).encode()
-            expected = api.decode_request(api.path, json.loads(text), {})
-            assert stitcher.decode(api, api.path, text) == expected
-            place = -chance.randint(1, chance.choice([20, len(items)]) % len(items) + 1)
-            items[place : place + 1 or None] = chance.sample(items, chance.randint(0, 2))
-        assert stitcher.decode(api, api.path, text[:-1]) is None
-
-
-@every_api
-def test_only_the_end_is_parsed_and_one_changed_letter_is_still_a_revision(api, monkeypatch):
-    parsed = []
-    monkeypatch.setattr(resent, "object_in", lambda text: parsed.append(text) or object_in(text))
+def test_one_changed_letter_in_a_long_history_is_a_revision(api):
     stitcher = Stitcher(RunStart())
 
     def ask(turns, change=lambda text: text):
@@ -64,38 +42,22 @@ def test_only_the_end_is_parsed_and_one_changed_letter_is_still_a_revision(api, 
         reply = api.encode_reply(make_message("assistant", turn(turns)[0]["content"]), {})
         stitcher.finish(placement, api.decode_reply(reply), None)
         assert placement.run == 0
-        return text, placement.news
+        return placement.news
 
-    ask(100)
-    parsed.clear()
-    for turns in range(101, 130):
-        text, news = ask(turns)
-        assert [event.producer for event in news if type(event) is Message] == ["tool"]
-    assert max(map(len, parsed)) < len(text) / 4
-    _, news = ask(130, lambda text: text.replace(b"Turn 40.", b"Turn 4O."))
+    ask(60)
+    assert [event.producer for event in ask(61) if type(event) is Message] == ["tool"]
+    news = ask(62, lambda text: text.replace(b"Turn 40.", b"Turn 4O."))
     assert [each.index for each in news if type(each) is Revision and each.message] == [81]
 
 
+def test_a_request_is_kept_as_it_was_sent_though_its_client_then_changes_it():
+    body = {"messages": history(1)}
+    request = Stitcher(RunStart()).decode(APIS[0], APIS[0].path, body)
+    body["messages"][1]["content"].clear()
+    assert request["messages"] == history(1)
+
+
 @every_api
-def test_a_sliding_window_is_parsed_once_a_request_until_it_stops_sliding(api, monkeypatch):
-    parsed = []
-    monkeypatch.setattr(resent, "object_in", lambda text: parsed.append(text) or object_in(text))
-    stitcher = Stitcher(RunStart())
-
-    def sizes_parsed(first, turns):
-        prompt, *rest = history(turns)
-        parsed.clear()
-        stitcher.decode(api, api.path, body_of(api, [prompt, *rest[2 * first :]]))
-        return list(map(len, parsed))
-
-    *_, sliding = [sizes_parsed(first, first + 60) for first in range(10)]
-    *_, growing = [sizes_parsed(10, turns) for turns in range(70, 74)]
-    assert len(sliding) == 1
-    assert max(growing) < sliding[0] / 2
-
-
-def test_a_history_that_another_field_repeats_is_not_mistaken_for_it():
-    (api, *_), stitcher, messages = APIS, Stitcher(RunStart()), history(20)
-    stitcher.decode(api, api.path, {"metadata": messages, "messages": messages})
-    changed = {"metadata": messages, "messages": [*messages[:1], *messages[-8:]]}
-    assert stitcher.decode(api, api.path, changed) == changed
+def test_a_request_that_is_cut_off_is_not_decoded(api):
+    text = json.dumps(body_of(api, history(3))).encode()
+    assert Stitcher(RunStart()).decode(api, api.path, text[:-1]) is None

@@ -1,1 +1,1 @@
-"""Grouping API exchanges into runs, and recording only what is new in each resent history."""
+"""Groups API exchanges into runs, and records only what is new in each resent history."""

@@ -1,4 +1,4 @@
-"""Deciding whether a request that ignores a run's latest reply is a sample or a branch.
+"""Decides whether a request that ignores a run's latest reply is a sample or a branch.
 
 Best-of-N and tree search leave replies behind on purpose, and each such request opens a run. A loop
 that loses its replies looks much the same, and has to stay in one run to be diagnosed.

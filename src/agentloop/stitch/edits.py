@@ -1,4 +1,4 @@
-"""Describing as edits the harmless changes that a client makes to a reply when it sends it back."""
+"""Describes, as edits, the harmless changes that a client makes to a reply that it resends."""
 
 from agentloop.trace.blocks import WIRE, answered_id, is_call, is_result, is_thinking, renamed_in
 from agentloop.trace.events import BlockEdit

@@ -1,15 +1,14 @@
-"""Tracking one run's messages across requests, so that each is recorded as an event only once."""
+"""Tracks one run's messages across requests, so that each is recorded as an event only once."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
 from agentloop.apis.base import Api
 from agentloop.apis.names import Names
-from agentloop.stitch.digests import Digested, Mark, Sent, prefix_digests
+from agentloop.stitch.digests import Digested, Mark, Sent, Slot, align, prefix_digests
 from agentloop.stitch.edits import harmless_edits, renamed_calls, with_model_call_ids
 from agentloop.trace.blocks import as_sent, holds_result
 from agentloop.trace.canonical import canonical_settings, without_cache_markers
@@ -26,7 +25,6 @@ from agentloop.trace.events import (
 )
 from agentloop.trace.history import History, indexes_in, spans_of, tool_choice_in
 from agentloop.trace.jsontext import Json, dumps, loads
-from agentloop.trace.text import shared_start
 from agentloop.trace.turns import is_final
 
 _SETUP_KEYS = ("system", "tools")
@@ -35,44 +33,6 @@ _MOST_PENDING_REPLIES = 8
 """A client that sends a request several times may continue from any of its latest replies."""
 UNLOGGED = "unlogged"
 """The error recorded for a reply that arrived, but is missing from the log."""
-
-
-@dataclass(slots=True, eq=False)
-class Slot:
-    """The index, role and digests of a recorded message. Its content is not kept."""
-
-    index: int
-    role: str
-    original: int
-    digest: int
-    """The digest of the message as it was last sent. `mark` is also of that version."""
-    mark: Mark
-
-
-def _align(earlier: Sequence[Slot], sent: Sequence[Sent], *, whole: bool) -> list[Slot | None]:
-    """Match each sent message to the earlier one that it is a version of, or to None if new.
-
-    `whole` says that both end at the same point of the conversation. Then the latest of several
-    identical messages are the ones that were kept, and the last may have been rewritten too.
-    """
-    before, now = [slot.digest for slot in earlier], [each.digest for each in sent]
-    tail = shared_start(reversed(before), reversed(now)) if whole else 0
-    head = shared_start(before[: len(before) - tail], now[: len(now) - tail])
-    old, new = earlier[head : len(earlier) - tail], sent[head : len(sent) - tail]
-    return [*earlier[:head], *_align_changed(old, new, whole), *earlier[len(earlier) - tail :]]
-
-
-def _align_changed(old: Sequence[Slot], new: Sequence[Sent], whole: bool) -> list[Slot | None]:
-    matcher = SequenceMatcher(None, [slot.mark for slot in old], [each.mark for each in new])
-    slots: list[Slot | None] = []
-    for _, old_start, old_end, start, end in matcher.get_opcodes():
-        replaced = iter(old[old_start:old_end])
-        for position in range(start, end):
-            slot = next((slot for slot in replaced if slot.role == new[position].role), None)
-            # A message that replaces a request's last messages is new, not a rewrite.
-            is_new = not whole and end == len(new) and slot and slot.mark != new[position].mark
-            slots.append(None if is_new else slot)
-    return slots
 
 
 # Cached, so that thousands of conversations share one copy of the same tools.
@@ -126,6 +86,8 @@ class StitchedRun:
         """The messages of the latest request."""
         self.digest = 0
         """The chained digest of all the messages in `view`."""
+        self.request_key: Hashable = None
+        """Identifies the history of the latest request. See `RunSearch.key`."""
         self.pending_replies: deque[PendingReply] = deque(maxlen=_MOST_PENDING_REPLIES)
         self.answer: Message | Failure | None = None
         """The latest request's reply or failure, or None while it is in flight."""
@@ -144,7 +106,7 @@ class StitchedRun:
         sent, held, digest = messages.sent, 0, self.digest
         events: list[Event] = []
         if spans := self._threads.get(name, []):
-            slots = _align(self._switch_to_thread(name), sent, whole=False)
+            slots = align(self._switch_to_thread(name), sent, whole=False)
             held, self.digest = len(self.view), prefix_digests(sent, self.digest)[-1]
         else:
             unchanged, slots = self._match_slots(messages)
@@ -174,7 +136,7 @@ class StitchedRun:
         settings = {
             key: _cached_loads(dumps(value)) for key, value in canonical_settings(body).items()
         }
-        held_settings = self.api.held_settings(self._history.settings) if held else {}
+        held_settings = self.api.held_settings(self.settings) if held else {}
         kept = {key: value for key, value in held_settings.items() if key not in settings}
         self._setup = self._setup or list(map(settings.get, _SETUP_KEYS))
         setup = self._history.setup(kept | settings)
@@ -192,7 +154,7 @@ class StitchedRun:
         self.turns += 1
         reply = Sent(as_sent(answer))
         slot = self._add(reply)
-        answer.index, answer.tool_choice = slot.index, tool_choice_in(self._history.settings)
+        answer.index, answer.tool_choice = slot.index, tool_choice_in(self.settings)
         self.pending_replies.append(PendingReply(slot, reply.marks, reply.calls_mark, answer))
         mark, self.called_finish_tool = reply.calls_mark or reply.mark, False
         self.repeated_its_reply = self._reply_mark and self._reply_mark == mark
@@ -241,7 +203,7 @@ class StitchedRun:
 
     def has_setup_of(self, body: Json, *, latest: bool = False) -> bool:
         """Whether a request has the system prompt and tools of this run's first, or `latest`."""
-        setup = list(map(self._history.settings.get, _SETUP_KEYS)) if latest else self._setup
+        setup = list(map(self.settings.get, _SETUP_KEYS)) if latest else self._setup
         return setup == list(map(canonical_settings(body).get, _SETUP_KEYS))
 
     def end(self) -> End | None:
@@ -277,9 +239,9 @@ class StitchedRun:
             new_slots = [None] * (len(sent) - position - 1)
             if position == len(self.view) and prefixes[position] == self.digest:
                 return position, [reply, *new_slots]
-            known = [*_align(self.view, sent[:position], whole=True), reply]
+            known = [*align(self.view, sent[:position], whole=True), reply]
             return 0, [*self._match_restored(known, sent), *new_slots]
-        slots = _align(self.view, sent, whole=False)
+        slots = align(self.view, sent, whole=False)
         # A reply rewritten beyond recognition is still matched by its position.
         for position in reversed(range(len(sent))):
             if slots[position] is not None or not self.pending_replies:

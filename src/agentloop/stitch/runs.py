@@ -1,4 +1,4 @@
-"""Turning exchanges into the events of runs, for the proxy, the SDK wrapper and HTTP logs.
+"""Turns exchanges into the events of runs, for the proxy, the SDK wrapper and HTTP logs.
 
 A request is assigned to a run once, and that is never revised.
 """
@@ -12,13 +12,11 @@ from msgspec.structs import replace
 from agentloop.apis.base import Api, Memory
 from agentloop.stitch.branches import needs_follow_up
 from agentloop.stitch.messages import StitchedRun
-from agentloop.stitch.open_runs import OpenRuns
-from agentloop.stitch.resent import HistoryCache
-from agentloop.stitch.search import RunSearch
+from agentloop.stitch.search import OpenRuns, RunSearch
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.cache_markers import markers_in
 from agentloop.trace.events import End, Event, Failure, Message, Parent, Request, RunStart
-from agentloop.trace.jsontext import Json, dumps
+from agentloop.trace.jsontext import Json, dumps, object_in
 
 _REMEMBERED_ITEMS = 5_000
 """How many reply items a live recording caches, for requests that only refer to them."""
@@ -56,7 +54,7 @@ class Stitcher:
 
     def __init__(self, start: RunStart, *, is_live: bool = False) -> None:
         self._start, self._is_live = start, is_live
-        self._cache, self._open = HistoryCache(), OpenRuns()
+        self._open = OpenRuns()
         self._memory: Memory = LRUCache(_REMEMBERED_ITEMS) if is_live else {}
         self.runs: dict[int, StitchedRun] = {}
         """The runs that have not been forgotten, by number."""
@@ -68,14 +66,15 @@ class Stitcher:
 
         `body` is the bytes that were sent, or the JSON value that an SDK is about to send.
         """
-        text = body if isinstance(body, bytes) else dumps(body)
-        return self._cache.decode(api, target, text, self._memory)
+        # A value is copied, since its client may go on to change it.
+        fields = object_in(body if isinstance(body, bytes) else dumps(body))
+        return None if fields is None else api.decode_request(target, fields, self._memory)
 
     def find(
         self, api: Api, body: Json, time: float | None
     ) -> tuple[RunSearch, StitchedRun | None]:
         """Read a decoded request, and find the run that it continues. Nothing is changed."""
-        search = RunSearch(self._open, api, body, self._cache.read(body["messages"]), time)
+        search = RunSearch(self._open, api, body, time)
         return search, search.continued_run(is_live=self._is_live)
 
     def begin(

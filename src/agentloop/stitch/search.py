@@ -1,4 +1,4 @@
-"""Finding the run that a request continues.
+"""Finds the run that a request continues.
 
 Few requests name their conversation, so evidence is weighed from the surest to the weakest. A
 request continues a run if it names a reply that the server holds, retries a failed request, extends
@@ -7,32 +7,102 @@ latest turn as text. Any other opens a run, and so does a sample, a branch, or a
 another conversation or user.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Hashable, Iterator
 from itertools import islice
 
 from agentloop.apis.base import Api
 from agentloop.apis.names import names_in
 from agentloop.stitch.branches import is_at_sample_limit, is_branch, is_sample
-from agentloop.stitch.digests import Digested, Sent
+from agentloop.stitch.digests import Digested, Mark, Sent
 from agentloop.stitch.messages import StitchedRun
-from agentloop.stitch.open_runs import FEW, OpenRuns
 from agentloop.trace.blocks import calls_in, prose_in
 from agentloop.trace.canonical import canonical_settings
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import shared_start
+from agentloop.trace.turns import had_malformed_call, was_paused
 
 _MIN_DISTINCTIVE = 20
 """Text shorter than this, such as "Done.", occurs in many conversations."""
+_FEW = 16
+"""How many messages, or runs, are searched for weak evidence, so that the search stays cheap."""
+_CLOCK_ERROR = 0.01
+"""Seconds by which a log's rounding can make consecutive requests seem to overlap."""
+
+
+class OpenRuns:
+    """Indexes the open runs by the keys that a request which continues one may match."""
+
+    def __init__(self) -> None:
+        self.by_reply: dict[Mark | str | None, StitchedRun] = {}
+        """The run that gave each reply, by the reply's marks and by its id on the server."""
+        self.by_request: dict[Hashable, StitchedRun] = {}
+        """By a request's key, the run that sent it last, until that run sends another."""
+        self.recent: deque[tuple[StitchedRun, str]] = deque(maxlen=_FEW)
+        """The latest requests: the run of each, and the prose of its last message."""
+        self.compactions: StitchedRun | None = None
+        """The one run for all compactions of unknown histories, so that a step limit applies."""
+        self._waiting: dict[Hashable, dict[StitchedRun, None]] = {}
+        """The runs with no request in flight, by each key that their next request may match."""
+        self._waiting_keys: dict[StitchedRun, tuple[Hashable, ...]] = {}
+        self._reply_keys: dict[StitchedRun, list[Mark | str]] = {}
+
+    def add_request(self, run: StitchedRun, key: Hashable, prose: str) -> None:
+        self._unlist_request(run)
+        run.request_key, self.by_request[key] = key, run
+        self.recent.appendleft((run, prose))
+
+    def add_answer(self, run: StitchedRun) -> None:
+        if isinstance(run.answer, Message):
+            for key in filter(None, (*run.pending_replies[-1].marks, run.thread_name)):
+                self.by_reply[key] = run
+                self._reply_keys.setdefault(run, []).append(key)
+        self._waiting_keys[run] = tuple(set(_next_request_keys(run)))
+        for expected in self._waiting_keys[run]:
+            self._waiting.setdefault(expected, {})[run] = None
+
+    def remove(self, run: StitchedRun) -> None:
+        self._unlist_request(run)
+        for key in self._reply_keys.pop(run, ()):
+            if self.by_reply.get(key) is run:
+                del self.by_reply[key]
+        self.recent = deque((each for each in self.recent if each[0] is not run), _FEW)
+        if self.compactions is run:
+            self.compactions = None
+
+    def waiting_for(self, key: Hashable) -> Iterator[StitchedRun]:
+        """Iterate over the runs waiting for a request that matches `key`, the latest first."""
+        return reversed(self._waiting.get(key, {}))
+
+    def _unlist_request(self, run: StitchedRun) -> None:
+        for key in self._waiting_keys.pop(run, ()):
+            del self._waiting[key][run]
+            if not self._waiting[key]:
+                del self._waiting[key]
+        if self.by_request.get(run.request_key) is run:
+            del self.by_request[run.request_key]
+
+
+def _next_request_keys(run: StitchedRun) -> Iterator[Hashable]:
+    """Yield the keys under which `RunSearch` looks for a run that awaits its next request."""
+    asked, answer = run.digest, run.answer
+    yield "asked", asked
+    for pending in run.pending_replies:
+        yield from pending.marks
+    if isinstance(answer, Message):
+        latest = run.pending_replies[-1]
+        yield from ((asked, mark) for mark in (*latest.marks, latest.calls_mark) if mark)
+    if not isinstance(answer, Message) or was_paused(answer) or had_malformed_call(answer):
+        yield "unfinished", asked
 
 
 class RunSearch:
     """Finds the open runs that one request is related to. `body` is in the trace format."""
 
-    def __init__(
-        self, runs: OpenRuns, api: Api, body: Json, messages: Digested, time: float | None
-    ) -> None:
-        self.api, self.body, self.messages, self.time = api, body, messages, time
+    def __init__(self, runs: OpenRuns, api: Api, body: Json, time: float | None) -> None:
+        self.api, self.body, self.time = api, body, time
+        self.messages = messages = Digested.of(body["messages"])
         self.names = names_in(body)
         self._runs, self._sent, self._thread = runs, messages.sent, api.continued_from(body)
         self.key = self._thread, messages.prefixes[-1]
@@ -66,16 +136,9 @@ class RunSearch:
         prompt = self._prose()
         for run, _ in self._runs.recent:
             calls = calls_in(run.answer) if isinstance(run.answer, Message) else []
-            arguments = (
-                value
-                for call in calls
-                if type(call.arguments) is dict
-                for value in call.arguments.values()
-            )
-            if any(
-                type(argument) is str and len(argument) >= _MIN_DISTINCTIVE and argument in prompt
-                for argument in arguments
-            ):
+            arguments = (call.arguments for call in calls if type(call.arguments) is dict)
+            texts = (value for each in arguments for value in each.values() if type(value) is str)
+            if any(len(text) >= _MIN_DISTINCTIVE and text in prompt for text in texts):
                 return run
         return None
 
@@ -84,7 +147,13 @@ class RunSearch:
         return Sent({"role": "assistant", "content": text}).mark in self._runs.by_reply
 
     def _is_free(self, run: StitchedRun) -> bool:
-        return self._runs.is_free(run, self.time)
+        """Whether the run has no request in flight.
+
+        A log is read one exchange at a time, so only its timestamps show which ones overlapped.
+        """
+        if run.answer is None:
+            return False
+        return not (self.time and run.answer.time and run.answer.time > self.time + _CLOCK_ERROR)
 
     def _is_resent(self, run: StitchedRun) -> bool:
         """Whether the request repeats the run's latest, without including the reply to that.
@@ -92,7 +161,7 @@ class RunSearch:
         A request that has moved on can look the same: a sliding window over identical turns never
         changes, and nor does a conversation's id.
         """
-        if not self._sent or self._runs.last_request_key(run) != self.key:
+        if not self._sent or run.request_key != self.key:
             return False
         if self._thread:
             return self._thread != run.thread_name
@@ -108,21 +177,21 @@ class RunSearch:
             yield from filter(free, self._on_thread(holder))
             return
         whole, backwards = prefixes[-1], reversed(range(len(sent)))
-        replies = list(islice((at for at in backwards if sent[at].role == "assistant"), FEW))
+        replies = list(islice((at for at in backwards if sent[at].role == "assistant"), _FEW))
         yield from filter(free, runs.waiting_for(("unfinished", whole)))
         if replies:
             before, reply = prefixes[replies[0]], sent[replies[0]]
             yield from runs.waiting_for((before, reply.mark))
             yield from runs.waiting_for((before, reply.calls_mark))
         # A repeated opening, even with few-shot examples, is a new run. A repeated history is not.
-        askers = islice(runs.waiting_for(("asked", whole)), FEW if replies or self._thread else 0)
+        askers = islice(runs.waiting_for(("asked", whole)), _FEW if replies or self._thread else 0)
         for run in filter(free, askers):
             if (self._thread or run.is_past_opening) and run.has_setup_of(self.body, latest=True):
                 yield run
         yield from self._with_reply_at(replies)
         # If we know which run gave the last reply, skip runs that only match a prefix before it.
         seen = replies[0] if self._latest_reply in runs.by_reply else 0
-        for length in range(len(sent) - 1, max(len(sent) - FEW, seen), -1):
+        for length in range(len(sent) - 1, max(len(sent) - _FEW, seen), -1):
             yield from filter(free, runs.waiting_for(("asked", prefixes[length])))
         if not replies:
             yield from filter(free, self._quoted_in_prompt())
@@ -152,7 +221,7 @@ class RunSearch:
 
     def _with_pending(self, reply: Sent) -> list[StitchedRun]:
         """Return the runs in which this reply is pending, the most similar to the request first."""
-        waiting = islice(self._runs.waiting_for(reply.mark), FEW)
+        waiting = islice(self._runs.waiting_for(reply.mark), _FEW)
         shared = {run: _count_shared(run, self._sent) for run in waiting}
         is_distinctive = (
             reply.mark[0] in ("call", "summary") or len(prose_in(reply.content)) >= _MIN_DISTINCTIVE
