@@ -1,13 +1,13 @@
-"""Calls the user's `on_runaway` callback, which may be sync or async."""
+"""Alerts the user during a recording: logs warnings, and calls their `on_runaway` callback."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from agentloop.capture.logs import log_warning
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.trace.text import one_line
+from agentloop.trace.text import one_line, printable
 
 OnRunaway = Callable[[Verdict], object]
 
@@ -15,6 +15,18 @@ _CALLBACK_TIMEOUT = 10.0
 """Seconds to wait for async callbacks when a run ends."""
 _tasks: set[asyncio.Task[None]] = set()
 """Running callbacks. The event loop keeps only weak references to its tasks."""
+
+
+def log_warning(text: str) -> None:
+    """Warn through `logging`, since a program may not want our warnings on its stderr."""
+    logging.getLogger("agentloop").warning("agentloop: %s", printable(text))
+
+
+def warn_of_runaway(verdict: Verdict, remark: str = "") -> None:
+    """Log a runaway, with its run's name, which may identify the affected customer."""
+    name = f", named {one_line(verdict.name, 80)}" if verdict.name else ""
+    where = f"{verdict.source}, run {verdict.run}{name}"
+    log_warning(f"a runaway in {where}{remark}: {verdict.summary}")
 
 
 def run_callback(callback: OnRunaway, verdict: Verdict) -> None:

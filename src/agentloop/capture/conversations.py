@@ -5,23 +5,26 @@ It also ends when the guard stops it. If its conversation goes on, that opens an
 takes over the steps used and the guard's notes.
 """
 
+import re
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agentloop.apis.base import Api
 from agentloop.capture.hooks import PendingRequest, Send
-from agentloop.capture.new_requests import new_request_in
 from agentloop.capture.recorder import LiveRun, Recorder
+from agentloop.stitch.digests import Sent
 from agentloop.stitch.messages import StitchedRun
 from agentloop.stitch.runs import Envelope, Placement, Stitcher
 from agentloop.stitch.search import RunSearch
-from agentloop.trace.events import End, Failure, Intervention, Message, RunStart
+from agentloop.trace.blocks import calls_in, prose_in
+from agentloop.trace.events import End, Failure, Intervention, Message, RunStart, ToolStart
 from agentloop.trace.jsontext import Json
+from agentloop.trace.text import STAMP
 from agentloop.trace.turns import is_final
 
 
@@ -44,9 +47,17 @@ OUTAGE_PAUSE = 10.0
 _SCAN_SECONDS, _SCAN_RUNS = 5.0, 16
 _IDLE = End(outcome="unknown", reason="idle", detail="The conversation went idle.")
 _FINISH_TOOL = End(outcome="finished", reason="finish_tool")
+_NUDGE = re.compile(
+    r"(?i)\W*(?:(?:please|ok|okay|now|and|continue|proceed|resume|retry|try again|go on|go ahead"
+    r"|carry on|keep going)\W*)*"
+)
+_QUOTES_REFUSAL = re.compile(r"agentloop(?:_stopped|: )")
+_MOST_ALIKE = 2
+"""How many new requests may differ only in numbers and ids, as a harness's retries do."""
 
 
-class _Carryover(NamedTuple):
+@dataclass(slots=True)
+class _Carryover:
     """What a run passes on to the next run of its conversation."""
 
     steps: int
@@ -54,14 +65,6 @@ class _Carryover(NamedTuple):
     notes: list[Intervention]
     stop: End | None
     """The run's `End`, if the guard stopped it for a loop and not for an outage."""
-    is_refused: bool
-
-    @staticmethod
-    def of(run: LiveRun) -> "_Carryover":
-        notes = [each for each in run.interventions if each.action == "note"]
-        stop = run.guard_end or (run.end if run.end and run.end.outcome == "stopped" else None)
-        stop = None if stop is None or run.engine.in_outage else replace(stop, work=None)
-        return _Carryover(run.steps, run.intervened_at, notes, stop, run.end is not None)
 
 
 class _Restart(NamedTuple):
@@ -79,8 +82,8 @@ class _Conversation:
     active_at: float = 0
     runs_opened: int = 0
     """How many runs the recording had opened at `active_at`."""
-    new_requests: Counter[int] | None = None
-    """Counts, by digest, the user requests that have lifted a stop by the guard."""
+    new_requests: tuple[int, ...] = ()
+    """The digests of the user requests that have lifted a stop by the guard."""
     carryover: _Carryover | None = None
     """Set when its run closes, and cleared when its next run has inherited it."""
 
@@ -103,29 +106,28 @@ class Conversations:
 
     def place(self, api: Api, envelope: Envelope, body: Json) -> Placement:
         asked, run = self.stitcher.find(api, body, time.time())
-        if run and (restart := self._restart_reason(asked, run)):
+        if run is None:
+            placement = self.stitcher.place(asked, None, envelope)
+            conversation = _Conversation(self.stitcher.runs[placement.run], time.monotonic())
+        elif restart := self._restart_reason(asked, run):
             conversation = self._prepare_next_run(asked, run, restart)
             placement = self.stitcher.place(asked, None, envelope, after=restart.after)
             conversation.run = self.stitcher.runs[placement.run]
-            self._open[placement.run] = conversation
-            return placement
-        placement = self.stitcher.place(asked, run, envelope)
-        if run is None:
-            opened = self.stitcher.runs[placement.run]
-            self._open[placement.run] = _Conversation(opened, time.monotonic())
+        else:
+            return self.stitcher.place(asked, run, envelope)
+        self._open[placement.run] = conversation
         return placement
 
     def resume(self, request: PendingRequest) -> Send:
         """Copy the previous run's steps, notes and stop into a conversation's new run. A hook."""
         run = request.record()
-        assert request.placement is not None
-        conversation = self._open[number := request.placement.run]
+        conversation = self._open[run.number]
         carryover, conversation.carryover = conversation.carryover, None
         if carryover:
             run.steps, run.intervened_at = carryover.steps, carryover.intervened_at
             run.is_announced = carryover.stop is not None
             for event in filter(None, (*carryover.notes, carryover.stop)):
-                self._recorder.record(replace(event, run=number, time=None))
+                self._recorder.record(replace(event, run=run.number, time=None))
         return Send()
 
     def finish(
@@ -136,10 +138,20 @@ class Conversations:
         conversation = self._open[placement.run]
         conversation.active_at, conversation.runs_opened = time.monotonic(), self.stitcher.opened
 
-    def update_finish_tool(self, number: int) -> None:
-        """Tell the stitcher whether the run's latest reply called the finish tool."""
-        engine = self._recorder.runs[number].engine
-        self._open[number].run.called_finish_tool = engine.awaits_finish_tool
+    def record_answer(
+        self, placement: Placement, answer: Message | Failure, seconds: float | None
+    ) -> None:
+        """Write an answer and a `ToolStart` per call, so a killed run shows what was running.
+
+        `seconds` is None if a hook gave the answer, which then counts against no limit.
+        """
+        self.finish(placement, answer, seconds)
+        write = self._recorder.inherit if seconds is None else self._recorder.record
+        calls = calls_in(answer) if isinstance(answer, Message) else []
+        write(answer, *(ToolStart(run=answer.run, id=call.id, name=call.name) for call in calls))
+        if calls:
+            engine = self._recorder.runs[answer.run].engine
+            self._open[answer.run].run.called_finish_tool = engine.awaits_finish_tool
 
     def under_way(self) -> Iterator[StitchedRun]:
         """Yield each run that is waiting for the model, or is inside a tool."""
@@ -154,8 +166,9 @@ class Conversations:
             return
         self._scanned_at, self._scanned_runs = now, opened
         for conversation in [each for each in self._open.values() if _is_idle(each, now, opened)]:
-            self._close(conversation)
-            self._remember(conversation)
+            was_refused = self._recorder.runs[conversation.run.number].end is not None
+            carryover = self._close(conversation)
+            self._remember(conversation, bool(was_refused or carryover.notes or carryover.stop))
 
     def close_all(self, end: End, *, cut_short: bool) -> None:
         """End each run as its last exchange says, and otherwise with `end`.
@@ -173,9 +186,9 @@ class Conversations:
         conversation, live = self._conversation_of(run), self._recorder.runs.get(run.number)
         if live and not (live.guard_end or (live.end and live.end.outcome == "stopped")):
             return None
-        carryover = _Carryover.of(live) if live else conversation.carryover
+        carryover = _carryover_of(live) if live else conversation.carryover
         if carryover and carryover.stop:
-            if digest := new_request_in(asked, run, conversation.new_requests or Counter()):
+            if digest := _new_request_in(asked, run, conversation.new_requests):
                 return _Restart("guard", digest)
         elif live and live.end and _may_try_again(asked, run, live.end.time or 0):
             return _Restart("guard")
@@ -190,43 +203,50 @@ class Conversations:
     ) -> _Conversation:
         """Close and forget the run, and prepare the carryover for the conversation's next run."""
         conversation = self._conversation_of(run)
-        if run.number in self._open:
-            self._close(conversation)
+        carryover = (
+            self._close(conversation) if run.number in self._open else conversation.carryover
+        )
+        assert carryover is not None
         self._closed.pop(run.number, None)
         self._closed_guarded.pop(run.number, None)
-        carryover = conversation.carryover
-        assert carryover is not None
         places = run.places_in(asked.body, asked.messages) if carryover.notes else {}
         notes = [note for note in carryover.notes if note.message in places]
-        notes = [replace(note, message=places[note.message]) for note in notes]
-        conversation.carryover = carryover._replace(notes=notes)
+        carryover.notes = [replace(note, message=places[note.message]) for note in notes]
         if restart.after == "guard":
-            conversation.carryover = conversation.carryover._replace(intervened_at=None, stop=None)
+            carryover.intervened_at = carryover.stop = None
         if restart.new_request:
-            conversation.new_requests = Counter(conversation.new_requests)
-            conversation.new_requests[restart.new_request] += 1
+            conversation.new_requests += (restart.new_request,)
         self.stitcher.forget(run)
         return conversation
 
-    def _close(self, conversation: _Conversation) -> None:
+    def _close(self, conversation: _Conversation) -> _Carryover:
+        """End the conversation's run, and return what it passes on."""
         number = conversation.run.number
-        conversation.carryover = _Carryover.of(self._recorder.runs[number])
+        conversation.carryover = _carryover_of(self._recorder.runs[number])
         self._recorder.record(_inferred_end(conversation.run, otherwise=_IDLE))
         del self._open[number]
         if self._closes_idle:
             self._recorder.release(number)
+        return conversation.carryover
 
-    def _remember(self, conversation: _Conversation) -> None:
-        run, carryover = conversation.run, conversation.carryover
+    def _remember(self, conversation: _Conversation, is_guarded: bool) -> None:
+        """Keep a closed conversation in case it continues, and forget the oldest if need be."""
+        run = conversation.run
         # If a failed or refused opening request comes again this late, it is another job's.
-        if carryover is None or (isinstance(run.answer, Failure) and not run.is_past_opening):
+        if isinstance(run.answer, Failure) and not run.is_past_opening:
             self.stitcher.forget(run)
             return
-        is_guarded = carryover.notes or carryover.stop or carryover.is_refused
         closed = self._closed_guarded if is_guarded else self._closed
         closed[run.number] = conversation
         if len(closed) > (REMEMBERED_GUARDED if is_guarded else REMEMBERED):
             self.stitcher.forget(closed.pop(next(iter(closed))).run)
+
+
+def _carryover_of(run: LiveRun) -> _Carryover:
+    notes = [each for each in run.interventions if each.action == "note"]
+    stop = run.guard_end or (run.end if run.end and run.end.outcome == "stopped" else None)
+    stop = None if stop is None or run.engine.in_outage else replace(stop, work=None)
+    return _Carryover(run.steps, run.intervened_at, notes, stop)
 
 
 def _is_inside_tool(run: StitchedRun) -> bool:
@@ -260,3 +280,26 @@ def _inferred_end(run: StitchedRun, otherwise: End) -> End:
     """Return how the run ended, if nothing follows its last exchange."""
     took_finish_tool = run.called_finish_tool and run.answer and otherwise.outcome == "unknown"
     return run.end() or replace(_FINISH_TOOL if took_finish_tool else otherwise, run=run.number)
+
+
+def _new_request_in(asked: RunSearch, run: StitchedRun, earlier: tuple[int, ...]) -> int | None:
+    """Return a digest of the new user text in a request, or None if it asks for nothing new.
+
+    A harness's nudge is not new. `earlier` has the digests that have already lifted a stop.
+    """
+    sent = asked.messages.sent
+    unanswered = takewhile(lambda message: message.role != "assistant", reversed(sent))
+    added = [each for each in unanswered if each.role == "user" and not run.has_held(each)]
+    known = {text for each in sent if each not in added for text in _texts_in(each)}
+    for text in (text for each in added for text in _texts_in(each)):
+        if text in known or _NUDGE.fullmatch(text) or _QUOTES_REFUSAL.search(text):
+            continue
+        digest = hash(re.sub(rf"{STAMP}|\b[^\W\d]*+\d\w*", "", text))
+        # Where two agents talk to each other, each one's reply is the other's user message.
+        if earlier.count(digest) < _MOST_ALIKE and not asked.was_said_by_model(text):
+            return digest
+    return None
+
+
+def _texts_in(message: Sent) -> list[str]:
+    return [text for block in message.content if (text := prose_in([block]).strip())]

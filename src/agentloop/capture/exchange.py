@@ -42,6 +42,8 @@ class LiveExchange:
         """Transforms each chunk of the body for the client. An empty chunk flushes it."""
         self.reservation: Reservation | None = None
         """Under a cost cap, what has been set aside for the request."""
+        self.on_end: Callable[[LiveExchange], None] | None = None
+        """Called by `finish`, whether the request was sent, served or refused."""
         self.began = time.monotonic()
         self._deliver = deliver
         self._head: Response | None = None
@@ -91,9 +93,12 @@ class LiveExchange:
 
     def finish(self, error: BaseException | None = None) -> None:
         """Record the response received so far. Only the first call has an effect."""
-        deliver, self._deliver = self._deliver, None
+        deliver, on_end = self._deliver, self.on_end
+        self._deliver = self.on_end = None
         if deliver:
             deliver(self._head and self._head._replace(body=bytes(self._body)), error)
+        if on_end:
+            on_end(self)
 
 
 def _last_event_in(stream: bytearray) -> bytes:

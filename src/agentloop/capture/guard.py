@@ -3,13 +3,11 @@
 from functools import wraps
 
 from agentloop.capture.hooks import Decision, Hook, PendingRequest, Send, Stop
-from agentloop.capture.logs import log_warning
 from agentloop.capture.recorder import LiveRun
 from agentloop.capture.steering import send_interventions, tell_model
 from agentloop.diagnosis.remedies import wrap_up_text
 from agentloop.trace.blocks import as_blocks, text_block
 from agentloop.trace.events import End, Intervention
-from agentloop.trace.text import one_line
 from agentloop.trace.turns import forces_call
 
 _TURNS_TO_HEED = 2
@@ -28,6 +26,7 @@ def enforce_limits(request: PendingRequest) -> Decision:
 
 
 def guard_runaways(request: PendingRequest) -> Decision:
+    """Stop, steer or report the request's run if it is in a stall, as the guard's mode says."""
     run, recorder = request.record(), request.recorder
     limits = recorder.limits
     if not (limits.guard or recorder.on_runaway):
@@ -73,10 +72,7 @@ def _steer(request: PendingRequest, run: LiveRun) -> bool:
 
 def _stop(request: PendingRequest, run: LiveRun) -> Stop:
     end, run.guard_end = _guard_end(request, run, "stopped"), None
-    assert request.placement is not None
-    request.recorder.record(
-        Intervention(run=request.placement.run, action="stop", text=str(end.detail))
-    )
+    request.recorder.record(Intervention(run=run.number, action="stop", text=str(end.detail)))
     return Stop(end)
 
 
@@ -107,12 +103,9 @@ def fail_open(hook: Hook) -> Hook:
 
     @wraps(hook)
     def wrapper(request: PendingRequest) -> Decision:
-        try:
+        with request.recorder.logging_errors("the guard failed, and let a request pass"):
             return hook(request)
-        except Exception as error:
-            reason = one_line(request.recorder.masker.text(repr(error)), 200)
-            log_warning(f"the guard failed, and let a request pass: {reason}")
-            return Send()
+        return Send()
 
     return wrapper
 

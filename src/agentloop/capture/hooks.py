@@ -63,16 +63,11 @@ class PendingRequest:
 
         So an edit by an earlier hook is recorded as the agent's own, and a later one is only sent.
         """
-        if self.placement is None:
-            self.placement = self._place(self.body)
-            self.recorder.record(*self.placement.news)
-        return self.recorder.runs[self.placement.run]
+        return self.recorder.runs[self._placed(self.recorder.record).run]
 
     def indexes(self) -> list[int]:
         """Return the trace index of each message in the body. This also calls `record`."""
-        run = self.record()
-        assert self.placement is not None
-        request = self.placement.request
+        run, request = self.record(), self._placed(self.recorder.record).request
         spans = [*run.history.spans[: request.kept], *request.messages]
         return list(indexes_in(spans, sys.maxsize))[request.held_messages :]
 
@@ -87,18 +82,17 @@ class PendingRequest:
                         self.recorder.record(replace(decision.end, run=self.placement.run))
                     return decision
                 if isinstance(decision, Serve):
-                    self._record_as_inherited()
+                    self.recorder.inherit(self._placed(self.recorder.inherit).request)
                     return decision
                 if decision.edited is not None:
                     self.body = edited = decision.edited
-            self.record()
-            assert self.placement is not None
-            self.recorder.record(self.placement.request)
+            self.recorder.record(self._placed(self.recorder.record).request)
         self.was_sent = True
         return Send(edited)
 
-    def _record_as_inherited(self) -> None:
+    def _placed(self, write: Callable[..., None]) -> Placement:
+        """Return the request's placement. The first call finds it, and writes its new events."""
         if self.placement is None:
             self.placement = self._place(self.body)
-            self.recorder.inherit(*self.placement.news)
-        self.recorder.inherit(self.placement.request)
+            write(*self.placement.news)
+        return self.placement

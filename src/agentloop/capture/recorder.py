@@ -2,21 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import RLock
 
 from msgspec.structs import replace
 
-from agentloop.capture.budget import Budget
-from agentloop.capture.callbacks import OnRunaway, run_callback
-from agentloop.capture.destination import Destination
+from agentloop.capture.budget import Budget, Ledger
+from agentloop.capture.callbacks import OnRunaway, log_warning, run_callback, warn_of_runaway
+from agentloop.capture.destination import Destination, LiveTrace
 from agentloop.capture.estimate import Estimator, estimate_tokens
-from agentloop.capture.ledger import Ledger
 from agentloop.capture.limits import Limits
-from agentloop.capture.live_trace import LiveTrace
-from agentloop.capture.logs import log_warning, warn_of_runaway
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.subagents import RunTree
@@ -37,6 +35,7 @@ from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json
 from agentloop.trace.prices import price
 from agentloop.trace.secrets import Masker
+from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply
 from agentloop.trace.usage import tokens_in, tokens_used
 
@@ -57,6 +56,7 @@ _ESTIMATE_WARNING = (
 class LiveRun:
     """A run that is being recorded."""
 
+    number: int
     engine: Engine
     file: LiveTrace
     number_in_file: int
@@ -189,6 +189,14 @@ class Recorder:
             if self.on_runaway:
                 run_callback(self.on_runaway, verdict)
 
+    @contextmanager
+    def logging_errors(self, consequence: str) -> Iterator[None]:
+        """Turn an exception into a masked warning, so that our fault does not break the agent."""
+        try:
+            yield
+        except Exception as error:
+            log_warning(f"{consequence}: {one_line(self.masker.text(repr(error)), 200)}")
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
@@ -231,10 +239,10 @@ class Recorder:
         _update_run(run, event)
         event.line = run.file.write(event, run.number_in_file)
         run.engine.feed(event)
-        if run.end:
-            self.destination.close_if_done(run.file)
-            if self.on_runaway:
-                self.suspect(run)
+        if run.end and run.file is not self.destination.files[-1]:
+            run.file.close()
+        if run.end and self.on_runaway:
+            self.suspect(run)
         if live and self._listener:
             self._listener(event)
 
@@ -247,7 +255,8 @@ class Recorder:
             file = caller.file if caller else None
         file, start = file or self.destination.file_for_new_run(), replace(start, parent=parent)
         file.start_run(start)
-        self.runs[number] = LiveRun(Engine(start, self._settings), file, start.run, host=start.host)
+        engine = Engine(start, self._settings)
+        self.runs[number] = LiveRun(number, engine, file, start.run, host=start.host)
         self.opened += 1
 
     def _spend(self, usd: float | None) -> None:

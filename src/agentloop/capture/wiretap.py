@@ -1,14 +1,13 @@
 """Records and guards the API exchanges that the proxy or the SDK wrapper intercepts."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
-import anyio
 from msgspec.structs import replace
 
 from agentloop.apis.anthropic_thinking import ThinkingRemover
@@ -16,25 +15,26 @@ from agentloop.apis.base import Api, Response, no_response
 from agentloop.apis.providers import KEY_HEADERS, KEY_PARAMETERS
 from agentloop.apis.registry import RECORDED_APIS, api_for_request
 from agentloop.capture.budget import Reservation
+from agentloop.capture.callbacks import log_warning
 from agentloop.capture.conversations import INSIDE_A_TOOL, Conversations
 from agentloop.capture.estimate import reservation_for
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.guard import GUARDS
-from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve
-from agentloop.capture.logs import log_warning
+from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve, Stop
 from agentloop.capture.recorder import Recorder
+from agentloop.capture.steering import WithheldThinking
 from agentloop.capture.unread import UnreadRequests, makes_model_generate, request_label
-from agentloop.capture.withheld_thinking import WithheldThinking
 from agentloop.stitch.digests import follows_reply
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Envelope, Placement
-from agentloop.trace.blocks import calls_in
-from agentloop.trace.events import End, Failure, Message, Note, RunStart, ToolStart
+from agentloop.trace.events import End, Failure, Message, Note, RunStart
 from agentloop.trace.jsontext import Json
-from agentloop.trace.text import one_line
+
+T = TypeVar("T")
 
 REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_DEFERRED = 2500
+_NOT_RECORDED = "an exchange could not be recorded, and went ahead"
 _CLOSED_WARNING = "this client was closed, so its requests are neither recorded nor guarded."
 _WITHHELD_NOTE = (
     "The next reply's thinking was kept from the client, which lacks the note it follows."
@@ -53,8 +53,16 @@ class Arrival:
     """The request in the trace's format. None if it is not recorded."""
     reservation: Reservation | None = None
 
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
 
-class _Sent(NamedTuple):
+    @property
+    def label(self) -> str:
+        return request_label(self.method, self.envelope.host, self.path)
+
+
+class _Awaited(NamedTuple):
     """A request that is waiting for its response."""
 
     api: Api
@@ -81,11 +89,12 @@ class Wiretap:
         # The hooks of a fork or a replay follow runs by their numbers, to the end.
         self.conversations = Conversations(recorder, start, closes_idle=not hooks)
         self._hooks = (*hooks, self.conversations.resume, *GUARDS)
-        self._deferred: dict[str | None, _Sent] = {}
+        self._deferred: dict[str | None, _Awaited] = {}
         """By name, the replies that a client has been told to fetch later."""
         self._under_way: dict[int, LiveExchange] = {}
         self._thinking = WithheldThinking()
         self._listening = True
+        self._logging_errors = partial(recorder.logging_errors, _NOT_RECORDED)
         self._warn_closed = cache(partial(log_warning, _CLOSED_WARNING))
 
     @property
@@ -96,33 +105,36 @@ class Wiretap:
         return self.unread.failure_under(self.recorder.limits) or unwritten
 
     def begin(self, method: str, target: str, body: Any, envelope: Envelope) -> LiveExchange | None:
+        """Do the same as `begin_async`, without an event loop."""
+        return run_blocking(self.begin_async(method, target, body, envelope, blocks_thread=True))
+
+    async def begin_async(
+        self,
+        method: str,
+        target: str,
+        body: Any,
+        envelope: Envelope,
+        *,
+        blocks_thread: bool = False,
+    ) -> LiveExchange | None:
         """Run the hooks on a request, and record it before it is sent. None if it is not recorded.
 
         `body` is the bytes to be sent, or a JSON value. Under a cost cap, this may wait.
         """
-        arrival = self._parse_request(Arrival(method.upper(), target, envelope), body)
-        with closing(self._budget_pauses(arrival, blocks_thread=True)) as pauses:
-            for seconds in pauses:
-                time.sleep(seconds)
-        return self.decide(arrival)
-
-    async def begin_async(
-        self, method: str, target: str, body: Any, envelope: Envelope
-    ) -> LiveExchange | None:
-        arrival = self._parse_request(Arrival(method.upper(), target, envelope), body)
-        with closing(self._budget_pauses(arrival, blocks_thread=False)) as pauses:
-            for seconds in pauses:
-                await anyio.sleep(seconds)
+        arrival = Arrival(method.upper(), target, envelope)
+        self._parse_request(arrival, body)
+        if arrival.reservation:
+            await self.recorder.budget.reserve(
+                arrival.reservation,
+                lambda: self.recorder.seconds_left() == 0 or not self._listening,
+                blocks_thread=blocks_thread,
+            )
         return self.decide(arrival)
 
     def decide(self, arrival: Arrival) -> LiveExchange | None:
         """Run the hooks on a parsed request. This is the last step of `begin`."""
         if arrival.api is None:
-            return (
-                self._fetch_deferred(arrival.target.partition("?")[0])
-                if arrival.method == "GET"
-                else None
-            )
+            return self._fetch_deferred(arrival.path) if arrival.method == "GET" else None
         exchange = None
         with self.recorder.lock, self._logging_errors():
             if not self._listening:
@@ -132,7 +144,7 @@ class Wiretap:
         if not (exchange and exchange.reservation):
             self._release(arrival.reservation)
         if exchange is None and self._listening:
-            self.unread.add(_label(arrival))
+            self.unread.add(arrival.label)
         self.tidy()
         return exchange
 
@@ -155,20 +167,21 @@ class Wiretap:
         with self._logging_errors():
             self.recorder.announce()
 
-    def _parse_request(self, arrival: Arrival, body: Any) -> Arrival:
-        method, path = arrival.method, arrival.target.partition("?")[0]
+    def _parse_request(self, arrival: Arrival, body: Any) -> None:
+        """Fill in the arrival's API, body and reservation, as far as it has them."""
+        method, path = arrival.method, arrival.path
         arrival.api = api = api_for_request(method, path, self.apis)
         if api is None:
             if excluded := api_for_request(method, path):
                 why = f"--api does not name {excluded.name}, which is the API of"
-                self.unread.add(_label(arrival), why)
+                self.unread.add(arrival.label, why)
             elif makes_model_generate(method, path, body):
-                self.unread.add(_label(arrival))
-            return arrival
+                self.unread.add(arrival.label)
+            return
         with self.recorder.lock, self._logging_errors():
             arrival.body = request = self.conversations.stitcher.decode(api, arrival.target, body)
             if request is None:
-                return arrival
+                return
             for key in _api_keys_in(api, arrival.target, arrival.envelope.headers):
                 self.recorder.masker.learn(key)
             # A client may go on as soon as it has the stop reason, and leave the stream open.
@@ -177,17 +190,6 @@ class Wiretap:
                     exchange.finish()
             if self.recorder.limits.max_cost and self._listening:
                 arrival.reservation = reservation_for(request, arrival.envelope.host)
-        return arrival
-
-    def _budget_pauses(
-        self, arrival: Arrival, *, blocks_thread: bool
-    ) -> Generator[float, None, None]:
-        if arrival.reservation:
-            yield from self.recorder.budget.pauses(
-                arrival.reservation,
-                lambda: self.recorder.seconds_left() == 0 or not self._listening,
-                blocks_thread=blocks_thread,
-            )
 
     def _release(self, reservation: Reservation | None) -> None:
         if reservation:
@@ -201,22 +203,19 @@ class Wiretap:
         is_signed = (envelope.header("authorization") or "").startswith("AWS4-")
         request.host, request.can_edit = envelope.host, not (is_signed or api.is_read_only)
         decision, placement = request.decide(self._hooks), request.placement
-        if placement is None:
-            return LiveExchange(api, body, decision)
-        if isinstance(decision, Send):
-            return self._open_exchange(
-                body, decision, _Sent(api, placement, time.monotonic(), arrival.reservation)
-            )
-        if isinstance(decision, Serve):
-            self._record_answer(placement, replace(decision.answer), None, self.recorder.inherit)
-            return LiveExchange(api, body, decision, placement.run)
-        self.conversations.finish(placement, api.refusal(decision.end), None)
-        refused = LiveExchange(api, body, decision, placement.run)
-        with self._logging_errors():
-            refused.verdict = self.recorder.verdict(self.recorder.runs[placement.run])
-        return refused
+        if placement and isinstance(decision, Send):
+            sent = _Awaited(api, placement, time.monotonic(), arrival.reservation)
+            return self._open_exchange(body, decision, sent)
+        exchange = LiveExchange(api, body, decision, placement.run if placement else None)
+        if placement and isinstance(decision, Serve):
+            self.conversations.record_answer(placement, replace(decision.answer), None)
+        elif placement and isinstance(decision, Stop):
+            self.conversations.finish(placement, api.refusal(decision.end), None)
+            with self._logging_errors():
+                exchange.verdict = self.recorder.verdict(self.recorder.runs[placement.run])
+        return exchange
 
-    def _open_exchange(self, body: Json, send: Send, sent: _Sent) -> LiveExchange:
+    def _open_exchange(self, body: Json, send: Send, sent: _Awaited) -> LiveExchange:
         api, placement = sent.api, sent.placement
         if send.edited and api.signs_history and self.recorder.runs[placement.run].interventions:
             edited, history = self._thinking.restore(send.edited)
@@ -238,7 +237,7 @@ class Wiretap:
 
     def _finish(
         self,
-        sent: _Sent,
+        sent: _Awaited,
         fetched: str | None,
         response: Response | None,
         error: BaseException | None,
@@ -263,10 +262,9 @@ class Wiretap:
                 answer.content, kept = self._thinking.withhold(sent.steered_history, answer.content)
                 if kept:
                     self.recorder.record(Note(run=run, text=_WITHHELD_NOTE, data=kept))
-            seconds = time.monotonic() - sent.began
-            self._record_answer(sent.placement, answer, seconds, self.recorder.record)
+            self.conversations.record_answer(sent.placement, answer, time.monotonic() - sent.began)
 
-    def _defer(self, name: str, sent: _Sent) -> None:
+    def _defer(self, name: str, sent: _Awaited) -> None:
         """Keep a request whose reply the client has been told to fetch later."""
         self._deferred[name] = sent
         if sent.reservation and sent.reservation.unread_since is None:
@@ -275,31 +273,15 @@ class Wiretap:
         if len(self._deferred) > _MOST_DEFERRED:  # some clients fetch them elsewhere
             self._finish(self._deferred.pop(next(iter(self._deferred))), None, None, None)
 
-    def _record_answer(
-        self,
-        placement: Placement,
-        answer: Message | Failure,
-        seconds: float | None,
-        write: Callable[..., None],
-    ) -> None:
-        """Write the answer and a `ToolStart` per call, so a killed run shows what was running."""
-        self.conversations.finish(placement, answer, seconds)
-        calls = calls_in(answer) if isinstance(answer, Message) else []
-        write(answer, *(ToolStart(run=answer.run, id=call.id, name=call.name) for call in calls))
-        if calls:
-            self.conversations.update_finish_tool(placement.run)
 
-    @contextmanager
-    def _logging_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            reason = one_line(self.recorder.masker.text(repr(error)), 200)
-            log_warning(f"an exchange could not be recorded, and went ahead: {reason}")
-
-
-def _label(arrival: Arrival) -> str:
-    return request_label(arrival.method, arrival.envelope.host, arrival.target.partition("?")[0])
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that blocks and never suspends, so that sync code can share async code."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("the coroutine needs an event loop")
 
 
 def _api_keys_in(api: Api, target: str, headers: Mapping[str, object]) -> Iterator[str]:

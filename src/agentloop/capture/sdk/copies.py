@@ -2,14 +2,22 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from importlib import import_module
+from inspect import iscoroutinefunction
 from typing import Any
 
+from agentloop.apis.base import Api
+from agentloop.apis.providers import host_of
+from agentloop.capture.exchange import LiveExchange
+from agentloop.capture.sdk.send import GetWiretap, Sender, library_of, served_response
 from agentloop.capture.sdk.stopped import as_stopped
-from agentloop.capture.sdk.tap import GetWiretap, tap_client
 from agentloop.capture.sdk.versions import require_recent_anthropic
+from agentloop.capture.wiretap import run_blocking
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
+from agentloop.stitch.runs import Envelope
+from agentloop.trace.jsontext import Json, dumps
 
 
 def copier_for(client: Any) -> Callable[[Any, GetWiretap], Any]:
@@ -48,7 +56,7 @@ def _openai_copy(client: Any, wiretap: GetWiretap) -> Any:
 
         response.raise_for_status = raise_for_status
 
-    return client.with_options(http_client=tap_client(client._client, wiretap, refuse))
+    return client.with_options(http_client=_HttpxSender(wiretap, refuse).wrap(client._client))
 
 
 def _genai_copy(client: Any, wiretap: GetWiretap) -> Any:
@@ -60,7 +68,7 @@ def _genai_copy(client: Any, wiretap: GetWiretap) -> Any:
         ("httpx_async_client", "_async_httpx_client"),
     ):
         if http := getattr(connections, name, None):
-            given[option] = tap_client(http, wiretap, _genai_refuse)
+            given[option] = _HttpxSender(wiretap, _genai_refuse).wrap(http)
             setattr(connections, name, given[option])
     # Where the options name these, the SDK neither closes them nor turns to aiohttp.
     given["aiohttp_client"] = None
@@ -84,3 +92,61 @@ def _with_connections(part: Any, connections: Any) -> Any:
         elif "_api_client" in getattr(inner, "__dict__", ()):
             setattr(clone, name, _with_connections(inner, connections))
     return clone
+
+
+class _HttpxSender(Sender):
+    """Adapts the requests of an httpx client, or of an httpx2 one in newer SDKs.
+
+    `refuse` is given the response to a refused request, and must cause `Stopped` to be raised.
+    """
+
+    def __init__(self, wiretap: GetWiretap, refuse: Callable[[Any, Verdict], None]) -> None:
+        super().__init__(wiretap)
+        self._refuse = refuse
+
+    def wrap(self, http: Any) -> Any:
+        """Return a recorded copy of the client, which shares its connections and closes none."""
+
+        def send(request: Any, **options: Any) -> Any:
+            return run_blocking(self.send(request, partial(http.send, **options), is_async=False))
+
+        async def send_async(request: Any, **options: Any) -> Any:
+            return await self.send(request, partial(http.send, **options), is_async=True)
+
+        async def stay_open() -> None:
+            pass
+
+        clone = copy(http)
+        clone.send = send_async if iscoroutinefunction(http.send) else send
+        clone.close, clone.aclose = lambda: None, stay_open
+        return clone
+
+    def describe(self, request: Any) -> tuple[str, str, bytes | None, Envelope]:
+        try:
+            body = request.content
+        except library_of(request).RequestNotRead:  # an upload
+            body = None
+        envelope = Envelope(host_of(str(request.url)), request.headers)
+        return request.method, request.url.raw_path.decode(), body, envelope
+
+    def with_edit(self, request: Any, api: Api, edited: Json) -> Any:
+        target, body = api.encode_request(request.url.raw_path.decode(), edited)
+        return library_of(request).Request(
+            request.method,
+            request.url.copy_with(raw_path=target.encode()),
+            headers=[pair for pair in request.headers.multi_items() if pair[0] != "content-length"],
+            content=dumps(body),
+            extensions=request.extensions,
+        )
+
+    def with_time_limit(self, request: Any, seconds: float) -> Any:
+        given, kinds = request.extensions.get("timeout") or {}, ("connect", "read", "write")
+        waits = {kind: min(given.get(kind) or seconds, seconds) for kind in kinds}
+        request.extensions = {**request.extensions, "timeout": given | waits}
+        return request
+
+    def answer(self, request: Any, exchange: LiveExchange, *, is_async: bool) -> Any:
+        response = served_response(request, exchange)
+        if exchange.verdict:
+            self._refuse(response, exchange.verdict)
+        return response

@@ -1,30 +1,37 @@
-"""Opens and closes the recording of one wrapped SDK client, in each process that uses it."""
+"""Opens and closes a wrapped SDK client's recording, in each process that uses the client.
+
+The worker processes of a pool or a server each write their own trace, and share the limits.
+"""
 
 import atexit
 import os
+import re
 import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache, partial
+from hashlib import sha256
 from inspect import iscoroutinefunction
 from itertools import count
 from multiprocessing.util import Finalize
 from pathlib import Path
+from tempfile import gettempdir
 from threading import RLock
 from typing import Any
 
+import psutil
 from cachetools import LRUCache
 
-from agentloop.capture.callbacks import OnRunaway, wait_for_callbacks
+from agentloop.capture.budget import Ledger
+from agentloop.capture.callbacks import OnRunaway, wait_for_callbacks, warn_of_runaway
 from agentloop.capture.destination import Destination, folder_of
 from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import Limits
-from agentloop.capture.logs import warn_of_runaway
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.sdk.copies import copier_for
-from agentloop.capture.sdk.workers import CallSite, is_worker, ledger_for
 from agentloop.capture.wiretap import Wiretap
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
@@ -32,6 +39,13 @@ from agentloop.trace.events import End, RunStart
 
 OWN_FILES = 16
 """This many clients of a process each get their own file in a folder. Later ones share files."""
+
+CallSite = tuple[str, int]
+"""A file and a line."""
+
+_SPAWNED = re.compile(r"from multiprocessing\.(spawn|forkserver) import |loky\.backend\.popen")
+_FORKED_WITHOUT_EXEC = 0x40
+"""Linux's PF_FORKNOEXEC process flag."""
 
 
 class _ProcessState:
@@ -43,19 +57,46 @@ class _ProcessState:
         self.dropped: deque[ClientRecording] = deque()
         """Recordings of garbage-collected clients, to close later: a finalizer cannot lock."""
         self._shared: LRUCache[Path, Destination] = LRUCache(OWN_FILES)
+        self._first_client_at: dict[CallSite, tuple[Path | None, Ledger]] = {}
+        """The trace and the ledger of the first client that each line has wrapped."""
 
     def destination(self, path: Path | None, name: str | None) -> Destination:
         """Return a new client's destination. It is shared if there would be too many files."""
-        make = partial(Destination, path, name, required=False, is_worker=is_worker())
+        make = partial(Destination, path, name, required=False, is_worker=_is_worker())
         folder = folder_of(path)
         if name is None:
             return make()
-        if not (next(self._wrap_count) > OWN_FILES if folder else is_worker()):
+        if not (next(self._wrap_count) > OWN_FILES if folder else _is_worker()):
             return make()
         key = Path(folder or path or "").absolute()
         if key not in self._shared or not self._shared[key].is_usable():
             self._shared[key] = make()
         return self._shared[key]
+
+    def ledger(self, limits: Limits, path: Path | None, site: CallSite | None) -> Ledger:
+        """Return the ledger for a client that is being wrapped at `site`.
+
+        Each worker runs the same line again, and those clients share a ledger. A line that repeats
+        in one process wraps a client per task, so each has its own, unless they name one file.
+        """
+        ledger, is_one_file = Ledger(), folder_of(path) is None
+        if not (limits.max_cost or limits.deadline):
+            return ledger
+        if limits.max_cost:
+            ledger.share_with_forks()
+        if site is None:
+            return ledger
+        if site in self._first_client_at:
+            first_path, first = self._first_client_at[site]
+            if is_one_file:
+                return first if first_path == path and _is_worker() else ledger
+            with first.balance() as balance:
+                balance.is_per_client = True
+            return ledger
+        shared = _shared_ledger((path and path.absolute(), None if is_one_file else site, limits))
+        self._first_client_at[site] = path, shared
+        with shared.balance() as balance:
+            return ledger if balance.is_per_client else shared
 
 
 @cache
@@ -96,7 +137,7 @@ class ClientRecording:
         self.path, self._name, self._limits = path, name, limits
         self._hooks, self._on_runaway, self._tap = hooks, on_runaway, tap
         self._file_name = (name or Path(sys.argv[0]).stem) if writes_trace else None
-        self._ledger = ledger_for(limits, path, site)
+        self._ledger = _process_state(os.getpid()).ledger(limits, path, site)
         self._closed: Wiretap | None = None
 
     def wrap(self, client: Any) -> Any:
@@ -114,7 +155,7 @@ class ClientRecording:
             dropped = [process.dropped.popleft() for _ in range(len(process.dropped))]
         for recording in dropped:
             recording.close_unattended()
-        if not is_worker():  # a pool may never give this one a task
+        if not _is_worker():  # a pool may never give this one a task
             self._wiretap()
         weakref.finalize(get_wiretap, process.dropped.append, self).atexit = False
         self._original = client  # collecting it would close the connections that the two share
@@ -184,3 +225,43 @@ class ClientRecording:
             for name in ("close", "aclose"):
                 if own := getattr(client, name, None):
                     setattr(client, name, close_async if iscoroutinefunction(own) else close)
+
+
+def _shared_ledger(key: object) -> Ledger:
+    """Return a ledger in a file that all the program's processes find by this key."""
+    digest = sha256(repr((_main_process_of(os.getpid()), key)).encode()).hexdigest()[:24]
+    ledger, path = Ledger(), Path(gettempdir(), f"agentloop-budget-{digest}")
+    with suppress(OSError):  # with no temporary folder, each process keeps the limits by itself
+        ledger.share_at(path, starts_deadline=not _is_worker())
+    atexit.register(_remove_at_exit, path)
+    return ledger
+
+
+def _remove_at_exit(path: Path) -> None:
+    if not _is_worker():
+        path.unlink(missing_ok=True)
+
+
+def _is_worker() -> bool:
+    """Return whether this process was forked or spawned to run its parent's code."""
+    return _main_process_of(os.getpid())[0] != os.getpid()
+
+
+@cache
+def _main_process_of(pid: int) -> tuple[int, float]:
+    """Return the id and the start time of the process whose code this one runs."""
+    process = psutil.Process(pid)
+    with suppress(psutil.Error):
+        while (parent := process.parent()) and _is_worker_of(process, parent):
+            process = parent
+    return process.pid, process.create_time()
+
+
+def _is_worker_of(process: psutil.Process, parent: psutil.Process) -> bool:
+    command = process.cmdline()
+    if command == parent.cmdline() or any(map(_SPAWNED.search, command)):
+        return True
+    with suppress(OSError):  # servers rename their workers, which changes the command line
+        flags = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
+        return bool(int(flags) & _FORKED_WITHOUT_EXEC) and process.exe() == parent.exe()
+    return False

@@ -1,108 +1,85 @@
-"""Records the requests and responses of an httpx client, or an httpx2 one in newer SDKs."""
+"""Sends a wrapped client's request through the wiretap, for every SDK, sync or async."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from copy import copy
 from datetime import timedelta
 from functools import cache
-from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
-from agentloop.apis.providers import host_of
+from agentloop.apis.base import Api
 from agentloop.capture.callbacks import wait_for_callbacks
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send
 from agentloop.capture.wiretap import Wiretap
-from agentloop.diagnosis.verdict import Verdict
 from agentloop.stitch.runs import Envelope
-from agentloop.trace.jsontext import dumps
+from agentloop.trace.jsontext import Json
 
 GetWiretap = Callable[[], Wiretap]
 """Returns the wiretap of the current process, which changes after a fork."""
 
 
-def tap_client(http: Any, wiretap: GetWiretap, refuse: Callable[[Any, Verdict], None]) -> Any:
-    """Return a recorded copy of an httpx client. It shares the connections, and never closes them.
+class Sender(ABC):
+    """Guards, sends and records a client's requests. A subclass adapts one kind of request."""
 
-    `refuse` is given the response to a refused request, and must cause `Stopped` to be raised.
-    """
+    def __init__(self, wiretap: GetWiretap) -> None:
+        self._wiretap = wiretap
 
-    def without_sending(request: Any, exchange: LiveExchange) -> Any:
-        response = served(request, exchange)
-        if exchange.verdict:
-            refuse(response, exchange.verdict)
+    @abstractmethod
+    def describe(self, request: Any) -> tuple[str, str, Any, Envelope]:
+        """Return the request's method, target, body and envelope."""
+
+    @abstractmethod
+    def with_edit(self, request: Any, api: Api, edited: Json) -> Any:
+        """Return the request as the hooks have edited it. `edited` is in the trace's format."""
+
+    @abstractmethod
+    def with_time_limit(self, request: Any, seconds: float) -> Any:
+        """Return the request with a timeout of at most this long."""
+
+    @abstractmethod
+    def answer(self, request: Any, exchange: LiveExchange, *, is_async: bool) -> Any:
+        """Return the response that a hook gave, or cause `Stopped` to be raised for a refusal."""
+
+    async def send(self, request: Any, send_on: Callable[[Any], Any], *, is_async: bool) -> Any:
+        """Put a request to the hooks, pass it to `send_on` if they allow, and return the response.
+
+        Unless `is_async`, this never suspends, so a sync client runs it with `run_blocking`.
+        """
+        wiretap = self._wiretap()
+        exchange = await wiretap.begin_async(*self.describe(request), blocks_thread=not is_async)
+        if exchange is None:
+            return await send_on(request) if is_async else send_on(request)
+        if not isinstance(exchange.decision, Send):
+            if is_async:
+                await wait_for_callbacks()
+            return self.answer(request, exchange, is_async=is_async)
+        with _recording_errors(exchange):
+            if exchange.decision.edited:
+                request = self.with_edit(request, exchange.api, exchange.decision.edited)
+            # Nothing can terminate our own process, so a hung request must time out by itself.
+            if seconds := wiretap.recorder.seconds_left():
+                request = self.with_time_limit(request, seconds)
+            response = await send_on(request) if is_async else send_on(request)
+            http = getattr(response, "http_response", response)  # Anthropic's SDK wraps it
+            if exchange.must_be_read(is_success=http.is_success):
+                await http.aread() if is_async else http.read()
+        if http is response:
+            return _tap_response(http, exchange)
+        response.http_response = _tap_response(http, exchange)
         return response
 
-    def send(request: Any, **options: Any) -> Any:
-        if (exchange := wiretap().begin(*_parts_of(request))) is None:
-            return http.send(request, **options)
-        if not isinstance(exchange.decision, Send):
-            return without_sending(request, exchange)
-        with recording_errors(exchange):
-            response = http.send(_prepare_request(request, exchange, wiretap()), **options)
-            if exchange.must_be_read(is_success=response.is_success):
-                response.read()
-        return tap_response(response, exchange)
 
-    async def send_async(request: Any, **options: Any) -> Any:
-        if (exchange := await wiretap().begin_async(*_parts_of(request))) is None:
-            return await http.send(request, **options)
-        if not isinstance(exchange.decision, Send):
-            await wait_for_callbacks()
-            return without_sending(request, exchange)
-        with recording_errors(exchange):
-            response = await http.send(_prepare_request(request, exchange, wiretap()), **options)
-            if exchange.must_be_read(is_success=response.is_success):
-                await response.aread()
-        return tap_response(response, exchange)
-
-    async def stay_open() -> None:
-        pass
-
-    clone = copy(http)
-    clone.send = send_async if iscoroutinefunction(http.send) else send
-    clone.close, clone.aclose = lambda: None, stay_open
-    return clone
-
-
-def _library_of(message: Any) -> ModuleType:
+def library_of(message: Any) -> ModuleType:
     """Return the module, httpx or httpx2, that a request or a response comes from."""
     return sys.modules[type(message).__mro__[-2].__module__.partition(".")[0]]
 
 
-def _parts_of(request: Any) -> tuple[str, str, bytes | None, Envelope]:
-    try:
-        body = request.content
-    except _library_of(request).RequestNotRead:  # an upload
-        body = None
-    envelope = Envelope(host_of(str(request.url)), request.headers)
-    return request.method, request.url.raw_path.decode(), body, envelope
-
-
-def _prepare_request(request: Any, exchange: LiveExchange, wiretap: Wiretap) -> Any:
-    if isinstance(exchange.decision, Send) and exchange.decision.edited:
-        target = request.url.raw_path.decode()
-        target, body = exchange.api.encode_request(target, exchange.decision.edited)
-        request = _library_of(request).Request(
-            request.method,
-            request.url.copy_with(raw_path=target.encode()),
-            headers=[pair for pair in request.headers.multi_items() if pair[0] != "content-length"],
-            content=dumps(body),
-            extensions=request.extensions,
-        )
-    # Nothing can terminate our own process, so a hung request has to time out by the deadline.
-    if left := wiretap.recorder.seconds_left():
-        given = request.extensions.get("timeout") or {}
-        waits = {kind: min(given.get(kind) or left, left) for kind in ("connect", "read", "write")}
-        request.extensions = {**request.extensions, "timeout": given | waits}
-    return request
-
-
-def served(request: Any, exchange: LiveExchange) -> Any:
+def served_response(request: Any, exchange: LiveExchange) -> Any:
     """Build the httpx response for a request that a hook answered, as the proxy would send it."""
-    library = _library_of(request)
+    library = library_of(request)
     if (response := exchange.served()) is None:
         raise library.ConnectError("The connection was dropped.", request=request)
     made = library.Response(
@@ -113,7 +90,7 @@ def served(request: Any, exchange: LiveExchange) -> Any:
 
 
 @contextmanager
-def recording_errors(exchange: LiveExchange) -> Iterator[None]:
+def _recording_errors(exchange: LiveExchange) -> Iterator[None]:
     """Record any exception as the end of the exchange, and re-raise it."""
     try:
         yield
@@ -125,9 +102,9 @@ def recording_errors(exchange: LiveExchange) -> Iterator[None]:
         raise
 
 
-def tap_response(response: Any, exchange: LiveExchange) -> Any:
+def _tap_response(response: Any, exchange: LiveExchange) -> Any:
     """Return the response, with its body recorded now or as the caller reads it."""
-    library = _library_of(response)
+    library = library_of(response)
     exchange.start(response.status_code, response.headers)
     try:
         exchange.add(response.content)
@@ -142,7 +119,7 @@ def tap_response(response: Any, exchange: LiveExchange) -> Any:
 def _with_body(response: Any, **body: Any) -> Any:
     """Return a copy of the response with another, uncompressed body."""
     outdated = ("content-encoding", "content-length")
-    clone = _library_of(response).Response(
+    clone = library_of(response).Response(
         response.status_code,
         headers=[pair for pair in response.headers.multi_items() if pair[0] not in outdated],
         request=response.request,
@@ -162,6 +139,8 @@ def _tee_class_for(library: ModuleType) -> type:
 
 
 class _Tee:
+    """A response's stream, which records each chunk as the client reads it."""
+
     def __init__(self, source: Any, exchange: LiveExchange) -> None:
         self._source, self._exchange = source, exchange
         exchange.note_reading(False)
@@ -172,7 +151,7 @@ class _Tee:
         return getattr(self._source.stream, "elapsed", None)
 
     def __iter__(self) -> Iterator[bytes]:
-        with recording_errors(self._exchange):
+        with _recording_errors(self._exchange):
             self._exchange.note_reading(True)
             for piece in self._source.iter_bytes():
                 yield self._record_chunk(piece)
@@ -181,7 +160,7 @@ class _Tee:
         yield self._record_chunk(b"")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with recording_errors(self._exchange):
+        with _recording_errors(self._exchange):
             self._exchange.note_reading(True)
             async for piece in self._source.aiter_bytes():
                 yield self._record_chunk(piece)
