@@ -6,16 +6,17 @@ is lost: `raw_arguments` (by call id, text that was not a JSON object) and `unkn
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from agentloop.apis.base import Api, Folded, Memory, server_sent_event, server_sent_events
+from agentloop.apis.base import Api, Memory
 from agentloop.apis.providers import ANTHROPIC_PROVIDER
+from agentloop.apis.streams import EventReader, Folded, join_deltas, server_sent_event
+from agentloop.apis.wire import without_keys
 from agentloop.trace.blocks import are_messages, as_blocks, is_call
 from agentloop.trace.events import Message
-from agentloop.trace.fields import non_empty_fields, object_at, text_at
-from agentloop.trace.jsontext import Json, dumps, loads, object_in, show
+from agentloop.trace.fields import object_at, text_at
+from agentloop.trace.jsontext import Json, dumps, object_in, show
 
 _PATH = r"(/messages|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict)/?$"
 _MESSAGE_FIELDS = ("type", "role", "content", "stop_reason", "usage", "raw_arguments")
@@ -43,11 +44,9 @@ class Anthropic(Api):
         return body if are_messages(body.get("messages")) else None
 
     def answer_format(self, schema: Json) -> Json:
-        properties = {  # this API refuses a limit on a list's length
-            name: {key: value for key, value in field.items() if key != "maxItems"}
-            for name, field in schema["properties"].items()
-        }
-        schema = schema | {"properties": properties}
+        """Leave out any limit on a list's length, which this API refuses."""
+        fields = {name: without_keys(it, "maxItems") for name, it in schema["properties"].items()}
+        schema = schema | {"properties": fields}
         return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
 
     def encode_request(self, target: str, request: Json) -> tuple[str, Json]:
@@ -71,7 +70,7 @@ class Anthropic(Api):
             stop_reason=stop_reason if isinstance(stop_reason, str) else None,
             raw_arguments=raw_arguments or None,
             usage=usage if isinstance(usage, dict) else None,
-            reply={key: value for key, value in body.items() if key not in _MESSAGE_FIELDS} or None,
+            reply=without_keys(body, *_MESSAGE_FIELDS) or None,
         )
 
     def encode_reply(self, reply: Message, request: Json) -> Json:
@@ -84,27 +83,18 @@ class Anthropic(Api):
             "usage": reply.usage or {"input_tokens": 0, "output_tokens": 0},
             "raw_arguments": reply.raw_arguments or {},
         }
-        return body if request.get("stream") else _unstreamed(body)
+        return body if request.get("stream") else without_keys(body, *_OUR_EXTRA_KEYS)
 
     def fold(self, stream: bytes) -> Folded:
-        folder = _StreamFolder()
-        events = [
-            (name, data) for name, data in server_sent_events(stream) if data and name != "ping"
-        ]
-        for position, (name, data) in enumerate(events, 1):
-            if name == "error":  # a gateway's error may not be JSON, or may have no type
-                return Folded(folder.message(), False, object_in(data) or data)
+        folder, events = _StreamFolder(), EventReader(stream)
+        for kind, event in events:
+            if kind == "message_stop":
+                return Folded(folder.message(), folder.is_complete)
             try:
-                event = loads(data)
-                if event["type"] == "error":
-                    return Folded(folder.message(), False, event)
-                if event["type"] == "message_stop":
-                    return Folded(folder.message(), folder.is_complete)
                 folder.apply(event)
             except (ValueError, LookupError, TypeError, AttributeError):
-                cut_off = position == len(events)
-                return Folded(folder.message(), False, None if cut_off else data)
-        return Folded(folder.message(), False)
+                return Folded(folder.message(), False, show(event))
+        return Folded(folder.message(), False, events.error)
 
     def unfold(self, folded: Folded, request: Json) -> bytes:
         events = list(_stream_events(folded.reply, folded.complete)) if folded.reply else []
@@ -128,9 +118,8 @@ class Anthropic(Api):
 
     def settings_to_resend(self, settings: Json) -> Json:
         """Keep caching, and the stop sequences that keep a text agent from inventing results."""
-        return non_empty_fields(
-            **{key: settings.get(key) for key in ("stop_sequences", "cache_control")}
-        )
+        kept = ("stop_sequences", "cache_control")
+        return {key: settings[key] for key in kept if settings.get(key)}
 
     def held_as(self, request: Json, reply: Message) -> str | None:
         return text_at(reply.reply, "id") if request.get("thread") else None
@@ -151,8 +140,8 @@ ANTHROPIC = Anthropic()
 class _StreamFolder:
     def __init__(self) -> None:
         self._message: Json = {}
-        self._blocks: dict[int, Json] = {}
-        self._pieces: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self._blocks: dict[int, list[Json]] = {}
+        """Each block as it was opened, followed by its deltas."""
         self._open: set[int] = set()
 
     @property
@@ -162,14 +151,13 @@ class _StreamFolder:
 
     def apply(self, event: Json) -> None:
         match event["type"]:
-            case "message_start":
+            case "message_start":  # a gateway that starts again has dropped its first try
                 self._message = {**event["message"]}
                 given = self._message.get("content") or []
-                self._blocks = {index: {**block} for index, block in enumerate(given)}
-                self._pieces.clear()  # a gateway that starts again has dropped its first try
+                self._blocks = {index: [{**block}] for index, block in enumerate(given)}
                 self._open.clear()
             case "content_block_start":
-                self._blocks[event["index"]] = {**event["content_block"]}
+                self._blocks[event["index"]] = [{**event["content_block"]}]
                 self._open.add(event["index"])
                 if self._message.get("incomplete_content"):  # the reply went on after all
                     self._message["incomplete_content"] = []
@@ -191,66 +179,56 @@ class _StreamFolder:
     def message(self) -> Json | None:
         if not self._message:
             return None
-        raw_arguments = {}
-        for index, block in self._blocks.items():
-            if text := self._join_deltas(index, block):
-                arguments = object_in(text)
-                if arguments is None:
-                    raw_arguments[str(block.get("id", ""))] = text
-                else:
-                    block["input"] = arguments
-        message = {**self._message, "content": list(self._blocks.values())}
+        content, raw_arguments = [], {}
+        for block, text in map(_join_block, self._blocks.values()):
+            if (arguments := object_in(text)) is not None:
+                block["input"] = arguments
+            elif text:
+                raw_arguments[str(block.get("id", ""))] = text
+            content.append(block)
+        message = {**self._message, "content": content}
         return {**message, "raw_arguments": raw_arguments} if raw_arguments else message
 
     def _extend_block(self, event: Json) -> None:
-        block, delta = self._blocks[event["index"]], {**event["delta"]}
-        kind = delta.pop("type")
-        if field := _APPENDS_TO.get(kind):
-            self._pieces[event["index"]][field].append(str(delta[field]))
-        elif kind == "citations_delta":
-            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
-        elif kind in _OVERWRITES:
-            block |= delta
+        pieces, delta = self._blocks[event["index"]], event["delta"]
+        if field := _APPENDS_TO.get(delta["type"]):
+            pieces.append({field: str(delta[field])})
+        elif delta["type"] == "citations_delta":
+            pieces.append({"citations": [delta["citation"]]})
+        elif delta["type"] in _OVERWRITES:
+            pieces[0] |= without_keys(delta, "type")
         else:
             self._message.setdefault("unknown_events", []).append(event)
 
     def _extend_message(self, event: Json) -> None:
         # Counts are totals so far, and a null keeps the earlier value.
         usage = {**(self._message.get("usage") or {}), **_non_null(event.get("usage") or {})}
-        beside = {key: value for key, value in event.items() if key not in ("type", "delta")}
+        beside = without_keys(event, "type", "delta")
         for key in event["delta"]:
             self._message.setdefault(key, None)
         self._message |= {**_non_null(event["delta"]), **_non_null(beside), "usage": usage}
 
     def _move_to_incomplete(self, index: int) -> None:
         """Move a block that the server abandoned to where an unstreamed reply would hold it."""
-        block = self._blocks.pop(index)
-        arguments = self._join_deltas(index, block)
+        block, arguments = _join_block(self._blocks.pop(index))
         if block.pop("input", None) is not None:
             block |= {"tool_use_id": block.pop("id", None), "partial_json": arguments}
         self._message["incomplete_content"] = [{**block, "type": f"incomplete_{block['type']}"}]
 
-    def _join_deltas(self, index: int, block: Json) -> str:
-        """Join a block's text deltas into the block, and return the JSON text of its arguments."""
-        pieces = self._pieces.pop(index, {})
-        arguments = "".join(pieces.pop("partial_json", []))
-        for field, parts in pieces.items():
-            block[field] = str(block.get(field) or "") + "".join(parts)
-        return arguments
+
+def _join_block(pieces: list[Json]) -> tuple[Json, str]:
+    """Join a block with its deltas, and return it apart from the JSON text of its arguments."""
+    block = join_deltas(pieces, _APPENDS_TO.values())
+    return without_keys(block, "partial_json"), text_at(block, "partial_json")
 
 
 def _non_null(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _unstreamed(message: Json) -> Json:
-    """Return a folded reply without our extra keys, as the API sends it when not streaming."""
-    return {key: value for key, value in message.items() if key not in _OUR_EXTRA_KEYS}
-
-
 def _stream_events(message: Json, complete: bool) -> Iterator[Json]:
     ending = {key: message[key] for key in _SENT_LAST if key in message}
-    start = {**_unstreamed(message), **dict.fromkeys(ending), "content": []}
+    start = {**without_keys(message, *_OUR_EXTRA_KEYS), **dict.fromkeys(ending), "content": []}
     yield {"type": "message_start", "message": start}
     unknown = message.get("unknown_events", [])
     for index, block in enumerate(message["content"]):

@@ -3,7 +3,7 @@
 import re
 
 from agentloop.apis.anthropic import ANTHROPIC
-from agentloop.apis.base import server_sent_event, server_sent_events
+from agentloop.apis.streams import server_sent_event, server_sent_events
 from agentloop.trace.blocks import as_blocks, is_thinking
 from agentloop.trace.fields import object_at, text_at
 from agentloop.trace.jsontext import dumps, object_in

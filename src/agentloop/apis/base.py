@@ -1,4 +1,4 @@
-"""The base class for a provider's wire protocol, with helpers for errors and server-sent events.
+"""The base class for a provider's wire protocol, which also turns responses into failures.
 
 Higher layers see requests and replies only in the trace format, which is the Messages API's.
 """
@@ -11,6 +11,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
 from agentloop.apis.providers import Provider
+from agentloop.apis.streams import Folded
 from agentloop.trace.events import End, Failure, Message
 from agentloop.trace.jsontext import Json, dumps, loads, show
 from agentloop.trace.text import one_line
@@ -35,16 +36,6 @@ class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
-
-
-class Folded(NamedTuple):
-    """One reply body, assembled from a stream's events by `fold`. `unfold` is the inverse."""
-
-    reply: Json | None
-    """The reply so far, in the API's own format. None if it never began."""
-    complete: bool
-    error: Any = None
-    """The error event, or the text of an event that could not be parsed."""
 
 
 Memory = MutableMapping[str, Any]
@@ -96,10 +87,12 @@ class Api(ABC):
         """Return the body that decodes to `reply`. If the request streams, pass it to `unfold`."""
 
     @abstractmethod
-    def fold(self, stream: bytes) -> Folded: ...
+    def fold(self, stream: bytes) -> Folded:
+        """Assemble a streamed response into the body that it would be without streaming."""
 
     @abstractmethod
-    def unfold(self, folded: Folded, request: Json) -> bytes: ...
+    def unfold(self, folded: Folded, request: Json) -> bytes:
+        """Split a body into the stream that answers this request."""
 
     @abstractmethod
     def decode_error(self, body: Any) -> tuple[str, str] | None:
@@ -187,32 +180,33 @@ class Api(ABC):
         The caller fills in where and when: `index`, `tool_choice`, `time` and `seconds`.
         """
         if response.status == 200 and self.is_stream(response.body):
-            folded = self.fold(response.body)
-            reply = self.decode_reply(folded.reply) if folded.complete and folded.reply else None
-            return reply or self._failure(response, folded.error, error, folded.reply)
+            body, complete, stream_error = self.fold(response.body)
+            reply = self.decode_reply(body) if body else None
+            if reply and complete and stream_error is None:
+                return reply
+            failure = self._failure(response, stream_error, error)
+            failure.partial, failure.usage = body, reply.usage if reply else None
+            return failure
         try:
-            body = loads(response.body)
+            whole = loads(response.body)
         except ValueError:
-            body = response.body[:_LONGEST_ERROR_PAGE].decode(errors="replace") or None
-        reply = self.decode_reply(body) if response.status == 200 and type(body) is dict else None
-        return reply or self._failure(response, body, error, None)
+            whole = response.body[:_LONGEST_ERROR_PAGE].decode(errors="replace") or None
+        reply = self.decode_reply(whole) if response.status == 200 and type(whole) is dict else None
+        return reply or self._failure(response, whole, error)
 
     def write_reply(self, answer: Message | Failure, request: Json) -> Response | None:
         """Build the response that `read_reply` parses as `answer`. None if a failure had none."""
         stream = request.get("stream")
         if isinstance(answer, Message):
             reply = self.encode_reply(answer, request)
-            kind, body = (
-                self._stream_body(Folded(reply, True), request) if stream else _plain_body(reply)
-            )
+            kind, body = _http_body(self.unfold(Folded(reply, True), request) if stream else reply)
             return Response(200, {"content-type": kind}, body)
         if answer.status is None:
             return None
         began = answer.status == 200
-        if began and stream and answer.error != _NOT_A_REPLY:
-            kind, body = self._stream_body(Folded(answer.partial, False, answer.body), request)
-        else:
-            kind, body = _plain_body(answer.body)
+        broke_off = began and stream and answer.error != _NOT_A_REPLY
+        so_far = Folded(answer.partial, False, answer.body)
+        kind, body = _http_body(self.unfold(so_far, request) if broke_off else answer.body)
         headers = {**(answer.headers or {}), "content-type": kind}
         if began and answer.error != self._parse_error(200, answer.body, None)[0]:
             headers["content-length"] = str(len(body) + 1)  # the connection broke before the end
@@ -227,27 +221,18 @@ class Api(ABC):
         """Build the error that tells a client that we stopped its run. No client retries a 400."""
         return self.error(400, "agentloop_stopped", f"agentloop: {end.detail}")
 
-    def _stream_body(self, folded: Folded, request: Json) -> tuple[str, bytes]:
-        body = self.unfold(folded, request)
-        return "application/json" if body.startswith(b"[") else "text/event-stream", body
-
-    def _failure(
-        self, response: Response, body: Any, error: BaseException | None, partial: Json | None
-    ) -> Failure:
+    def _failure(self, response: Response, body: Any, error: BaseException | None) -> Failure:
         kept = (*_RETRY_HEADERS, *self.provider.rate_limit_headers)
         lowered = {name.lower(): value for name, value in response.headers.items()}
         headers = {name: value for name, value in lowered.items() if name.startswith(kept)}
         kind, message = self._parse_error(response.status, body, error)
-        so_far = self.decode_reply(partial) if partial else None
         return Failure(
             status=response.status,
             error=kind,
             message=message,
             wait=_retry_delay(headers, lowered.get("date", "")),
-            usage=so_far.usage if so_far else None,
             headers=headers or None,
             body=body,
-            partial=partial,
         )
 
     def _parse_error(self, status: int, body: Any, error: BaseException | None) -> tuple[str, str]:
@@ -274,25 +259,10 @@ def is_retryable(failure: Failure) -> bool:
     return not refused and ("per minute" in error_text or not re.search(SPENT_QUOTA, error_text))
 
 
-def server_sent_events(stream: bytes) -> Iterator[tuple[str, str]]:
-    """Parse a stream of server-sent events, and yield the name and the data of each."""
-    text = re.sub("\r\n?", "\n", stream.decode("utf-8-sig", errors="replace"))
-    for event in text.split("\n\n"):
-        name, data = "", []
-        for line in event.split("\n"):
-            if line.startswith("data:"):
-                data.append(line[5:])
-            elif line.startswith("event:"):
-                name = line[6:]
-        yield name.strip(), "\n".join(data).strip()
-
-
-def server_sent_event(data: Any, name: str = "") -> bytes:
-    heading = f"event: {name}\n".encode(errors="replace") if name else b""
-    return b"%sdata: %s\n\n" % (heading, dumps(data))
-
-
-def _plain_body(body: Any) -> tuple[str, bytes]:
+def _http_body(body: Any) -> tuple[str, bytes]:
+    """Return the content type and the bytes to send for a stream, a text or a JSON value."""
+    if isinstance(body, bytes):
+        return "application/json" if body.startswith(b"[") else "text/event-stream", body
     if isinstance(body, str | None):
         return "text/plain", (body or "").encode(errors="replace")
     return "application/json", dumps(body)

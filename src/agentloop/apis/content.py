@@ -18,8 +18,12 @@ _STOP_REASONS = {
     **dict.fromkeys(["length", "max_output_tokens"], "max_tokens"),
     **dict.fromkeys(["content_filter", "content_filtered", "guardrail_intervened"], "refusal"),
     **dict.fromkeys(["safety", "recitation", "blocklist", "prohibited_content"], "refusal"),
+    **dict.fromkeys(["language", "spii", "model_armor"], "refusal"),
+    **dict.fromkeys(["image_safety", "image_recitation", "image_prohibited_content"], "refusal"),
+    "continuation": "pause_turn",
     **dict.fromkeys(["unknown", "other", "finish_reason_unspecified"], ""),
 }
+"""The trace's stop reason for each word that an API or a framework uses, in lower case."""
 _LIKE_A_CALL = re.compile(r"(tool|function)[-_]?(call|use|invocation)s?", re.IGNORECASE)
 
 

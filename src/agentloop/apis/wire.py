@@ -1,4 +1,4 @@
-"""Storing and applying wire diffs, which make translation to the trace format lossless.
+"""Lossless translation to the trace format, by storing and applying wire diffs.
 
 An API has one default ("usual") encoding for each block, message and request. If a client or a
 server sent something else, the diff is stored under the key `wire`, and applied when encoding.
@@ -9,15 +9,101 @@ ours: `~without` lists keys to leave out, `~renamed` maps the usual name to the 
 `~0` and so on change the items of a list, and any other is a hint to the API's own code.
 """
 
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar, TypeVarTuple
 
-from agentloop.trace.blocks import WIRE
-from agentloop.trace.jsontext import Json
+from agentloop.apis.base import Api
+from agentloop.trace.blocks import SYSTEM_WIRE, WIRE
+from agentloop.trace.events import Message
+from agentloop.trace.fields import non_empty_fields
+from agentloop.trace.jsontext import Json, dumps, loads
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 RENAMED = "~renamed"
 WITHOUT = "~without"
 LAYOUT = "~layout"
 """The hint for how text was spaced or cut into parts, which makes no difference to a model."""
+
+_CACHE_SIZE = 8192
+_LARGEST_CACHED = 8192
+_TRACE_KEYS = (
+    *("messages", "system", "tools", "tool_choice", "max_tokens", "stop_sequences"),
+    *(WIRE, SYSTEM_WIRE),
+)
+"""The trace's names for settings. An API's other settings keep their own names."""
+_NOT_RESENT = (
+    *("model", "stream", "stream_options", "previous_response_id", "conversation"),
+    *("background", "continuationToken"),
+)
+
+
+class TranslatedApi(Api):
+    """An API with its own format. Subclasses give default encodings, and `wire` keeps the rest."""
+
+    choice_keys: tuple[str, ...] = ("tool_choice",)
+    """The fields of a body that may hold the tool choice."""
+
+    @abstractmethod
+    def usual_settings(self, request: Json) -> Json:
+        """Return the default encoding of a request's body, without its messages."""
+
+    @abstractmethod
+    def usual_reply(self, reply: Message) -> Json:
+        """Return the default encoding of a reply's body."""
+
+    def with_settings_diff(self, request: Json, body: Json) -> Json:
+        """Return the request with the wire diff that restores all of `body` but its messages."""
+        sent = without_keys(body, self.history_key)
+        return with_wire_diff(request, self.usual_settings(request), sent)
+
+    def encode_settings(self, request: Json) -> Json:
+        return apply_wire(request, self.usual_settings(request))
+
+    def build_reply(self, body: Json, message: Json, **fields: Any) -> Message:
+        """Build the reply for a decoded message, with the wire diff that restores all of `body`."""
+        reply = Message(role="assistant", producer="model", content=message["content"], **fields)
+        reply.extra = non_empty_fields(wire=message.get(WIRE)) or None
+        reply.reply = with_wire_diff(reply.reply or {}, self.usual_reply(reply), body) or None
+        return reply
+
+    def encode_reply(self, reply: Message, request: Json) -> Json:
+        return apply_wire(reply.reply or {}, self.usual_reply(reply))
+
+    def with_choice(self, request: Json, tool_choice: Json) -> Json:
+        chosen = without_wire(request, *self.choice_keys, RENAMED, WITHOUT)
+        chosen = {**chosen, "tool_choice": tool_choice}
+        sent = self.encode_settings(request)
+        rest = without_keys(sent, *self.choice_keys)
+        return self.with_settings_diff(chosen, rest | self.choice_fields(chosen, sent))
+
+    def choice_fields(self, request: Json, sent: Json) -> Json:
+        """Encode the request's tool choice to suit the other fields that the client `sent`."""
+        usual = self.usual_settings(request)
+        return {key: usual[key] for key in self.choice_keys if key in usual}
+
+    def settings_to_resend(self, settings: Json) -> Json:
+        """Keep the API's own settings, and field names that the server took, like `max_tokens`."""
+        names = non_empty_fields(**{RENAMED: wire_at(settings, RENAMED)})
+        return with_wire(own_settings(settings, *_NOT_RESENT), names)
+
+
+def cached_decoder(decode: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    """Cache a decoder's results for small JSON inputs, since every request resends the history."""
+    by_text = lru_cache(_CACHE_SIZE)(lambda text: decode(*loads(text)))
+
+    def decoding(*sent: *Arguments) -> T:
+        return by_text(text) if len(text := dumps(sent)) < _LARGEST_CACHED else decode(*sent)
+
+    return decoding
+
+
+def own_settings(fields: Json, *translated: str) -> Json:
+    """Return the fields that need no translation: neither the trace's own nor in `translated`."""
+    return without_keys(fields, *_TRACE_KEYS, *translated)
 
 
 def with_wire_diff(ours: Json, usual: Json, sent: Json) -> Json:
@@ -42,16 +128,17 @@ def wire_at(ours: Json, key: str) -> Any:
 
 
 def strip_wire(ours: Json) -> Json:
-    return {key: value for key, value in ours.items() if key != WIRE}
+    return without_keys(ours, WIRE)
 
 
 def without_wire(ours: Json, *keys: str) -> Json:
     """Return `ours` with these keys removed from its wire diff."""
-    if type(wire := ours.get(WIRE)) is not dict:
-        return ours
-    return with_wire(
-        strip_wire(ours), {key: value for key, value in wire.items() if key not in keys}
-    )
+    wire = ours.get(WIRE)
+    return with_wire(strip_wire(ours), without_keys(wire, *keys)) if type(wire) is dict else ours
+
+
+def without_keys(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
 
 
 def _diff_object(usual: Json, sent: Json) -> Json:

@@ -1,21 +1,38 @@
 """Translating generateContent requests and replies. The URL gives the model and if it streams."""
 
 import re
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
-from agentloop.apis.base import Folded, Memory
-from agentloop.apis.gemini import stream as streams
-from agentloop.apis.gemini.contents import decode_contents, decode_message, encode_contents
+from agentloop.apis.base import Memory
+from agentloop.apis.content import stop_reason, tokens
+from agentloop.apis.gemini.contents import (
+    decode_contents,
+    decode_message,
+    encode_contents,
+    join_text_parts,
+    parts_of,
+)
 from agentloop.apis.gemini.parts import PartReader, field, snake_case
 from agentloop.apis.gemini.tools import decode_choice, decode_tools, encode_choice, encode_tools
 from agentloop.apis.providers import GOOGLE_PROVIDER
-from agentloop.apis.translated import TranslatedApi, own_settings, reply_of
-from agentloop.apis.wire import wire_at, with_wire
+from agentloop.apis.streams import EventReader, Folded, server_sent_event
+from agentloop.apis.wire import TranslatedApi, own_settings, wire_at, with_wire, without_keys
 from agentloop.trace.blocks import as_blocks, as_sent, is_call
 from agentloop.trace.events import Message
-from agentloop.trace.fields import non_empty_fields, number_at, object_at, text_at, value_at
-from agentloop.trace.jsontext import Json
+from agentloop.trace.fields import (
+    has,
+    list_at,
+    non_empty_fields,
+    number_at,
+    object_at,
+    text_at,
+    value_at,
+)
+from agentloop.trace.jsontext import Json, dumps, loads, object_in
+from agentloop.trace.usage import tokens_in
 
 _METHOD = re.compile(
     r"/(?P<model>[^/?]+?)(:|%3A)(?P<method>generate|streamGenerate)Content/?(?=\?|$)"
@@ -26,16 +43,12 @@ _NO_LIST = "~single"
 """The hint that `contents` was a single object, and not a list."""
 _TRANSLATED = ("contents", "systemInstruction", "toolConfig", "generationConfig")
 _IN_CONFIG = {"max_tokens": "maxOutputTokens", "stop_sequences": "stopSequences"}
-_REFUSALS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY
-    IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION""".split()
-_STOP_REASONS = {
-    "STOP": "end_turn",
-    "MAX_TOKENS": "max_tokens",
-    "CONTINUATION": "pause_turn",
-    **dict.fromkeys(_REFUSALS, "refusal"),
-}
 _NO_SIGNATURE = "skip_thought_signature_validator"
 """The placeholder signature that Google accepts on a call that its model did not make."""
+_BARE_ERROR = re.compile(rb'^\{\s*"error".*', re.MULTILINE | re.DOTALL)
+_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[['"](.*?)['"]\]""")
+_MAX_PATH_DEPTH = 100
+"""The most steps of a JSON path that are followed, since each takes a recursive call."""
 
 
 class Gemini(TranslatedApi):
@@ -58,15 +71,13 @@ class Gemini(TranslatedApi):
         streams = called["method"] != "generate"
         config, system = field(body, "generationConfig"), field(body, "systemInstruction")
         in_config = {ours: field(config, name) for ours, name in _IN_CONFIG.items()}
-        request = own_settings(
-            body, "model", "stream", *_both_cases(*_TRANSLATED)
-        ) | non_empty_fields(
+        request = own_settings(_without(body, *_TRANSLATED), "model", "stream") | non_empty_fields(
             model=unquote(called["model"]),
             stream=streams or None,
             system=decode_contents([system])[0]["content"] if isinstance(system, dict) else None,
             tools=decode_tools(body.get("tools")),
             tool_choice=decode_choice(field(body, "toolConfig")),
-            generationConfig=_without(config, _both_cases(*_IN_CONFIG.values())),
+            generationConfig=_without(config, *_IN_CONFIG.values()),
             **in_config,
         )
         if streams and not re.search(r"[?&](\$|%24)?alt=sse", target):
@@ -102,7 +113,7 @@ class Gemini(TranslatedApi):
         """Merge the choice into `toolConfig`, but only with a function, or the API refuses it."""
         config: Json = {}
         for key in self.choice_keys:
-            config |= _without(sent.get(key), _both_cases("functionCallingConfig"))
+            config |= _without(sent.get(key), "functionCallingConfig")
         if any("name" in tool for tool in as_blocks(request.get("tools"))):
             config |= encode_choice(request["tool_choice"]) or {}
         return non_empty_fields(toolConfig=config)
@@ -114,14 +125,12 @@ class Gemini(TranslatedApi):
             return None
         content = {"role": "model", "parts": value_at(body, "candidates.0.content.parts") or []}
         message = decode_message([content], PartReader())
-        stop_reason = "refusal" if is_blocked else _STOP_REASONS.get(finish, finish.lower() or None)
-        if stop_reason == "end_turn" and any(map(is_call, message["content"])):
-            stop_reason = "tool_use"
+        stop = "refusal" if is_blocked else stop_reason(finish, message["content"])
         about = non_empty_fields(
             id=body.get("responseId"), model=body.get("modelVersion"), finishReason=finish
         )
-        reply = reply_of(message, stop_reason=stop_reason, usage=_decode_usage(body), reply=about)
-        return self.with_reply_diff(reply, body)
+        stop, usage = stop or finish.lower() or None, _decode_usage(body)
+        return self.build_reply(body, message, stop_reason=stop, usage=usage, reply=about)
 
     def usual_reply(self, reply: Message) -> Json:
         about = reply.reply or {}
@@ -140,10 +149,22 @@ class Gemini(TranslatedApi):
         return super().is_stream(body) or body.lstrip().startswith(b"[")
 
     def fold(self, stream: bytes) -> Folded:
-        return streams.fold(stream)
+        if stream.lstrip().startswith(b"["):  # without `alt=sse`, the chunks are one JSON array
+            with suppress(ValueError):
+                stream = b"".join(map(server_sent_event, loads(stream)))
+        events = EventReader(stream)
+        body = _join_chunks([chunk for _, chunk in events])
+        if bare := _BARE_ERROR.search(stream):
+            events.error = events.error or object_in(bare[0]) or bare[0].decode(errors="replace")
+        has_ended = text_at(body, "candidates.0.finishReason", "promptFeedback.blockReason")
+        return Folded(body or None, bool(has_ended), events.error)
 
     def unfold(self, folded: Folded, request: Json) -> bytes:
-        return streams.unfold(folded, as_array=bool(wire_at(request, _AS_ARRAY)))
+        chunks = [folded.reply] if folded.reply else []
+        errors = [folded.error] if isinstance(folded.error, dict) else []
+        if wire_at(request, _AS_ARRAY):
+            return dumps(chunks + errors)
+        return b"".join([*map(server_sent_event, chunks), *map(dumps, errors)])
 
     def decode_error(self, body: Any) -> tuple[str, str] | None:
         error = object_at(body, "error", "0.error")
@@ -165,12 +186,9 @@ class Gemini(TranslatedApi):
 GEMINI = Gemini()
 
 
-def _both_cases(*names: str) -> list[str]:
-    return [*names, *map(snake_case, names)]
-
-
-def _without(fields: Any, names: list[str]) -> Json:
-    return {key: fields[key] for key in fields if key not in names} if type(fields) is dict else {}
+def _without(fields: Any, *names: str) -> Json:
+    """Return an object without these fields, in camel case or in snake case."""
+    return without_keys(fields, *names, *map(snake_case, names)) if type(fields) is dict else {}
 
 
 def _decode_usage(body: Json) -> Json | None:
@@ -179,21 +197,69 @@ def _decode_usage(body: Json) -> Json | None:
         int(number_at(body, f"usageMetadata.{kind}TokenCount") or 0)
         for kind in ("prompt", "cachedContent", "toolUsePrompt", "candidates", "thoughts")
     )
-    counts = {"input_tokens": prompt + tools - cached, "output_tokens": reply + thoughts}
+    counts = tokens(prompt + tools, reply + thoughts, cached, None)
     # Vertex AI calls the service tier a traffic type.
-    tier = text_at(body, "usageMetadata.serviceTier") or text_at(body, "usageMetadata.trafficType")
-    billed = non_empty_fields(cache_read_input_tokens=cached or None, service_tier=tier)
-    return counts | billed if prompt or reply else None
+    tier = text_at(body, "usageMetadata.serviceTier", "usageMetadata.trafficType")
+    return counts and counts | non_empty_fields(service_tier=tier)
 
 
-def _encode_usage(counts: Json) -> Json:
-    fresh, cached, output = (
-        int(number_at(counts, f"{kind}_tokens") or 0)
-        for kind in ("input", "cache_read_input", "output")
-    )
+def _encode_usage(usage: Json) -> Json:
+    counts = tokens_in(usage)
     return non_empty_fields(
-        promptTokenCount=fresh + cached,
-        cachedContentTokenCount=cached or None,
-        candidatesTokenCount=output,
-        totalTokenCount=fresh + cached + output,
+        promptTokenCount=counts.context,
+        cachedContentTokenCount=counts.cache_read or None,
+        candidatesTokenCount=counts.output,
+        totalTokenCount=counts.total,
     )
+
+
+def _join_chunks(chunks: list[Json]) -> Json:
+    """Join a stream's chunks, each of which is a partial response, into one body."""
+    body: Json = {}
+    candidates: dict[str, Json] = defaultdict(dict)
+    parts: dict[str, list[Json]] = defaultdict(list)
+    for chunk in chunks:
+        body |= chunk
+        for given in list_at(chunk, "candidates"):
+            if isinstance(given, dict):
+                number = text_at(given, "index") or "0"
+                candidates[number] |= given
+                for part in parts_of(given.get("content")):
+                    _add_part(parts[number], part)
+    for number, given_parts in parts.items():
+        whole = [part for part, _ in join_text_parts(given_parts)]
+        candidates[number]["content"] = {"role": "model", "parts": whole}
+    return body | non_empty_fields(candidates=list(candidates.values()))
+
+
+def _add_part(parts: list[Json], part: Json) -> None:
+    """Append a part, or merge it into the last call if that call's arguments are streamed."""
+    piece = object_at(part, "functionCall")
+    if parts and value_at(parts[-1], "functionCall.willContinue") and "functionCall" in part:
+        call = parts[-1]["functionCall"]
+        parts[-1] = part | parts[-1]
+        if not piece.get("willContinue"):
+            del call["willContinue"]
+    else:
+        call = piece
+        parts.append(part)
+    for argument in list_at(piece, "partialArgs"):
+        path = _PATH_STEP.findall(text_at(argument, "jsonPath"))[:_MAX_PATH_DEPTH]
+        steps = [int(index) if index else name or quoted for name, index, quoted in path]
+        call["args"] = _with_piece(call.get("args"), steps, argument)
+    call.pop("partialArgs", None)
+
+
+def _with_piece(value: Any, steps: list[str | int], piece: Any) -> Any:
+    """Return `value` with a streamed piece of an argument added at the path `steps`."""
+    if not steps:
+        if has(piece, "stringValue"):
+            return (value if isinstance(value, str) else "") + text_at(piece, "stringValue")
+        return value_at(piece, "numberValue", "boolValue")
+    step, *rest = steps
+    if isinstance(step, str):
+        known = value if isinstance(value, dict) else {}
+        return {**known, step: _with_piece(known.get(step), rest, piece)}
+    items = value if isinstance(value, list) else []
+    old = items[step] if step < len(items) else None
+    return [*items[:step], _with_piece(old, rest, piece), *items[step + 1 :]]

@@ -9,8 +9,14 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any, TypeVar
 
 from agentloop.apis.gemini.parts import PartReader, encode_part
-from agentloop.apis.translated import cached_decoder
-from agentloop.apis.wire import LAYOUT, apply_wire, wire_at, with_wire, with_wire_diff
+from agentloop.apis.wire import (
+    LAYOUT,
+    apply_wire,
+    cached_decoder,
+    wire_at,
+    with_wire,
+    with_wire_diff,
+)
 from agentloop.trace.blocks import as_blocks, is_call
 from agentloop.trace.jsontext import Json
 
@@ -23,15 +29,15 @@ def decode_contents(contents: list[Json]) -> list[Json]:
         if content.get("role") == "model" != before.get("role"):
             turns.append([])
         turns[-1].append(content)
-    return [message for turn in turns for message in _decode_turn({"contents": turn})]
+    return [message for turn in turns for message in _decode_turn(turn)]
 
 
 @cached_decoder
-def _decode_turn(turn: Json) -> list[Json]:
+def _decode_turn(turn: list[Json]) -> list[Json]:
     """Decode the contents of one reply, and all that follow it up to the next reply."""
     reader = PartReader()
     messages: list[Json] = []
-    for is_plain_reply, group in groupby(turn["contents"], _is_plain_reply):
+    for is_plain_reply, group in groupby(turn, _is_plain_reply):
         alike = list(group)
         together = [alike] if is_plain_reply else [[content] for content in alike]
         messages += (decode_message(each, reader) for each in together)
@@ -91,15 +97,15 @@ def encode_contents(messages: list[Json]) -> list[Json]:
     for before, message in pairwise([{}, *messages]):
         if message["role"] == "assistant" != before.get("role"):
             calls = {}
-        parts = []
+        parts: list[Json] = []
         for block in as_blocks(message.get("content")):
             if is_call(block):
                 calls[str(block.get("id"))] = block
             part, sizes = encode_part(block, calls), _piece_sizes(block)
-            is_cut = sizes and type(part.get("text")) is str
-            parts += (
-                [{**part, "text": text} for text in _cut(part["text"], sizes)] if is_cut else [part]
-            )
+            if sizes and type(part.get("text")) is str:
+                parts += [{**part, "text": text} for text in _cut(part["text"], sizes)]
+            else:
+                parts.append(part)
         if sizes := _piece_sizes(message):
             contents += (_usual_content(message, some) for some in _cut(parts, sizes) if some)
         else:

@@ -149,12 +149,8 @@ def _id_field(call_id: Any) -> Json:
 
 
 def _usual_response(result: Json, calls: Mapping[str, Json]) -> Json:
-    call_id, value, form = (
-        answered_id(result) or "",
-        result.get("content"),
-        wire_at(result, _RESPONSE),
-    )
-    if form:
+    call_id, value = answered_id(result) or "", result.get("content")
+    if form := wire_at(result, _RESPONSE):
         try:
             value = loads(str(value))
         except ValueError:  # masking has spoiled it

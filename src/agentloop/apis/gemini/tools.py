@@ -3,8 +3,14 @@
 from typing import Any
 
 from agentloop.apis.gemini.parts import field
-from agentloop.apis.translated import cached_decoder
-from agentloop.apis.wire import apply_wire, strip_wire, wire_at, with_wire, with_wire_diff
+from agentloop.apis.wire import (
+    apply_wire,
+    cached_decoder,
+    strip_wire,
+    wire_at,
+    with_wire,
+    with_wire_diff,
+)
 from agentloop.trace.fields import non_empty_fields, text_at
 from agentloop.trace.jsontext import Json
 
@@ -49,7 +55,8 @@ def _decode_function(sent: Json) -> Json:
     tool = {"name": text_at(sent, "name")} | non_empty_fields(description=sent.get("description"))
     if isinstance(schema := sent.get("parameters"), dict):
         case = "upper" if text_at(schema, "type").isupper() else "lower"
-        tool = with_wire({**tool, "input_schema": _json_schema(schema)}, {_OWN_SCHEMA: case})
+        tool["input_schema"] = _convert_types(schema, to_gemini=False)
+        tool = with_wire(tool, {_OWN_SCHEMA: case})
     elif isinstance(schema := field(sent, "parametersJsonSchema"), dict):
         tool["input_schema"] = schema
     return with_wire_diff(tool, _usual_function(tool), sent)
@@ -60,31 +67,22 @@ def _usual_function(tool: Json) -> Json:
     if (schema := tool.get("input_schema")) is None:
         return declared
     if case := wire_at(tool, _OWN_SCHEMA):
-        return {**declared, "parameters": _upper_types(schema) if case == "upper" else schema}
+        schema = _convert_types(schema, to_gemini=True) if case == "upper" else schema
+        return {**declared, "parameters": schema}
     return {**declared, "parametersJsonSchema": schema}
 
 
-def _json_schema(schema: Any) -> Any:
-    """Convert Gemini's schema dialect to JSON Schema, so that calls can be validated."""
+def _convert_types(schema: Any, *, to_gemini: bool) -> Any:
+    """Convert a schema's types to Gemini's dialect, or to JSON Schema's for validating calls."""
     if isinstance(schema, list):
-        return list(map(_json_schema, schema))
+        return [_convert_types(each, to_gemini=to_gemini) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    converted = {key: _json_schema(value) for key, value in schema.items()}
+    converted = {key: _convert_types(value, to_gemini=to_gemini) for key, value in schema.items()}
     if isinstance(kind := schema.get("type"), str):
-        converted["type"] = [kind.lower(), "null"] if schema.get("nullable") else kind.lower()
+        standard = [kind.lower(), "null"] if schema.get("nullable") else kind.lower()
+        converted["type"] = kind.upper() if to_gemini else standard
     return converted
-
-
-def _upper_types(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return list(map(_upper_types, schema))
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: value.upper() if key == "type" and type(value) is str else _upper_types(value)
-        for key, value in schema.items()
-    }
 
 
 def decode_choice(tool_config: Any) -> Json | None:

@@ -1,29 +1,31 @@
-"""Translation shared by Chat Completions and Responses: errors, usage, arguments and parts."""
+"""Translation shared by Chat Completions and Responses: tools, usage, arguments and parts."""
 
 import json
 import re
 from typing import Any, NamedTuple
 
 from agentloop.apis.providers import OPENAI_PROVIDER
-from agentloop.apis.translated import TranslatedApi
-from agentloop.apis.wire import LAYOUT, apply_wire, wire_at, with_wire, with_wire_diff
-from agentloop.trace.blocks import WIRE, image_block, is_call, text_block
+from agentloop.apis.wire import (
+    LAYOUT,
+    TranslatedApi,
+    apply_wire,
+    cached_decoder,
+    wire_at,
+    with_wire,
+    with_wire_diff,
+)
+from agentloop.trace.blocks import SYSTEM_WIRE, WIRE, as_blocks, image_block, is_call, text_block
 from agentloop.trace.events import Message
-from agentloop.trace.fields import non_empty_fields, number_at, object_at, text_at
+from agentloop.trace.fields import non_empty_fields, number_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps, object_in, show
+from agentloop.trace.usage import tokens_in
 
-_STOP_REASONS = {
-    "stop": "end_turn",
-    "endTurn": "end_turn",
-    "tool_calls": "tool_use",
-    "function_call": "tool_use",
-    "toolUse": "tool_use",
-    "length": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "model_length": "model_context_window_exceeded",
-    "content_filter": "refusal",
-    "unknown": "",
-}
+_CACHE_READS = (
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "cached_input_tokens",
+    "cached_tokens",
+)
 _CACHE_WRITES = (
     "prompt_tokens_details.cache_write_tokens",
     "input_tokens_details.cache_write_tokens",
@@ -37,23 +39,11 @@ _BILLED = (
     *("speed", "service_tier", "inference_geo"),
 )
 """The other fields of the Messages API's usage that affect the price."""
+_FUNCTION_FIELDS = {"name": "name", "description": "description", "parameters": "input_schema"}
+"""The trace's name for each field of a function's definition."""
 _TEXT = "~text"
 """The hint that holds argument text which is no JSON object."""
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
-_CACHE_READS = (
-    "prompt_tokens_details.cached_tokens",
-    "input_tokens_details.cached_tokens",
-    "cached_input_tokens",
-    "cached_tokens",
-)
-
-
-def stop_reason(word: str, content: list[Json]) -> str | None:
-    """Translate a finish reason to the trace's stop reason. An unknown one is kept as it is."""
-    reason = _STOP_REASONS.get(word, word)
-    # OpenAI says `stop` for a call that was forced.
-    is_forced = word == "stop" and any(map(is_call, content))
-    return "tool_use" if is_forced else reason or None
 
 
 def usage(logged: Json) -> Json | None:
@@ -81,17 +71,66 @@ def usage(logged: Json) -> Json | None:
 
 
 def tool_choice(logged: Any) -> Json | None:
-    kind = (
-        logged if isinstance(logged, str) else text_at(logged, "mode", "allowed_tools.mode", "type")
-    )
+    """Decode a tool choice, which is a word or an object."""
+    kind = logged if type(logged) is str else text_at(logged, "mode", "allowed_tools.mode", "type")
     if name := text_at(logged, "function.name", "custom.name", "name"):
         return {"type": "tool", "name": name}
     return {"type": "any" if kind == "required" else kind} if kind else None
 
 
 class OpenAi(TranslatedApi):
+    """The base of both APIs, which hold the same fields under different names."""
+
     provider = OPENAI_PROVIDER
     incidental_settings = ("stream_options", "prompt_cache_key", "conversation")
+    nests: bool
+    """Whether a function's fields are in an inner object under `function`, or beside its `type`."""
+    usage_words: tuple[str, str]
+    """The API's words for input and output tokens."""
+
+    def decode_tools(self, tools: list[Any]) -> list[Json]:
+        return [_decode_tool(tool, self.nests) for tool in tools if type(tool) is dict]
+
+    def tool_fields(self, request: Json) -> Json:
+        """Return the default encoding of a request's tools and tool choice."""
+        tools, kind = as_blocks(request.get("tools")), text_at(request, "tool_choice.type")
+        named = _function({"name": value_at(request, "tool_choice.name")}, self.nests)
+        return non_empty_fields(
+            tools=[apply_wire(tool, _usual_tool(tool, self.nests)) for tool in tools],
+            tool_choice={"tool": named, "any": "required"}.get(kind, kind),
+        )
+
+    def reply_from(
+        self, body: Json, message: Json, stop: str | None, billed: Json, **about: Any
+    ) -> Message:
+        """Build a reply. `billed` is added to its usage, and `about` to its id and model."""
+        counts = usage(object_at(body, "usage"))
+        billed = non_empty_fields(service_tier=body.get("service_tier"), **billed)
+        return self.build_reply(
+            body,
+            message,
+            stop_reason=stop,
+            raw_arguments=invalid_arguments(message["content"]) or None,
+            usage=counts and counts | billed,
+            reply=non_empty_fields(id=body.get("id"), model=body.get("model"), **about),
+        )
+
+    def reply_fields(self, reply: Message) -> Json:
+        """Return the default encoding of a reply's id, model and usage."""
+        counts, (read, written) = tokens_in(reply.usage), self.usage_words
+        encoded = {
+            f"{read}_tokens": counts.context,
+            f"{written}_tokens": counts.output,
+            "total_tokens": counts.total,
+            f"{read}_tokens_details": {"cached_tokens": counts.cache_read},
+            f"{written}_tokens_details": {"reasoning_tokens": 0},
+        }
+        return non_empty_fields(
+            id=value_at(reply.reply, "id"),
+            model=value_at(reply.reply, "model"),
+            usage=reply.usage and encoded,
+            service_tier=value_at(reply.usage, "service_tier"),
+        )
 
     def is_free_text(self, result: Json) -> bool:
         """Rule out screenshots, shell output, and content that the wire diff would overwrite."""
@@ -110,19 +149,44 @@ class OpenAi(TranslatedApi):
         return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
 
 
-def encode_usage(counts: Json | None, read: str, written: str) -> Json:
-    """Encode token usage. `read` and `written` are the API's words for input and output."""
-    fresh, output, cached, stored = (
-        int(number_at(counts, f"{kind}_tokens") or 0)
-        for kind in ("input", "output", "cache_read_input", "cache_creation_input")
-    )
-    return {
-        f"{read}_tokens": fresh + cached + stored,
-        f"{written}_tokens": output,
-        "total_tokens": fresh + cached + stored + output,
-        f"{read}_tokens_details": {"cached_tokens": cached},
-        f"{written}_tokens_details": {"reasoning_tokens": 0},
-    }
+@cached_decoder
+def _decode_tool(sent: Json, nests: bool) -> Json:
+    """Decode a tool definition. One that is not a function stays as it is, and keeps its `type`."""
+    is_function = sent.get("type", "function") == "function"
+    spec = object_at(sent, "function") if nests else sent if is_function else None
+    tool = decode_function(spec) if spec else sent
+    return with_wire_diff(tool, _usual_tool(tool, nests), sent)
+
+
+def decode_function(spec: Json) -> Json:
+    return {ours: spec[key] for key, ours in _FUNCTION_FIELDS.items() if spec.get(key) is not None}
+
+
+def _usual_tool(tool: Json, nests: bool) -> Json:
+    """Encode a tool. Responses needs `strict` off, or it would make every argument required."""
+    if "type" in tool:
+        return tool
+    spec = {key: tool[ours] for key, ours in _FUNCTION_FIELDS.items() if ours in tool}
+    return _function(spec if nests else {**spec, "strict": False}, nests)
+
+
+def _function(fields: Json, nests: bool) -> Json:
+    return {"type": "function", "function": fields} if nests else {"type": "function", **fields}
+
+
+def with_messages(request: Json, messages: list[Json]) -> Json:
+    """Return the request with these messages, moving a leading system message to `system`."""
+    if len(messages) < 2 or messages[0]["role"] != "system" or not messages[0]["content"]:
+        return {**request, "messages": messages}
+    system = {"system": messages[0]["content"], SYSTEM_WIRE: messages[0].get(WIRE, {})}
+    return {**request, **system, "messages": messages[1:]}
+
+
+def system_message(request: Json) -> list[Json]:
+    """Return the system prompt as a list of one system message, or of none."""
+    wire = non_empty_fields(wire=request.get(SYSTEM_WIRE))
+    content = as_blocks(request.get("system") or None)
+    return [{"role": "system", "content": content, **wire}] if content else []
 
 
 def with_arguments(call: Json, arguments: Any) -> Json:
@@ -130,8 +194,9 @@ def with_arguments(call: Json, arguments: Any) -> Json:
 
     Text that is not compact JSON is kept as a layout hint, with its strings emptied.
     """
-    if not isinstance(arguments, str):  # some servers send the object itself
-        return {**call, "input": arguments if isinstance(arguments, dict) else {}}
+    if isinstance(arguments, dict | None):  # some servers send the object itself
+        return {**call, "input": arguments or {}}
+    arguments = arguments if isinstance(arguments, str) else show(arguments)
     parsed = object_in(arguments)
     call = {**call, "input": parsed or {}}
     if parsed is None:
@@ -155,6 +220,7 @@ def _to_ascii(string: str) -> str:
 
 
 def argument_text(call: Json) -> str:
+    """Return a call's arguments as JSON text, laid out as they were sent."""
     if type(text := wire_at(call, _TEXT)) is str:
         return text
     compact = dumps(call.get("input", {})).decode()
@@ -180,28 +246,10 @@ def blocks_of(reply: Message) -> list[Json]:
     ]
 
 
-def invalid_arguments(arguments: Any) -> str | None:
-    """Return the text of arguments that are not a JSON object. None if they are, or are blank."""
-    if arguments is None or isinstance(arguments, dict):
-        return None
-    text = arguments if isinstance(arguments, str) else show(arguments)
-    return text if text.strip() and object_in(text) is None else None
-
-
-def decode_function(spec: Json) -> Json:
-    names = {"name": "name", "description": "description", "parameters": "input_schema"}
-    return {ours: spec[key] for key, ours in names.items() if spec.get(key) is not None}
-
-
-def encode_function(tool: Json) -> Json:
-    names = {"name": "name", "description": "description", "input_schema": "parameters"}
-    return {theirs: tool[key] for key, theirs in names.items() if key in tool}
-
-
-def encode_tool_choice(choice: Any, named: Json) -> Any:
-    """Encode a tool choice. `named` is the API's value for forcing the tool that it names."""
-    kind = text_at(choice, "type")
-    return named if kind == "tool" else "required" if kind == "any" else kind
+def invalid_arguments(blocks: list[Json]) -> dict[str, str]:
+    """Map call ids to the text of arguments that are neither a JSON object nor blank."""
+    texts = [(text_at(call, "id"), wire_at(call, _TEXT)) for call in filter(is_call, blocks)]
+    return {call_id: text for call_id, text in texts if type(text) is str and text.strip()}
 
 
 class Parts(NamedTuple):
@@ -255,6 +303,7 @@ def _is_string(blocks: list[Json]) -> bool:
 
 
 def image_at(url: str) -> Json:
+    """Build an image block from a web URL or a `data:` URL."""
     media_type, is_inline, data = url.removeprefix("data:").partition(";base64,")
     if is_inline:
         return image_block(media_type, data)

@@ -2,41 +2,31 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
-from agentloop.apis.base import Folded, Memory, Response
-from agentloop.apis.openai import responses_stream
+from agentloop.apis.base import Memory, Response
+from agentloop.apis.content import stop_reason
 from agentloop.apis.openai.common import (
     OpenAi,
     blocks_of,
-    decode_function,
-    encode_function,
-    encode_tool_choice,
-    encode_usage,
-    invalid_arguments,
-    stop_reason,
-    tool_choice,
-    usage,
-)
-from agentloop.apis.openai.responses_input import decode_input, encode_input, remember_items
-from agentloop.apis.openai.responses_items import (
-    as_parts,
-    decode_item,
-    encode_items,
-    kind_of,
-    without_stored_items,
-)
-from agentloop.apis.translated import (
-    cached_decoder,
-    own_settings,
-    reply_of,
     system_message,
+    tool_choice,
     with_messages,
 )
-from agentloop.apis.wire import apply_wire, wire_at, with_wire, with_wire_diff
+from agentloop.apis.openai.responses_input import (
+    as_parts,
+    decode_input,
+    decode_item,
+    encode_input,
+    encode_items,
+    kind_of,
+    remember_items,
+    without_stored_items,
+)
+from agentloop.apis.streams import EventReader, Folded, server_sent_event
+from agentloop.apis.wire import own_settings, wire_at, with_wire, without_keys
 from agentloop.trace.blocks import SYSTEM_WIRE, as_blocks, prose_in
 from agentloop.trace.events import Message
-from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at, value_at
+from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at
 from agentloop.trace.jsontext import Json, object_in
 
 _INPUT = "~input"
@@ -66,11 +56,25 @@ _ECHOED: Json = {
 """The settings that every reply repeats, with their defaults. The trace holds them only once."""
 _NOT_READY = ("queued", "in_progress")
 
+FINAL_EVENTS = ("response.completed", "response.incomplete")
+_STREAMED_TEXTS = {
+    "function_call": ("arguments", "function_call_arguments"),
+    "custom_tool_call": ("input", "custom_tool_call_input"),
+    "output_text": ("text", "output_text"),
+    "refusal": ("refusal", "refusal"),
+    "reasoning_text": ("text", "reasoning_text"),
+    "summary_text": ("text", "reasoning_summary_text"),
+}
+"""For each kind of call and of part, the field that is streamed, and the name of its events."""
+_PART_LISTS = {"summary": "reasoning_summary_part", "content": "content_part"}
+
 
 class OpenAiResponses(OpenAi):
     name = "openai-responses"
     path = "/responses"
     history_key = "input"
+    nests = False
+    usage_words = ("input", "output")
     last_event = re.compile(
         rb'(event: ?|data: ?\{"type": ?")(response\.(completed|incomplete|failed)|error)\b'
         rb"|data: ?\[DONE\]"
@@ -91,14 +95,16 @@ class OpenAiResponses(OpenAi):
         hints: Json = {_COMPACT: 1} if re.search(r"/compact/?(\?|$)", target) else {}
         if items and kind_of(items[0]) == "additional_tools" and not body.get("tools"):
             listing, *items = items
-            hints[_TOOLS_ITEM] = {key: listing[key] for key in listing if key != "tools"}
+            hints[_TOOLS_ITEM] = without_keys(listing, "tools")
             body = {**body, "tools": list_at(listing, "tools")}
-        request = own_settings(
-            body, "input", "instructions", "max_output_tokens"
-        ) | non_empty_fields(
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict) and choice.keys() == {"type"}:  # it forces a built-in tool
+            choice = {"name": choice["type"]}
+        request = own_settings(body, "input", "instructions", "max_output_tokens")
+        request |= non_empty_fields(
             system=text_at(body, "instructions"),
-            tools=[_decode_tool(tool) for tool in list_at(body, "tools") if type(tool) is dict],
-            tool_choice=_tool_choice(body.get("tool_choice")),
+            tools=self.decode_tools(list_at(body, "tools")),
+            tool_choice=tool_choice(choice),
             max_tokens=body.get("max_output_tokens"),
         )
         messages = decode_input(items, memory)
@@ -128,12 +134,10 @@ class OpenAiResponses(OpenAi):
                 return target, {**body, "input": items} if items or form != "absent" else body
 
     def usual_settings(self, request: Json) -> Json:
-        choice, is_message = request.get("tool_choice"), SYSTEM_WIRE in request
-        named = {"type": "function", "name": value_at(choice, "name")}
+        system = None if SYSTEM_WIRE in request else request.get("system")
         return own_settings(request) | non_empty_fields(
-            instructions=None if is_message else prose_in(as_blocks(request.get("system"))),
-            tools=[apply_wire(tool, _usual_tool(tool)) for tool in as_blocks(request.get("tools"))],
-            tool_choice=encode_tool_choice(choice, named),
+            instructions=prose_in(as_blocks(system)),
+            **self.tool_fields(request),
             max_output_tokens=request.get("max_tokens"),
         )
 
@@ -145,23 +149,11 @@ class OpenAiResponses(OpenAi):
             # The messages that it keeps are the client's own, and go into the wire diff.
             items = [item for item in items if kind_of(item).startswith("compaction")]
         content = [block for item in items for block in decode_item(item)]
-        word = "compaction" if is_compaction else _finish_reason(body, items)
-        raw_arguments = {
-            text_at(item, "call_id", "id"): text
-            for item in items
-            if kind_of(item) == "function_call"
-            and (text := invalid_arguments(item.get("arguments"))) is not None
-        }
-        reply = reply_of(
-            {"content": content},
-            stop_reason=stop_reason(word, content),
-            raw_arguments=raw_arguments or None,
-            usage=_decode_usage(body, items),
-            reply=non_empty_fields(
-                id=body.get("id"), model=body.get("model"), status=body.get("status")
-            ),
-        )
-        return self.with_reply_diff(reply, {key: body[key] for key in body if key not in _ECHOED})
+        stop = "compaction" if is_compaction else stop_reason(_finish_reason(body, items), content)
+        searches = sum(kind_of(item) == "web_search_call" for item in items)
+        billed = {"server_tool_use": {"web_search_requests": searches}} if searches else {}
+        body = without_keys(body, *_ECHOED)
+        return self.reply_from(body, {"content": content}, stop, billed, status=body.get("status"))
 
     def usual_reply(self, reply: Message) -> Json:
         about = reply.reply or {}
@@ -176,12 +168,8 @@ class OpenAiResponses(OpenAi):
             "error": None,
             "incomplete_details": reason and {"reason": reason},
             "output": [item for item, _ in encode_items(blocks)],
-        } | non_empty_fields(
-            id=about.get("id"),
-            model=about.get("model"),
-            usage=reply.usage and encode_usage(reply.usage, "input", "output"),
-            service_tier=value_at(reply.usage, "service_tier"),
-        )
+            **self.reply_fields(reply),
+        }
 
     def encode_reply(self, reply: Message, request: Json) -> Json:
         if self.only_compacts(request):
@@ -198,10 +186,37 @@ class OpenAiResponses(OpenAi):
         return with_wire(super().settings_to_resend(settings), listed)
 
     def fold(self, stream: bytes) -> Folded:
-        return responses_stream.fold(stream)
+        events = EventReader(stream)
+        response: Json = {}
+        items: dict[int, Json] = {}
+        pieces: dict[int, list[str]] = {}  # the text so far of each item that is not done
+        for kind, event in events:
+            index = event.get("output_index")
+            place = index if type(index) is int else len(items) - (not kind.endswith("item.added"))
+            response = object_at(event, "response") or response
+            if kind in FINAL_EVENTS:
+                # The last event may lack the items, or hold them in a form that was never final.
+                done = [items[at] for at in sorted(items) if at not in pieces]
+                output = max(done, list_at(response, "output"), key=len)
+                if kind == "response.completed" and len(output) < len(items):
+                    break  # an item was never done
+                return Folded({**response, "output": output}, True)
+            if kind == "response.output_item.added":
+                items[place], pieces[place] = object_at(event, "item"), []
+            elif kind == "response.output_item.done":
+                items[place] = object_at(event, "item")
+                pieces.pop(place, None)
+            elif kind.endswith(".delta") and place in pieces:
+                pieces[place].append(text_at(event, "delta"))
+        output = [_with_text(items[at], "".join(pieces.get(at, []))) for at in sorted(items)]
+        return Folded({**response, "output": output} if response else None, False, events.error)
 
     def unfold(self, folded: Folded, request: Json) -> bytes:
-        return responses_stream.unfold(folded)
+        events = list(_stream_events(folded.reply, folded.complete)) if folded.reply else []
+        events = [{**event, "sequence_number": number} for number, event in enumerate(events)]
+        if isinstance(folded.error, dict):
+            events.append(folded.error)
+        return b"".join(server_sent_event(event, text_at(event, "type")) for event in events)
 
     def held_as(self, request: Json, reply: Message) -> str | None:
         # Even without `store`, since some servers keep the latest replies anyway.
@@ -218,7 +233,7 @@ class OpenAiResponses(OpenAi):
 
     def without_held_history(self, request: Json) -> Json:
         """Drop `previous_response_id`. Keep `conversation`, so that the server appends to it."""
-        return {key: value for key, value in request.items() if key != "previous_response_id"}
+        return without_keys(request, "previous_response_id")
 
     def remember(self, reply: Message, request: Json, memory: Memory) -> None:
         items = [item for item, _ in encode_items(reply.content)]
@@ -252,37 +267,65 @@ def _conversation_id(request: Json) -> str:
 
 
 def _finish_reason(body: Json, items: list[Json]) -> str:
-    """Return the reason why the reply stopped, in Chat Completions' terms where there are any."""
+    """Return the API's word for why the reply stopped."""
     if any(text_at(item, "content.0.type") == "refusal" for item in items):
-        return "content_filter"
+        return "refusal"
     status = text_at(body, "status") or "completed"
-    return "stop" if status == "completed" else text_at(body, "incomplete_details.reason") or status
+    return status if status == "completed" else text_at(body, "incomplete_details.reason") or status
 
 
-def _decode_usage(body: Json, items: list[Json]) -> Json | None:
-    counts = usage(object_at(body, "usage"))
-    searches = sum(kind_of(item) == "web_search_call" for item in items)
-    return counts and counts | non_empty_fields(
-        service_tier=body.get("service_tier"),
-        server_tool_use={"web_search_requests": searches} if searches else None,
-    )
+def _with_text(item: Json, text: str) -> Json:
+    """Return an unfinished item with the text that has come for it so far."""
+    if text and item.get("type") == "message":
+        return {**item, "content": [{"type": "output_text", "text": text, "annotations": []}]}
+    streamed = _STREAMED_TEXTS.get(text_at(item, "type"))
+    return {**item, streamed[0]: text} if text and streamed else item
 
 
-def _tool_choice(sent: Any) -> Json | None:
-    """Decode a tool choice. An object with only a `type` forces a built-in tool."""
-    is_built_in = isinstance(sent, dict) and sent.keys() == {"type"}
-    return {"type": "tool", "name": sent["type"]} if is_built_in else tool_choice(sent)
+def _stream_events(response: Json, complete: bool) -> Iterator[Json]:
+    opening = {**response, "status": "in_progress", "output": []}
+    if complete:
+        opening |= {"usage": None, "incomplete_details": None}
+    yield {"type": "response.created", "response": opening}
+    yield {"type": "response.in_progress", "response": opening}
+    items = (item for item in list_at(response, "output") if isinstance(item, dict))
+    for index, item in enumerate(items):
+        emptied, events = _split_item(item)
+        yield {"type": "response.output_item.added", "output_index": index, "item": emptied}
+        where = {"output_index": index, "item_id": item.get("id")}
+        yield from ({"type": f"response.{kind}", **where, **fields} for kind, fields in events)
+        if complete or item.get("status") != "in_progress":
+            yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    if complete:
+        ending = "incomplete" if response.get("status") == "incomplete" else "completed"
+        yield {"type": f"response.{ending}", "response": response}
 
 
-@cached_decoder
-def _decode_tool(sent: Json) -> Json:
-    """Decode a tool definition. One that is not a function stays as it is, and keeps its `type`."""
-    tool = decode_function(sent) if sent.get("type", "function") == "function" else sent
-    return with_wire_diff(tool, _usual_tool(tool), sent)
+def _split_item(item: Json) -> tuple[Json, list[tuple[str, Json]]]:
+    """Split an item into the form that opens it, and the type and fields of the events after."""
+    if streamed := _STREAMED_TEXTS.get(text_at(item, "type")):
+        field, kind = streamed
+        done = {field: item.get(field), "name": item.get("name")}
+        events = [(f"{kind}.delta", {"delta": item.get(field)}), (f"{kind}.done", done)]
+        return {**item, field: ""}, events
+    has_parts = item.get("type") in ("message", "reasoning")
+    keys = [key for key in _PART_LISTS if has_parts and list_at(item, key)]
+    return item | {key: [] for key in keys}, [
+        (kind, {f"{key}_index": number, **fields})
+        for key in keys
+        for number, part in enumerate(item[key])
+        for kind, fields in _part_events(part, _PART_LISTS[key])
+    ]
 
 
-def _usual_tool(tool: Json) -> Json:
-    """Encode a tool, with `strict` off, or the server would make every argument required."""
-    return (
-        tool if "type" in tool else {"type": "function", **encode_function(tool), "strict": False}
-    )
+def _part_events(part: Json, part_kind: str) -> Iterator[tuple[str, Json]]:
+    if not (streamed := _STREAMED_TEXTS.get(text_at(part, "type"))):
+        return
+    (field, kind), annotations = streamed, list_at(part, "annotations")
+    opening = {**part, field: "", **({"annotations": []} if annotations else {})}
+    yield f"{part_kind}.added", {"part": opening}
+    yield f"{kind}.delta", {"delta": part.get(field), "logprobs": []}
+    for number, each in enumerate(annotations):
+        yield f"{kind}.annotation.added", {"annotation_index": number, "annotation": each}
+    yield f"{kind}.done", {field: part.get(field), "logprobs": []}
+    yield f"{part_kind}.done", {"part": part}

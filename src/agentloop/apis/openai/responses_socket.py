@@ -7,9 +7,10 @@ their whole history, so a trace is the same whichever way the client connected.
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from agentloop.apis.base import Folded, Response, server_sent_event, server_sent_events
-from agentloop.apis.openai import responses_stream
-from agentloop.apis.openai.responses import OPENAI_RESPONSES
+from agentloop.apis.base import Response
+from agentloop.apis.openai.responses import FINAL_EVENTS, OPENAI_RESPONSES
+from agentloop.apis.streams import ERROR_EVENTS, Folded, server_sent_event, server_sent_events
+from agentloop.apis.wire import without_keys
 from agentloop.trace.fields import list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps, object_in
 
@@ -34,15 +35,11 @@ class HeldHistories:
 
     def in_full(self, frame: Json) -> Json:
         """Return the equivalent HTTP request body, with the earlier history filled in."""
-        body = {key: frame[key] for key in frame if key not in _FRAME_KEYS} | {"stream": True}
+        body = without_keys(frame, *_FRAME_KEYS) | {"stream": True}
         if (held := self._by_reply.get(text_at(frame, _PREVIOUS))) is None:
             return body
-        del body[_PREVIOUS]
-        return (
-            body
-            | {"input": held.items + _items_in(frame)}
-            | non_empty_fields(**{_PREVIOUS: held.previous})
-        )
+        body = without_keys(body, _PREVIOUS) | {"input": held.items + _items_in(frame)}
+        return body | non_empty_fields(previous_response_id=held.previous)
 
     def is_on_server(self, frame: Json) -> bool:
         """Whether the server has the frame's history. It does not if we made or changed that."""
@@ -50,7 +47,7 @@ class HeldHistories:
         return held is None or held.is_on_server
 
     def remember(self, body: Json, stream: bytes, *, on_server: bool) -> None:
-        reply = responses_stream.fold(stream).reply
+        reply = OPENAI_RESPONSES.fold(stream).reply
         if name := text_at(reply, "id"):
             items = _items_in(body) + list_at(reply, "output")
             self._by_reply[name] = _History(body.get(_PREVIOUS), items, on_server)
@@ -72,7 +69,7 @@ def begins_reply(event: Json) -> bool:
 
 
 def ends_reply(event: Json) -> bool:
-    return event.get("type") in responses_stream.LAST_EVENTS
+    return event.get("type") in (*FINAL_EVENTS, *ERROR_EVENTS)
 
 
 def lane_of(frame: Json) -> str:
@@ -89,7 +86,7 @@ def frame_for(frame: Json, body: Json, edited: Json | None) -> Json:
         messages = list(map(OPENAI_RESPONSES.self_contained, edited["messages"]))
         _, body = OPENAI_RESPONSES.encode_request("", {**edited, "messages": messages})
     own = {key: frame[key] for key in (*_FRAME_KEYS, "stream") if key in frame}
-    return own | {key: body[key] for key in body if key != "stream"}
+    return own | without_keys(body, "stream")
 
 
 def as_http(event: Json, *, is_first: bool) -> tuple[int, bytes]:
@@ -97,7 +94,7 @@ def as_http(event: Json, *, is_first: bool) -> tuple[int, bytes]:
     status = event.get("status")
     if is_first and event.get("type") == "error" and type(status) is int:
         return status, dumps({"error": event.get("error")})
-    return 200, server_sent_event({key: event[key] for key in event if key != "stream_id"})
+    return 200, server_sent_event(without_keys(event, "stream_id"))
 
 
 def events_of(response: Response, frame: Json) -> list[Json]:
@@ -114,11 +111,10 @@ def warm_up_response(body: Json) -> Response:
     """Build an empty reply to a warm-up request, for when there is no server to give one."""
     reply = {"id": f"resp_{uuid4().hex}", "object": "response", "model": body.get("model")}
     reply |= {"status": "completed", "output": []}
-    return Response(200, {}, responses_stream.unfold(Folded(reply, True)))
+    return Response(200, {}, OPENAI_RESPONSES.unfold(Folded(reply, True), body))
 
 
 def _items_in(body: Json) -> list[Any]:
-    given = body.get("input")
-    return (
-        [{"role": "user", "content": given}] if isinstance(given, str) else list_at(body, "input")
-    )
+    if isinstance(text := body.get("input"), str):
+        return [{"role": "user", "content": text}]
+    return list_at(body, "input")
