@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentloop.agent.anthropic_client import in_process
+from agentloop.agent.clients import in_process
 from agentloop.agent.run import run
-from agentloop.agent.scripted import shop
+from agentloop.agent.scripted.models import built_in_reply
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import result_block, text_block
 
@@ -106,7 +106,7 @@ TOOL = {"name": "t", "input_schema": {"type": "object"}}
 
 def create(**request):
     request = {"model": "scripted", "max_tokens": 9, "messages": [ASK], **request}
-    return in_process(shop.reply).messages.create(**request)
+    return in_process(built_in_reply).messages.create(**request)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +142,6 @@ def test_a_running_tool_may_answer_again():
 
 def test_the_sdks_own_stream_helper_reads_it():
     tools = [{**TOOL, "name": "calculator"}]
-    messages = in_process(shop.reply).messages
+    messages = in_process(built_in_reply).messages
     with messages.stream(model="scripted", max_tokens=9, messages=[ASK], tools=tools) as stream:
         assert stream.get_final_message().content[0].input == create(tools=tools).content[0].input

@@ -64,9 +64,8 @@ def _run_call(call: Call, agent: Agent, recorder: Recorder, waiter: Waiter) -> t
         raise error
     if error is not None:
         ended.traceback = _format_traceback(error)
-        return _error_result(
-            call, recorder.masker.text(_format_error(error))[:_LONGEST_ERROR]
-        ), ended
+        told = recorder.masker.text(_format_error(error))[:_LONGEST_ERROR]
+        return _error_result(call, told), ended
     return done.result(), ended
 
 

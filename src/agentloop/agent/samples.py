@@ -9,7 +9,7 @@ from agentloop.agent.clients import connect
 from agentloop.agent.config import Agent
 from agentloop.agent.defaults import ToolChoice
 from agentloop.agent.run import begin, carry_out, first_message
-from agentloop.agent.scripted import shop
+from agentloop.agent.scripted.models import REFUND, RETURN, SAVE, TRACK
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Verdict
@@ -59,9 +59,9 @@ def save_receipt(path: str) -> str:
 # The last is the one that the demo opens.
 DEMO_RUNS = (
     DemoRun("healthy", "What is 12 times 7 plus 9 times 8, minus 6?", [calculator], "first"),
-    DemoRun("empty-result", shop.RETURN, [get_order, search_help]),
-    DemoRun("schema-violation", shop.REFUND, [get_order, refund]),
-    DemoRun("tool-outage", shop.TRACK, [get_order, track]),
-    DemoRun("permanent-error", shop.SAVE, [get_order, save_receipt]),
+    DemoRun("empty-result", RETURN, [get_order, search_help]),
+    DemoRun("schema-violation", REFUND, [get_order, refund]),
+    DemoRun("tool-outage", TRACK, [get_order, track]),
+    DemoRun("permanent-error", SAVE, [get_order, save_receipt]),
     DemoRun("forced-tool-choice", "What's 847 times 39, minus 12?", [calculator], "always"),
 )

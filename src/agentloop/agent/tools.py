@@ -13,6 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
+import pydantic
+from pydantic_core import to_json
+
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import Call, result_block
 from agentloop.trace.jsontext import Json
@@ -46,7 +49,7 @@ class Tool:
 
     @staticmethod
     def of(function: Callable[..., Any], name: str | None = None) -> "Tool":
-        import pydantic
+        """Build a tool from a function's signature and docstring."""
         from anthropic.lib.tools import BetaFunctionTool
 
         label = getattr(function, "__name__", repr(function))
@@ -64,9 +67,7 @@ class Tool:
 
         def perform(call: Call) -> Any:
             value = typed(**call.arguments)
-            return (
-                _await_result(call, value) if inspect.isawaitable(value) else _result(call, value)
-            )
+            return (_await_result if inspect.isawaitable(value) else _result)(call, value)
 
         return Tool(definition, perform)
 
@@ -76,8 +77,6 @@ async def _await_result(call: Call, value: Any) -> Json:
 
 
 def _result(call: Call, value: object) -> Json:
-    from pydantic_core import to_json
-
     text = value if isinstance(value, str) else to_json(value, fallback=str).decode()
     return result_block(call.id, escape_surrogates(text))
 
@@ -115,9 +114,10 @@ def load_tools(name: str) -> list[Callable[..., Any]]:
     try:
         module = _import_file(Path(name)) if name.endswith(".py") else _import(name)
     except (Exception, SystemExit) as error:
-        raise AgentloopError(
-            f"cannot load tools from {name}: {_format_load_error(error)}"
-        ) from None
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+        why = f"{type(error).__name__}: {error}{where}"
+        raise AgentloopError(f"cannot load tools from {name}: {why}") from None
     members = vars(module).items()
     functions = [value for _, value in members if getattr(value, _MARK, None) is True] or [
         value
@@ -142,10 +142,3 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _format_load_error(error: BaseException) -> str:
-    """Format an import error, with the line of the user's module that led to it."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-    where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}"

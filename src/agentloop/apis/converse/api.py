@@ -101,12 +101,17 @@ CONVERSE = Converse()
 
 def _piece_of_block(event: Json) -> Json:
     """Return what an event adds to its content block, in the shape of a whole block."""
-    if "reasoningContent" in (delta := object_at(event, "delta")):
-        return {"reasoningContent": {"reasoningText": delta["reasoningContent"]}}
+    start, delta = object_at(event, "start"), object_at(event, "delta")
+    text = text_at(delta, "text", "toolUse.input", "reasoningContent.text")
+    if "text" in delta:
+        return {"text": text}
+    if "toolUse" in delta:
+        return {"toolUse": {"input": text}}
+    if "reasoningContent" in delta:
+        return {"reasoningContent": {"reasoningText": {"text": text}}}
     if parts := list_at(delta, "toolResult"):
         return {"toolResult": {"content": parts}}
-    added = {key: delta[key] for key in ("text", "toolUse") if key in delta}
-    return object_at(event, "start") | added
+    return {key: start[key] for key in start if object_at(start, key)}
 
 
 def _is_framed(body: bytes) -> bool:
