@@ -83,10 +83,30 @@ def test_what_cannot_be_read_is_never_passed_over(function):
         function("job")
     with pytest.raises(AgentloopError, match="not a trace"):
         function("job/build.log")
-    torn = Path(sound("job/a.jsonl"))
-    torn.write_bytes(torn.read_bytes()[:-9])
-    with pytest.warns(UserWarning, match="a.jsonl: line 10: cut off"):
-        assert len(function("job")) == 1
     unreadable("job/b.jsonl")
     with pytest.raises(AgentloopError, match="Upgrade"):
         function("job/b.jsonl")
+
+
+def torn(path):
+    Path(path).write_bytes(Path(path).read_bytes()[:-9])
+    return path
+
+
+def test_a_torn_trace_can_be_loaded_but_is_never_called_sound():
+    path = torn(sound("a.jsonl"))
+    with pytest.warns(UserWarning, match="a.jsonl: line 10: cut off"):
+        (run,) = load(path)
+    with pytest.raises(AgentloopError, match="cut short"):
+        diagnose(run)
+    with pytest.raises(AgentloopError, match="cut short"), pytest.warns(match="cut off"):
+        diagnose(path)
+
+
+def test_a_runaway_is_returned_beside_logs_that_were_not_all_read():
+    torn(runaway("job/a.jsonl"))
+    unreadable("job/b.jsonl")
+    with pytest.warns(UserWarning, match="job/") as warned:
+        assert [verdict.runaway for verdict in diagnose("job")] == [True]
+    said = " ".join(str(each.message) for each in warned)
+    assert ("cut short" in said, "Upgrade" in said) == (True, True)

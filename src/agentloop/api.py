@@ -2,12 +2,22 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
-from functools import cached_property
-from typing import TypeVar, overload
+from functools import cached_property, partial
+from typing import overload
 
-from agentloop.batch import Examine, LogResult, diagnose_log, examine_and_link, only_runs
+from msgspec.structs import replace
+
+from agentloop.batch import (
+    Examine,
+    LogResult,
+    diagnose_log,
+    error_of,
+    examine_and_link,
+    sweep,
+    warnings_of,
+)
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
@@ -19,17 +29,16 @@ from agentloop.trace.events import Message, Outcome
 from agentloop.trace.index import RunIndex, index_runs
 from agentloop.trace.jsontext import Json
 
-T = TypeVar("T")
-
 
 class Run:
     """One run of an agent, as `load` returns it."""
 
-    def __init__(self, source: str, format: str, index: RunIndex, tree: RunTree) -> None:
+    def __init__(self, log: Log, index: RunIndex, tree: RunTree) -> None:
         self._index, self._tree = index, tree
-        self.source = source
+        self._error = None if index.end else error_of(log)  # a torn last line may have been its own
+        self.source = log.source
         """The file, or `bundle.zip!inner/path` inside an archive."""
-        self.format = format
+        self.format = log.format
         """What the file was recognised as: `agentloop` for a trace of ours."""
         self.number = index.start.run
         """Its place in the file, from 0."""
@@ -68,14 +77,25 @@ def load(path: str | os.PathLike[str]) -> list[Run]:
     Raises `AgentloopError` if a log's turns cannot all be read or no run is found, and warns of
     anything else that was skipped. It keeps whole runs in memory, which `diagnose` does not.
     """
-
-    def extract(log: Log) -> list[Run]:
+    runs: list[Run] = []
+    for source in _sources(path):
         tree = RunTree()
-        return [
-            Run(log.source, log.format, run, tree) for run in index_runs(tree.watching(log.events))
-        ]
-
-    return _collect_runs(path, extract, lambda run: (run.number, False))
+        try:
+            with open_log(source) as log:
+                indexes = list(index_runs(tree.watching(log.events)))
+        except NotATrace:
+            if source.named:
+                raise
+            continue
+        for warning in warnings_of(log):
+            warnings.warn(warning, stacklevel=2)
+        if log.error:
+            raise AgentloopError(error_of(log))
+        trusted = log.trusted((index.start.run, False) for index in indexes)
+        runs += (Run(log, index, tree) for index in indexes if index.start.run in trusted)
+    if not runs:
+        raise AgentloopError(f"{os.fspath(path)}: no run was found")
+    return runs
 
 
 @overload
@@ -87,7 +107,8 @@ def diagnose(
 ) -> Verdict | list[Verdict]:
     """Return the verdict on a loaded run, or the verdicts on all the runs at a path.
 
-    Where a log was read only in part, a runaway is returned with a warning. With none, it raises.
+    If a log was read only in part, or ends in the middle of a line, this raises `AgentloopError`,
+    unless it found a runaway. It then returns the verdicts with a warning.
     A loaded run is diagnosed alone, so its verdict lists no `subagents`.
     Settings come from `[tool.agentloop]` in the nearest `pyproject.toml`.
 
@@ -100,40 +121,44 @@ def diagnose(
         from agentloop.review.verdicts import with_briefs
 
         examine = with_briefs
-    results: list[LogResult] = []
-
-    def extract(log: Log) -> tuple[Verdict, ...]:
-        results.append(examine_and_link(examine, log, settings))
-        return results[-1].verdicts
-
     if isinstance(target, Run):
-        verdicts = [*extract(Log(target.source, target.format, iter(target._index)))]
-    else:
-        verdicts = _collect_runs(target, extract, lambda verdict: (verdict.run, verdict.runaway))
-    if review:
-        kept = set(map(id, verdicts))
+        result = examine(Log(target.source, target.format, iter(target._index)), settings)
         results = [
-            only_runs({v.run for v in one.verdicts if id(v) in kept}, one) for one in results
+            replace(result, verdicts=target._tree.link(result.verdicts), error=target._error)
         ]
-        verdicts = _add_reviews(results, review, settings)
-    return target._tree.link(verdicts)[0] if isinstance(target, Run) else verdicts
+    else:
+        results = list(sweep(_sources(target), settings, 1, partial(examine_and_link, examine)))
+    for result in results:
+        for warning in result.warnings:
+            warnings.warn(warning, stacklevel=2)
+    _raise_unless_runaway([result.error for result in results if result.error], results)
+    if review:
+        results, failures = _add_reviews(results, review, settings)
+        _raise_unless_runaway([f"a run got no review: {why}" for why in failures], results)
+    if not (verdicts := [verdict for result in results for verdict in result.verdicts]):
+        raise AgentloopError(f"{target}: no run was found")
+    return verdicts[0] if isinstance(target, Run) else verdicts
 
 
-def _add_reviews(results: list[LogResult], model: str, settings: Settings) -> list[Verdict]:
+def _add_reviews(
+    results: list[LogResult], model: str, settings: Settings
+) -> tuple[list[LogResult], list[str]]:
+    """Return the results with a model's reviews, and the reasons why any review failed."""
     from agentloop.review.reviewer import Reviewer, ReviewOptions
     from agentloop.review.verdicts import to_review, with_reviews
 
     with closing(Reviewer(to_review(results), ReviewOptions(model))) as reviewer:
         reviewer.ask()
-    reviews = reviewer.reviews()
-    verdicts = [
-        one for result in results for one in with_reviews(result, reviews, settings).verdicts
-    ]
-    for reason in dict.fromkeys(reviewer.failures.values()):
-        if not any(verdict.runaway for verdict in verdicts):
-            raise AgentloopError(f"a run got no review: {reason}")
-        warnings.warn(f"a run got no review: {reason}", stacklevel=3)
-    return verdicts
+    results = [with_reviews(result, reviewer.reviewed, settings) for result in results]
+    return results, [*dict.fromkeys(reviewer.failures.values())]
+
+
+def _raise_unless_runaway(errors: list[str], results: list[LogResult]) -> None:
+    """Raise the first error. Beside a runaway, which cannot pass for success, only warn of them."""
+    if errors and not any(verdict.runaway for result in results for verdict in result.verdicts):
+        raise AgentloopError(errors[0])
+    for error in errors:
+        warnings.warn(error, stacklevel=3)
 
 
 def _sources(path: str | os.PathLike[str]) -> Iterator[Source]:
@@ -141,36 +166,3 @@ def _sources(path: str | os.PathLike[str]) -> Iterator[Source]:
         yield from find_sources([os.fspath(path)])
     finally:
         close_cached_archives()
-
-
-def _collect_runs(
-    path: str | os.PathLike[str],
-    extract: Callable[[Log], Sequence[T]],
-    run_state: Callable[[T], tuple[int, bool]],
-) -> list[T]:
-    """Collect what `extract` returns for each log at `path`, for the runs that can be trusted.
-
-    `run_state` gives an item's run number, and whether that run is known to be a runaway.
-    """
-    gathered: list[T] = []
-    errors: list[str] = []
-    for source in _sources(path):
-        try:
-            with open_log(source) as log:
-                items = extract(log)
-        except NotATrace:
-            if source.named:
-                raise
-            continue
-        trusted = log.trusted(map(run_state, items))
-        gathered += (one for one in items if run_state(one)[0] in trusted)
-        errors += filter(None, [log.error])
-        for problem in log.warnings:
-            warnings.warn(f"{source.name}: {problem}", stacklevel=3)
-    if errors and not any(run_state(one)[1] for one in gathered):
-        raise AgentloopError(errors[0])
-    for error in errors:
-        warnings.warn(error, stacklevel=3)
-    if not gathered:
-        raise AgentloopError(f"{os.fspath(path)}: no run was found")
-    return gathered

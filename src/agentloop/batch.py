@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.subagents import RunTree, mark_parents
@@ -29,9 +30,8 @@ if TYPE_CHECKING:
     from agentloop.redaction.redactor import Redaction
     from agentloop.review.brief import Brief
 
-_Read = TypeVar("_Read")
+T = TypeVar("T")
 
-_CUT_SHORT = "the log was cut short, so what happened after that is not known."
 _MAX_WARNINGS = 10
 _SECONDS_ALONE = 0.5
 """Workers take about this long to start, so a sweep that is done sooner never starts them."""
@@ -70,12 +70,18 @@ class LogResult(Struct, frozen=True):
 Examine = Callable[[Log, Settings], LogResult]
 
 
+def engines_for(
+    log: Log, settings: Settings, conclude: Callable[[Engine, str, str], T]
+) -> Engines[T]:
+    """Return engines for a log's runs. `conclude` is given each, the source and the format."""
+    return Engines(
+        settings, lambda engine: conclude(engine, log.source, log.format), contiguous=log.contiguous
+    )
+
+
 def diagnose_log(log: Log, settings: Settings) -> LogResult:
     """Diagnose every run in a log."""
-    engines = Engines(
-        settings, lambda engine: engine.verdict(log.source, log.format), contiguous=log.contiguous
-    )
-    return LogResult(log.source, tuple(engines.read(log.events)))
+    return LogResult(log.source, tuple(engines_for(log, settings, Engine.verdict).read(log.events)))
 
 
 def examine_and_link(examine: Examine, log: Log, settings: Settings) -> LogResult:
@@ -126,8 +132,8 @@ def sweep(
 
 
 def read_each(
-    read: Callable[[Source], _Read], sources: Iterable[Source], jobs: int | None = None
-) -> Iterator[_Read]:
+    read: Callable[[Source], T], sources: Iterable[Source], jobs: int | None = None
+) -> Iterator[T]:
     """Yield `read(source)` in order. Without `jobs`, use all cores once the work proves slow."""
     workers = jobs or _cores()
     alone_until = time.monotonic() + (0 if jobs else _SECONDS_ALONE)
@@ -141,15 +147,19 @@ def read_each(
 
 
 def _read(source: Source, examine: Examine, settings: Settings, run: int | None) -> LogResult:
+    """Examine a source, and drop the verdicts that its reading problems make unreliable."""
     try:
         with open_log(source) as log:
             result = examine(log, settings)
     except Exception as error:
         return result_for_error(source, error)
-    if not result.verdicts and not log.error:
-        log.problems.insert(0, Problem(None, "it holds no run"))
     runs = len(result.verdicts)
-    result = _apply_log_problems(result, log) if log.problems else result
+    if not runs and not log.error:
+        log.problems.insert(0, Problem(None, "it holds no run"))
+    if log.problems:
+        trusted = log.trusted((verdict.run, verdict.runaway) for verdict in result.verdicts)
+        result = _only_runs(trusted, result)
+        result = replace(result, warnings=warnings_of(log), error=error_of(log))
     return result if run is None else _select_run(run, result, runs)
 
 
@@ -164,7 +174,7 @@ def result_for_error(source: Source, error: Exception) -> LogResult:
 
 def _select_run(run: int, result: LogResult, runs: int) -> LogResult:
     """Keep only the verdict on `run`. If the log has none, report an error and not a pass."""
-    result = only_runs({run}, result)
+    result = _only_runs({run}, result)
     if result.verdicts or result.error or not runs:
         return result
     missing = f"there is no run {run}; it has {count(runs, 'run')}, from 0"
@@ -172,7 +182,7 @@ def _select_run(run: int, result: LogResult, runs: int) -> LogResult:
     return replace(result, error=mask_keys(f"{result.source}: {reason}"))
 
 
-def only_runs(runs: set[int], result: LogResult) -> LogResult:
+def _only_runs(runs: set[int], result: LogResult) -> LogResult:
     """Return the result without the verdicts on any other run."""
     kept = [verdict.run in runs for verdict in result.verdicts]
     return replace(
@@ -183,17 +193,15 @@ def only_runs(runs: set[int], result: LogResult) -> LogResult:
     )
 
 
-def _apply_log_problems(result: LogResult, log: Log) -> LogResult:
-    """Drop the verdicts that reading problems make unreliable, and add the warnings and error."""
-    trusted = log.trusted((verdict.run, verdict.runaway) for verdict in result.verdicts)
+def error_of(log: Log) -> str | None:
+    """Return why a log that has been read cannot show that all is well, or None if it can."""
     is_torn = any(problem.text == TORN for problem in log.problems)
-    error = log.error or (f"{log.source}: {_CUT_SHORT}" if is_torn else None)
-    return replace(
-        only_runs(trusted, result), warnings=warnings_of(log), error=error and mask_keys(error)
-    )
+    cut_short = f"{log.source}: the log was cut short, so what happened after that is not known."
+    return mask_keys(log.error or cut_short) if log.error or is_torn else None
 
 
 def warnings_of(log: Log) -> tuple[str, ...]:
+    """Return the first few warnings about a log that has been read, and a count of the rest."""
     problems = log.warnings
     texts = [*map(str, problems[:_MAX_WARNINGS])]
     if rest := problems[_MAX_WARNINGS:]:
@@ -208,13 +216,13 @@ def _cores() -> int:
 
 
 def _in_parallel(
-    read: Callable[[Source], _Read], sources: Iterator[Source], workers: int
-) -> Iterator[_Read]:
+    read: Callable[[Source], T], sources: Iterator[Source], workers: int
+) -> Iterator[T]:
     """Map `read` over a process pool, with a short queue. `Executor.map` would queue them all."""
     from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    queue: deque[Future[_Read]] = deque()
+    queue: deque[Future[T]] = deque()
     # A forked worker would share the position of every archive that is open here.
     pool = ProcessPoolExecutor(workers, get_context("spawn"), _init_worker)
     try:

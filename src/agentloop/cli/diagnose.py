@@ -142,7 +142,7 @@ def diagnose(
         from agentloop.review.verdicts import with_briefs
 
         examine = partial(with_briefs, examine=examine)
-    unreviewed, signalled = 0, None
+    review_status = 0
     redaction = redact and options.redaction(redact, settings)
     with redacted_errors(redaction):
         file = ReportFile(output)
@@ -170,7 +170,7 @@ def diagnose(
             if reviewing:
                 from agentloop.cli.reviewing import review_logs
 
-                results, unreviewed, signalled = review_logs(list(results), reviewing, settings)
+                results, review_status = review_logs(list(results), reviewing, settings)
             if criteria.baseline:
                 results = criteria.baseline.compare(list(results))
             if reviewing or criteria.baseline:  # both change verdicts that were already counted
@@ -186,11 +186,11 @@ def diagnose(
         done = "There is nothing to write to" if file.was_empty else "Wrote"
         name = typer.format_filename(output)
         typer.echo(f"{counts} {done} {redaction.own_words(name) if redaction else name}.", err=True)
-    if signalled:
-        raise typer.Exit(128 + signalled)
+    if review_status > 128:  # a signal
+        raise typer.Exit(review_status)
     if counts.failing and not exit_zero:
         raise typer.Exit(1)
-    raise typer.Exit(2 if counts.unreadable or unreviewed else 0)
+    raise typer.Exit(2 if counts.unreadable else review_status)
 
 
 def _check_options(

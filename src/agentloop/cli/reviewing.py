@@ -1,7 +1,7 @@
-"""Running reviews for the CLI: printing their expected cost, progress and failures."""
+"""Runs reviews for the CLI, and prints their expected cost, progress and failures."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,28 +9,18 @@ from typing import NamedTuple
 from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.batch import LogResult
 from agentloop.cli.console import progress_bar, tell, warn
-from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
+from agentloop.importers.load import Log
 from agentloop.present import wording
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.spending import ForkLimits
 from agentloop.report.proof import cost_text
 from agentloop.review.answer import Change
-from agentloop.review.brief import Brief, verdict_and_brief
 from agentloop.review.reviewer import Reviewer, ReviewOptions
-from agentloop.review.verdicts import masked, to_review, with_review, with_reviews
-from agentloop.trace.events import OUR_FORMAT
+from agentloop.review.verdicts import masked, to_review, with_briefs, with_review, with_reviews
 from agentloop.trace.text import count, dollars, printable
-
-
-class ReviewedLogs(NamedTuple):
-    results: list[LogResult]
-    failures: int
-    """How many runs should have had a review, and have none."""
-    signalled: int | None
-    """The signal that cut the reviews short, if one did."""
 
 
 class Suggestions(NamedTuple):
@@ -42,26 +32,30 @@ class Suggestions(NamedTuple):
 
 def review_logs(
     results: list[LogResult], options: ReviewOptions, settings: Settings
-) -> ReviewedLogs:
-    runs, signalled = to_review(results), None
+) -> tuple[list[LogResult], int]:
+    """Add reviews to the results. Also return an exit status: 2 if any failed, or a signal's."""
+    runs, status = to_review(results), 0
     reviewer = Reviewer(runs, options)
     try:
         _ask(reviewer)
     except (KeyboardInterrupt, SystemExit) as interruption:
-        signalled = signal_behind(interruption)
-    reviews = reviewer.reviews()
-    missing = [(verdict, brief) for verdict, brief in runs if brief.digest not in reviews]
-    _warn_of_failures(missing, reviewer)
-    return ReviewedLogs(
-        [with_reviews(result, reviews, settings) for result in results], len(missing), signalled
-    )
+        status = 128 + signal_behind(interruption)
+    reviews = dict(reviewer.reviewed)  # after Ctrl-C, a request may still add its answer
+    missing = defaultdict(list)
+    for verdict, brief in runs:
+        if brief.digest not in reviews:
+            missing[reviewer.failures.get(brief.digest, "it was interrupted.")].append(verdict)
+    for reason, (first, *others) in missing.items():
+        more = f" and {count(len(others), 'more run')}" if others else ""
+        warn(wording.inline(f"no review of {wording.place(first)}{more}: {reason}"))
+    results = [with_reviews(result, reviews, settings) for result in results]
+    return results, status or (2 if missing else 0)
 
 
 def suggest_changes(point: ForkPoint, options: ReviewOptions) -> Suggestions:
     """Have the run of a fork reviewed, and ask for changes to test."""
     settings, source = load_settings(), point.log.source
-    engines = Engines(settings, lambda engine: verdict_and_brief(engine, source, OUR_FORMAT))
-    ((_, brief),) = engines.read(masked(point.logged))
+    (brief,) = with_briefs(Log(source, events=masked(point.logged)), settings).briefs
     if brief is None:
         raise AgentloopError(f"{source}: the run finished and is sound, so it is never reviewed.")
     reviewer = Reviewer([(point.verdict, brief)], options._replace(wants_changes=True))
@@ -90,12 +84,3 @@ def _ask(reviewer: Reviewer) -> None:
         reviewer.ask(advance)
     if reviewer.usd:
         tell(f"Spent {dollars(reviewer.usd)}.")
-
-
-def _warn_of_failures(missing: list[tuple[Verdict, Brief]], reviewer: Reviewer) -> None:
-    """Print each reason for a missing review once, with the first run that it applies to."""
-    reasons = [reviewer.failures.get(brief.digest, "it was interrupted.") for _, brief in missing]
-    for reason, runs in Counter(reasons).items():
-        first = wording.place(missing[reasons.index(reason)][0])
-        others = f" and {count(runs - 1, 'more run')}" * (runs > 1)
-        warn(wording.inline(f"no review of {first}{others}: {reason}"))

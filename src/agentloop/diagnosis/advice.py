@@ -66,10 +66,10 @@ _DEFAULT_SETUP_FIX = (
 GENERAL_ADVICE_NOTE = "(This advice is general. diagnose --review asks a model for the root cause.)"
 
 
-def fix_for(match: Match, facts: Facts) -> str:
+def fix_for(match: Match) -> str:
     """Return the rule's fix or, for a known coding agent, an instruction or a setting to change."""
     rule, fix = match.rule, match.rule.fix_for(match.reason)
-    if agent := _coding_agent(facts):
+    if agent := _coding_agent(match.run.facts):
         is_in_requests = rule.name == "broken-history"
         line = _INSTRUCTIONS.get(rule.name) or _INSTRUCTIONS.get(str(rule.cause))
         if rule.name in _SETUP_FIXES or is_in_requests or not line:

@@ -1,24 +1,21 @@
-"""Diagnosing a run in one pass, in bounded memory, for `diagnose`, the guard and `--follow`.
-
-Each turn goes through `_close_turn`: its facts, its row of the table, and then its stall.
-"""
+"""Diagnoses one run in one pass, in bounded memory, for `diagnose`, the guard and `--follow`."""
 
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agentloop.diagnosis.acceptance import compare_with_default, default_settings
-from agentloop.diagnosis.facts import Facts
+from agentloop.diagnosis.acceptance import apply_ignore, changed_scoring, compare_with_default
+from agentloop.diagnosis.facts import Facts, Streak
 from agentloop.diagnosis.features.results import digest_middle
 from agentloop.diagnosis.finish_tools import FinishDetector
-from agentloop.diagnosis.judgement import is_accepted, judge
+from agentloop.diagnosis.judgement import judge
 from agentloop.diagnosis.remedies import Remedies, remedies_for
-from agentloop.diagnosis.rules import Match, first_match
+from agentloop.diagnosis.rules import Match
 from agentloop.diagnosis.run_status import RunStatus, for_guard, for_verdict
+from agentloop.diagnosis.scorer import Scorer
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stalls
 from agentloop.diagnosis.steps import ScoredTurn
-from agentloop.diagnosis.turn_scorer import TurnScorer
 from agentloop.diagnosis.verdict import GuardPoint, Verdict
 from agentloop.trace.blocks import results_in
 from agentloop.trace.events import (
@@ -53,16 +50,17 @@ class Engine:
         self._facts = facts = Facts(start)
         self._finishing = FinishDetector(settings, start.finish_tool)
         self._turns = TurnBuilder(shorten=digest_middle)
-        self._scorer = TurnScorer(settings, self._finishing, facts.view)
+        self._scorer = Scorer(settings, self._finishing, facts.context)
         self._stalls = Stalls(settings.repeats)
         self._uncarried: Turn | None = None
         """The latest closed turn, until the request that should carry it has been seen."""
-        self._toolbox = facts.view.toolbox
+        self._toolbox = facts.context.toolbox
         """The tools that the open turn was offered."""
         self._is_finished = False
-        defaults = default_settings(settings)
-        self._by_default: Engine | None = Engine(start, defaults) if defaults else None
+        self._by_default: Engine | None = None
         """The same run under the default settings, to tell which loops the user's accept."""
+        if changed_scoring(settings):
+            self._by_default = Engine(start, Settings(noise=settings.noise))
 
     def feed(self, event: Event) -> None:
         if self._by_default:
@@ -80,9 +78,9 @@ class Engine:
             self._implied_request()
             facts.add_failure(event)
         elif type(event) is Setup:
-            facts.view.set_up(event)
+            facts.context.set_up(event)
         elif type(event) is Revision:
-            facts.view.revise(event)
+            facts.context.pending_revisions.append(event)
         elif type(event) is Intervention:
             self.expect_request()
             facts.noted_at = facts.spent.turns if event.action == "note" else None
@@ -91,7 +89,8 @@ class Engine:
             if event.outcome == "stopped" and not facts.guard_wrapped_up:
                 self.expect_request()
             self.finish()
-            facts.add_end(event)
+            facts.end = event
+            facts.add_time(event.time)
 
     def expect_request(self) -> None:
         """Close the open turn before a new request, and note if the guard would stop here."""
@@ -120,20 +119,20 @@ class Engine:
     @property
     def in_outage(self) -> bool:
         """Whether the guard's trouble is requests that fail, which no model can hear about."""
-        return for_guard(self._facts, self._stalls, self._settings.repeats).outage is not None
+        return for_guard(self._facts, self._stalls).outage is not None
 
     @property
     def finish_tool(self) -> str | None:
         """The tool on offer by which the model can end the run, if there is one."""
-        view, finishing = self._facts.view, self._finishing
-        choice = tool_choice_in(view.history.settings)
-        return finishing.tool_in(view.toolbox) or finishing.output_tool(choice, view.toolbox)
+        toolbox, finishing = self._facts.context.toolbox, self._finishing
+        choice = tool_choice_in(self._facts.request_settings)
+        return finishing.tool_in(toolbox) or finishing.output_tool(choice, toolbox)
 
     def remedies(self) -> Remedies:
         """Return what the guard can try on a run that `should_stop`."""
         match = self._trouble()
         assert match is not None
-        return remedies_for(match.rule.name, self._stalls.current)
+        return remedies_for(match.rule.name, match.run.stall or self._stalls.current)
 
     @property
     def awaits_finish_tool(self) -> bool:
@@ -148,15 +147,14 @@ class Engine:
 
     def status(self) -> RunStatus:
         """Return how the run stands. Until `finish` or an `End`, it is still going."""
-        live = not self._is_finished
-        return for_verdict(self._facts, self._stalls, self._settings.repeats, live=live)
+        return for_verdict(self._facts, self._stalls, live=not self._is_finished)
 
     def verdict(self, source: str, format: str) -> Verdict:
-        settings = self._settings
-        verdict = judge(self.status(), settings, source, format)
-        if self._by_default:
-            return compare_with_default(verdict, self._by_default.verdict(source, format), settings)
-        return verdict
+        verdict = judge(self.status(), self._settings.ignore, source, format)
+        if not self._by_default:
+            return verdict
+        by_default = self._by_default.verdict(source, format)
+        return compare_with_default(verdict, by_default, self._settings)
 
     def repeat_warning(self, results: list[Json]) -> str | None:
         """Return a warning to send the model with these results, if it has had them all before."""
@@ -167,7 +165,7 @@ class Engine:
             each.id: replace(each, text=digest_middle(each.text)) for each in results_in(results)
         }
         answered = (replace(call, result=by_id.get(call.id)) for call in turn.calls)
-        if not all(self._scorer.calls.is_plain_repeat(call, turn) for call in answered):
+        if not all(self._scorer.is_plain_repeat(call, turn) for call in answered):
             return None
         return (
             f"{OUR_VOICE} {turn.calls[0].describe()} has already given this result. Repeating "
@@ -175,85 +173,76 @@ class Engine:
         )
 
     def _trouble(self) -> Match | None:
-        facts = self._facts
-        if not (
-            self._stalls.current.guard_agrees or facts.forcing or facts.outage or facts.resending
-        ):
+        """Return the rule by which the guard would stop the run now, if there is one."""
+        facts, stalls = self._facts, self._stalls
+        if not (stalls.current.guard_agrees or facts.forcing or facts.outage or facts.resending):
             return None
-        status = for_guard(facts, self._stalls, self._settings.repeats)
-        match = first_match(status)
-        return match if match and not is_accepted(match, status, self._settings) else None
+        return apply_ignore(for_guard(facts, stalls), self._settings.ignore)[0]
 
     def _request(self, request: Request | None) -> None:
         self.expect_request()
-        if request:
-            if not self._facts.view.has_requests:
-                self._end_history()
-            self._facts.view.send(request)
-            self._facts.waiting = request
-            if request.host:
-                self._facts.hosts.add(request.host)
-        if self._uncarried:
-            self._facts.protocol.check_carried(self._uncarried)
-            self._uncarried = None
-
-    def _end_history(self) -> None:
-        """Mark the turns so far as history that came with the run's first request."""
         facts = self._facts
-        facts.history_turns = facts.spent.turns
-        if facts.start.after:  # the conversation's earlier runs have reported these
-            self._stalls.escaped.clear()
-            facts.guard = facts.guard if self._trouble() else None
+        if request:
+            if not facts.context.has_requests:  # the turns so far came with it, as its history
+                facts.history_turns = facts.spent.turns
+                if facts.start.after:  # the conversation's earlier runs have reported these
+                    self._stalls.escaped.clear()
+                    facts.guard = facts.guard if self._trouble() else None
+            facts.context.send(request)
+            facts.waiting = request
+            if request.host:
+                facts.hosts.add(request.host)
+        if self._uncarried:
+            facts.context.check_carried(self._uncarried)
+            self._uncarried = None
 
     def _implied_request(self) -> None:
         """Act as if a request came before a reply or a failure, since most logs hold none."""
-        if self._turns.is_open or not self._facts.view.has_requests:
+        if self._turns.is_open or not self._facts.context.has_requests:
             self._request(None)
 
     def _reply(self, reply: Message) -> None:
         self._implied_request()
         facts = self._facts
         # Failures of the opening request may be those of separate jobs with one prompt.
-        outage = None if facts.is_opening else facts.outage
-        if outage and outage.requests > self._settings.repeats:
-            self._stalls.escaped.append(outage)
+        if facts.outage and facts.outage.requests > self._settings.repeats and not facts.is_opening:
+            self._stalls.escaped.append(facts.outage)
         facts.add_reply(reply)
-        self._turns.open(reply, facts.view.history.settings)
-        self._toolbox = facts.view.toolbox
+        self._turns.open(reply, facts.request_settings)
+        self._toolbox = facts.context.toolbox
 
     def _message(self, message: Message) -> None:
-        facts = self._facts
-        facts.add_message(message)
-        for stray in self._turns.add(message):
-            rule = "duplicate-result" if stray.is_duplicate else "orphan-result"
-            facts.protocol.breach(rule, message.index, stray.id)
+        facts, context = self._facts, self._facts.context
+        facts.last_message = message.index
+        facts.add_time(message.time)
+        for orphan in self._turns.add(message):
+            rule = "duplicate-result" if orphan.is_duplicate else "orphan-result"
+            context.add_breach(rule, message.index, orphan.id)
         if message.producer == "tool":
             facts.running.clear()
-        else:
-            facts.view.add_tools(message)
-            if message.role == "system" and facts.instructions is None:
-                facts.instructions = message
-            if message.producer == "user" and not self._turns.is_open:
-                facts.task = digest_middle(text_in(message.content)).strip()
-                facts.task_message = message.index
-                self._scorer.add_prompt(facts.task)
+            return
+        context.toolbox = context.toolbox.with_additions(message.content)
+        if message.role == "system" and facts.instructions is None:
+            facts.instructions = message
+        if message.producer == "user" and not self._turns.is_open:
+            facts.task = digest_middle(text_in(message.content)).strip()
+            facts.task_message = message.index
+            self._scorer.add_prompt(facts.task)
 
     def _close_turn(self, *, followed: bool) -> None:
+        """Score the open turn, and add it to the stalls. `followed` if the model is asked again."""
         if (turn := self._turns.close()) is None:
             return
         facts, self._uncarried = self._facts, turn
         facts.calls += len(turn.calls)
-        if (
-            turn.followup_text
-            and (turn.calls or not turn.reply.tool_choice)
-            and facts.tools_withdrawn
-        ):
+        may_be_action = turn.calls or not turn.reply.tool_choice
+        if turn.followup_text and may_be_action and facts.tools_withdrawn:
             # The harness has asked for a last answer, which is no new request. If it retells
             # results as text, this turn's is mixed in with that, so the turn is left unjudged.
             turn = replace(turn, followup_text="")
             followed = followed and any(call.result for call in turn.calls)
         scored = self._scorer.score(turn, self._toolbox, facts.spent, followed=followed)
-        was_stopped_before = facts.start.after == "guard" and not facts.view.has_requests
+        was_stopped_before = facts.start.after == "guard" and not facts.context.has_requests
         # An answer that we asked for is not the agent's way out.
         if facts.guard_wrapped_up or was_stopped_before:
             self._stalls.set_aside(scored)
@@ -262,21 +251,26 @@ class Engine:
             self._stalls.add(scored) if followed or scored.stale else self._stalls.set_aside(scored)
             self._count_forced(scored)
             if followed and facts.start.samples_before:
-                self._count_resent(turn)
+                self._count_resent(scored)
         if self._on_turn:
             self._on_turn(scored)
 
-    def _count_resent(self, turn: Turn) -> None:
+    def _count_resent(self, turn: ScoredTurn) -> None:
         facts = self._facts
         is_unbroken = facts.resending or turn.number == facts.history_turns
-        if is_unbroken and facts.view.has_requests and turn.last_message == turn.reply.index:
-            facts.add_resend(turn)
+        is_unanswered = turn.turn.last_message == turn.reply.index
+        if is_unbroken and is_unanswered and facts.context.has_requests:
+            facts.resending = facts.resending or Streak(turn, facts.start.samples_before + 1)
+            facts.resending.length += 1
         else:
             facts.resending = None
 
-    def _count_forced(self, scored: ScoredTurn) -> None:
-        choice = scored.turn.reply.tool_choice
-        if choice and not scored.is_request and self._finishing.barred_by(choice, self._toolbox):
-            self._facts.add_forced(scored.turn, choice)
-        else:
-            self._facts.forcing = None
+    def _count_forced(self, turn: ScoredTurn) -> None:
+        facts, choice = self._facts, turn.reply.tool_choice
+        if not choice or turn.is_request or not self._finishing.barred_by(choice, self._toolbox):
+            facts.forcing = None
+            return
+        if facts.forcing is None or facts.forcing.first.reply.tool_choice != choice:
+            facts.forcing = Streak(turn)
+        facts.forcing.length += 1
+        facts.forcing.called += (call.name for call in turn.turn.calls)

@@ -2,31 +2,29 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from hashlib import sha256
 
-import msgspec
+from msgspec.structs import replace
 
 from agentloop.diagnosis.acceptance import (
     apply_ignore,
     as_accepted,
     ignore_line,
+    in_order,
     narrowest_ignore,
-    tools_called,
 )
 from agentloop.diagnosis.advice import fix_for
-from agentloop.diagnosis.facts import Facts, Outage, Spent
+from agentloop.diagnosis.facts import Facts, Outage
 from agentloop.diagnosis.features.phrases import FAILING
 from agentloop.diagnosis.features.prose import strip_thinking
 from agentloop.diagnosis.rules import RULES, Match, findings
-from agentloop.diagnosis.rules.progress import shows_progress
 from agentloop.diagnosis.rules.summaries import quote, show_calls, show_result
 from agentloop.diagnosis.run_status import RunStatus
-from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
+from agentloop.diagnosis.steps import Spent
 from agentloop.diagnosis.verdict import Evidence, Finding, Verdict, Waste
-from agentloop.trace.blocks import prose_in
 from agentloop.trace.fields import END_OF_DATES
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line
@@ -34,15 +32,15 @@ from agentloop.trace.text import count, one_line
 _MAX_EVIDENCE = 4
 
 
-def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Verdict:
+def judge(run: RunStatus, ignore: Collection[str], source: str, format: str) -> Verdict:
     """Return the verdict on a run, after removing the loops that the settings accept."""
-    status, match, accepted = apply_ignore(status, settings.ignore)
-    facts = status.facts
-    stall = status.stall if match and not match.reason.start else Stall()
-    is_over = status.is_over and not (match or accepted) and facts.outcome != "stopped"
-    found = _findings(status._replace(stall=stall, is_over=is_over), accepted, settings)
-    whole, stopped = waste_since(facts, Spent(time=facts.first_time)), facts.outcome == "stopped"
-    is_sound = status.ended_itself or (not (match or accepted) and shows_progress(status))
+    match, accepted = apply_ignore(run, ignore)
+    facts, stopped = run.facts, run.facts.outcome == "stopped"
+    # Findings about the ending are for a run that no loop explains.
+    is_unexplained = run.is_over and not (match or accepted or stopped)
+    rest = run._replace(stall=match.stall if match else Stall(), is_over=is_unexplained)
+    is_sound = run.ended_itself or (not (match or accepted) and findings.shows_progress(run))
+    whole = waste_since(facts, Spent(time=facts.first_time))
     verdict = Verdict(
         source=source,
         run=facts.start.run,
@@ -54,11 +52,11 @@ def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Ve
         calls=facts.calls,
         state="runaway" if stopped else "sound" if is_sound else "unclear",
         runaway=stopped,
-        ended_itself=status.ended_itself and not match,
+        ended_itself=run.ended_itself and not match,
         cause="other" if stopped else None,
         guard=facts.guard,
-        summary=how_it_ended(facts, ended_itself=status.ended_itself),
-        findings=tuple(sorted(found, key=lambda finding: finding.first)),
+        summary=how_it_ended(facts, ended_itself=run.ended_itself),
+        findings=in_order((*accepted, *_findings(rest, accepted, ignore))),
         unchecked=_unchecked_rules(facts),
         command=command_for("prove", facts, source) if stopped else None,
         signature=signature_of("stopped") if stopped else None,
@@ -69,86 +67,74 @@ def judge(status: RunStatus, settings: Settings, source: str, format: str) -> Ve
         redacted=facts.start.redacted,
         agent=mask_keys(facts.reply.agent) if facts.reply and facts.reply.agent else None,
     )
-    if not match:
-        return verdict
-    silence = match.reason.silence or narrowest_ignore(status, match, settings.ignore)
-    return _as_runaway(verdict, status._replace(stall=stall), match, silence)
+    return _as_runaway(verdict, match, ignore) if match else verdict
 
 
-def is_accepted(match: Match, status: RunStatus, settings: Settings) -> bool:
-    """Whether the user's `ignore` setting accepts this runaway, and leaves no other."""
-    return bool(settings.ignore) and not apply_ignore(status, settings.ignore).match
-
-
-def _as_runaway(verdict: Verdict, status: RunStatus, match: Match, silence: str) -> Verdict:
+def _as_runaway(verdict: Verdict, match: Match, ignore: Collection[str]) -> Verdict:
     """Return the verdict marked as a runaway, with the matched rule's cause, onset and fix."""
-    (rule, reason), facts, stall = match, status.facts, status.stall
-    onset, first_attempt, _ = reason.start or stall.start
-    summary, fix = reason.summary, fix_for(match, facts)
-    cause = Finding(rule.name, "error", onset.message, facts.last_message, summary, fix)
-    tools = tools_called(status)
-    return msgspec.structs.replace(
+    rule, reason, run = match
+    onset, first_attempt = reason.start or run.stall.first.start
+    facts, fix = run.facts, fix_for(match)
+    command = "prove" if match.stall or run.forcing else "fork"
+    cause = Finding(rule.name, "error", onset.message, facts.last_message, reason.summary, fix)
+    return replace(
         verdict,
         state="runaway",
         runaway=True,
         cause=rule.cause,
         rule=rule.name,
         onset=onset,
-        summary=summary,
+        summary=reason.summary,
         fix=fix,
         wasted=waste_since(facts, first_attempt),
         findings=(cause, *verdict.findings),
         unchecked=tuple(name for name in verdict.unchecked if name != rule.name),
-        evidence=_evidence(status),
+        evidence=_evidence(match.stall, run.outage),
         assumed=reason.assumed,
-        silence=silence,
-        command=command_for("prove" if stall or status.forcing else "fork", facts, verdict.source),
-        tools=tuple(map(mask_keys, tools)),
-        signature=_signature(match, stall, tools),
+        silence=reason.silence or narrowest_ignore(match, ignore),
+        command=command_for(command, facts, verdict.source),
+        tools=tuple(map(mask_keys, match.tools)),
+        signature=_signature(match),
     )
 
 
 def _findings(
-    status: RunStatus, accepted: tuple[Finding, ...], settings: Settings
+    run: RunStatus, accepted: list[Finding], ignore: Collection[str]
 ) -> Iterator[Finding]:
-    """Yield the findings other than the cause: accepted loops, escaped loops and other warnings."""
-    yield from accepted
-    facts, stalls = status.facts, status.stalls
-    left = [stalls.current] if stalls.current.guard_agrees and not status.stall else []
-    left = [one for one in left if all(one.start.onset.message != each.first for each in accepted)]
-    checks = [(rule, status) for rule in RULES.values() if not rule.cause]
-    for escape in (*stalls.escaped, *left):
+    """Yield the warnings and notes on a run, including the loops that it escaped."""
+    facts, stalls = run.facts, run.stalls
+    escapes, latest = list(stalls.escaped), stalls.current
+    if latest.guard_agrees and not run.stall:
+        is_reported = any(each.first == latest.first.reply.index for each in accepted)
+        escapes += [] if is_reported else [latest]
+    checks = [(rule, run) for rule in RULES.values() if not rule.cause]
+    for escape in escapes:
         stall, outage = (Stall(), escape) if isinstance(escape, Outage) else (escape, None)
         then = RunStatus(facts, stalls, stall, outage, is_past=True)
-        then, match, accepted = apply_ignore(then, settings.ignore)
-        yield from accepted
+        match, accepted_then = apply_ignore(then, ignore)
+        yield from accepted_then
         if match:
-            checks.append(
-                (
-                    findings.escaped_loop,
-                    then._replace(escaped=(match.reason.summary, fix_for(match, facts))),
-                )
-            )
-    for rule, run in checks:
-        if reason := rule.check(run):
+            escaped = match.reason.summary, fix_for(match)
+            checks.append((findings.escaped_loop, match.run._replace(escaped=escaped)))
+    for rule, status in checks:
+        if reason := rule.check(status):
             first, last = reason.messages or (facts.last_message, facts.last_message)
-            found = Finding(
-                rule.name, rule.severity, first, last, reason.summary, rule.fix_for(reason)
-            )
-            if rule.name not in settings.ignore:
+            fix = rule.fix_for(reason)
+            found = Finding(rule.name, rule.severity, first, last, reason.summary, fix)
+            if rule.name not in ignore:
                 yield found
             elif rule in (findings.escaped_loop, findings.possible_stall):
-                yield as_accepted(found, ignore_line([rule.name]), is_past=run.is_past)
+                yield as_accepted(found, ignore_line([rule.name]), is_past=status.is_past)
 
 
-def _signature(match: Match, stall: Stall, tools: list[str]) -> str:
+def _signature(match: Match) -> str:
     """Return the problem's id. It uses only the stall's last turns, as other calls vary by run."""
     if match.reason.culprit is not None:
         return signature_of(match.rule.name, match.reason.culprit)
-    involved = sorted({call.call.name for call in stall.calls} or tools)
+    involved = sorted({step.name for step in match.stall.calls} or match.tools)
     # In a cycle of an edit and a failing check, the commonest kind of result is a matter of
     # chance. A failure that keeps coming is not.
-    kinds = Counter(str(call.kind) for call in stall.calls)
+    kinds = Counter(str(step.kind) for step in match.stall.calls)
     failure = next((kind for kind in FAILING if kinds[kind] > 1), "")
     return signature_of(match.rule.name, *involved, failure)
 
@@ -178,17 +164,15 @@ def how_it_ended(facts: Facts, *, ended_itself: bool) -> str:
     return f"{verb or end.outcome.capitalize()} after {size}{because}."
 
 
-def _evidence(status: RunStatus) -> tuple[Evidence, ...]:
+def _evidence(stall: Stall, outage: Outage | None) -> tuple[Evidence, ...]:
     """Return what the run repeated most: a failing request, a reply, or calls and their results."""
-    stall = status.stall
-    if outage := status.outage:
+    if outage:
         text = f"The request up to here → {one_line(outage.recent[-1].error)}"
         return (Evidence(text, outage.requests, (outage.start.onset.message,)),)
     if stall.final and not stall.calls:
         turn = stall.final[-1]
         then = quote(turn.followup, 60) if turn.followup else "asked again"
-        reply = strip_thinking(prose_in(turn.turn.reply.content))
-        text = f"Replies such as {quote(reply, 60)} → {then}"
+        text = f"Replies such as {quote(strip_thinking(turn.prose), 60)} → {then}"
         return (Evidence(text, stall.replies, tuple(stall.first_replies)),)
     by_call = len(stall.pairs) <= _MAX_EVIDENCE or len(stall.results) > _MAX_EVIDENCE
     counted = list((stall.pairs if by_call else stall.results).values())
@@ -225,12 +209,12 @@ def waste_since(facts: Facts, since: Spent) -> Waste:
 
 def _unchecked_rules(facts: Facts) -> tuple[str, ...]:
     """Return the names of the rules that need data which this log does not hold."""
-    requests = facts.view.has_requests
+    requests = facts.context.has_requests
     available = {
         None: True,
         "requests": requests,
         "requests or API errors": requests,
-        "tools": requests or bool(facts.view.toolbox.tools),
+        "tools": requests or bool(facts.context.toolbox.tools),
         "stop reasons": requests or facts.has_stop_reasons,
         "tool choice": requests or facts.has_tool_choice,
         "tool starts": facts.has_tool_starts or facts.start.recorded_live,

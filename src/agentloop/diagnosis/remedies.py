@@ -102,7 +102,7 @@ def remedies_for(rule: str | None, stall: Stall) -> Remedies:
     call = stall.mostly(lambda call: call.failed, share=0) or stall.mostly(bool, share=0)
     fault = call and call.fault
     trouble = wording.trouble.format(
-        tool=one_line(call.call.name if call else "") or "the tool",
+        tool=one_line(call.name if call else "") or "the tool",
         fault=one_line(fault.message, 300) if fault else "",
     ).strip()
     return Remedies(

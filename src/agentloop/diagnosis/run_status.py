@@ -1,31 +1,17 @@
 """Decides whether a run is a runaway, either for its verdict or for the guard while it runs."""
 
-from itertools import takewhile
 from typing import NamedTuple
 
 from agentloop.apis.base import is_retryable
-from agentloop.diagnosis.facts import Facts, Forcing, Outage, Resending, Start
+from agentloop.diagnosis.facts import Facts, Outage, Streak
 from agentloop.diagnosis.features.phrases import GAVE_UP, STOP_NOTICE
-from agentloop.diagnosis.replies import is_complaint, is_decayed, is_scripted
 from agentloop.diagnosis.scoring import OPEN
 from agentloop.diagnosis.stalls import Stall, Stalls
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.stitch.branches import MOST_SAMPLES
-from agentloop.trace.blocks import Call, prose_in
 from agentloop.trace.events import FOR_ANOTHER_RUN, NO_RECORDED_RESULT
-from agentloop.trace.reminders import is_limit_notice
 from agentloop.trace.turns import COMPLETE, was_cut_off, was_paused
-
-_CUT_SHORT = ("capped", "interrupted")
-
-
-class Hang(NamedTuple):
-    """A call that was started and never came back."""
-
-    start: Start
-    call: Call
-    seconds: float
 
 
 class RunStatus(NamedTuple):
@@ -35,69 +21,50 @@ class RunStatus(NamedTuple):
     stalls: Stalls
     stall: Stall = Stall()
     outage: Outage | None = None
-    forcing: Forcing | None = None
-    resending: Resending | None = None
-    hang: Hang | None = None
-    delegation: Start | None = None
-    """Set if the run is a deeply nested sub-agent that delegates its task yet again."""
-    rejection: Start | None = None
-    """Set if the harness gave up because the replies were in the wrong format."""
+    forcing: Streak | None = None
+    resending: Streak | None = None
     is_finished: bool = False
     """Whether no more events will come."""
     ended_itself: bool = False
     """Whether the agent ended the run, by an answer or a finish call that nobody forced."""
     is_over: bool = False
-    """Whether the run has ended, with neither the agent's answer nor a runaway to explain it."""
+    """Whether the run had turns and has ended, but not on the agent's own answer."""
     is_past: bool = False
     """Whether the run has left this trouble behind."""
     escaped: tuple[str, str] | None = None
     """For a past trouble, the summary and the fix of the rule that matches it."""
 
-    @property
-    def has_trouble(self) -> bool:
-        endings = self.hang or self.delegation or self.rejection
-        return bool(self.stall or self.outage or self.forcing or self.resending or endings)
 
-
-def for_guard(facts: Facts, stalls: Stalls, repeats: int) -> RunStatus:
+def for_guard(facts: Facts, stalls: Stalls) -> RunStatus:
     """Return the status for the guard, with higher limits, as the harness may yet end the run."""
     is_stalled = stalls.current.is_ongoing and stalls.guard_pressure >= stalls.limit
-    stall = stalls.current if is_stalled else Stall()
-    forced_turns = Thresholds.forced_turns + (0 if stall else repeats)
-    return _build_status(facts, stalls, stall, forced_turns, repeats * _failures_allowed(facts) + 1)
+    run = RunStatus(facts, stalls, stalls.current if is_stalled else Stall())
+    forced_turns = Thresholds.forced_turns + (0 if is_stalled else stalls.repeats)
+    return _with_streaks(run, forced_turns, stalls.repeats * _failures_allowed(facts) + 1)
 
 
-def for_verdict(facts: Facts, stalls: Stalls, repeats: int, *, live: bool) -> RunStatus:
+def for_verdict(facts: Facts, stalls: Stalls, *, live: bool) -> RunStatus:
     """Return the status for a verdict, using how the run ended. If `live`, it has not ended yet."""
     if _ended_for_another_run(facts):  # so how it ended is no evidence
-        return for_guard(facts, stalls, repeats)._replace(is_finished=True)
-    if live:
-        stall = stalls.current if stalls.current.is_ongoing or facts.guard_wrapped_up else Stall()
-        return _build_status(facts, stalls, stall, Thresholds.forced_turns, repeats)
+        return for_guard(facts, stalls)._replace(is_finished=True)
+    run, repeats = RunStatus(facts, stalls, is_finished=not live), stalls.repeats
     failures = min(repeats, Thresholds.rejections) if _ends_on_a_rate_limit(facts) else repeats
-    status = _build_status(facts, stalls, Stall(), Thresholds.forced_turns, failures)
-    if not stalls.recent:
-        return status._replace(is_finished=True)
+    run = _with_streaks(run, Thresholds.forced_turns, failures)
+    if live or not stalls.recent:
+        is_stalled = stalls.current.is_ongoing or facts.guard_wrapped_up
+        return run._replace(stall=stalls.current) if is_stalled else run
     last, sent = stalls.recent[-1], facts.start.samples_before + 1
-    if sent >= repeats and is_quota_notice(last):
-        status = status._replace(resending=Resending(Start.of(last.turn, last.spent), sent))
+    if sent >= repeats and last.is_quota_notice():
+        run = run._replace(resending=Streak(last, sent))
     if _ended_itself(facts, stalls):
-        return status._replace(forcing=None, is_finished=True, ended_itself=not facts.outage)
-    stall = _final_stall(facts, stalls)
-    return status._replace(
-        stall=stall,
-        rejection=None if stall else _find_rejection(facts, stalls),
-        hang=_find_hang(facts, last),
-        delegation=_find_delegation(facts, last, repeats),
-        is_finished=True,
-        is_over=True,
-    )
+        return run._replace(forcing=None, ended_itself=not facts.outage)
+    return run._replace(stall=_final_stall(facts, stalls), is_over=True)
 
 
 def seconds_hung(facts: Facts, since: float | None) -> float | None:
     """Return the seconds from `since` until the run was cut off, or None if that is no hang."""
     end, began = facts.end, facts.first_time
-    if not (since and began and end and end.time and end.outcome in _CUT_SHORT):
+    if not (since and began and end and end.time and end.outcome in ("capped", "interrupted")):
         return None
     if _ended_for_another_run(facts):
         return None
@@ -110,25 +77,14 @@ def seconds_hung(facts: Facts, since: float | None) -> float | None:
     return seconds if took_the_deadline or seconds >= Thresholds.hung_seconds else None
 
 
-def was_format_rejected(turn: ScoredTurn) -> bool:
-    """Whether the harness rejected the format of a reply without calls."""
-    return not turn.calls and is_complaint(turn.turn, turn.followup)
-
-
-def is_quota_notice(turn: ScoredTurn) -> bool:
-    """Whether the turn's reply is only a notice that the provider's limit has been reached."""
-    return not turn.calls and is_limit_notice(prose_in(turn.turn.reply.content))
-
-
-def _build_status(
-    facts: Facts, stalls: Stalls, stall: Stall, forced_turns: int, failures: int
-) -> RunStatus:
-    """Build a status with the outage, forced turns and resent requests that reach their limits."""
-    outage = facts.outage if facts.outage and facts.outage.requests >= failures else None
-    forcing = facts.forcing if facts.forcing and facts.forcing.turns >= forced_turns else None
-    resent = facts.resending
-    resent = resent if resent and resent.requests > MOST_SAMPLES else None
-    return RunStatus(facts, stalls, stall, outage, forcing, resent)
+def _with_streaks(run: RunStatus, forced_turns: int, failures: int) -> RunStatus:
+    """Add the failed requests, forced turns and resent requests that have reached their limits."""
+    outage, forcing, resending = run.facts.outage, run.facts.forcing, run.facts.resending
+    return run._replace(
+        outage=outage if outage and outage.requests >= failures else None,
+        forcing=forcing if forcing and forcing.length >= forced_turns else None,
+        resending=resending if resending and resending.length > MOST_SAMPLES else None,
+    )
 
 
 def _failures_allowed(facts: Facts) -> int:
@@ -153,7 +109,7 @@ def _ended_for_another_run(facts: Facts) -> bool:
 def _ended_itself(facts: Facts, stalls: Stalls) -> bool:
     """Whether the run closed on the agent's own answer, and not one that it was made to give."""
     last, stall, end = stalls.recent[-1], stalls.current, facts.end
-    if facts.outcome not in ("finished", "unknown") or is_quota_notice(last):
+    if facts.outcome not in ("finished", "unknown") or last.is_quota_notice():
         return False
     is_stuck = bool(stall) and not _progress_since(stall)
     if _was_made_to_stop(facts, stalls, is_stuck=is_stuck):
@@ -164,10 +120,9 @@ def _ended_itself(facts: Facts, stalls: Stalls) -> bool:
     if last.calls:
         is_again = is_stuck and any(step.finishing for step in stall.calls)
         return not is_again and any(step.finishing and not step.failed for step in last.calls)
-    reply = last.turn.reply
-    if was_cut_off(reply) or was_paused(reply) or is_decayed(last.turn):
+    if was_cut_off(last.reply) or was_paused(last.reply) or last.is_decayed():
         return False
-    if (last.followup and is_scripted(last.turn, last.followup)) or (last.weight and is_stuck):
+    if (last.followup and last.has_scripted_followup()) or (last.weight and is_stuck):
         return False
     # In a stall of answers, only a new answer right after the guard's note ends the run.
     return not (is_stuck and _has_text_replies(stall)) or facts.noted_at == facts.spent.turns - 1
@@ -176,7 +131,7 @@ def _ended_itself(facts: Facts, stalls: Stalls) -> bool:
 def _was_made_to_stop(facts: Facts, stalls: Stalls, *, is_stuck: bool) -> bool:
     """Whether the last turn is a harness's stop notice, or an answer that the model had to give."""
     *earlier, last = stalls.recent
-    said = "" if last.calls else prose_in(last.turn.reply.content)
+    said = "" if last.calls else last.prose
     if len(said) < Thresholds.long_notice and said in STOP_NOTICE:
         return True
     if not (earlier and earlier[-1].calls):
@@ -229,34 +184,7 @@ def _final_stall(facts: Facts, stalls: Stalls) -> Stall:
         if not facts.guard_wrapped_up:
             stall.absorb_repeats()
         return stall
-    if is_decayed(last.turn):
+    if last.is_decayed():
         return Stall([last], list(stalls.recent)[:-1])
     # A harness's own loop detector often ends a run a turn or two before a stall is complete.
     return stalls.partial_stall() if end and (end.reason or "") in GAVE_UP else Stall()
-
-
-def _find_rejection(facts: Facts, stalls: Stalls) -> Start | None:
-    """Return where the rejected replies began, if the harness gave up on their format."""
-    if facts.end is None or facts.outcome == "finished":
-        return None
-    answered = (turn for turn in reversed(stalls.recent) if turn.row is not OPEN)
-    refused = list(takewhile(was_format_rejected, answered))
-    gave_up = facts.outcome == "failed" and len(refused) >= Thresholds.rejections
-    if not (gave_up or "format" in (facts.end.reason or "").lower()):
-        return None
-    first = refused[-1] if refused else stalls.recent[-1]
-    return Start.of(first.turn, first.spent)
-
-
-def _find_hang(facts: Facts, last: ScoredTurn) -> Hang | None:
-    for call in last.turn.calls:
-        if seconds := seconds_hung(facts, facts.running.get(call.id)):
-            return Hang(Start.of(last.turn, last.spent), call, seconds)
-    return None
-
-
-def _find_delegation(facts: Facts, last: ScoredTurn, repeats: int) -> Start | None:
-    """Return the last turn's start, if a deeply nested run ends in yet another open call."""
-    if facts.start.depth < repeats - 1 or last.row is not OPEN or not last.calls:
-        return None
-    return Start.of(last.turn, last.spent)

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from agentloop.diagnosis.facts import Outage, Start
+from agentloop.diagnosis.facts import Outage
 from agentloop.diagnosis.scoring import OPEN, REPEAT, REREAD
 from agentloop.diagnosis.steps import ScoredTurn, Step
 from agentloop.diagnosis.thresholds import Thresholds
@@ -61,12 +61,10 @@ class Stall:
             self.final.append(turn)
         if not turn.calls:
             self.replies += 1
-            self.first_replies += [turn.turn.reply.index][: _MAX_EXAMPLES - len(self.first_replies)]
+            self.first_replies += [turn.reply.index][: _MAX_EXAMPLES - len(self.first_replies)]
         for call in turn.calls:
-            if call.call.name and (
-                len(self.tools) < Thresholds.window or call.call.name in self.tools
-            ):
-                self.tools[call.call.name] += 1
+            if call.name and (len(self.tools) < Thresholds.window or call.name in self.tools):
+                self.tools[call.name] += 1
             if turn.row is not OPEN:  # a last call that never ran is no evidence
                 _count_repeat(self.pairs, (call.fingerprint.key, call.result.key), call)
                 _count_repeat(self.results, call.result.key, call)
@@ -88,10 +86,6 @@ class Stall:
     def is_ongoing(self) -> bool:
         """Whether the run's latest turn belongs to this stall."""
         return bool(self) and not self.turns_since
-
-    @property
-    def start(self) -> Start:
-        return Start.of(self.first.turn, self.first.spent)
 
     @property
     def calls(self) -> list[Step]:
@@ -141,6 +135,7 @@ class Stalls:
     """
 
     def __init__(self, repeats: int) -> None:
+        self.repeats = repeats
         self.limit = repeats - 1 - 1e-9  # fractions have to add up to it
         self.pressure = self.guard_pressure = self._exact_pressure = 0.0
         """By the verdict's weights, by the guard's, and from exact repeats alone."""
@@ -156,11 +151,11 @@ class Stalls:
 
     def add(self, turn: ScoredTurn) -> None:
         self.recent.append(turn)
-        if turn.stale:
+        if (weight := turn.row.weight) is not None:
             if not self.pressure:
-                self._rising_since = turn.turn.number
-            self.pressure += turn.weight
-            self.guard_pressure += turn.guard_weight
+                self._rising_since = turn.number
+            self.pressure += weight
+            self.guard_pressure += turn.row.guard_weight
         elif self.pressure:
             self.pressure = 0 if turn.is_request else self._after_progress(self.pressure)
             self.guard_pressure = self._after_progress(self.guard_pressure)
@@ -215,7 +210,7 @@ class Stalls:
             stall.absorb(len(stall.turns_since))
         # Keep the stall for two more turns, in which a harness or a user may be ending the run.
         elif len(stall.turns_since) > (2 if self.pressure < 1 else Thresholds.final_phase):
-            self._previous_stall_end, self.current = stall.turns[-1].turn.number, Stall()
+            self._previous_stall_end, self.current = stall.turns[-1].number, Stall()
             if stall.guard_agrees:
                 self.escaped.append(stall)
 
@@ -227,7 +222,7 @@ class Stalls:
         turns: list[ScoredTurn] = []
         results, originals, repeats = set[int](), set[int](), 0
         for turn in reversed(self.recent):
-            number, keys = turn.turn.number, [step.result.key for step in turn.calls]
+            number, keys = turn.number, [step.result.key for step in turn.calls]
             has_built = repeats < self.limit if exact else number >= self._rising_since
             is_repeated = number in originals or (turn.stale and not results.isdisjoint(keys))
             # A reply without calls has no result to match, so it joins later stale replies.

@@ -121,6 +121,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     format: str
     """What the log was recognised as."""
     model: str | None
+    """The model that the last request named, or else the last reply."""
     outcome: Outcome
     """How the run ended. `stopped` is by the guard, and so always a runaway."""
     turns: int
@@ -137,10 +138,14 @@ class Verdict(Struct, frozen=True, kw_only=True):
     ended_itself: bool = False
     """Whether the agent ended the run, by an answer or a finish call that nobody forced."""
     cause: Cause | None = None
+    """Why it ran away. This, `rule`, `onset`, `fix` and `wasted` are null for any other run."""
     rule: str | None = None
+    """The rule that named the cause."""
     onset: Onset | None = None
     guard: GuardPoint | None
+    """Null if the guard would not have ended the run."""
     summary: str
+    """What a runaway was stuck on, or how any other run ended."""
     fix: str | None = None
     wasted: Waste | None = None
     findings: tuple[Finding, ...]
@@ -181,5 +186,6 @@ class Verdict(Struct, frozen=True, kw_only=True):
     parent: ParentCall | None = None
     """For a sub-agent, the call that started it."""
     subagents: tuple[SubAgent, ...] = ()
+    """The runs of the same log that this one started, and whether each ran away."""
     baseline: BaselineStatus | None = None
     """With `--baseline`, how a runaway's problem compares with the earlier runs."""

@@ -19,7 +19,7 @@ from agentloop.capture.estimate import estimate_tokens
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job
 from agentloop.capture.recorder import Recorder
-from agentloop.diagnosis.verdict import Review, Verdict
+from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.replay.prove.budget import Estimate, budgets_for
 from agentloop.replay.prove.samples import SampleListener, TakenSample
@@ -107,11 +107,6 @@ class Reviewer:
             f"{model} at {client.server}" if client.host else client.server
             for (_, model), client in self._clients.items()
         ]
-
-    def reviews(self) -> dict[str, Review]:
-        """Return the reviews so far, by the digests of their briefs."""
-        # A copy is read, since after Ctrl-C a request may still add its answer.
-        return {digest: each.review for digest, each in list(self.reviewed.items())}
 
     def expected(self) -> tuple[int, float | None]:
         """Return the tokens and, if every price is known, the dollars for all the questions."""

@@ -1,22 +1,22 @@
-"""Giving a log's verdicts their briefs, choosing which to review, and adding the reviews."""
+"""Gives a log's verdicts their briefs, chooses which to review, and adds the reviews to them."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace as replace_field
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
-from agentloop.batch import Examine, LogResult, diagnose_log
+from agentloop.batch import Examine, LogResult, diagnose_log, engines_for
 from agentloop.diagnosis.advice import GENERAL_ADVICE_NOTE
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.judgement import signature_of
-from agentloop.diagnosis.per_run import Engines
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.subagents import mark_parents
 from agentloop.diagnosis.verdict import REVIEWED, Finding, Review, Verdict
 from agentloop.importers.load import Log
 from agentloop.present import wording
 from agentloop.review import store
+from agentloop.review.answer import Reviewed
 from agentloop.review.brief import Brief, verdict_and_brief
 from agentloop.trace.events import OUR_FORMAT, Event
 from agentloop.trace.secrets import Masker
@@ -24,7 +24,7 @@ from agentloop.trace.secrets import Masker
 _SUPERSEDED = ("possible-stall", "cap-while-progressing")
 
 
-def masked(events: Iterable[Event]) -> Iterable[Event]:
+def masked(events: Iterable[Event]) -> Iterator[Event]:
     """Mask a log as a recording would have been, since a brief leaves the machine.
 
     This also catches a secret where it appears again without its label.
@@ -36,17 +36,13 @@ def masked(events: Iterable[Event]) -> Iterable[Event]:
 
 def with_briefs(log: Log, settings: Settings, examine: Examine = diagnose_log) -> LogResult:
     """Run `examine` on a log, and add a brief for each run that needs one."""
-    engines = Engines(
-        settings,
-        lambda engine: verdict_and_brief(engine, log.source, log.format),
-        contiguous=log.contiguous,
-    )
+    engines = engines_for(log, settings, verdict_and_brief)
     events = log.events if log.format == OUR_FORMAT else masked(log.events)
-    if examine is diagnose_log:
-        verdicts = (verdict for verdict, _ in engines.read(events))
-        result = LogResult(log.source, tuple(verdicts))
+    if examine is diagnose_log:  # these engines give the same verdicts, so no second set is needed
+        result = LogResult(log.source, tuple(verdict for verdict, _ in engines.read(events)))
     else:
-        result = examine(replace_field(log, events=engines.watching(events)), settings)
+        log.events = engines.watching(events)
+        result = examine(log, settings)
     briefs = (engines.concluded[verdict.run][1] for verdict in result.verdicts)
     return replace(result, briefs=tuple(briefs))
 
@@ -66,10 +62,12 @@ def to_review(results: Iterable[LogResult]) -> list[tuple[Verdict, Brief]]:
     return list(chosen.values())
 
 
-def with_reviews(result: LogResult, reviews: Mapping[str, Review], settings: Settings) -> LogResult:
+def with_reviews(
+    result: LogResult, reviews: Mapping[str, Reviewed], settings: Settings
+) -> LogResult:
     """Add reviews to a log's verdicts. `reviews` is keyed by the digest of the brief."""
     verdicts = (
-        with_review(verdict, brief, reviews[brief.digest], settings)
+        with_review(verdict, brief, reviews[brief.digest].review, settings)
         if brief and brief.digest in reviews
         else verdict
         for verdict, brief in zip(result.verdicts, result.briefs, strict=True)
@@ -125,11 +123,7 @@ def verdict_with_cached_review(
 
 def with_cached_reviews(log: Log, settings: Settings) -> LogResult:
     """Diagnose a log, and give each run its newest cached review."""
-    engines = Engines(
-        settings,
-        lambda engine: verdict_with_cached_review(engine, log.source, log.format, settings),
-        contiguous=log.contiguous,
-    )
+    engines = engines_for(log, settings, partial(verdict_with_cached_review, settings=settings))
     is_masked = log.format != OUR_FORMAT and store.folder().is_dir()  # as it was for its review
     events = masked(log.events) if is_masked else log.events
     return LogResult(log.source, tuple(engines.read(events)))

@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from agentloop.diagnosis.features.numbers import COUNTED_NOUNS
 from agentloop.diagnosis.features.phrases import (
     COMMENTARY_FIELDS,
+    COUNTED_NOUNS,
     OPERATIVE_FIELDS,
     RUNNABLE_FIELDS,
     SOMETIMES_CONTENT,
 )
-from agentloop.diagnosis.features.words import lines_in, looks_like_id, words_in
+from agentloop.diagnosis.features.prose import lines_in, looks_like_id, words_in
 from agentloop.diagnosis.scoring import CallFact
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import Call

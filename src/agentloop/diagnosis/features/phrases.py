@@ -178,6 +178,9 @@ TARGET_FIELD = PhraseSet(
 )
 """A call with such an argument acts on one thing among many, so it may well not end a run."""
 
+COUNTED_NOUNS = r"(?:step|turn|call|attempt|retr[yi]e?|tr[yi]e?|iteration|request|token)s?"
+"""Nouns whose numbers are a harness's tally, and no news."""
+
 RUNNABLE_FIELDS = frozenset("command cmd code script keystrokes input action".split())
 OPERATIVE_FIELDS = frozenset("command cmd code script query pattern sql url".split())
 COMMENTARY_FIELDS = frozenset(

@@ -1,9 +1,8 @@
 """The registry of rules, tried in an order that finds the one fix that would have ended the run."""
 
-from typing import NamedTuple
-
 from agentloop.diagnosis.rules import findings, malformed, other, repeated, stop, transient
-from agentloop.diagnosis.rules.rule import Reason, Rule
+from agentloop.diagnosis.rules.rule import Match as Match
+from agentloop.diagnosis.rules.rule import Rule
 from agentloop.diagnosis.run_status import RunStatus
 from agentloop.errors import AgentloopError
 
@@ -16,15 +15,11 @@ RULES: dict[str, Rule] = {
 _BY_RANK = sorted((rule for rule in RULES.values() if rule.cause), key=lambda rule: rule.rank)
 
 
-class Match(NamedTuple):
-    rule: Rule
-    reason: Reason
-
-
-def first_match(status: RunStatus) -> Match | None:
-    if not status.has_trouble:
+def first_match(run: RunStatus) -> Match | None:
+    """Return the rule that names the cause of a runaway, or None if the run is not one."""
+    if not (run.stall or run.outage or run.forcing or run.resending or run.is_over):
         return None
-    matches = (Match(rule, reason) for rule in _BY_RANK if (reason := rule.check(status)))
+    matches = (Match(rule, reason, run) for rule in _BY_RANK if (reason := rule.check(run)))
     return next(matches, None)
 
 

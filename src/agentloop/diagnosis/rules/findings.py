@@ -1,12 +1,14 @@
 """Rules for warnings and notes that are worth reporting, but are never the cause of a runaway."""
 
+from collections import Counter
+
 from agentloop.diagnosis.features.calls import are_similar
-from agentloop.diagnosis.features.phrases import TIMED_OUT, is_only_exit_status
-from agentloop.diagnosis.rules.progress import last_turns, shows_progress, stall_suspicion
+from agentloop.diagnosis.features.phrases import GAVE_UP, TIMED_OUT, is_only_exit_status
 from agentloop.diagnosis.rules.rule import Reason, finding
-from agentloop.diagnosis.rules.summaries import show_call, show_result
+from agentloop.diagnosis.rules.summaries import quote, show_call, show_result
 from agentloop.diagnosis.run_status import RunStatus, seconds_hung
-from agentloop.diagnosis.steps import Step
+from agentloop.diagnosis.scoring import NEW_RESULT, OPEN
+from agentloop.diagnosis.steps import ScoredTurn, Step
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.text import count, duration, one_line
 
@@ -62,7 +64,8 @@ def escaped_loop(run: RunStatus) -> Reason | None:
     """
     if not run.escaped:
         return None
-    (summary, fix), (onset, first, _) = run.escaped, (run.outage or run.stall).start
+    summary, fix = run.escaped
+    onset, first = (run.outage or run.stall.first).start
     if not run.stall:
         return Reason(f"Earlier: {summary}", fix, messages=(onset.message, onset.message))
     last = run.stall.turns[-1]
@@ -81,10 +84,10 @@ def possible_stall(run: RunStatus) -> Reason | None:
 
     Fix: read the run from here before you give it more turns.
     """
-    if not (run.is_over and (evidence := stall_suspicion(run))):
+    if not (run.is_over and (evidence := _stall_suspicion(run))):
         return None
     turns = list(run.stalls.recent)[-Thresholds.recent_turns :]
-    first = next((turn for turn in turns if turn.stale), turns[-1]).turn.reply.index
+    first = next((turn for turn in turns if turn.stale), turns[-1]).reply.index
     summary = f"The run did not finish, and may be going nowhere. {evidence}"
     return Reason(summary, messages=(first, run.facts.last_message))
 
@@ -100,7 +103,7 @@ def cap_while_progressing(run: RunStatus) -> Reason | None:
     facts = run.facts
     if not (facts.outcome == "capped" and facts.end and run.is_over and shows_progress(run)):
         return None
-    turns = last_turns(run)
+    turns = _last_turns(run)
     new = sum(not turn.stale for turn in turns)
     limit = f" ({one_line(facts.end.reason)})" if facts.end.reason else ""
     return Reason(
@@ -136,7 +139,7 @@ def tools_unused(run: RunStatus) -> Reason | None:
     Fix: to exercise a tool, force it on the first turn only (--tool-choice first).
     """
     facts = run.facts
-    tools = sum("input_schema" in tool for tool in facts.view.toolbox.tools.values())
+    tools = sum("input_schema" in tool for tool in facts.context.toolbox.tools.values())
     if facts.outcome != "finished" or facts.calls or not tools:
         return None
     which = "the tool" if tools == 1 else "any tool"
@@ -173,12 +176,88 @@ def lead_up(run: RunStatus) -> Reason | None:
 
 
 def _breach(run: RunStatus, rule: str, unit: str, summary: str) -> Reason | None:
-    if not (breach := run.facts.protocol.breaches.get(rule)):
+    if not (breach := run.facts.context.breaches.get(rule)):
         return None
     summary = summary.format(count(breach.times, unit), one_line(breach.example))
     return Reason(summary, messages=(breach.first, breach.last))
 
 
 def _succeeded_later(failure: Step, later: list[Step]) -> bool:
-    retries = (call for call in later if call.call.name == failure.call.name and not call.failed)
+    retries = (call for call in later if call.name == failure.name and not call.failed)
     return any(are_similar(failure.fingerprint, call.fingerprint) for call in retries)
+
+
+def _last_turns(run: RunStatus) -> list[ScoredTurn]:
+    """Return the last few answered turns, going back no further than the user's latest request."""
+    turns: list[ScoredTurn] = []
+    for turn in reversed(run.stalls.recent):
+        if turn.row is not OPEN:
+            turns.append(turn)
+        if len(turns) == Thresholds.recent_turns or (turn.is_request and not turn.stale):
+            break
+    return turns[::-1]
+
+
+def shows_progress(run: RunStatus) -> bool:
+    """Whether the last turns of an unfinished run show that it was getting somewhere."""
+    facts = run.facts
+    if facts.outage or (facts.waiting and seconds_hung(facts, facts.waiting.time)):
+        return False
+    return any(not turn.stale for turn in _last_turns(run)) and not _stall_suspicion(run)
+
+
+def _stall_suspicion(run: RunStatus) -> str | None:
+    """Return a sentence on why a run that is not a runaway may still be stuck, or None."""
+    end, turns = run.facts.end, _last_turns(run)
+    if end and end.outcome != "finished" and (end.reason or "") in GAVE_UP:
+        return f"The harness gave up on it ({one_line(end.reason or '')})."
+    last = run.stalls.recent[-1] if run.stalls.recent else None
+    if last and last.is_quota_notice():
+        return f"Its last reply is a notice: {quote(last.prose)}."
+    if last and (flood := _describe_call_flood(last)):
+        return flood
+    stale = [turn for turn in turns if turn.stale]
+    if not stale or not (run.stalls.is_suspect or len(stale) > max(2, len(turns) / 2)):
+        return _describe_near_repeats(turns)
+    meaning, _ = Counter(turn.row.meaning for turn in stale).most_common(1)[0]
+    example = next(turn for turn in reversed(stale) if turn.row.meaning == meaning)
+    answer = show_result(example.calls[-1], 90) if example.calls else quote(example.followup)
+    return (
+        f"{len(stale)} of the last {len(turns)} turns that were answered brought nothing new, "
+        f"most often {meaning}. The last of those got {answer}."
+    )
+
+
+def _describe_near_repeats(turns: list[ScoredTurn]) -> str | None:
+    """Return a sentence if most turns were stale, or were close to an earlier call and result."""
+    circling = [
+        turn for place, turn in enumerate(turns) if turn.stale or _resembles(turn, turns[:place])
+    ]
+    if 2 * len(circling) <= Thresholds.recent_turns:
+        return None
+    return (
+        f"{len(circling)} of the last {len(turns)} turns that were answered brought little that "
+        "was new: a call like an earlier one, with a result like that one's."
+    )
+
+
+def _resembles(turn: ScoredTurn, earlier: list[ScoredTurn]) -> bool:
+    """Whether the turn's first call and its new result both resemble an earlier call's."""
+    others = [step for each in earlier for step in each.calls]
+    return any(
+        are_similar(step.fingerprint, other.fingerprint)
+        and 2 * len(set(step.result.lines) & set(other.result.lines)) > len(set(step.result.lines))
+        for step in turn.calls[:1]
+        if step.row is NEW_RESULT
+        for other in others
+    )
+
+
+def _describe_call_flood(last: ScoredTurn) -> str | None:
+    """Return a sentence if one reply made the same call many times, which is never a stall."""
+    pairs = [(step.fingerprint.key, step.result.key) for step in last.calls]
+    for pair, times in Counter(pairs).most_common(1):
+        if times >= Thresholds.flood:
+            call = last.calls[pairs.index(pair)].call
+            return f"Its last reply called {show_call(call, 60)} {times:,} times."
+    return None

@@ -1,13 +1,15 @@
 """Rules for the cause `malformed_arguments`: calls that could not be run as they were made."""
 
+from itertools import takewhile
+
 from agentloop.diagnosis.features.prose import call_in_text
 from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
-from agentloop.diagnosis.run_status import RunStatus, was_format_rejected
+from agentloop.diagnosis.run_status import RunStatus
+from agentloop.diagnosis.scoring import OPEN
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
-from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import had_malformed_call, was_cut_off
 
@@ -21,7 +23,7 @@ def truncated_call(run: RunStatus) -> Reason | None:
     Fix: raise max_tokens, and tell the model that it was cut off and should send smaller pieces.
     """
     claim = "the reply was cut off at its token limit"
-    return summaries.most_turns(run.stall, lambda turn: was_cut_off(turn.turn.reply), claim)
+    return summaries.most_turns(run.stall, lambda turn: was_cut_off(turn.reply), claim)
 
 
 @rule("malformed_arguments", 41, "the tool does not exist")
@@ -45,9 +47,7 @@ def invalid_json(run: RunStatus) -> Reason | None:
     does not help, and give up after a few tries.
     """
     claim = "the server could not parse the model's call, and left it out"
-    dropped = summaries.most_turns(
-        run.stall, lambda turn: had_malformed_call(turn.turn.reply), claim
-    )
+    dropped = summaries.most_turns(run.stall, lambda turn: had_malformed_call(turn.reply), claim)
     return dropped or _invalid_calls(run.stall, "invalid-json", "the arguments were not valid JSON")
 
 
@@ -82,18 +82,13 @@ def unparsed_action(run: RunStatus) -> Reason | None:
     Fix: show a correct example in the complaint, and give up after a few corrections.
     """
     stall = run.stall
-    if run.rejection and (end := run.facts.end):
-        complaints = [turn.followup for turn in run.stalls.recent if was_format_rejected(turn)]
-        lead = (
-            f"Stuck on the complaint {summaries.quote(complaints[-1], 160)}. " if complaints else ""
-        )
-        why = f" ({one_line(end.reason)})" if end.reason else ""
-        summary = f"{lead}The harness gave up on the format of the replies{why}."
-        return Reason(summary, start=run.rejection)
-    if turn := stall.mostly_turns(was_format_rejected):
+    if run.is_over and not stall and (reason := _gave_up_on_format(run)):
+        return reason
+    if turn := stall.mostly_turns(ScoredTurn.was_format_rejected):
+        when = summaries.turns_where(stall, ScoredTurn.was_format_rejected)
         return Reason(
             f"Stuck on the complaint {summaries.quote(turn.followup, 160)}. "
-            f"{summaries.turns_where(stall, was_format_rejected)} the reply was rejected.",
+            f"{when} the reply was rejected.",
             assumed="The quoted message reads as a harness complaining about the format.",
         )
     if turn := stall.mostly_turns(_call_in_text):
@@ -103,6 +98,23 @@ def unparsed_action(run: RunStatus) -> Reason | None:
             "Have the server or the harness parse this model's calls, or reject them and say why.",
         )
     return None
+
+
+def _gave_up_on_format(run: RunStatus) -> Reason | None:
+    """Return a reason if the harness ended the run because of the format of its replies."""
+    end, outcome, recent = run.facts.end, run.facts.outcome, run.stalls.recent
+    if end is None or outcome == "finished":
+        return None
+    answered = (turn for turn in reversed(recent) if turn.row is not OPEN)
+    refused = list(takewhile(ScoredTurn.was_format_rejected, answered))
+    gave_up = outcome == "failed" and len(refused) >= Thresholds.rejections
+    if not (gave_up or "format" in (end.reason or "").lower()):
+        return None
+    complaints = [turn.followup for turn in recent if turn.was_format_rejected()]
+    lead = f"Stuck on the complaint {summaries.quote(complaints[-1], 160)}. " if complaints else ""
+    why = f" ({one_line(end.reason)})" if end.reason else ""
+    summary = f"{lead}The harness gave up on the format of the replies{why}."
+    return Reason(summary, start=(refused or recent)[-1].start)
 
 
 def _invalid_calls(stall: Stall, name: str, claim: str) -> Reason | None:
@@ -118,4 +130,4 @@ def _invalid_calls(stall: Stall, name: str, claim: str) -> Reason | None:
 
 
 def _call_in_text(turn: ScoredTurn) -> str:
-    return "" if turn.calls else call_in_text(prose_in(turn.turn.reply.content))
+    return "" if turn.calls else call_in_text(turn.prose)

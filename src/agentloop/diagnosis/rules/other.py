@@ -1,12 +1,11 @@
 """Rules for the cause `other`: the harness, the environment or the model's output is broken."""
 
 from agentloop.diagnosis.features.phrases import SUMMARY
-from agentloop.diagnosis.replies import is_decayed
 from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
-from agentloop.diagnosis.run_status import RunStatus
+from agentloop.diagnosis.run_status import RunStatus, seconds_hung
+from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
-from agentloop.trace.blocks import prose_in
 from agentloop.trace.text import duration, one_line
 
 
@@ -47,10 +46,10 @@ def decaying_reply(run: RunStatus) -> Reason | None:
     max_tokens or asking for the rest only buys more of it.
     """
     stall = run.stall
-    if not (stall.final and is_decayed(last := stall.final[-1].turn)):
+    if not (stall.final and stall.final[-1].is_decayed()):
         return None
-    when = summaries.turns_where(stall, lambda turn: is_decayed(turn.turn))
-    end = summaries.quote(prose_in(last.reply.content)[-400:], 60)
+    when = summaries.turns_where(stall, ScoredTurn.is_decayed)
+    end = summaries.quote(stall.final[-1].prose[-400:], 60)
     return Reason(f"{when} the reply decayed into repeating itself: {end}.")
 
 
@@ -64,12 +63,9 @@ def futile_compaction(run: RunStatus) -> Reason | None:
     stall = run.stall
     asked = [turn.followup for turn in (*stall.before[-1:], *stall.turns)]
     asks_for_summary = any(text[-400:] in SUMMARY for text in asked)
-    replaced = stall and not run.facts.view.holds(stall.first.turn.reply.index)
-    if not (
-        replaced
-        and asks_for_summary
-        and stall.mostly_turns(lambda turn: not turn.calls, Thresholds.nearly_all)
-    ):
+    was_replaced = stall and not run.facts.context.holds(stall.first.reply.index)
+    only_talks = stall.mostly_turns(lambda turn: not turn.calls, Thresholds.nearly_all)
+    if not (was_replaced and asks_for_summary and only_talks):
         return None
     return Reason(
         f"{summaries.turns_where(stall, lambda turn: not turn.calls)} the model only summarised, "
@@ -87,10 +83,14 @@ def hung_tool(run: RunStatus) -> Reason | None:
 
     Fix: give the tool a time-out, and return that as an error result.
     """
-    if not (hang := run.hang):
+    if not run.is_over:
         return None
-    summary = f"{summaries.show_call(hang.call)} had not returned after {duration(hang.seconds)}."
-    return Reason(summary, tool=one_line(hang.call.name), start=hang.start)
+    last = run.stalls.recent[-1]
+    for call in last.turn.calls:
+        if seconds := seconds_hung(run.facts, run.facts.running.get(call.id)):
+            summary = f"{summaries.show_call(call)} had not returned after {duration(seconds)}."
+            return Reason(summary, tool=one_line(call.name), start=last.start)
+    return None
 
 
 @rule("other", 99, "found by a model's review")

@@ -8,6 +8,7 @@ from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
 from agentloop.diagnosis.rules.summaries import name_of, quote, repeated, show_call, show_calls
 from agentloop.diagnosis.run_status import RunStatus
+from agentloop.diagnosis.scoring import OPEN, WAITING
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import Step
 from agentloop.diagnosis.thresholds import Thresholds
@@ -26,12 +27,10 @@ def resent_request(run: RunStatus) -> Reason | None:
     Fix: add each reply to the history, and a result for each of its calls, before asking again. If
     these are samples, give each its own conversation id.
     """
-    if not (resending := run.resending):
+    if not (sent := run.resending):
         return None
-    summary = (
-        f"The same request was sent {resending.requests:,} times in a row, with no reply used."
-    )
-    return Reason(summary, start=resending.start)
+    summary = f"The same request was sent {sent.length:,} times in a row, with no reply used."
+    return Reason(summary, start=sent.first.start)
 
 
 @rule("repeated_calls", 30, "the model is not shown its earlier calls", needs="requests")
@@ -47,10 +46,10 @@ def broken_history(run: RunStatus) -> Reason | None:
     next message.
     """
     stall, facts = run.stall, run.facts
-    broken, view = facts.protocol.broken, facts.view
-    if turn := stall.mostly_turns(lambda turn: turn.calls and turn.turn.number in broken):
-        how = broken[turn.turn.number]
-        when = summaries.turns_where(stall, lambda each: broken.get(each.turn.number) == how)
+    broken, context = facts.context.broken, facts.context
+    if turn := stall.mostly_turns(lambda turn: turn.calls and turn.number in broken):
+        how = broken[turn.number]
+        when = summaries.turns_where(stall, lambda each: broken.get(each.number) == how)
         call = show_call(turn.calls[0].call)
         return Reason(f"{when} the model made a call such as {call}, but the next request {how}.")
     claim = "the task was sent again after the result, and the model began it again"
@@ -58,10 +57,10 @@ def broken_history(run: RunStatus) -> Reason | None:
         stall, lambda turn: turn.calls and turn.followup == facts.task != "", claim
     ):
         return resent._replace(fix="Add the task to the history once, and not on every turn.")
-    sizes = {tokens_in(turn.turn.reply.usage).context for turn in stall.turns}
+    sizes = {tokens_in(turn.reply.usage).context for turn in stall.turns}
     is_flat = len(sizes) == 1 and max(sizes) > 100 and max(sizes) % 50  # or it is a mock's figure
-    is_whole = stall.calls and stall.first.turn.number == 0 and view.has_requests
-    if not (is_flat and is_whole and view.holds(stall.first.turn.last_message)):
+    is_whole = stall.calls and stall.first.number == 0 and context.has_requests
+    if not (is_flat and is_whole and context.holds(stall.first.turn.last_message)):
         return None
     return Reason(
         f"The history grew, yet the server counted {count(max(sizes), 'input token')} on each of "
@@ -84,7 +83,7 @@ def handoff_cycle(run: RunStatus) -> Reason | None:
     handoffs = [call for call in stall.calls if call.finishing and not call.failed]
     named = (turn.turn.speaker for turn in stall.final if turn.calls)
     speakers = [*dict.fromkeys(filter(None, named))]
-    routes = {call.fingerprint.family: call for call in handoffs if call.call.name in HANDOFF_NAME}
+    routes = {call.fingerprint.family: call for call in handoffs if call.name in HANDOFF_NAME}
     changes = sum(one.turn.speaker != other.turn.speaker for one, other in pairwise(stall.final))
     if changes > 2 and len(speakers) > 1 and handoffs:
         who = " and ".join(map(quote, speakers[:4]))
@@ -106,14 +105,16 @@ def recursive_delegation(run: RunStatus) -> Reason | None:
 
     Fix: take the tool away from sub-agents, or limit how deep it may nest.
     """
-    if run.delegation is None:
+    last = run.stalls.recent[-1] if run.is_over else None
+    is_deep = run.facts.start.depth >= run.stalls.repeats - 1
+    if not (is_deep and last and last.row is OPEN and last.calls):
         return None
-    step = run.stalls.recent[-1].calls[0]
+    step = last.calls[0]
     summary = (
         f"This run was started through {count(run.facts.start.depth, 'nested call')}, none of "
         f"which had returned, and it ends in another: {show_call(step.call)}."
     )
-    return Reason(summary, tool=name_of(step), start=run.delegation)
+    return Reason(summary, tool=name_of(step), start=last.start)
 
 
 @rule("repeated_calls", 48, "a result is trimmed away, and fetched again", needs="requests")
@@ -144,7 +145,7 @@ def busy_polling(run: RunStatus) -> Reason | None:
     Fix: wait inside the tool, with back-off, and return on a change or at a time limit.
     """
     stall = run.stall
-    if not stall.mostly_turns(lambda turn: turn.is_waiting):
+    if not stall.mostly_turns(lambda turn: turn.row.name == WAITING.name):
         return None
     step = stall.mostly(lambda step: step.kind == "pending", share=0) or stall.culprit()
     assumed = "The call or its result reads as waiting for something."
@@ -227,15 +228,13 @@ def reworded_call(run: RunStatus) -> Reason | None:
     if not stall.calls:
         return None
     last = stall.mostly(lambda step: step.failed, share=Thresholds.some) or stall.calls[-1]
-    wordings = {
-        each.fingerprint.key: each for each in stall.calls if each.call.name == last.call.name
-    }
+    wordings = {each.fingerprint.key: each for each in stall.calls if each.name == last.name}
     is_one_call = stall.mostly(
         lambda step: step.fingerprint.key == last.fingerprint.key, share=Thresholds.nearly_all
     )
     if is_one_call or len(wordings) < 2:
         return None
-    when = summaries.calls_where(stall, lambda step: step.call.name == last.call.name)
+    when = summaries.calls_where(stall, lambda step: step.name == last.name)
     examples = " and ".join(show_calls([*wordings.values()][-2:], 60))
     claim = f"the model called {name_of(last)} in varying ways, as in {examples}"
     summary = f"{summaries.stuck_on(last)} {when} {claim}."
@@ -284,10 +283,7 @@ def _with_error_fix(reason: Reason, step: Step) -> Reason:
 
 def _with_polling_hint(stall: Stall, step: Step) -> Reason:
     """Return a reason that suggests `polling`, if the stall only repeats calls to one tool."""
-    name, steps = (
-        step.call.name,
-        (each for turn in stall.turns if turn.weight for each in turn.calls),
-    )
-    fits = name and all(each.same_call and each.call.name == name for each in steps)
+    name, steps = step.name, (each for turn in stall.turns if turn.weight for each in turn.calls)
+    fits = name and all(each.same_call and each.name == name for each in steps)
     setting = f"polling = {{ {show(name)} = {stall.length * 2} }}"
     return repeated(stall, step)._replace(silence=setting if fits else None)

@@ -1,11 +1,13 @@
 """Defines `Rule`, and the decorators that make one from a function, its name and its docstring."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from agentloop.diagnosis.facts import Start
 from agentloop.diagnosis.run_status import RunStatus
+from agentloop.diagnosis.stalls import Stall
+from agentloop.diagnosis.steps import Start
 from agentloop.diagnosis.verdict import Cause, Severity
 
 Need = Literal[
@@ -64,6 +66,28 @@ class Rule:
         """Return the reason's fix, or else the last paragraph of the manual with the tool named."""
         own = " ".join((self.check.__doc__ or "").rpartition("Fix: ")[2].split())
         return reason.fix or (own[:1].upper() + own[1:]).replace("the tool", reason.tool, 1)
+
+
+class Match(NamedTuple):
+    """A rule that fits a run, and the reason that it gave."""
+
+    rule: Rule
+    reason: Reason
+    run: RunStatus
+
+    @property
+    def stall(self) -> Stall:
+        """The run's stall, or an empty one if the rule found another trouble."""
+        return Stall() if self.reason.start else self.run.stall
+
+    @property
+    def tools(self) -> list[str]:
+        """The tools that the trouble involves, the most frequent first."""
+        run, called = self.run, self.stall.tools
+        if not self.stall and not run.outage:
+            last = (call.name for call in run.stalls.recent[-1].turn.calls if call.result is None)
+            called = Counter(run.forcing.called if run.forcing else last)
+        return [name for name, _ in called.most_common()]
 
 
 def rule(

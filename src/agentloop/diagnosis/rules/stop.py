@@ -4,7 +4,6 @@ import re
 
 from agentloop.diagnosis.features.phrases import HANDOFF_NAME
 from agentloop.diagnosis.features.prose import strip_thinking
-from agentloop.diagnosis.replies import is_scripted
 from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
 from agentloop.diagnosis.rules.summaries import quote, turns_where
@@ -12,7 +11,6 @@ from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
-from agentloop.trace.blocks import prose_in
 from agentloop.trace.fields import value_at
 from agentloop.trace.jsontext import show
 from agentloop.trace.text import count, one_line
@@ -39,15 +37,16 @@ def forced_tool_choice(run: RunStatus) -> Reason | None:
     """
     if not (forcing := run.forcing):
         return None
-    stall, forced, last = run.stall, forcing.choice.get("name"), [*forcing.called][-1:]
+    stall, last = run.stall, [*forcing.called][-1:]
+    forced = (forcing.first.reply.tool_choice or {}).get("name")
     what = f"a call to {one_line(str(forced))}" if forced else "a call, with no finish tool,"
     may_finish = not stall and last and forcing.called.count(last[0]) == 1
     return Reason(
-        f"tool_choice forced {what} on {forcing.turns:,} turns in a row, so the model could never "
+        f"tool_choice forced {what} on {forcing.length:,} turns in a row, so the model could never "
         "answer.",
         assumed=None if forced else "No tool's name or description reads as finishing the run.",
         silence=f"finish-tools = {show(last)}" if may_finish else None,
-        start=None if stall else forcing.start,  # forced calls may do real work before they stall
+        start=None if stall else forcing.first.start,  # forced calls may work before they stall
         culprit=str(forced or ""),
     )
 
@@ -61,7 +60,7 @@ def schema_beside_tools(run: RunStatus) -> Reason | None:
     Fix: leave the schema out of the requests that offer tools, and ask for the format in a last one
     without them.
     """
-    stall, settings = run.stall, run.facts.view.history.settings
+    stall, settings = run.stall, run.facts.request_settings
     if not any(value_at(settings, path) for path in _ANSWER_SCHEMAS):
         return None
     step = stall.mostly(
@@ -106,10 +105,10 @@ def finish_not_honoured(run: RunStatus) -> Reason | None:
     is_handed_on = stall.calls and not stall.mostly(
         lambda each: each.finishing, share=Thresholds.some
     )
-    if is_handed_on and call.call.name in HANDOFF_NAME:  # the stall is the next agent's
+    if is_handed_on and call.name in HANDOFF_NAME:  # the stall is the next agent's
         return None
     last = (stall.turns if run.is_past else run.stalls.recent)[-1]
-    name, later = summaries.name_of(call), count(last.turn.number - call.turn.number, "more turn")
+    name, later = summaries.name_of(call), count(last.number - call.turn.number, "more turn")
     fix = f"Make {name} take effect: once it succeeds, the next turn must go to whoever it names."
     return Reason(
         f"{name} succeeded at message {call.turn.reply.index} with "
@@ -132,11 +131,11 @@ def repeated_exchange(run: RunStatus) -> Reason | None:
     recognised.
     """
     stall = run.stall
-    if not (turn := _mostly_sent_back(stall)) or is_scripted(turn.turn, turn.followup):
+    if not (turn := _mostly_sent_back(stall)) or turn.has_scripted_followup():
         return None
     spoke_before = sum(each.is_request and not each.calls for each in stall.before) > 1
     varied = len({re.sub(r"\d+", "", each.followup) for each in stall.final}) > 2
-    reply = strip_thinking(prose_in(turn.turn.reply.content))
+    reply = strip_thinking(turn.prose)
     if not (spoke_before or varied or reply.endswith("?")):
         return None
     return Reason(
@@ -175,7 +174,7 @@ def stop_ignored(run: RunStatus) -> Reason | None:
         turn := stall.mostly_turns(lambda turn: not (turn.calls or (turn.followup and stall.calls)))
     ):
         return None
-    reply = turn.turn.reply
+    reply = turn.reply
     why = f" (lastly with stop_reason {one_line(reply.stop_reason)})" if reply.stop_reason else ""
     return Reason(
         f"{turns_where(stall, lambda turn: not turn.calls)} the model made no call{why}, yet it "

@@ -22,7 +22,7 @@ def quote(text: str, width: int = 90) -> str:
 
 
 def name_of(step: Step) -> str:
-    return one_line(step.call.name) or "the tool"
+    return one_line(step.name) or "the tool"
 
 
 def show_call(call: Call, width: int = 80) -> str:

@@ -5,8 +5,8 @@ from agentloop.diagnosis.facts import Outage
 from agentloop.diagnosis.features.phrases import NETWORK, TIMED_OUT, error_line
 from agentloop.diagnosis.rules import summaries
 from agentloop.diagnosis.rules.rule import Reason, rule
-from agentloop.diagnosis.run_status import RunStatus, is_quota_notice
-from agentloop.trace.blocks import prose_in
+from agentloop.diagnosis.run_status import RunStatus
+from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.trace.text import one_line
 
 
@@ -51,14 +51,14 @@ def not_retryable(run: RunStatus) -> Reason | None:
     if outage := run.outage:
         return Reason(_outage_summary(outage), start=outage.start)
     resent = run.resending
-    last = run.stalls.recent[-1] if resent else run.stall.mostly_turns(is_quota_notice)
-    if last and is_quota_notice(last):
+    last = run.stalls.recent[-1] if resent else run.stall.mostly_turns(ScoredTurn.is_quota_notice)
+    if last and last.is_quota_notice():
         return Reason(
-            f"Stuck on the notice {summaries.quote(prose_in(last.turn.reply.content), 160)}. It "
+            f"Stuck on the notice {summaries.quote(last.prose, 160)}. It "
             "arrived as an ordinary reply, and the model was asked again and again.",
             "Make the bridge to the provider return this as an error, and stop on it.",
             assumed="The quoted reply reads as a provider's notice of a spent quota.",
-            start=resent.start if resent else None,
+            start=resent.first.start if resent else None,
         )
     claim = "a call was refused, lastly {call}"
     assumed = "The quoted result reads as a spent quota."
