@@ -91,7 +91,7 @@ def test_archives_are_read_in_place(outer, inner):
     }
     assert of_bundle(outer(files)) == {
         "b!a/cut.json": "line 1: the JSON is cut off, so this openai-chat log cannot be read: "
-        "mend that, or have the program write the log straight to a file",
+        "fix that, or have the program write the log straight to a file",
         "b!a/run.json.gz": "openai-chat",
         "b!build.log": "stray",
         "b!more!run.json": "openai-chat",

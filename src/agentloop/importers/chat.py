@@ -1,30 +1,38 @@
-"""Importing lists of OpenAI or Anthropic messages or Responses items, bare or in any wrapper."""
+"""Importing lists of chat messages: OpenAI's, Anthropic's, Bedrock Converse's and ShareGPT's."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import field
 
 from agentloop.apis.content import stop_reason
-from agentloop.importers.files.records import Record
-from agentloop.importers.messages import add_completion, content_of, is_chat_message, settings
-from agentloop.importers.reader.finding import FoundList, items_in, sample_lists
+from agentloop.apis.converse import messages as converse
+from agentloop.importers.messages import (
+    add_completion,
+    chat_event,
+    content_of,
+    from_json_text,
+    is_chat_message,
+    role_of,
+    settings,
+)
+from agentloop.importers.reader.finding import sample_items, sample_lists
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
 from agentloop.importers.responses_items import is_responses_item
+from agentloop.trace.blocks import as_blocks, call_block, is_call, is_result, make_message
+from agentloop.trace.events import Event
 from agentloop.trace.fields import has, list_at, number_at, text_at, value_at
-from agentloop.trace.jsontext import Json
+from agentloop.trace.jsontext import Json, show
+from agentloop.trace.written_calls import command_in
 
 
 def _read(conversation: Conversation[Shape]) -> Iterator[RunBuilder]:
     has_responses_items = any(is_responses_item(item.value) for item in conversation.items)
-    yield build_run(
-        conversation,
-        settings=_settings,
-        on_response=_add_response_metadata,
-        in_parts=has_responses_items,
-    )
+    yield build_run(conversation, in_parts=has_responses_items)
 
 
 def _settings(request: Json) -> Json:
@@ -51,27 +59,21 @@ def _is_item(value: Any) -> bool:
     return is_chat_message(value) or is_responses_item(value)
 
 
-def _lists(value: Any) -> list[FoundList]:
-    return [FoundList([Record(value)])] if _is_item(value) else sample_lists(value, _is_item)
-
-
 def _is_responses(value: Any) -> bool:
-    items = items_in(_lists(value))
+    items = sample_items(value, _is_item)
     return has(value, "responses_create_params") or any(map(is_responses_item, items))
 
 
 def _is_anthropic(value: Any) -> bool:
-    lists = _lists(value)
-    contents = (content_of(item) for item in items_in(lists) if type(item) is dict)
-    kinds = (text_at(part, "type") for parts in contents if type(parts) is list for part in parts)
-    return not {"tool_use", "tool_result"}.isdisjoint(kinds) or any(
-        value_at(found.request, "system", "tools.0.input_schema")
-        for found in lists
-        if found.entries
-    )
+    lists = [found for found in sample_lists(value, _is_item) if found.entries]
+    if any(value_at(found.request, "system", "tools.0.input_schema") for found in lists):
+        return True
+    items = [value, *(entry.value for found in lists for entry in found.entries)]
+    parts = (part for item in filter(_is_item, items) for part in as_blocks(content_of(item)))
+    return any(is_call(part) or is_result(part) for part in parts)
 
 
-_ITEMS = Spelling(_is_item, Shape, convert=None)
+_ITEMS = Spelling(_is_item, Shape, None, settings=_settings, on_response=_add_response_metadata)
 
 RESPONSES = list_format("openai-responses", "OpenAI Responses items", _ITEMS, _read, _is_responses)
 """OpenAI's Responses items: a list, one a line, or `input` with `output`."""
@@ -83,3 +85,79 @@ OPENAI_CHAT = list_format("openai-chat", "OpenAI chat messages", _ITEMS, _read)
 The roles may also be `human`, `agent`, `gpt`, `env` or `observation`. Lines that are the requests
 of one conversation are one run. It lacks times, usage, stop reasons and tools.
 """
+
+
+class _ToolUse(Shape):
+    name: str
+
+
+class _ToolResult(Shape):
+    content: list[Any] | str = ""
+
+
+class _ConverseBlock(Shape, rename="camel"):
+    tool_use: _ToolUse | None = None
+    tool_result: _ToolResult | None = None
+
+
+class _ConverseMessage(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: list[_ConverseBlock | str]
+
+
+def _add_converse_metadata(run: RunBuilder, response: Json, request: Json) -> None:
+    if run.reply and (decoded := converse.reply_in(response)):
+        run.reply.stop_reason, run.reply.usage = decoded.stop_reason, decoded.usage
+        run.reply.seconds, run.reply.tool_choice = decoded.seconds, run.settings.get("tool_choice")
+
+
+_CONVERSE = Spelling(
+    converse.is_message,
+    _ConverseMessage,
+    lambda message: converse.messages_of(message.raw),
+    settings=converse.settings,
+    on_response=_add_converse_metadata,
+)
+CONVERSE = list_format("converse", "Bedrock Converse messages", _CONVERSE)
+"""Bedrock Converse messages, or the body of a request."""
+
+
+class _ShareGptTurn(Shape):
+    speaker: str = field(name="from")
+    value: Any = None
+
+
+def _convert_turn(turn: _ShareGptTurn) -> list[Event]:
+    """Convert a turn to events. Hermes' calls stay in the text, for `written_actions.py`."""
+    if turn.speaker.endswith("_call"):
+        listed = from_json_text(turn.value)
+        calls = listed if type(listed) is list else [listed]
+        written = [command_in(each if type(each) is str else show(each)) for each in calls]
+        return [make_message("assistant", [call_block("", *call) for call in written])]
+    role = "tool" if turn.speaker.endswith("_response") else turn.speaker
+    rest = {key: value for key, value in turn.raw.items() if key not in ("from", "value")}
+    return [chat_event(rest | {"role": role, "content": turn.value})]
+
+
+def _sharegpt_settings(request: Json) -> Json:
+    return settings(request | {"tools": from_json_text(request.get("tools"))})
+
+
+def _is_turn(value: Json) -> bool:
+    return type(value.get("from")) is str and "value" in value
+
+
+def _is_known_turn(value: Any) -> bool:
+    speaker = text_at(value, "from")
+    is_tool = speaker in ("function_call", "tool_call", "function_response", "tool_response")
+    return bool(is_tool or role_of({"role": speaker})) and "value" in value
+
+
+def _is_sharegpt(value: Any) -> bool:
+    """Return whether a row has ShareGPT turns, and no chat messages, which would say more."""
+    return bool(sample_items(value, _is_known_turn)) and not sample_items(value, is_chat_message)
+
+
+_SHAREGPT = Spelling(_is_turn, _ShareGptTurn, _convert_turn, lambda turn: "", _sharegpt_settings)
+SHAREGPT = list_format("sharegpt", "ShareGPT", _SHAREGPT, detect=_is_sharegpt)
+"""ShareGPT's `conversations`, with `function_call` turns or with Hermes' `<tool_call>` tags."""

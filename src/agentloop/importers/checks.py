@@ -22,13 +22,13 @@ INCOMPLETE = "Some turns of this run were not read"
 
 _SHORT = 4
 """A run with at most this many replies can repeat itself without being a runaway."""
-_NO_CALLS = f"it holds results of tools, and none of their calls: {USE_KNOWN_FORMAT}"
+_NO_CALLS = f"it holds tool results, but none of their calls: {USE_KNOWN_FORMAT}"
 _FRAGMENTS = (
     "short runs in a row make the same calls, and may be the turns of one loop: "
     "save all of a conversation's messages in one list, or use `agentloop record`"
 )
 _MERGED_TURNS = (
-    "one call stands many times in a row with no result, so turns cannot be told apart: "
+    "one call is repeated many times with no result between, so turns cannot be told apart: "
     "save the results too, or use `agentloop record`"
 )
 _BACKWARDS = "its replies are listed newest first: save them in the order in which they were made"

@@ -1,16 +1,20 @@
-"""Detecting a file's log format, reading as little of the file as possible."""
+"""Detecting a file's log format, reading as little of the file as possible.
+
+A file that matches no format is described instead, with advice if it may still be a log.
+"""
 
 import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.compression import in_memory, with_peek_size
 from agentloop.importers.files.records import CUT_OFF, OPENS_AS_JSON, Damage, Record, records_in
 from agentloop.importers.files.text import as_utf8, has_log_prefixes, strip_log_prefixes
 from agentloop.importers.files.turn_heuristics import (
+    PRINTED_OBJECT,
     SAVE_AS_JSON,
     USE_KNOWN_FORMAT,
     holds_printed_objects,
@@ -20,14 +24,9 @@ from agentloop.importers.files.turn_heuristics import (
 from agentloop.importers.messages import from_json_text
 from agentloop.importers.reader.format import Format
 from agentloop.importers.registry import FORMATS, SPAN_FORMATS
-from agentloop.importers.unknown_files import (
-    UnknownFile,
-    describe_file,
-    flag_if_named_as_log,
-    has_text_before_json,
-)
 from agentloop.trace.jsontext import dumps
 from agentloop.trace.reader import TORN, Problem, Report
+from agentloop.trace.text import one_line
 
 _SAMPLE = 200
 """How many values are sampled to detect the format."""
@@ -41,13 +40,45 @@ _TELLING_BYTES = 16 * 2**20
 """JSON that shows no sign of a log within this many bytes is read no further."""
 _MAX_RECORDS = 2_000_000
 _OBJECT_ON_A_LINE = re.compile(rb'^(\[?\{ ?|\{\r?\n[ \t]+)"', re.MULTILINE)
-_REPAIR_ADVICE = "mend that, or have the program write the log straight to a file"
+_REPAIR_ADVICE = "fix that, or have the program write the log straight to a file"
+_NAMED_AS_A_LOG = re.compile(r"(^|[/!])(?!\._)[^/!]*\.(jsonl|ndjson|har|traj|eval)(\.\w{2,4})?$")
+_ARCHIVE_MAGIC = re.compile(
+    rb"(?s)7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar"
+)
+_PICKLE_OR_DATABASE = re.compile(rb"\x80[\x02-\x05]|SQLite format 3|PAR1")
+_BEFORE_JSON = re.compile(rb'\s*```|(\s*(//|/\*|#).*\n)\s*[\[{]\s*[{"]')
+_TABLE_HEADER = re.compile(rb'[\w."]+([,;\t][\w." ]+)+\r?\n')
+# Source code has the same values, but indented, assigned, or followed by a comma.
+_LINE_OF_DATA = re.compile(rb"""(?m)^(?![\s<#/*>]|E |[^\n{]* = )[^\n{(]{0,200}\{['"].*[\]}]\r?$""")
+_INDENTED_JSON = re.compile(rb'(?m)^[\[{]\r?\n(?:[ \t]+["\[\]{}].*\n)+')
+_TRANSCRIPTS = (
+    (rb"Action(?: \d+)?: ", rb"Observation(?: \d+)?:"),
+    (rb"(?i:user|human):", rb"(?i:assistant|ai):(?s:.*?^(?i:assistant|ai):){2}|\[Tool call\]"),
+    (rb"TO LLM \d", rb"LLM RESPONSE \d"),
+    (rb"[- ]*role: ['\"]?assistant", rb"[- ]*tool_call_id: "),
+    (rb"\"?user\"?[,;\t]", rb"\"?assistant\"?[,;\t]"),
+)
+"""For each plain-text transcript style, the patterns that start two of its kinds of line."""
+_PLACEHOLDER = re.compile(rb"(?m)^[\w ]*:? ?\{\{? ?\w+ ?\}")
+_OPENS_A_TRANSCRIPT = re.compile(rb"\s*# aider chat started at|[^`\"]*> Entering new \w+ chain")
+_CODE = re.compile(rb'```|"""|(?m:^(?:import|from|const|export) )')
 
+
+class UnknownFile(NamedTuple):
+    """A file that matches no format."""
+
+    found: str
+    """What the file is, in words."""
+    advice: str = ""
+    """How to make it readable. Only a file that may be a log has this, and it is never skipped."""
+
+
+EMPTY_FILE = UnknownFile("an empty file")
 Identified = tuple[Format, Iterable[Record]] | UnknownFile
-"""The format and the records of a log, or else a description of the unrecognised file."""
 
 
 def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
+    """Return the format and the records of a log, or else a description of the file."""
     # A binary format comes before decoding, since its first bytes may look like UTF-16.
     if b"\0" in file.peek() and (found := _identify_non_json(file, report)):
         return found
@@ -60,7 +91,7 @@ def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
     has_values = b"\0" not in head and _OBJECT_ON_A_LINE.search(head)
     found = _identify_non_json(file, report)
     found = found or (_json_in_text(file, report, is_output=is_output) if has_values else None)
-    return found or flag_if_named_as_log(describe_file(head, is_output=is_output), name)
+    return found or _flag_if_named_as_log(_describe_file(head, is_output=is_output), name)
 
 
 def supported() -> str:
@@ -70,7 +101,7 @@ def supported() -> str:
 
 def _identify_non_json(file: io.BufferedReader, report: Report) -> Identified | None:
     head = file.peek()
-    for format in () if OPENS_AS_JSON.match(head) or has_text_before_json(head) else FORMATS:
+    for format in () if OPENS_AS_JSON.match(head) or _BEFORE_JSON.match(head) else FORMATS:
         if format.unpack and (records := format.unpack(file, report)) is not None:
             return format, records
     return None
@@ -129,7 +160,7 @@ def _identify_json(file: io.BufferedReader, name: str, report: Report) -> Identi
     if error := _damaged_log_error(sample):
         raise error
     is_damaged = Damage in map(type, sample)
-    return flag_if_named_as_log(_as_unknown(sample), name) if is_damaged else _as_unknown(sample)
+    return _flag_if_named_as_log(_as_unknown(sample), name) if is_damaged else _as_unknown(sample)
 
 
 def _as_unknown(sample: list[Record | Damage]) -> UnknownFile:
@@ -173,9 +204,7 @@ def _damaged_log_error(sample: list[Record | Damage]) -> AgentloopError | None:
 def _valid_records(entries: Iterable[Record | Damage], report: Report) -> Iterator[Record]:
     for number, entry in enumerate(entries):
         if number == _MAX_RECORDS:
-            raise AgentloopError(
-                f"it has more entries than the limit of {_MAX_RECORDS:,}: split it"
-            )
+            raise AgentloopError(f"it has more than the limit of {number:,} entries: split it")
         if isinstance(entry, Record):
             yield entry
         elif entry.unread:
@@ -184,3 +213,49 @@ def _valid_records(entries: Iterable[Record | Damage], report: Report) -> Iterat
             report(Problem(entry.line, TORN))
         else:
             report(Problem(entry.line, f"left out: {entry.reason}"))
+
+
+def _describe_file(head: bytes, *, is_output: bool) -> UnknownFile:
+    """Describe a file by its first bytes. With `is_output`, no text counts as a mere example."""
+    if _ARCHIVE_MAGIC.match(head):
+        return UnknownFile("an unsupported kind of archive or compression", "unpack it first")
+    if _PICKLE_OR_DATABASE.match(head) and b"assistant" in head:
+        return UnknownFile("a pickle or a database, which is never loaded", SAVE_AS_JSON)
+    if b"\0" in head or "\ufffd".encode() in head[:12] or _PICKLE_OR_DATABASE.match(head):
+        return UnknownFile("binary data")
+    text = head.decode(errors="replace").lstrip()
+    is_printed = text.startswith(("[{'", "{'")) or PRINTED_OBJECT.match(text.removeprefix('["'))
+    data = b"" if b"```" in head[: head.find(b"{")] else _data_in(head)
+    is_among_text = text_holds_turns(data, 3) and (is_output or 2 * len(data) > len(head))
+    if (is_printed and text_holds_turns(head)) or (is_among_text and b"{'" in data[:300]):
+        return UnknownFile("Python objects as `print` writes them, which is not JSON", SAVE_AS_JSON)
+    if _BEFORE_JSON.match(head) and head.count(b"```") <= 2 and text_holds_turns(head, 2):
+        return UnknownFile("JSON after a comment or a line of backticks", "remove those lines")
+    if is_among_text:
+        return UnknownFile("messages among other text", "save them as JSON in a file of their own")
+    if _is_transcript(head):
+        return UnknownFile("a conversation as text, YAML or a table", USE_KNOWN_FORMAT)
+    opening = one_line(text, 40)
+    return UnknownFile(f"text that starts with {opening!r}") if opening else EMPTY_FILE
+
+
+def _flag_if_named_as_log(unknown: UnknownFile, name: str) -> UnknownFile:
+    """Add advice if the file is named like a log: it may be an empty or overwritten one."""
+    if unknown.advice or not _NAMED_AS_A_LOG.search(name):
+        return unknown
+    return unknown._replace(advice="check the step that writes it, or remove the file")
+
+
+def _data_in(head: bytes) -> bytes:
+    return b"\n".join(_INDENTED_JSON.findall(head) or _LINE_OF_DATA.findall(head))
+
+
+def _is_transcript(head: bytes) -> bool:
+    """Return whether text is a transcript. Turns after code or with placeholders are examples."""
+    if _OPENS_A_TRANSCRIPT.match(head) or (_TABLE_HEADER.match(head) and text_holds_turns(head, 2)):
+        return True
+    for starts in _TRANSCRIPTS:
+        one, other = (re.search(rb"(?m)^" + start, head) for start in starts)
+        if one and other and not (_CODE.search(head, 0, one.start()) or _PLACEHOLDER.search(head)):
+            return True
+    return False

@@ -120,26 +120,22 @@ def _opens_with_header(file: io.BufferedReader) -> bool:
 
 def _import_events(file: io.BufferedReader, log: Log, source: Source) -> Iterator[Event]:
     from agentloop.importers import detection  # no format is loaded for a trace of ours
-    from agentloop.importers.unknown_files import EMPTY_FILE, UnknownFile
 
     found = detection.identify(file, source.name, log.report)
-    if isinstance(found, UnknownFile):
+    if isinstance(found, detection.UnknownFile):
         if _CUT_OFF in log.problems:
             raise AgentloopError(_CUT_OFF.text)
         if found.advice:
-            raise NotUnderstoodError(
-                f"it may be a log, and was not read: found {found.found}: {found.advice}."
-            )
-        advice = f" {detection.supported()}" if found is not EMPTY_FILE else _WHY_EMPTY
+            what = f"it may be a log, and was not read: found {found.found}"
+            raise NotUnderstoodError(f"{what}: {found.advice}.")
+        advice = f" {detection.supported()}" if found is not detection.EMPTY_FILE else _WHY_EMPTY
         raise NotATrace(f"not a trace: found {found.found}.{advice * source.named}")
     format, records = found
     log.format, log.contiguous = format.name, format.contiguous
     events = _validate_types(format.read(records, log.report), format.title)
-    return (
-        log.check.watch_trace(events)
-        if log.format == OUR_FORMAT
-        else _check_import(events, log, source)
-    )
+    if log.format == OUR_FORMAT:
+        return log.check.watch_trace(events)
+    return _check_import(events, log, source)
 
 
 def _validate_types(events: Iterator[Event], title: str) -> Iterator[Event]:
@@ -178,8 +174,7 @@ def _check_import(events: Iterator[Event], log: Log, source: Source) -> Iterator
 
 def _seems_to_hold_turns(source: Source) -> bool:
     """Return whether a log seems to hold turns. It is read again, so no records need be kept."""
-    from agentloop.importers.detection import identify
-    from agentloop.importers.unknown_files import UnknownFile
+    from agentloop.importers.detection import UnknownFile, identify
 
     problems: list[Problem] = []
     with source.open() as packed:

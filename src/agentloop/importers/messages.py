@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from agentloop.apis.content import stop_reason
+from agentloop.apis.content import attachment, stop_reason, texts, unknown
 from agentloop.apis.openai.common import image_at, tool_choice, usage
 from agentloop.importers.files.turn_heuristics import (
     LIKE_A_CALL,
@@ -74,9 +74,7 @@ def chat_event(item: Any) -> Message | Note:
         if type(item) is str and PRINTED_OBJECT.match(item):
             raise _printed_object_error()
         if text_at(item, "execution") != "server" and holds_turns(item):
-            raise ShapeError(
-                "it holds a reply or a call, and has no `role`", advice=USE_KNOWN_FORMAT
-            )
+            raise ShapeError("a reply or a call has no `role`", advice=USE_KNOWN_FORMAT)
         return note(item)
     if message.producer != "tool":
         _check_for_unread_calls(message)
@@ -116,9 +114,7 @@ def _check_for_unread_calls(message: Message) -> None:
     for block in message.content:
         words += [text_at(block, "type")] if "type" in block else block
     if word := next(filter(LIKE_A_CALL.fullmatch, words), None):
-        raise ShapeError(
-            f"`{word}` holds tool calls in an unsupported format", advice=USE_KNOWN_FORMAT
-        )
+        raise ShapeError(f"`{word}` holds tool calls in an unknown form", advice=USE_KNOWN_FORMAT)
 
 
 def _printed_object_error() -> ShapeError:
@@ -154,9 +150,8 @@ def text_blocks(content: Any) -> list[Json]:
 
 
 def blocks(content: Any) -> list[Json]:
-    if type(content) is str:
-        return [text_block(content)] if content else []
-    return [_block(part) for part in as_blocks(content)]
+    """Convert a chat message's content. Anthropic's blocks, and unknown ones, stay as they are."""
+    return texts(content) if type(content) is str else list(map(_block, as_blocks(content)))
 
 
 def _block(part: Json) -> Json:
@@ -168,6 +163,21 @@ def _block(part: Json) -> Json:
     if url := text_at(part, "image_url.url", "image_url", "image"):
         return image_at(url)
     return part
+
+
+def part_blocks(part: Json) -> list[Json]:
+    """Convert a framework's text, reasoning or file part. Raises for a call of an unknown type."""
+    kind = text_at(part, "type")
+    if kind in ("text", "refusal") or part.keys() == {"text"}:
+        return texts(text_at(part, "text", "refusal"))
+    if kind in ("reasoning", "thinking", "reasoning_content", "redacted-reasoning"):
+        text = text_at(part, "text", "reasoning", "thinking", "reasoning_content.text")
+        return thinking(text or "\n\n".join(text_at(s, "text") for s in list_at(part, "summary")))
+    data = value_at(part, "image_url.url", "image_url", "image", "url", "base64", "data", "file")
+    if kind.startswith(("image", "file", "media")) and data:
+        media_type = text_at(part, "mediaType", "mimeType", "mime_type", "file.mediaType")
+        return [attachment(media_type or kind, data)]
+    return [unknown(part, kind or next(iter(part), ""))]
 
 
 def _reply(item: Json, calls: list[Any]) -> Message:

@@ -8,9 +8,7 @@ from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import list_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 
-_SERVER_TOOLS = (
-    *("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "hosted_tool"),
-)
+_SERVER_TOOLS = "web_search file_search code_interpreter image_generation mcp hosted_tool".split()
 _CALL_ID = ("call_id", "callId", "id")
 _OUTPUTS = ("_output", "_call_result", "function_result")
 """The Agents SDK for JavaScript says `result` where the API says `output`."""
@@ -21,17 +19,14 @@ def item_event(item: Any) -> Message | Note:
     kind = text_at(item, "type")
     if kind == "reasoning":
         parts = [*list_at(item, "summary"), *list_at(item, "content")]
-        return make_message(
-            "assistant", thinking("\n\n".join(text_at(part, "text") for part in parts))
-        )
+        text = "\n\n".join(text_at(part, "text") for part in parts)
+        return make_message("assistant", thinking(text))
     if kind.endswith("_call") or kind == "program":
         return make_message("assistant", [_call(item, kind.removesuffix("_call"))])
     if kind.endswith(_OUTPUTS) and item.get("execution") != "server":
         output = value_at(item, "output.content", "output", "tools", "result", "content")
         failed = value_at(item, "output.success") is False or item.get("status") == "failed"
-        failed = failed or any(
-            says_error(value_at(item, at)) for at in ("output.0.outcome", "extra")
-        )
+        failed |= says_error(value_at(item, "output.0.outcome")) or says_error(item.get("extra"))
         if error := text_at(item, "error.message", "error"):
             output, failed = output or error, True
         return result_message(text_at(item, *_CALL_ID), output, is_error=failed)

@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import CachedArchive, Opener, Zip, open_archive
@@ -21,6 +22,7 @@ from agentloop.importers.files.compression import HEAD_BYTES, in_memory, size_li
 from agentloop.importers.split_logs import LogPart, as_part, group_by_trace, open_as_one
 
 _SKIPPED_FOLDERS = {".git", ".venv", "node_modules"}
+_DANGLING_LINK = "it is a link to a file that does not exist: copy the file, or remove the link"
 _MAX_ARCHIVE_DEPTH = 3
 _PIPED_BYTES_IN_MEMORY = 16 * 2**20
 
@@ -38,32 +40,38 @@ class Source:
     """Set for a file on disk."""
 
 
-class _Listed(NamedTuple):
+@dataclass
+class _Listed:
+    """A file that was found, with its folder, and the part of a split log that it may be."""
+
     source: Source
     folder: str
     part: LogPart | None = None
+    is_absorbed: bool = False
+    """Whether it is read with another file, or only repeats one, and so gets no source."""
 
 
 def find_sources(paths: Iterable[str]) -> Iterator[Source]:
     """Yield a source for each file at `paths`. A listing error is raised when it is opened."""
     deferred: list[_Listed] = []
-    given: set[str] = set()
+    names: set[str] = set()
     for listed in (each for name in paths for each in _list_path(name)):
+        names.add(listed.source.name)
         if deferred or listed.part:
             deferred.append(listed)
         else:
-            given.add(listed.source.name)
             yield listed.source
-    yield from _with_parts_joined(deferred, given)
+    for (folder, kind), files in _group_parts(deferred, names).items():
+        _join_parts(folder, kind, files)
+    yield from (listed.source for listed in deferred if not listed.is_absorbed)
 
 
 def _list_path(name: str) -> Iterator[_Listed]:
     if found := _by_verdict_name(name):
         yield _Listed(replace(found, named=True), "")
     elif name == "-" or not os.path.isdir(name):
-        yield from _expand_archives(
-            source := _named_source(name), source.open, os.path.dirname(name) or "."
-        )
+        source = _named_source(name)
+        yield from _expand_archives(source, source.open, os.path.dirname(name) or ".")
     else:
         for source in _walk_folder(name):
             # The folder that was given keeps its spelling, such as a slash at the end.
@@ -72,30 +80,35 @@ def _list_path(name: str) -> Iterator[_Listed]:
             yield from _expand_archives(source, source.open, folder)
 
 
-def _with_parts_joined(listed: list[_Listed], given: set[str]) -> Iterator[Source]:
-    """Merge the files of each split log into one source, at the position of its first file."""
-    sources: list[Source | None] = [each.source for each in listed]
-    groups: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for place, (source, folder, part) in enumerate(listed):
-        if part and not part.of and not (source.named and part.kind == "event"):
-            groups[folder, part.kind].append(place)
-    names = given | {each.source.name for each in listed}
-    for place, (source, _, part) in enumerate(listed):
-        if part and not source.named and ((part.of, "event") in groups or part.of in names):
-            sources[place] = None
-            groups[part.of, "event"] += [place] if part.kind == "state" else []
-    for (folder, kind), places in groups.items():
-        are_spans = kind.endswith("spans") and len(places) > 1
-        openers = [listed[place].source.open for place in places]
-        for group in group_by_trace(openers) if are_spans else [list(range(len(places)))]:
-            files = [listed[places[at]] for at in group]
-            if len(files) > 1 or (files and kind == "event"):
-                name = f"{files[0].source.name}+{len(files) - 1}" if are_spans else folder
-                opener = partial(open_as_one, [(f.part, f.source.open) for f in files if f.part])
-                for at in group:
-                    sources[places[at]] = None
-                sources[places[group[0]]] = Source(name, files[0].source.named, opener)
-    return filter(None, sources)
+def _group_parts(files: list[_Listed], names: set[str]) -> dict[tuple[str, str], list[_Listed]]:
+    """Group the parts of split logs by folder and kind, and drop copies of logs in `names`."""
+    groups: dict[tuple[str, str], list[_Listed]] = defaultdict(list)
+    for file in files:
+        if (part := file.part) and not (part.of or (file.source.named and part.kind == "event")):
+            groups[file.folder, part.kind].append(file)
+    for file in files:
+        if (part := file.part) and part.of and not file.source.named:
+            events = groups.get((part.of, "event"))
+            file.is_absorbed = bool(events) or part.of in names
+            if events and part.kind == "state":
+                events.append(file)
+    return groups
+
+
+def _join_parts(folder: str, kind: str, files: list[_Listed]) -> None:
+    """Give the first file of each split log a source that reads all its files."""
+    are_spans = kind.endswith("spans") and len(files) > 1
+    numbers = group_by_trace(file.source.open for file in files) if are_spans else repeat(0)
+    logs: dict[int, list[_Listed]] = defaultdict(list)
+    for number, file in zip(numbers, files, strict=False):
+        logs[number].append(file)
+    for first, *rest in logs.values():
+        if rest or kind == "event":
+            name = f"{first.source.name}+{len(rest)}" if are_spans else folder
+            parts = [(file.part, file.source.open) for file in (first, *rest) if file.part]
+            first.source = Source(name, first.source.named, partial(open_as_one, parts))
+        for file in rest:
+            file.is_absorbed = True
 
 
 def _by_verdict_name(name: str) -> Source | None:
@@ -151,10 +164,7 @@ def _walk_folder(folder: str) -> Iterator[Source]:
                 walked.append(real)
         for name in sorted(os.path.join(parent, file) for file in files):
             if not os.path.exists(name):
-                what = (
-                    "it is a link to a file that does not exist: copy the file, or remove the link"
-                )
-                yield Source(name, False, partial(_fail, AgentloopError(what)))
+                yield Source(name, False, partial(_fail, AgentloopError(_DANGLING_LINK)))
             elif os.path.isfile(name) and not _is_stdout(name):  # a pipe would never open
                 yield _on_disk(name, named=False)
     for error in refused:

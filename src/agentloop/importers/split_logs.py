@@ -6,7 +6,7 @@ file at any moment, so files that hold different spans of one trace belong toget
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -16,10 +16,11 @@ from agentloop.importers.files.compression import (
     HEAD_BYTES,
     MAX_WHOLE_BYTES,
     decompressed,
+    from_chunks,
     in_memory,
     read_whole,
 )
-from agentloop.importers.files.text import as_utf8, from_chunks
+from agentloop.importers.files.text import as_utf8
 from agentloop.trace.fields import number_at, text_at
 from agentloop.trace.jsontext import loads
 
@@ -79,23 +80,26 @@ def _as_event(name: str, file: io.BufferedReader) -> LogPart | None:
     return LogPart("event", (number or 0, text_at(event, "timestamp")))
 
 
-def group_by_trace(openers: Sequence[Opener]) -> list[list[int]]:
-    """Group the indexes of files that share a trace id. A duplicate file stays on its own."""
-    groups: dict[int, list[int]] = {}
-    by_trace: dict[bytes, int] = {}
+def group_by_trace(openers: Iterable[Opener]) -> list[int]:
+    """Number each file by the first that it shares a trace with. A duplicate stays on its own."""
+    links: list[int] = []  # each file's link to itself, or to an earlier file of its group
+    first_with_trace: dict[bytes, int] = {}
     seen: set[object] = set()
-    for place, opener in enumerate(openers):
-        groups[place] = [place]
-        traces, spans = _ids_in(opener)
-        if (key := (frozenset(traces), hash(frozenset(spans)))) in seen:
-            continue
-        seen.add(key)
-        for earlier in {by_trace[trace] for trace in traces if trace in by_trace}:
-            owner = next(at for at, group in groups.items() if earlier in group)
-            if owner != place:
-                groups[place] += groups.pop(owner)
-        by_trace |= dict.fromkeys(traces, place)
-    return [sorted(group) for group in groups.values()]
+
+    def first_of_group(place: int) -> int:
+        while links[place] != place:
+            place = links[place]
+        return place
+
+    for place, (traces, spans) in enumerate(map(_ids_in, openers)):
+        links.append(place)
+        if (key := (frozenset(traces), hash(frozenset(spans)))) not in seen:
+            seen.add(key)
+            groups = {first_of_group(first_with_trace.setdefault(t, place)) for t in traces}
+            first = min(groups, default=place)
+            for each in (place, *groups):
+                links[each] = first
+    return list(map(first_of_group, range(len(links))))
 
 
 def _ids_in(opener: Opener) -> tuple[set[bytes], set[bytes]]:

@@ -11,7 +11,7 @@ from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import Shape, ShapeError, Time
 from agentloop.trace.blocks import calls_in, prose_in
-from agentloop.trace.events import Message, Note, Outcome
+from agentloop.trace.events import Message, Outcome
 from agentloop.trace.fields import has, number_at, text_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.turns import is_reply
@@ -99,9 +99,9 @@ def _session_runs(session: list[_Entry]) -> list[RunBuilder]:
         run = agents.get(owner) or agents.setdefault(owner, RunBuilder(owner))
         run.at(entry.line, entry.timestamp)
         if entry.uuid in owners and entry.uuid not in placeholders:  # as when a session is resumed
-            run.add(Note(text="A line that the log repeats"))
+            run.add_note(None, "A line that the log repeats")
         elif entry.uuid in withdrawn:
-            run.add(Note(text="A message that was withdrawn", data=entry.raw))
+            run.add_note(entry.raw, "A message that was withdrawn")
         else:
             _add_entry(run, entry)
         owners[entry.uuid] = owner
@@ -133,9 +133,8 @@ def _add_entry(run: RunBuilder, entry: _Entry) -> None:
         except ShapeError as error:
             run.warn(str(error), unread=True)
     elif entry.subtype in ("api_error", "api_retry"):
-        _add_failure(
-            run, entry.raw, text_at(entry.raw, "error.error.error.message", "error.message")
-        )
+        message = text_at(entry.raw, "error.error.error.message", "error.message")
+        _add_failure(run, entry.raw, message)
     else:
         run.add_note(entry.raw)
         if isinstance(entry, _Result):
@@ -182,8 +181,7 @@ def _add_failure(run: RunBuilder, entry: Json, message: str) -> None:
     error = text_at(entry, "error.error.error.type", "error") or "api_error"
     status = number_at(entry, "error.status", "error_status", "apiErrorStatus")
     wait = number_at(entry, "retryInMs", "retry_delay_ms")
-    failure = run.add_failure(error, message)
-    failure.status, failure.wait = int(status) if status else None, wait and wait / 1000
+    run.add_failure(error, message, status).wait = wait and wait / 1000
 
 
 def _close(run: RunBuilder, result: _Result) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agentloop.importers.messages import chat_event, is_chat_message
-from agentloop.importers.reader.finding import items_in, sample_lists
+from agentloop.importers.reader.finding import sample_items
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
@@ -46,8 +46,8 @@ def _is_details(part: object) -> bool:
 
 
 def _is_history(value: object) -> bool:
-    listed = items_in(sample_lists(value, is_chat_message))
-    return any(_is_details(part) for each in (value, *listed) for part in list_at(each, "content"))
+    messages = sample_items(value, is_chat_message)
+    return any(_is_details(part) for each in messages for part in list_at(each, "content"))
 
 
 _SPELLING = Spelling(is_chat_message, _Message, _convert)

@@ -1,17 +1,21 @@
-"""Imports Codex rollouts: session logs whose entries wrap Responses API items."""
+"""Imports Codex's rollouts, and the output of `codex exec --json`.
+
+A rollout's entries wrap Responses API items. `exec` prints items of its own, as they progress.
+"""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
+from agentloop.apis.content import server_call, texts
 from agentloop.apis.openai.common import usage
 from agentloop.importers.messages import says_error
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, ShapeError, Time
 from agentloop.importers.responses_items import item_event
-from agentloop.trace.blocks import prose_in
+from agentloop.trace.blocks import prose_in, stand_in, thinking
 from agentloop.trace.events import Message, Outcome
-from agentloop.trace.fields import object_at, text_at, value_at
+from agentloop.trace.fields import has, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, object_in
 
 _DUPLICATE_EVENTS = {"user_message", "agent_message", "agent_reasoning", "item_completed"}
@@ -47,7 +51,7 @@ class _CompactionOrVoice(_Entry):
     type: Literal["compacted", "realtime_item"]
 
 
-def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
+def _read_rollout(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
     run = _Session()
     for entry in entries:
         if entry.type == "session_meta" and run.turns:
@@ -128,5 +132,98 @@ def _is_rollout(value: Json) -> bool:
     return is_envelope or value.get("record_type") == "state"
 
 
-CODEX = entry_format("codex", "Codex rollouts", _is_rollout, _Entry, _read)
+CODEX = entry_format("codex", "Codex rollouts", _is_rollout, _Entry, _read_rollout)
 """A Codex rollout. It lacks tools and stop reasons."""
+
+
+class _Item(Shape):
+    type: str
+    id: str = ""
+    text: str = ""
+    status: str = ""
+
+
+class _Command(_Item):
+    type: Literal["command_execution"]
+    command: str
+    aggregated_output: str = ""
+
+
+class _Patch(_Item):
+    type: Literal["file_change"]
+    changes: list[Json]
+
+
+class _ToolCall(_Item):
+    type: Literal["mcp_tool_call", "collab_tool_call"]
+    tool: str
+    arguments: Any = None
+
+
+class _ExecEntry(Shape):
+    type: str
+    thread_id: str = ""
+
+
+class _Progress(_ExecEntry):
+    type: Literal["item.started", "item.updated", "item.completed"]
+    item: _Item
+
+
+def _read_exec(entries: Iterator[_ExecEntry]) -> Iterator[RunBuilder]:
+    run = RunBuilder()
+    for entry in entries:
+        if entry.type == "thread.started" and entry.thread_id != run.start.name:
+            yield run
+            run = RunBuilder(entry.thread_id)
+        run.at(entry.line)
+        if isinstance(entry, _Progress):
+            _add_exec_item(run, entry.item, is_complete=entry.type == "item.completed")
+        elif entry.type == "error":
+            run.add_failure("error", text_at(entry.raw, "message"))
+        elif entry.type == "turn.failed":
+            run.close("failed", entry.type, text_at(entry.raw, "error.message"))
+        elif entry.type == "turn.completed":
+            run.close("finished", entry.type)
+            run.is_reply_open = False
+    yield run
+
+
+def _add_exec_item(run: RunBuilder, item: _Item, *, is_complete: bool) -> None:
+    if found := _call_and_result(item):
+        name, arguments, output = found
+        run.add_call_once(item.id, name, arguments)
+        if is_complete:
+            run.add_result(item.id, output, is_error=item.status in ("failed", "declined"))
+    elif is_complete and item.type in ("agent_message", "reasoning"):
+        run.add_reply_part((thinking if item.type == "reasoning" else texts)(item.text))
+    elif is_complete and item.type == "web_search":
+        run.add_reply_part([server_call(item.id, item.type, {"query": item.raw.get("query")})])
+    elif is_complete:
+        run.add_note(item.raw)
+
+
+def _call_and_result(item: _Item) -> tuple[str, Any, Any] | None:
+    """Return the tool's name, the arguments and the output, if the item is a call."""
+    match item:
+        case _Command():
+            return "shell", {"command": item.command}, item.aggregated_output
+        case _Patch():  # the patch is not printed, and two edits of one file must not look alike
+            patch = stand_in("not_logged", item.id.encode())
+            return "apply_patch", {"changes": item.changes, "patch": patch}, item.status
+        case _ToolCall():
+            arguments = item.arguments or non_empty_fields(prompt=item.raw.get("prompt"))
+            output = value_at(item.raw, "error.message", "result.content", "agents_states")
+            return item.tool, arguments, output
+    return None
+
+
+def _is_exec_output(value: Json) -> bool:
+    is_item = value.get("type") == "item.completed" and has(value, "item.type")
+    return is_item or (value.get("type") == "thread.started" and "thread_id" in value)
+
+
+CODEX_EXEC = entry_format(
+    "codex-exec", "Codex's JSON output", _is_exec_output, _ExecEntry, _read_exec, among_text=True
+)
+"""What `codex exec --json` prints. It lacks the prompt, tools, patches, times and usage."""

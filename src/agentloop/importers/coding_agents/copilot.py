@@ -7,7 +7,7 @@ from agentloop.apis.content import texts
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
-from agentloop.trace.blocks import call_block, make_message, thinking
+from agentloop.trace.blocks import call_block, thinking
 from agentloop.trace.fields import has, text_at, value_at
 from agentloop.trace.jsontext import Json
 
@@ -74,9 +74,8 @@ def _add_event(run: RunBuilder, event: _Event) -> None:
     match event:
         case _MessageEvent(type="assistant.message", data=data):
             calls = [call_block(c.tool_call_id, c.name, c.arguments) for c in data.tool_requests]
-            run.add_reply(
-                [*thinking(data.reasoning_text), *texts(data.content), *calls], data.model
-            )
+            content = [*thinking(data.reasoning_text), *texts(data.content), *calls]
+            run.add_reply(content, data.model)
         case _MessageEvent(type="user.message", data=data):
             run.add_prompt(data.content)
         case _MessageEvent(data=data):
@@ -87,10 +86,9 @@ def _add_event(run: RunBuilder, event: _Event) -> None:
         case _Event(type="tool.execution_start", raw=raw):  # a call whose request was not logged
             if (call_id := text_at(raw, "data.toolCallId")) not in run.unanswered:
                 name, arguments = text_at(raw, "data.toolName"), value_at(raw, "data.arguments")
-                run.add_part(make_message("assistant", [call_block(call_id, name, arguments)]))
+                run.add_reply_part([call_block(call_id, name, arguments)])
         case _Event(type="session.error", raw=raw):
-            failure = run.add_failure(text_at(raw, "data.errorType"), text_at(raw, "data.message"))
-            run.close("failed", failure.error, failure.message)
+            run.fail(text_at(raw, "data.errorType"), text_at(raw, "data.message"))
         case _Event(type="abort"):
             run.close("interrupted", text_at(event.raw, "data.reason"))
         case _Event(type="assistant.turn_end") if not (run.end or run.awaits_model):

@@ -1,23 +1,34 @@
-"""Imports Gemini CLI's saved sessions: one document, or JSON Lines that repeat updated messages."""
+"""Imports Gemini CLI's saved sessions, and its `--output-format stream-json` output.
+
+A session is one document, or JSON Lines that repeat each message when it is updated.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import field
 
-from agentloop.apis.content import tokens
+from agentloop.apis.content import texts, tokens
 from agentloop.apis.gemini.parts import PartReader
 from agentloop.apis.wire import strip_wire
-from agentloop.importers.coding_agents.gemini_cli_notices import add_notice, add_user_message
 from agentloop.importers.reader.format import entry_format
-from agentloop.importers.reader.run_builder import RunBuilder
+from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import Id, Shape, Time
 from agentloop.trace.blocks import call_block, is_call, is_result, prose_in, thinking
-from agentloop.trace.events import Message, Note
+from agentloop.trace.events import Message, Outcome
 from agentloop.trace.fields import as_time, has, list_at, number_at, text_at
 from agentloop.trace.jsontext import Json
 
 _SECONDS_IN_A_BATCH = 0.05
+_HARNESS_PREFIXES = (
+    *("<session_context>", "<state_snapshot>", "<hook_context>"),
+    *("This is the Gemini CLI.", "System: ", "[System: "),
+)
+_OUTCOMES: dict[tuple[str, ...], tuple[Outcome, str]] = {
+    ("request cancelled", "operation cancelled"): ("interrupted", "cancelled"),
+    ("loop detected", "potential loop was detected"): ("interrupted", "loop detected"),
+    ("session turns", "maximum number of turns"): ("capped", "maxSessionTurns"),
+}
 
 
 class _Call(Shape):
@@ -50,7 +61,7 @@ class _Reply(_Entry):
     tokens: Json = {}
 
 
-def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
+def _read_sessions(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
     session = _Session(_Entry())
     for entry in entries:
         if entry.session_id not in ("", session.start.name) and not entry.type:
@@ -91,17 +102,17 @@ class _Session(RunBuilder):
             self.at(message.line, message.timestamp)
             content = _blocks(message.content)
             if key in self._rewound:
-                self.add(Note(text="A message that the user rewound", data=message.raw))
+                self.add_note(message.raw, "A message that the user rewound")
             elif isinstance(message, _Reply):
                 self._add_reply(message, content)
             elif message.type == "user":
                 # Results are repeated here, and once more if the history is compressed.
                 for block in filter(is_result, content):
-                    if block["tool_use_id"] in self.unanswered:
-                        self._add_result(block["tool_use_id"], block)
-                add_user_message(self, [block for block in content if not is_result(block)])
+                    if (call_id := block["tool_use_id"]) in self.unanswered:
+                        self.add_result(call_id, block["content"], is_error="is_error" in block)
+                _add_user_message(self, [block for block in content if not is_result(block)])
             elif message.type:
-                add_notice(self, message.type, prose_in(content), message.raw)
+                _add_notice(self, message.type, prose_in(content), message.raw)
             else:
                 self.warn("a message has no `type`: save the session again", unread=True)
         return self
@@ -118,13 +129,9 @@ class _Session(RunBuilder):
                 self.add(Message(role="assistant", producer="loop", content=non_calls))
             return
         self._texts.add(prose_in(non_calls))
-        self._call_ids.update(
-            text_at(p, "functionCall.id") for p in list_at(message.raw, "content")
-        )
-        parts = (
-            text_at(one, key) for one in message.thoughts for key in ("subject", "description")
-        )
-        opening = [*thinking("\n".join(filter(None, parts))), *non_calls, *calls]
+        self._call_ids |= {text_at(p, "functionCall.id") for p in list_at(message.raw, "content")}
+        lines = [text_at(t, key) for t in message.thoughts for key in ("subject", "description")]
+        opening = [*thinking("\n".join(filter(None, lines))), *non_calls, *calls]
         if logged and self.reply and not (non_calls or message.tokens or self.awaits_model):
             self.extend_reply(opening)
         else:
@@ -140,14 +147,10 @@ class _Session(RunBuilder):
             self.time = as_time(call.timestamp) or self.time
             failed = call.status in ("error", "cancelled")
             if result := _result(call):
-                self._add_result(call.id, result, failed=failed)
+                self.add_result(call.id, result["content"], is_error=failed or "is_error" in result)
             elif failed:
-                self.add_result(
-                    call.id, text_at(call.raw, "resultDisplay", "status"), is_error=True
-                )
-
-    def _add_result(self, call_id: Id, result: Json, *, failed: bool = False) -> None:
-        self.add_result(call_id, result["content"], is_error=failed or "is_error" in result)
+                shown = text_at(call.raw, "resultDisplay", "status")
+                self.add_result(call.id, shown, is_error=True)
 
 
 def _blocks(content: Any) -> list[Json]:
@@ -190,11 +193,110 @@ def _usage(counts: Json) -> Json | None:
     return tokens(read + tool, written + thoughts, cached, None)
 
 
+def _add_user_message(run: RunBuilder, content: list[Json]) -> None:
+    if prose_in(content).lstrip().startswith(_HARNESS_PREFIXES):
+        run.add_reminder(content)
+    elif content:
+        run.add_prompt(content)
+
+
+def _add_notice(run: RunBuilder, severity: str, text: str, entry: Any) -> None:
+    """Add a CLI notice, and end the run if its wording says so. The log has no other sign."""
+    if "[API Error" in text[:40]:
+        run.fail("api_error", text)
+        return
+    run.add_note(entry, f"Log entry: {severity}")
+    for phrases, (outcome, reason) in _OUTCOMES.items():
+        if any(phrase in text[:100].lower() for phrase in phrases):
+            run.close(outcome, reason, text)
+
+
 def _is_session(value: Json) -> bool:
     is_reply = "gemini" in (text_at(one, "type") for one in [value, *list_at(value, "messages")])
     has_messages = is_reply and not value.keys().isdisjoint(("content", "messages"))
     return has_messages or has(value, "sessionId", "projectHash")
 
 
-SESSION = entry_format("gemini-cli", "Gemini CLI sessions", _is_session, _Entry, _read)
+SESSION = entry_format("gemini-cli", "Gemini CLI sessions", _is_session, _Entry, _read_sessions)
 """A Gemini CLI session, as JSON or JSON Lines. It lacks tools and stop reasons."""
+
+
+class _StreamEntry(Shape):
+    type: str
+    timestamp: Time = None
+    status: str = ""
+
+
+class _StreamMessage(_StreamEntry):
+    type: Literal["message"]
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class _StreamCall(_StreamEntry):
+    type: Literal["tool_use"]
+    tool_id: str
+    tool_name: str
+    parameters: Any = None
+
+
+class _StreamResult(_StreamEntry):
+    type: Literal["tool_result"]
+    tool_id: str
+
+
+def _read_stream(entries: Iterator[_StreamEntry]) -> Iterator[RunBuilder]:
+    run = RunBuilder()
+    for entry in entries:
+        if entry.type == "init" and (name := text_at(entry.raw, "session_id")) != run.start.name:
+            yield run
+            run = RunBuilder(name)
+        run.at(entry.line, entry.timestamp)
+        _add_stream_entry(run, entry)
+    yield run
+
+
+def _add_stream_entry(run: RunBuilder, entry: _StreamEntry) -> None:
+    match entry:
+        case _StreamMessage(role="user"):
+            _add_user_message(run, texts(entry.content))
+        case _StreamMessage():  # a chunk of text, which may end in the middle of a word
+            content = run.reply.content if run.reply and run.is_reply_open else []
+            before = content.pop()["text"] if content and "text" in content[-1] else ""
+            run.add_reply_part(texts(before + entry.content))
+        case _StreamCall():
+            run.add_reply_part([call_block(entry.tool_id, entry.tool_name, entry.parameters)])
+        case _StreamResult(tool_id=call_id):
+            # The stream omits file contents, so an empty output does not mean an empty result.
+            text = text_at(entry.raw, "error.message", "output") or run.unlogged_result(call_id)
+            run.add_result(call_id, text, is_error=entry.status == "error")
+        case _StreamEntry(type="init"):
+            run.configure(model=text_at(entry.raw, "model"))
+        case _StreamEntry(
+            type="result"
+        ):  # a run that was stopped for looping is reported as a success
+            _add_notice(run, "result", text := text_at(entry.raw, "error.message"), entry.raw)
+            if not run.end:
+                reason = text_at(entry.raw, "error.type", "status")
+                run.close(outcome_of(reason), reason, text)
+        case _:
+            severity = text_at(entry.raw, "severity", "type")
+            _add_notice(run, severity, text_at(entry.raw, "message"), entry.raw)
+            run.is_reply_open = False
+
+
+def _is_stream_json(value: Json) -> bool:
+    if value.get("type") == "init":
+        return has(value, "session_id", "model", "timestamp")
+    return value.get("type") == "tool_use" and has(value, "tool_name", "tool_id", "timestamp")
+
+
+STREAM_JSON = entry_format(
+    "gemini-cli-stream",
+    "Gemini CLI stream-json",
+    _is_stream_json,
+    _StreamEntry,
+    _read_stream,
+    among_text=True,
+)
+"""Gemini CLI's `stream-json` output. It lacks tools, usage, and what was read from files."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from agentloop.apis.content import texts
-from agentloop.importers.files.records import Record
 from agentloop.importers.messages import result_message, settings
+from agentloop.importers.reader.finding import sample_items
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
@@ -73,28 +73,24 @@ def _blocks(part: _Part) -> list[Json]:
 
 
 def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
-    yield build_run(conversation, settings=settings, in_parts=True)
-
-
-def _unwrap_stream_record(record: Record) -> Record:
-    return record._replace(value=_message_in(record.value))
+    yield build_run(conversation, in_parts=True)
 
 
 def _message_in(value: Any) -> Any:
+    """Return the message that an entry of the stream wraps. Any other value stays as it is."""
     is_stream_entry = text_at(value, "type") == "message"
     return object_at(value, "message") or value if is_stream_entry else value
 
 
-def _is_message(value: Json) -> bool:
-    return has(value, "role", "created") and any(
-        text_at(part, "type") in ("toolRequest", "toolResponse")
-        for part in list_at(value, "content")
-    )
+def _is_message(value: Any) -> bool:
+    kinds = {text_at(part, "type") for part in list_at(value, "content")}
+    return has(value, "role", "created") and bool(kinds & {"toolRequest", "toolResponse"})
 
 
-_LISTS = list_format("goose", "Goose sessions", Spelling(_is_message, _Message, _convert), _read)
-GOOSE = _LISTS._replace(
-    detect=lambda value: has(value, "message.role", "message.created") or _LISTS.detect(value),
-    read=lambda records, report: _LISTS.read(map(_unwrap_stream_record, records), report),
-)
+def _is_goose(value: Any) -> object:
+    return has(value, "message.role", "message.created") or sample_items(value, _is_message)
+
+
+_SPELLING = Spelling(_is_message, _Message, _convert, settings=settings)
+GOOSE = list_format("goose", "Goose sessions", _SPELLING, _read, _is_goose, _message_in)
 """A Goose session, its export, or its `stream-json` output. It lacks usage and the ending."""

@@ -10,8 +10,8 @@ from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
 from agentloop.trace.blocks import call_block, text_block, thinking
-from agentloop.trace.events import Failure, Message
-from agentloop.trace.fields import has, number_at, object_at, text_at, time_at
+from agentloop.trace.events import Message
+from agentloop.trace.fields import has, number_at, object_at, text_at, time_at, value_at
 from agentloop.trace.jsontext import Json
 
 _STREAM_TYPES = ("step_start", "step_finish", "tool_use", "text", "reasoning")
@@ -77,14 +77,13 @@ def _read_exports(exports: Iterator[_Export]) -> list["_Session"]:
 def _read_stream(entries: Iterator[_StreamEntry]) -> list["_Session"]:
     sessions: dict[str, _Session] = {}
     for entry in entries:
-        run = sessions.get(entry.session) or sessions.setdefault(
-            entry.session, _Session(entry.session)
-        )
+        if (run := sessions.get(entry.session)) is None:
+            run = sessions[entry.session] = _Session(entry.session)
         run.at(entry.line, entry.timestamp)
         if isinstance(entry, _StreamPart):
             run.add_logged_part(entry.part)
         elif entry.type == "error":
-            run.fail(object_at(entry.raw, "error"))
+            run.end_in_error(object_at(entry.raw, "error"))
         else:
             run.add_note(entry.raw)
     return _link_subagents(list(sessions.values()))
@@ -116,9 +115,8 @@ class _Session(RunBuilder):
         if message.parts is None or info.get("role") not in ("user", "assistant"):
             self.warn("a message lacks `info.role` or `parts`: export it again", unread=True)
         elif info["role"] == "user":
-            content = [
-                text_block(text_at(p.raw, "text", "prompt", "filename", "type")) for p in parts
-            ]
+            said = (text_at(part.raw, "text", "prompt", "filename", "type") for part in parts)
+            content = list(map(text_block, said))
             if all(part.synthetic or part.type == "compaction" for part in parts):
                 self.add_reminder(content)
             else:
@@ -130,7 +128,7 @@ class _Session(RunBuilder):
                 self._end_step({**info, "reason": info["finish"]})
             if error := object_at(info, "error"):
                 self.time = time_at(info, "time.completed") or self.time
-                self.fail(error)
+                self.end_in_error(error)
 
     def add_logged_part(self, part: _Part) -> None:
         if isinstance(part, _Tool):
@@ -142,16 +140,15 @@ class _Session(RunBuilder):
         elif part.type in ("text", "reasoning"):
             self._extend_step((texts if part.type == "text" else thinking)(part.text))
         elif part.type == "retry":
-            self.add(_failure(object_at(part.raw, "error")))
+            self.add_failure(*_describe(object_at(part.raw, "error")))
         elif part.type not in ("snapshot", "patch"):
             self.add_note(part.raw)
 
-    def fail(self, error: Json) -> None:
-        if (failure := _failure(error)).error == "MessageAbortedError":
-            self.close("interrupted", failure.error)
+    def end_in_error(self, error: Json) -> None:
+        if error.get("name") == "MessageAbortedError":
+            self.close("interrupted", error["name"])
         else:
-            self.add(failure)
-            self.close("failed", failure.error, failure.message)
+            self.fail(*_describe(error))
 
     def _extend_step(self, content: list[Json]) -> Message:
         if self._step is None:
@@ -171,9 +168,8 @@ class _Session(RunBuilder):
         failed = state.status == "error" or was_refused or number_at(state.raw, "metadata.exit")
         if state.status in ("completed", "error"):
             self.time = time_at(state.raw, "time.end") or self.time
-            self.add_result(
-                part.call_id, text_at(state.raw, "error", "output"), is_error=bool(failed)
-            )
+            output = text_at(state.raw, "error", "output")
+            self.add_result(part.call_id, output, is_error=bool(failed))
         if child := text_at(state.raw, "metadata.sessionId"):
             self.subagent_turns.setdefault(child, self.turns - 1)
 
@@ -185,13 +181,10 @@ class _Session(RunBuilder):
             self.close("finished", "end_turn")
 
 
-def _failure(error: Json) -> Failure:
-    status = number_at(error, "data.statusCode")
-    return Failure(
-        error=text_at(error, "name") or "error",
-        message=text_at(error, "data.message", "message"),
-        status=None if status is None else int(status),
-    )
+def _describe(error: Json) -> tuple[str, str, float | None]:
+    """Return an error's name, its message and its HTTP status."""
+    message = text_at(error, "data.message", "message")
+    return text_at(error, "name"), message, number_at(error, "data.statusCode")
 
 
 def _usage(tokens: Any) -> Json | None:
@@ -208,9 +201,7 @@ def _usage(tokens: Any) -> Json | None:
 
 
 def _is_export(value: Json) -> bool:
-    return has(value, "info.role", "parts") or has(
-        value, "messages.0.info.role", "messages.0.parts"
-    )
+    return any(has(one, "info.role", "parts") for one in (value, value_at(value, "messages.0")))
 
 
 def _is_stream_entry(value: Json) -> bool:

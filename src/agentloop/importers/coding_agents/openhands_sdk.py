@@ -4,16 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from agentloop.importers.coding_agents.openhands_logs import (
-    add_metrics,
-    end_in_error,
-    events_format,
-)
+from agentloop.importers.coding_agents import openhands
 from agentloop.importers.messages import tool
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Id, Shape, Time
 from agentloop.trace.blocks import as_blocks, call_block, prose_in, stand_in, text_block, thinking
-from agentloop.trace.events import Message, Note
+from agentloop.trace.events import Message
 from agentloop.trace.fields import (
     has,
     list_at,
@@ -83,9 +79,9 @@ def _read(holder: Json, events: Iterator[_Event]) -> Iterator[RunBuilder]:
         seen.add((event.id, event.timestamp))
     _set_status(run, text_at(holder, "execution_status", "agent_status"))
     if error := text_at(holder, "error"):
-        end_in_error(run, error)
+        openhands.end_in_error(run, error)
     by_use = object_at(holder, "stats.usage_to_metrics", "stats.service_to_metrics")
-    add_metrics([run], [*by_use.values()] or [holder.get("metrics")])
+    openhands.add_metrics([run], [*by_use.values()] or [holder.get("metrics")])
     yield run
 
 
@@ -107,9 +103,9 @@ def _add_event(run: RunBuilder, event: _Event) -> None:
         case _Event(kind="CondensationRequest") if run.awaits_model:  # else a person asked for it
             run.add_failure("context_window_exceeded")
         case _Event(kind="ConversationErrorEvent", raw=raw):
-            end_in_error(run, f"{text_at(raw, 'code')}: {text_at(raw, 'detail')}")
+            openhands.end_in_error(run, f"{text_at(raw, 'code')}: {text_at(raw, 'detail')}")
         case _Event(kind=kind, raw=raw) if kind not in _STREAMING_KINDS:
-            run.add(Note(text=f"Log entry: {kind}", data=raw))
+            run.add_note(raw, f"Log entry: {kind}")
             path = "value" if raw.get("key") == "execution_status" else "value.execution_status"
             is_paused = kind in ("PauseEvent", "InterruptEvent")
             _set_status(run, "paused" if is_paused else text_at(raw, path))
@@ -118,7 +114,7 @@ def _add_event(run: RunBuilder, event: _Event) -> None:
 def _set_status(run: RunBuilder, status: str) -> None:
     """End a stuck, failed or paused run. Ignore `finished`: any reply without calls sets it."""
     if status == "stuck" or (status == "error" and not run.end):
-        end_in_error(run, status)
+        openhands.end_in_error(run, status)
     elif status == "paused" and not run.end and run.awaits_model:
         run.close("interrupted", status)
 
@@ -181,7 +177,7 @@ def _observation_text(observation: Json) -> str:
     text = "\n".join(text_at(part, "text") for part in parts) or text_at(observation, "error")
     if not (text or observation.keys() & {"content", "output"}):
         text = show(unused_fields(observation, ["kind"]) or {})
-    return text_at(observation, "metadata.prefix") + text + text_at(observation, "metadata.suffix")
+    return openhands.with_command_notices(text, observation)
 
 
 def _add_acp_call(run: RunBuilder, event: _AcpCall) -> None:
@@ -189,7 +185,7 @@ def _add_acp_call(run: RunBuilder, event: _AcpCall) -> None:
     call_id, raw = event.tool_call_id, event.raw
     arguments = raw.get("raw_input") or {"title": text_at(raw, "title")}
     call = call_block(call_id, text_at(raw, "tool_kind", "title"), arguments)
-    earlier = [one for one in run.reply.content if one.get("id") == call_id] if run.reply else []
+    earlier = [one for one in run.calls if one["id"] == call_id]
     if earlier:
         earlier[0].update(call)
     elif run.unanswered:
@@ -230,6 +226,6 @@ def is_event(value: Any) -> bool:
     return is_kind and value.get("source") in ("agent", "user", "environment", "hook")
 
 
-_EVENTS = events_format("openhands-sdk", "the OpenHands SDK", is_event, _Event, _read)
+_EVENTS = openhands.events_format("openhands-sdk", "the OpenHands SDK", is_event, _Event, _read)
 OPENHANDS_SDK = _EVENTS._replace(among_text=True)
 """The OpenHands SDK's events, as a list or a folder. It lacks stop reasons and schemas."""

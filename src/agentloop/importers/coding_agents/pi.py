@@ -3,26 +3,18 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from agentloop.apis.content import reply, texts
+from agentloop.apis.content import reply, texts, tokens
+from agentloop.importers.messages import part_blocks
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, Time
-from agentloop.trace.blocks import call_block, image_block, thinking
-from agentloop.trace.fields import non_empty_fields, number_at, text_at
+from agentloop.trace.blocks import call_block
+from agentloop.trace.fields import number_at, text_at
 from agentloop.trace.jsontext import Json
-
-_TOKENS = {
-    "input": "input",
-    "output": "output",
-    "cacheRead": "cache_read_input",
-    "cacheWrite": "cache_creation_input",
-}
 
 
 class _Part(Shape):
     type: str
-    text: str = ""
-    thinking: str = ""
 
 
 class _Call(_Part):
@@ -92,13 +84,13 @@ def _add_reply(run: RunBuilder, message: _Message, content: list[Json]) -> None:
     run.configure(model=message.model)
     if content or message.stop_reason not in ("error", "aborted"):
         added = run.add(reply(content, message.stop_reason))
-        counts = {f"{ours}_tokens": message.usage.get(key) or None for key, ours in _TOKENS.items()}
-        added.usage = non_empty_fields(**counts) or None
+        keys = ("input", "output", "cacheRead", "cacheWrite")
+        fresh, output, read, written = (number_at(message.usage, key) or 0 for key in keys)
+        added.usage = tokens(fresh + read + written, output, read, written)
         added.usd = number_at(message.usage, "cost.total") or None
         run.close_if_answered()
     if message.stop_reason == "error":
-        run.add_failure("error", message.error_message)
-        run.close("failed", "error", message.error_message)
+        run.fail("error", message.error_message)
     elif message.stop_reason == "aborted":
         run.close("interrupted", "aborted")
 
@@ -106,9 +98,7 @@ def _add_reply(run: RunBuilder, message: _Message, content: list[Json]) -> None:
 def _blocks(part: _Part) -> list[Json]:
     if isinstance(part, _Call):
         return [call_block(part.id, part.name, part.arguments)]
-    if part.type == "image":
-        return [image_block(text_at(part.raw, "mimeType"), part.raw.get("data"))]
-    return thinking(part.thinking) or texts(part.text)
+    return part_blocks(part.raw)
 
 
 def _is_entry(value: Json) -> bool:

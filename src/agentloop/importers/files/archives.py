@@ -52,8 +52,7 @@ class Zip:
     def open(self, member: Member) -> io.BufferedReader:
         check_size(member.size)
         with unpack_errors():
-            file = self._zip.open(self._zip.infolist()[member.place])
-        return size_limited(cast(io.BufferedIOBase, file))
+            return size_limited(self._zip.open(self._zip.infolist()[member.place]))
 
 
 class Tar:
@@ -77,7 +76,7 @@ class Tar:
         check_size(member.size)
         info = self._tar.tarinfo(member.name)
         info.offset_data, info.size = member.place, member.size
-        return size_limited(cast(io.BufferedIOBase, self._tar.extractfile(info)))
+        return size_limited(cast(IO[bytes], self._tar.extractfile(info)))
 
 
 def open_archive(file: io.BufferedReader) -> Zip | Tar | None:

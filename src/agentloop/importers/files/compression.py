@@ -1,14 +1,12 @@
-"""Decompressing files as they are read, and enforcing size limits."""
+"""Reading files as streams of bytes: decompressing them, and enforcing size limits."""
 
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING, cast
+from functools import partial
+from typing import IO, Any, cast
 
 from agentloop.errors import AgentloopError
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 GZIP_MAGIC = b"\x1f\x8b"
 
@@ -26,56 +24,40 @@ _SUSPECT_RATIO = 100
 """Above this compression ratio, a file's full size is measured before it is read further."""
 
 
-class _LimitedReader(io.RawIOBase):
-    """Reads from a decompressor, enforces the size limits, and raises `AgentloopError`."""
-
-    def __init__(
-        self,
-        file: io.BufferedIOBase,
-        if_cut_off: Callable[[], None] | None,
-        packed: io.BufferedReader | None = None,
-    ) -> None:
-        self._file, self._packed = file, packed
-        self._if_cut_off = if_cut_off
-        self._size = self._blank = 0
-        self._has_ended = False
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._pending = bytearray()
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        with unpack_errors():
-            data = self._read(len(view))
-        view[: len(data)] = data
-        self._size += len(data)
-        # Megabytes of empty lines pack into nothing, and would take minutes to go through.
-        self._blank = self._blank + len(data) if data.isspace() else 0
-        if self._blank > _MAX_BLANK_BYTES:
-            raise AgentloopError(
-                "it holds more white space than the limit of 1 MB in a row: remove it"
-            )
-        if self._packed and self._size > _SUSPECT_RATIO * max(self._packed.tell(), HEAD_BYTES):
-            packed, self._packed = self._packed, None
-            check_size(_decompressed_size(packed))
-        check_size(self._size)
-        return len(data)
+    def readinto(self, buffer: Any) -> int:
+        """Fill the whole buffer, since format detection relies on a single `peek`."""
+        while len(self._pending) < len(buffer) and (chunk := next(self._chunks, None)) is not None:
+            self._pending += chunk
+        size = min(len(buffer), len(self._pending))
+        buffer[:size] = self._pending[:size]
+        del self._pending[:size]
+        return size
 
-    def _read(self, size: int) -> bytes:
-        """Read in small pieces: a decompressor drops the piece in which a cut-off file ends."""
-        most = _SMALL_PIECE if self._if_cut_off else size
-        data = bytearray()
-        while len(data) < size and not self._has_ended:
-            try:
-                piece = self._file.read1(min(size - len(data), most))
-            except EOFError:
-                if not (self._if_cut_off and (data or self._size)):
-                    raise
-                self._if_cut_off()
-                piece = b""
-            data += piece
-            self._has_ended = not piece
-        return bytes(data)
+
+def from_chunks(chunks: Iterator[bytes], peek_size: int = HEAD_BYTES) -> io.BufferedReader:
+    """Return a file whose content is the chunks, which are consumed only as it is read."""
+    return io.BufferedReader(_ChunkReader(chunks), peek_size)
+
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, HEAD_BYTES), b"")
+
+
+def with_peek_size(size: int, file: io.BufferedReader) -> io.BufferedReader:
+    """Wrap a file so that `peek` returns up to `size` bytes. The caller still closes `file`."""
+    return from_chunks(chunks_of(file), size)
+
+
+def in_memory(data: bytes) -> io.BufferedReader:
+    return io.BufferedReader(io.BytesIO(data), HEAD_BYTES)
 
 
 def check_size(size: int) -> None:
@@ -84,6 +66,26 @@ def check_size(size: int) -> None:
             f"it comes to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB. "
             "If that is its real size, save it as a plain file first."
         )
+
+
+def size_limited(file: IO[bytes], packed: io.BufferedReader | None = None) -> io.BufferedReader:
+    """Wrap a file so that it raises past the size limits. `packed` is its compressed source."""
+    return from_chunks(_checked_chunks(file, packed))
+
+
+def _checked_chunks(file: IO[bytes], packed: io.BufferedReader | None) -> Iterator[bytes]:
+    size = blank = 0
+    with unpack_errors():
+        for chunk in chunks_of(file):
+            check_size(size := size + len(chunk))
+            # Megabytes of empty lines pack into nothing, and would take minutes to go through.
+            blank = blank + len(chunk) if chunk.isspace() else 0
+            if blank > _MAX_BLANK_BYTES:
+                raise AgentloopError("it holds over 1 MB of white space in a row: remove it")
+            if packed and size > _SUSPECT_RATIO * max(packed.tell(), HEAD_BYTES):
+                check_size(_decompressed_size(packed))
+                packed = None
+            yield chunk
 
 
 def _decompressed_size(packed: io.BufferedReader) -> int:
@@ -98,30 +100,6 @@ def _decompressed_size(packed: io.BufferedReader) -> int:
             size += len(piece)
     packed.seek(place)
     return size
-
-
-def size_limited(file: io.BufferedIOBase) -> io.BufferedReader:
-    return io.BufferedReader(_LimitedReader(file, None), HEAD_BYTES)
-
-
-class _NonClosingReader(io.RawIOBase):
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._file = file
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        return self._file.readinto(buffer)
-
-
-def with_peek_size(size: int, file: io.BufferedReader) -> io.BufferedReader:
-    """Wrap a file so that `peek` returns up to `size` bytes. The caller still closes `file`."""
-    return io.BufferedReader(_NonClosingReader(file), size)
-
-
-def in_memory(data: bytes) -> io.BufferedReader:
-    return io.BufferedReader(io.BytesIO(data), HEAD_BYTES)
 
 
 def decompressed(
@@ -139,10 +117,18 @@ def decompressed(
         content = xopen(file, "rb", threads=0)
     if content is file:
         return file
-    raw = _LimitedReader(
-        cast(io.BufferedIOBase, content), if_cut_off, file if file.seekable() else None
-    )
-    return io.BufferedReader(raw, HEAD_BYTES)
+    if if_cut_off:
+        content = from_chunks(_read_until_cut(cast(io.BufferedIOBase, content), if_cut_off))
+    return size_limited(content, file if file.seekable() else None)
+
+
+def _read_until_cut(file: io.BufferedIOBase, if_cut_off: Callable[[], None]) -> Iterator[bytes]:
+    """Yield small pieces, since a decompressor drops the piece in which a cut-off file ends."""
+    yield file.read1(_SMALL_PIECE)  # a file that is cut off before any data is an error
+    try:
+        yield from iter(partial(file.read1, _SMALL_PIECE), b"")
+    except EOFError:
+        if_cut_off()
 
 
 def read_whole(file: IO[bytes]) -> bytes:

@@ -22,7 +22,6 @@ from agentloop.trace.text import one_line
 # A tuple that was saved as a list may have a few short names before its first object.
 OPENS_AS_JSON = re.compile(rb'\s*(\[[\s\[\],]*("[\w:|.-]{1,200}"[\s\[\],]+){0,8})?\{\s*"')
 CUT_OFF = "the JSON is cut off"
-_BETWEEN_VALUES = re.compile(rb"(?<=\n)(?=[\[{])|(?<=\n\}\n)(?=\S)|(?<=\n\}\r\n)(?=\S)")
 _START_OF_AN_ITEM = re.compile(r"[^\s,]")
 
 
@@ -80,32 +79,33 @@ class Damage(NamedTuple):
 def records_in(file: io.BufferedReader) -> Iterator[Record | Damage]:
     """Yield a file's top-level values, or the items of its only array. JSON Lines are streamed."""
     opens_as_json = OPENS_AS_JSON.match(file.peek())
-    lines = ((line, number) for number, line in enumerate(lines_of(file), 1) if line.strip())
-    text, number = next(lines, (b"", 1))
+    lines = enumerate(lines_of(file), 1)
+    number, text = next(((number, text) for number, text in lines if text.strip()), (1, b""))
     first = _parse(text, number)
     if isinstance(first, Damage) and opens_as_json:
         return iter(_parse_multiline(text + read_whole(file), number))
-    rest = (_parse(*line) for line in _join_indented(lines))
+    rest = _parse_lines(lines)
     second = list(islice(rest, 1))
     if not second and isinstance(first, Record) and isinstance(first.value, list):
         return iter(first.inside(first.value))
     return chain([first], second, rest)
 
 
-def _join_indented(lines: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
-    """Yield the numbered lines, joining those of each pretty-printed object into one."""
-    pending: list[tuple[bytes, int]] = []
-    for text, number in lines:
-        if pending and text.startswith((b" ", b"\t")):
-            pending.append((text, number))
-        elif pending and text.rstrip() == b"}":
-            yield b"".join(line for line, _ in pending) + text, pending[0][1]
-            pending = []
-        else:
-            yield from pending
-            pending = [(text, number)] if text.rstrip() == b"{" else []
-            yield from () if pending else [(text, number)]
-    yield from pending
+def _parse_lines(lines: Iterable[tuple[int, bytes]]) -> Iterator[Record | Damage]:
+    """Parse numbered lines as a value each, except that a pretty-printed value takes several."""
+    start, pending = 0, bytearray()
+    for number, text in lines:
+        if pending and text[:1].isspace():
+            pending += text
+            continue
+        is_closing = pending and text.rstrip() in (b"}", b"]")
+        if pending:
+            yield _parse(bytes(pending + text if is_closing else pending), start)
+        start, pending = number, bytearray(text if text.rstrip() in (b"{", b"[") else b"")
+        if text.strip() and not (pending or is_closing):
+            yield _parse(text, number)
+    if pending:
+        yield _parse(bytes(pending), start)
 
 
 def _parse_multiline(data: bytes, line: int) -> Iterable[Record | Damage]:
@@ -114,10 +114,7 @@ def _parse_multiline(data: bytes, line: int) -> Iterable[Record | Damage]:
     if isinstance(whole, Record):
         is_array = isinstance(whole.value, list)
         return _array_items(data.decode(errors="surrogatepass"), line) if is_array else [whole]
-    pieces = []
-    for piece in _BETWEEN_VALUES.split(data):
-        pieces.append(_parse(piece, line))
-        line += piece.count(b"\n")
+    pieces = list(_parse_lines(enumerate(io.BytesIO(data), line)))
     # Do not read the items of a broken array: a missing message would go unnoticed.
     is_broken_array = isinstance(pieces[0], Damage) and data.lstrip().startswith(b"[")
     return [whole] if is_broken_array or Record not in map(type, pieces) else pieces
@@ -137,10 +134,9 @@ def _parse(text: bytes, line: int) -> Record | Damage:
     entry = _value_of(text.rstrip(), line)
     if isinstance(entry, Record):
         return entry
-    if (plain := strip_log_prefix(text)) != text and type(
-        read := _value_of(plain.rstrip(), line)
-    ) is Record:
-        return read
+    plain = strip_log_prefix(text)
+    if plain != text and isinstance(stripped := _value_of(plain.rstrip(), line), Record):
+        return stripped
     if entry.reason == CUT_OFF and not text.endswith(b"\n"):  # its writer was killed
         return entry._replace(unread=is_whole_run(text))
     return entry._replace(unread=text.startswith(b'{"') or text_holds_turns(text))

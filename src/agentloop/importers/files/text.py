@@ -4,15 +4,9 @@ import io
 import json
 import re
 from codecs import BOM_UTF8, iterdecode
-from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING
 
-from agentloop.importers.files.compression import HEAD_BYTES
+from agentloop.importers.files.compression import chunks_of, from_chunks
 from agentloop.trace.reader import lines_of
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _SAMPLE_LINES = 50
 # JSON allows no escape character, so colours can be taken out without touching a value.
@@ -27,39 +21,14 @@ _PREFIX = re.compile(
 )
 
 
-class _Chunks(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._pending = bytearray()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        """Fill the whole buffer, since format detection relies on a single `peek`."""
-        view = memoryview(buffer)
-        while len(self._pending) < len(view) and (chunk := next(self._chunks, None)) is not None:
-            self._pending += chunk
-        size = min(len(view), len(self._pending))
-        view[:size] = self._pending[:size]
-        del self._pending[:size]
-        return size
-
-
-def from_chunks(chunks: Iterator[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_Chunks(chunks), HEAD_BYTES)
-
-
 def as_utf8(file: io.BufferedReader) -> io.BufferedReader:
     """Return the file as UTF-8 without a BOM. Only JSON's encodings (UTF-8/16/32) are detected."""
     encoding = json.detect_encoding(file.peek())
-    if encoding == "utf-8":
-        return file
     if encoding == "utf-8-sig":
         file.read(len(BOM_UTF8))
+    if encoding.startswith("utf-8"):
         return file
-    chunks = iterdecode(iter(partial(file.read, HEAD_BYTES), b""), encoding, "replace")
-    return from_chunks(map(str.encode, chunks))
+    return from_chunks(map(str.encode, iterdecode(chunks_of(file), encoding, "replace")))
 
 
 def has_log_prefixes(head: bytes) -> bool:

@@ -8,7 +8,7 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.files.compression import MAX_DEPTH, MAX_WHOLE_BYTES
 from agentloop.trace.text import one_line
 
-_REPAIR_ADVICE = "mend it, or record it again"
+_REPAIR_ADVICE = "fix it, or record it again"
 _BYTES_PER_NODE = 100
 """About what a value takes in memory, apart from its text."""
 
@@ -35,9 +35,8 @@ def parse_yaml(data: bytes) -> Any:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise AgentloopError(f"{line}not valid YAML ({error.problem}): {_REPAIR_ADVICE}") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:
-        raise AgentloopError(
-            f"not valid YAML ({one_line(str(error), 200)}): {_REPAIR_ADVICE}"
-        ) from None
+        reason = one_line(str(error), 200)
+        raise AgentloopError(f"not valid YAML ({reason}): {_REPAIR_ADVICE}") from None
 
 
 def _check_limits(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Imports the AI SDK's model messages and UI messages.
+"""Imports the AI SDK's model messages, its UI messages, and `result.steps`.
 
 Version 4 has `args` and `result` where later ones have `input` and `output`.
 """
@@ -7,17 +7,36 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, Literal
 
-from agentloop.apis.content import attachment, on_server, reply, result, texts, unknown
-from agentloop.importers.messages import settings, text_blocks
+from agentloop.apis.content import on_server, reply, result, texts, tokens
+from agentloop.apis.converse import messages as converse
+from agentloop.apis.gemini.api import GEMINI
+from agentloop.importers.messages import add_completion, blocks, part_blocks, settings, text_blocks
 from agentloop.importers.reader.items import Item, Spelling
 from agentloop.importers.reader.joining import Conversation
-from agentloop.importers.reader.lists import build_run, list_format
+from agentloop.importers.reader.lists import build_run, list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Id, Shape, ShapeError, parse
-from agentloop.trace.blocks import call_block, is_result, make_message, result_block, thinking
+from agentloop.trace.blocks import (
+    call_block,
+    calls_in,
+    holds_result,
+    is_result,
+    make_message,
+    result_block,
+    thinking,
+)
 from agentloop.trace.events import Message
-from agentloop.trace.fields import has, list_at, object_at, text_at, time_at, value_at
-from agentloop.trace.jsontext import Json
+from agentloop.trace.fields import (
+    has,
+    list_at,
+    non_empty_fields,
+    number_at,
+    object_at,
+    text_at,
+    time_at,
+    value_at,
+)
+from agentloop.trace.jsontext import Json, dumps, object_in
 
 _RESULTS = ("tool-result", "tool-error", "tool-output-denied")
 _OUTPUTS = ("text", "json", "error-text", "error-json", "execution-denied", "content")
@@ -103,9 +122,8 @@ def _steps(parts: list[_Part]) -> Iterator[list[_Part]]:
     markers = sum(part.type == "step-start" for part in parts)
     step: list[_Part] = []
     for part in parts:
-        if step and (
-            part.type == "step-start" or (markers < 2 and _starts_new_step(step[-1], part, markers))
-        ):
+        is_inferred = step and markers < 2 and _starts_new_step(step[-1], part, markers)
+        if is_inferred or (step and part.type == "step-start"):
             yield step
             step = []
         if not part.type.startswith(_NOT_FOR_THE_MODEL):
@@ -123,12 +141,8 @@ def _starts_new_step(before: _Part, part: _Part, markers: int) -> bool:
     return is_repeat or (not markers and (part.step is None or part.step != before.step))
 
 
-def step_messages(parts: Any, reason: str) -> list[Message]:
-    """Convert a step's parts to a reply and its results. `reason` is the finish reason."""
-    return _step_messages(_parse_parts(parts), reason)
-
-
 def _step_messages(parts: list[_Part], reason: str = "") -> list[Message]:
+    """Convert a step's parts to a reply and its results. `reason` is the finish reason."""
     server_call_ids = {part.tool_call_id for part in parts if part.provider_executed}
     content: list[Json] = []
     results: list[Json] = []
@@ -143,19 +157,11 @@ def _step_messages(parts: list[_Part], reason: str = "") -> list[Message]:
 
 def _blocks(part: _Part, *, is_wrapped: bool) -> list[Json]:
     """Convert a part. `is_wrapped` says that an output may be in a `{type, value}` wrapper."""
-    kind, raw = part.type, part.raw
-    if part.is_invocation or kind == "tool-call":
+    if part.is_invocation or part.type == "tool-call":
         return [part.call, *filter(None, [_invocation_result(part)])]
-    if kind == "text":
-        return texts(text_at(raw, "text"))
-    if kind in ("reasoning", "redacted-reasoning"):
-        return thinking(text_at(raw, "text", "reasoning"))
-    if kind in _RESULTS:
-        return [] if raw.get("preliminary") else [_result(part, is_wrapped=is_wrapped)]
-    if kind.startswith(("image", "file", "media")):
-        media_type = text_at(raw, "mediaType", "mimeType", "file.mediaType") or kind
-        return [attachment(media_type, value_at(raw, "image", "data", "url", "file"))]
-    return [] if kind.startswith(_NOT_FOR_THE_MODEL) else [unknown(raw, kind)]
+    if part.type in _RESULTS:
+        return [] if part.raw.get("preliminary") else [_result(part, is_wrapped=is_wrapped)]
+    return [] if part.type.startswith(_NOT_FOR_THE_MODEL) else part_blocks(part.raw)
 
 
 def _invocation_result(call: _Part) -> Json | None:
@@ -172,9 +178,8 @@ def _invocation_result(call: _Part) -> Json | None:
 def _result(part: _Part, *, is_wrapped: bool) -> Json:
     call_id, output = str(part.tool_call_id), value_at(part.raw, "output", "result", "content")
     if part.type != "tool-result":
-        return result(
-            call_id, value_at(part.raw, "error.message", "error") or _DENIED, is_error=True
-        )
+        error = value_at(part.raw, "error.message", "error")
+        return result(call_id, error or _DENIED, is_error=True)
     kind = text_at(part.raw, "output.type")
     if not is_wrapped or kind not in _OUTPUTS:
         return result(call_id, output, is_error=part.raw.get("isError") is True)
@@ -187,7 +192,7 @@ def _result(part: _Part, *, is_wrapped: bool) -> Json:
 
 
 def _read(conversation: Conversation[_Message]) -> Iterator[RunBuilder]:
-    yield build_run(conversation, _last_versions(conversation.items), settings=settings)
+    yield build_run(conversation, _last_versions(conversation.items))
 
 
 def _last_versions(items: list[Item[_Message]]) -> Iterator[Item[_Message]]:
@@ -227,6 +232,116 @@ def _is_message(value: Json) -> bool:
     )
 
 
-SPELLING = Spelling(_is_message, _Message, _convert)
+SPELLING = Spelling(_is_message, _Message, _convert, settings=settings)
 AI_SDK = list_format("ai-sdk", "AI SDK messages", SPELLING, _read)
 """The AI SDK's model or UI messages, of versions 4 to 7."""
+
+
+class _Step(Shape, rename="camel"):
+    content: list[Json] = []
+    text: str = ""
+    tool_calls: list[Json] = []
+    tool_results: list[Json] = []
+    """Version 4 has no `content`, but a list for each kind of part."""
+    usage: Json = {}
+    request: Json = {}
+    response: Json = {}
+
+    @property
+    def finish_reason(self) -> str:
+        return text_at(self.raw, "finishReason.unified", "finishReason")
+
+    @property
+    def is_first(self) -> bool | None:
+        """Whether this is the first step, or None in version 5, which does not say."""
+        word = text_at(self.raw, "stepNumber", "stepType")
+        return word in ("0", "initial") if word else None
+
+
+def _convert_step(step: _Step) -> list[Message]:
+    parts = step.content or [
+        *texts(step.text),
+        *({"type": "tool-call", **call} for call in step.tool_calls),
+        *({"type": "tool-result", **each} for each in step.tool_results),
+    ]
+    message, *results = _step_messages(_parse_parts(parts), step.finish_reason)
+    message.content[:0] = thinking(text_at(step.raw, "reasoning"))
+    message.usage = tokens(
+        number_at(step.usage, "inputTokens", "promptTokens"),
+        number_at(step.usage, "outputTokens", "completionTokens"),
+        number_at(step.usage, "inputTokenDetails.cacheReadTokens", "cachedInputTokens"),
+        number_at(step.usage, "inputTokenDetails.cacheWriteTokens"),
+    )
+    add_completion(message, {"id": step.response.get("id"), "model": step.response.get("modelId")})
+    message.time = time_at(step.response, "timestamp")
+    return [message, *results]
+
+
+def _read_steps(conversation: Conversation[_Step]) -> Iterator[RunBuilder]:
+    run, before = start_run(conversation), None
+    for item in conversation.items:
+        step = item.parsed
+        if step and before and _starts_new_run(run, before, step):
+            yield run
+            run = start_run(conversation)
+        run.at(item.line)
+        request = _request(step) if step else {}
+        messages = request.pop("messages", [])
+        run.configure(**request)
+        if not run.turns and (prompt := _prompt(messages)):
+            run.add_prompt(prompt)
+        for event in item.events:
+            run.add(event)
+        if step and run.reply:
+            run.reply.tool_choice, before = request.get("tool_choice"), step
+            if step.finish_reason == "error":
+                run.close("failed", "error")
+            else:
+                run.close_if_answered()
+    yield run
+
+
+def _starts_new_run(run: RunBuilder, before: _Step, step: _Step) -> bool:
+    """Whether a step starts a new run. In a hand-written loop, every step is marked as first."""
+    made_calls = before.finish_reason == "tool-calls" or (run.reply and calls_in(run.reply))
+    return step.is_first is not False and (not made_calls or before.is_first is False)
+
+
+def _request(step: _Step) -> Json:
+    """Return the settings and messages of a step's request, decoded from the provider's body."""
+    body = object_at(step.request, "body") or object_in(text_at(step.request, "body")) or {}
+    if "contents" in body:
+        body = GEMINI.decode_request(GEMINI.path, body, {}) or {}
+    named = converse.settings(body) if "toolConfig" in body else settings(body)
+    model = text_at(step.raw, "model.modelId", "response.modelId")
+    return named | non_empty_fields(model=model, messages=list_at(body, "messages", "input"))
+
+
+def _prompt(messages: list[Json]) -> list[Json]:
+    """Return the last message's content if it is a user's prompt. Earlier ones are other runs'."""
+    if not messages or text_at(last := messages[-1], "role") != "user":
+        return []
+    content = (converse.blocks if converse.is_message(last) else blocks)(last.get("content"))
+    return [] if holds_result(content) else content
+
+
+def _step_identity(step: _Step) -> str:
+    """Identify a step by its time and content, since some servers give every reply one id."""
+    when = text_at(step.response, "timestamp")
+    return f"{when} {hash(dumps(step.raw))}" if when else ""
+
+
+def _is_step(value: Json) -> bool:
+    """Whether a value is a step, even with only some fields, and not the enclosing result."""
+    parts = value.get("content", value.get("toolCalls"))
+    if type(parts) is not list or "steps" in value:
+        return False
+    if "finishReason" in value and ("usage" in value or any(has(p, "toolCallId") for p in parts)):
+        return True
+    has_main_fields = value.keys() >= {"text", "toolCalls", "toolResults"}
+    return has_main_fields and all(has(call, "toolName") for call in list_at(value, "toolCalls"))
+
+
+_STEPS = Spelling(_is_step, _Step, _convert_step, _step_identity)
+AI_SDK_STEPS = list_format("ai-sdk-steps", "AI SDK steps", _STEPS, _read_steps)
+"""The AI SDK's `result.steps`."""

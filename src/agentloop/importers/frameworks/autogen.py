@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from agentloop.apis.content import as_text, result, texts
 from agentloop.apis.openai.common import usage
-from agentloop.importers.files.records import Record
 from agentloop.importers.messages import note
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.lists import list_format
@@ -59,9 +58,7 @@ class _Summary(_Message):
 
 def _convert(logged: _Message) -> list[Event]:
     if isinstance(logged, _Results):
-        results = [
-            result(one.call_id, one.content, is_error=one.is_error) for one in logged.content
-        ]
+        results = [result(r.call_id, r.content, is_error=r.is_error) for r in logged.content]
         return [make_message("user", results)]
     if isinstance(logged, _Calls) and isinstance(logged.content, list):
         content = [call_block(call.id, call.name, call.arguments) for call in logged.content]
@@ -69,9 +66,8 @@ def _convert(logged: _Message) -> list[Event]:
         content = texts(as_text(logged.content))
     else:
         return [note(logged.raw)]
-    if logged.type == "UserMessage" or (
-        logged.source.startswith("user") and not logged.models_usage
-    ):
+    is_person = logged.source.startswith("user") and not logged.models_usage
+    if is_person or logged.type == "UserMessage":
         return [make_message("user", content)]
     reply = make_message("assistant", [*thinking(logged.thought), *content])
     reply.agent, reply.usage = logged.source or None, usage(logged.models_usage)
@@ -84,23 +80,23 @@ def _is_message(value: Json) -> bool:
     return "content" in value and (is_chat or kind.startswith(_TOOL_TYPE_PREFIXES))
 
 
-def _thread(record: Record) -> Record:
+def _thread(saved: Any) -> Any:
     """Reduce a team's state to its message thread, which the agents' own states partly repeat.
 
     A turn that raised never reached the thread, so its calls come from the agent's context.
     """
-    states = object_at(record.value, "agent_states").values()
+    states = object_at(saved, "agent_states").values()
     thread = max((list_at(state, "message_thread") for state in states), key=len, default=[])
     known = {_call_id(message) for message in thread} | {""}
     contexts = (list_at(state, "agent_state.llm_context.messages") for state in states)
     unfinished = [each for context in contexts for each in context if _call_id(each) not in known]
-    return record._replace(value={"messages": thread + unfinished}) if thread else record
+    return {"messages": thread + unfinished} if thread else saved
 
 
 def _call_id(message: Any) -> str:
     return text_at(message, "content.0.call_id", "content.0.id")
 
 
-_LISTS = list_format("autogen", "AutoGen's state", Spelling(_is_message, _Message, _convert))
-AUTOGEN = _LISTS._replace(read=lambda records, report: _LISTS.read(map(_thread, records), report))
+_SPELLING = Spelling(_is_message, _Message, _convert)
+AUTOGEN = list_format("autogen", "AutoGen's state", _SPELLING, unwrap=_thread)
 """AutoGen's `save_state()` of a team or an agent, or a `TaskResult`. It lacks tools."""

@@ -1,5 +1,6 @@
-"""Imports Gemini's `contents`: a chat's history, or the body of a request."""
+"""Imports Gemini's `contents`, and the events of Google's Agent Development Kit that wrap them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,17 +10,20 @@ from agentloop.apis.gemini.parts import PartReader, field
 from agentloop.importers.files.turn_heuristics import holds_calls
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
-from agentloop.importers.reader.lists import build_run, list_format
+from agentloop.importers.reader.lists import build_run, list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
-from agentloop.importers.reader.shapes import Shape, ShapeError
-from agentloop.trace.blocks import make_message
-from agentloop.trace.events import Message
-from agentloop.trace.fields import has, non_empty_fields, object_at, text_at
+from agentloop.importers.reader.shapes import Shape, ShapeError, Time
+from agentloop.trace.blocks import calls_in, make_message
+from agentloop.trace.events import Event, Failure, Message, Note
+from agentloop.trace.fields import as_time, has, non_empty_fields, object_at, text_at, unused_fields
 from agentloop.trace.jsontext import Json
 
 _SETTINGS = ("system", "tools", "tool_choice", "max_tokens")
 _TOOL_DATA_KEYS = ("args", "response")
 _TOKEN_COUNTS = ("prompt", "cachedContent", "toolUsePrompt", "candidates", "thoughts")
+_LIMIT_ERROR = "LlmCallsLimitExceededError"
+_ADK_CALL_PREFIX = "adk_request_"
+"""The name prefix of the calls that ADK itself makes to ask for a confirmation or a credential."""
 
 
 class _Content(Shape):
@@ -27,7 +31,7 @@ class _Content(Shape):
     role: str = ""
 
 
-def is_content(value: Any) -> bool:
+def _is_content(value: Any) -> bool:
     return any(
         "type" not in part
         and (has(part, "text") or _is_call(part) or field(part, "functionResponse"))
@@ -35,24 +39,21 @@ def is_content(value: Any) -> bool:
     )
 
 
-def message_of(content: Any, reader: PartReader, *, is_reply: bool = False) -> Message:
+def _message_of(content: Any, reader: PartReader, *, is_reply: bool = False) -> Message:
     """Convert a content. The `reader` remembers calls, to pair results that have no ids."""
-    parts = list(map(_without_nulls, parts_of(content)))
+    parts = _parts(content)
     is_reply |= text_at(content, "role") in ("model", "assistant") or any(map(_is_call, parts))
     decoded = decode_message([{"role": "model" if is_reply else "user", "parts": parts}], reader)
     if holds_calls([block for block in decoded["content"] if block["type"] == "part"]):
-        raise ShapeError("a call is no `functionCall`", "parts")
+        raise ShapeError("a call is not written as `functionCall`", "parts")
     return make_message(decoded["role"], decoded["content"])
 
 
-def add_reply_metadata(reply: Message, response: Json, candidate: Json) -> None:
+def _add_reply_metadata(reply: Message, response: Json, candidate: Json) -> None:
     """Add the stop reason, usage and model from an API response, or its Python SDK dump."""
     # An enum that was saved with `str` has its class in front.
     word = str(field(candidate, "finishReason") or "").rpartition(".")[2]
-    content = {
-        "role": "model",
-        "parts": list(map(_without_nulls, parts_of(candidate.get("content")))),
-    }
+    content = {"role": "model", "parts": _parts(candidate.get("content"))}
     counts, names = field(response, "usageMetadata"), (f"{k}TokenCount" for k in _TOKEN_COUNTS)
     body = non_empty_fields(
         candidates=[non_empty_fields(content=content, finishReason=word)],
@@ -67,6 +68,10 @@ def _is_call(part: Json) -> bool:
     return isinstance(field(part, "functionCall"), dict)
 
 
+def _parts(content: Any) -> list[Json]:
+    return list(map(_without_nulls, parts_of(content)))
+
+
 def _without_nulls(fields: Json) -> Json:
     return {
         key: _without_nulls(value) if type(value) is dict and key not in _TOOL_DATA_KEYS else value
@@ -75,19 +80,23 @@ def _without_nulls(fields: Json) -> Json:
     }
 
 
-def _read(conversation: Conversation[_Content]) -> Iterator[RunBuilder]:
+def _convert(content: _Content) -> list[Message]:
+    return [_message_of(content.raw, PartReader())]
+
+
+def _read_contents(conversation: Conversation[_Content]) -> Iterator[RunBuilder]:
     reader = PartReader()
     for item in conversation.items:
         for message in item.messages if item.parsed else ():
             reader = PartReader() if message.producer == "user" else reader
-            message.content = message_of(item.value, reader).content
+            message.content = _message_of(item.value, reader).content
     # A client sends a streamed reply back as a content for each chunk.
-    yield build_run(conversation, settings=_settings, on_response=_on_response, in_parts=True)
+    yield build_run(conversation, in_parts=True)
 
 
 def _on_response(run: RunBuilder, response: Json, request: Json) -> None:
     if run.reply and (candidate := object_at(response, "candidates.0")):
-        add_reply_metadata(run.reply, response, candidate)
+        _add_reply_metadata(run.reply, response, candidate)
         run.reply.tool_choice = run.settings.get("tool_choice")
 
 
@@ -98,6 +107,104 @@ def _settings(request: Json) -> Json:
     return {"model": text_at(request, "model")} | {key: decoded.get(key) for key in _SETTINGS}
 
 
-_SPELLING = Spelling(is_content, _Content, lambda content: [message_of(content.raw, PartReader())])
-GEMINI_CONTENTS = list_format("gemini-contents", "Gemini contents", _SPELLING, _read)
+_SPELLING = Spelling(_is_content, _Content, _convert, settings=_settings, on_response=_on_response)
+GEMINI_CONTENTS = list_format("gemini-contents", "Gemini contents", _SPELLING, _read_contents)
 """A Gemini chat's history, or the body of a request."""
+
+
+class _AdkEvent(Shape):
+    author: str
+    content: Json | None = None
+    branch: str = ""
+    partial: bool = False
+    timestamp: Time = None
+
+
+def _convert_event(event: _AdkEvent, reader: PartReader | None = None) -> list[Event]:
+    time, raw = as_time(event.timestamp), event.raw
+    if event.partial:  # the complete reply follows its streamed chunks
+        return []
+    if parts := parts_of(event.content):
+        is_reply = event.author != "user" and not any(field(p, "functionResponse") for p in parts)
+        message = _message_of(event.content, reader or PartReader(), is_reply=is_reply)
+        message.time = time
+        if message.producer == "model":
+            _add_reply_metadata(message, raw, raw)
+            message.agent, calls = event.author, calls_in(message)
+            if calls and all(call.name.startswith(_ADK_CALL_PREFIX) for call in calls):
+                message.producer = "loop"
+        return [message]
+    error, text = (str(field(raw, name) or "") for name in ("errorCode", "errorMessage"))
+    if error == _LIMIT_ERROR:
+        return [Note(text=text, data=error, time=time)]
+    if error:
+        return [Failure(error=error, message=text, time=time)]
+    if holds_calls(unused_fields(raw, ["actions"])):  # that may keep calls in the agent's state
+        raise ShapeError("a call is outside `content.parts`")
+    return [Note(text=f"Event of {event.author}", data=raw, time=time)]
+
+
+def _read_adk(conversation: Conversation[_AdkEvent]) -> list[RunBuilder]:
+    """Return the main run, and one for each branch that runs in parallel or inside a call.
+
+    Any other branch comes from a hand-off, after which the same conversation continues.
+    """
+    parallel = _parallel_branches([item.parsed for item in conversation.items if item.parsed])
+    runs = [start_run(conversation)]
+    owners = {"": runs[0]}
+    readers: dict[RunBuilder, PartReader] = defaultdict(PartReader)
+    for item in conversation.items:
+        event = item.parsed or _AdkEvent(author="")
+        if event.branch not in owners:
+            outer = next(branch for branch in _outer_branches(event.branch) if branch in owners)
+            parent = owners[event.branch] = owners[outer]
+            if event.branch in parallel or parent.unanswered:
+                runs.append(child := RunBuilder(event.author))
+                child.caller = parent, parent.turns - 1 if parent.unanswered else None
+                owners[event.branch] = child
+        run = owners[event.branch]
+        run.at(item.line, event.timestamp)
+        for each in _convert_event(event, readers[run]) if item.parsed else item.events:
+            _add_event(run, each)
+    return runs
+
+
+def _add_event(run: RunBuilder, event: Event) -> None:
+    match run.add(event):
+        case Note(text=text, data=data) if data == _LIMIT_ERROR:
+            run.close("capped", "max_steps", text)
+        case Failure(error=error, message=text):
+            run.close("failed", error, text)
+        case Message():
+            run.end = None
+            run.close_if_answered()
+
+
+def _parallel_branches(events: list[_AdkEvent]) -> set[str]:
+    """Return the branches that share an invocation with one that is not above or below them."""
+    by_invocation: dict[str, set[str]] = defaultdict(set)
+    for event in events:
+        by_invocation[text_at(event.raw, "invocation_id", "invocationId")].add(event.branch)
+    return {
+        one
+        for branches in by_invocation.values()
+        for one in branches
+        for other in branches - {one, *_outer_branches(one)}
+        if one not in _outer_branches(other)
+    }
+
+
+def _outer_branches(branch: str) -> Iterator[str]:
+    """Yield a branch's ancestors, from its parent to the root."""
+    while branch:
+        yield (branch := branch.rpartition(".")[0])
+
+
+def _is_adk_event(value: Json) -> bool:
+    is_marked = field(value, "invocationId") is not None and has(value, "actions")
+    return type(value.get("author")) is str and (is_marked or _is_content(value.get("content")))
+
+
+_ADK_EVENTS = Spelling(_is_adk_event, _AdkEvent, _convert_event)
+ADK = list_format("adk", "Google ADK sessions", _ADK_EVENTS, _read_adk)
+"""A Google ADK session with its hand-offs, and then each branch. It lacks tools."""

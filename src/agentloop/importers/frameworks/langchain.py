@@ -1,14 +1,18 @@
-"""Imports LangChain's messages, from Python or JavaScript, and LangGraph's state and streams."""
+"""Imports what LangChain saves, in Python or JavaScript.
+
+That is its messages, LangGraph's state and streams of them, and the steps of an `AgentExecutor`.
+"""
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
-from agentloop.apis.content import attachment, reply, result, server_call, texts, tokens, unknown
+from agentloop.apis.content import as_text, reply, result, server_call, texts, tokens
 from agentloop.apis.openai.common import usage
 from agentloop.errors import AgentloopError
-from agentloop.importers.messages import text_blocks
+from agentloop.importers.messages import add_completion, part_blocks, text_blocks
+from agentloop.importers.reader.format import document_format
 from agentloop.importers.reader.items import Spelling
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
@@ -25,14 +29,7 @@ from agentloop.trace.blocks import (
     thinking,
 )
 from agentloop.trace.events import Event, Failure, Message, Note
-from agentloop.trace.fields import (
-    list_at,
-    non_empty_fields,
-    number_at,
-    object_at,
-    text_at,
-    value_at,
-)
+from agentloop.trace.fields import list_at, number_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply, usual_stop_reason
@@ -47,6 +44,9 @@ _LIMIT = re.compile(
     r"|Model call limits exceeded: |(Tool|'[^']*' tool) call limit reached: "
 )
 _GAVE_UP = re.compile(r"Model call failed after \d+ attempts? with (\w+): (.*)", re.DOTALL)
+_STEPS = ("intermediate_steps", "intermediateSteps")
+_UNPARSED = "_Exception"
+"""The tool that the executor names when it cannot find an action in a reply."""
 
 
 class _Message(Shape):
@@ -110,23 +110,19 @@ def _reply(logged: _Message) -> Message:
     )
     duplicate_types = (*_CALL_PARTS, *(_OTHER_CALL_PARTS if calls else ()))
     rest = [p for p in parts if (p.get("type") or next(iter(p), "")) not in duplicate_types]
-    thought, refusal = (
-        thinking(text_at(more, "reasoning_content")),
-        texts(text_at(more, "refusal")),
-    )
-    content = [*thought, *_blocks(rest), *refusal, *map(_call, calls)]
+    thought = thinking(text_at(more, "reasoning_content"))
+    content = [*thought, *_blocks(rest), *texts(text_at(more, "refusal")), *map(_call, calls)]
 
     message = reply(content, text_at(metadata, *_STOP_REASON_KEYS, "incomplete_details.reason"))
     if not message.stop_reason and metadata.get("status") == "completed":
         message.stop_reason = usual_stop_reason(has_calls=bool(calls))
     message.agent = logged.name or None
     details = ("input_token_details.cache_read", "input_token_details.cache_creation")
-    counts = (
-        number_at(logged.usage_metadata, at) for at in ("input_tokens", "output_tokens", *details)
-    )
-    message.usage = tokens(*counts) or usage(object_at(metadata, "token_usage", "usage"))
+    paths = ("input_tokens", "output_tokens", *details)
+    counts = tokens(*(number_at(logged.usage_metadata, path) for path in paths))
+    message.usage = counts or usage(object_at(metadata, "token_usage", "usage"))
     model = text_at(metadata, "model_name", "model", "model_id")
-    message.reply = non_empty_fields(id=text_at(metadata, "id"), model=model) or None
+    add_completion(message, {"id": metadata.get("id"), "model": model})
     return message
 
 
@@ -149,18 +145,9 @@ def _blocks(content: Any) -> list[Json]:
 
 
 def _blocks_of(part: Json) -> list[Json]:
-    kind = text_at(part, "type")
-    if kind in ("text", "refusal") or part.keys() == {"text"}:
-        return texts(text_at(part, "text", "refusal"))
-    if kind in ("reasoning", "thinking", "reasoning_content"):
-        summary = "\n\n".join(text_at(each, "text") for each in list_at(part, "summary"))
-        return thinking(text_at(part, "reasoning", "thinking", "reasoning_content.text") or summary)
-    data = text_at(part, "image_url.url", "image_url", "url", "base64", "data")
-    if kind in ("image", "image_url", "file") and data:
-        return [attachment(text_at(part, "mime_type", "mimeType") or kind, data)]
-    if kind == "server_tool_call":
+    if part.get("type") == "server_tool_call":
         return [server_call(text_at(part, "id"), text_at(part, "name"), part.get("args"))]
-    return [unknown(part, kind or next(iter(part), ""))]
+    return part_blocks(part)
 
 
 def _read(conversation: Conversation[Shape]) -> Iterator[RunBuilder]:
@@ -232,3 +219,68 @@ LANGCHAIN = list_format("langchain", "LangChain and LangGraph messages", SPELLIN
 
 Also LangGraph's state, history, checkpoints, and `values` or `updates` streams.
 """
+
+
+class _Action(Shape):
+    tool: str
+    log: str = ""
+
+
+def _action_in(step: Any) -> Json:
+    """Return a step's action. A step is a pair in Python, and an object in JavaScript."""
+    return object_at(step, "0.kwargs", "0", "action")
+
+
+def _read_executor_result(result: Shape) -> Iterator[RunBuilder]:
+    run = RunBuilder()
+    run.at(result.line)
+    if task := text_at(result.raw, "input"):
+        run.add_prompt(task)
+    for _, group in groupby(enumerate(list_at(result.raw, *_STEPS)), _turn_key):
+        steps = [step for _, step in group]
+        actions = [parse(_action_in(step), _Action) for step in steps]
+        observed = [as_text(s[-1] if type(s) is list else s.get("observation")) for s in steps]
+        if actions[0].tool == _UNPARSED:
+            run.add_reply(actions[0].log)
+            run.add_prompt(observed[0])
+            continue
+        calls = list(map(_action_call, actions))
+        run.add_reply(calls)
+        for call, text in zip(calls, observed, strict=True):
+            run.add_result(call["id"], text)
+    output = text_at(result.raw, "output")
+    if output.startswith("Agent stopped due to "):
+        run.close("capped", "max_steps", output)
+    elif output:
+        run.add_reply(output)
+        run.close("finished")
+    yield run
+
+
+def _turn_key(numbered: tuple[int, Any]) -> object:
+    """Return a key that groups steps by turn. Parallel calls each hold the reply that made them."""
+    _, message = unwrap(value_at(_action_in(numbered[1]), "message_log.0", "messageLog.0"))
+    calls = list_at(message, "tool_calls")
+    return (message.get("id"), calls) if len(calls) > 1 else numbered[0]
+
+
+def _action_call(action: _Action) -> Json:
+    given = value_at(action.raw, "tool_input", "toolInput")
+    call_id = text_at(action.raw, "tool_call_id", "toolCallId")
+    return call_block(call_id, action.tool, given if type(given) is dict else {"input": given})
+
+
+def _is_executor_result(value: Json) -> bool:
+    """Whether a value has steps, and no messages with calls, which would be the fuller record."""
+    has_calls = any(unwrap(each)[1].get("tool_calls") for each in list_at(value, "messages"))
+    return any("tool" in _action_in(step) for step in list_at(value, *_STEPS)) and not has_calls
+
+
+LANGCHAIN_STEPS = document_format(
+    "langchain-steps",
+    "LangChain's intermediate steps",
+    _is_executor_result,
+    Shape,
+    _read_executor_result,
+)
+"""An `AgentExecutor`'s result, with `return_intermediate_steps=True`."""

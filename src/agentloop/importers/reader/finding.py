@@ -28,6 +28,8 @@ _SAMPLE_SIZE = 100
 
 
 class FoundList(NamedTuple):
+    """A list of items, with the objects that it was found in."""
+
     entries: list[Record]
     holders: tuple[Json, ...] = ()
     """The objects around the list, the innermost first."""
@@ -49,16 +51,15 @@ class FoundList(NamedTuple):
 
 
 def sample_lists(value: Any, is_item: IsItem) -> list[FoundList]:
-    """Return the first items of each list in a value, which is enough to detect its format."""
+    """Return the start of each list in a value, which is enough to detect its format."""
     return _Finder(Record(value), is_item, _SAMPLE_SIZE).lists_in(value)
 
 
-def items_in(lists: Iterable[FoundList]) -> Iterator[Any]:
-    return (entry.value for found in lists for entry in found.entries)
-
-
-def holds_items(value: Any, is_item: IsItem) -> bool:
-    return is_item(value) or any(found.entries for found in sample_lists(value, is_item))
+def sample_items(value: Any, is_item: IsItem) -> list[Any]:
+    """Return the value itself if it is an item, or else the first items of each list in it."""
+    if is_item(value):
+        return [value]
+    return [entry.value for found in sample_lists(value, is_item) for entry in found.entries]
 
 
 def find_lists(records: Iterable[Record], is_item: IsItem, report: Report) -> Iterator[FoundList]:

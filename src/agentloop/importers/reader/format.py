@@ -1,14 +1,20 @@
-"""The `Format` type, and helpers to define one by documents or entries. See also `lists.py`."""
+"""The `Format` type, and helpers that define a format by its documents or its entries.
+
+`lists.py` has the helper for lists of messages.
+"""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from agentloop.importers.checks import INCOMPLETE
 from agentloop.importers.files.records import Record
-from agentloop.importers.reader.numbering import number_runs
+from agentloop.importers.reader.pairing import pair_results
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import AnyShape, ShapeError, has_kind_field, parse
-from agentloop.trace.events import Event
+from agentloop.importers.reader.written_actions import convert_written_actions
+from agentloop.trace.events import Event, Message, Note, Parent
 from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Problem, Report
 
@@ -120,14 +126,35 @@ def format_from_runs(
     detect: Callable[[Any], object],
     runs: Callable[[Iterable[Record], Report], Iterable[RunBuilder]],
 ) -> Format:
-    """Define a format by a function that builds its runs, which are then numbered."""
-    return Format(
-        name,
-        title,
-        detect,
-        lambda records, report: number_runs(runs(records, report), name, report),
-        contiguous=True,
-    )
+    """Define a format by a function that builds its runs. A sub-agent comes after its caller."""
+
+    def events(records: Iterable[Record], report: Report) -> Iterator[Event]:
+        numbers: WeakKeyDictionary[RunBuilder, int] = WeakKeyDictionary()
+        for number, run in enumerate(runs(records, report)):
+            if run.caller and run.caller[0] in numbers:
+                caller, turn = run.caller
+                run.start.parent = Parent(run=numbers[caller], turn=turn)
+                run.start.depth = caller.start.depth + 1
+            run.start.origin, numbers[run] = name, number
+            for problem in run.problems:
+                report(problem)
+            for event in _events_of(run):
+                event.run = number
+                yield event
+
+    return Format(name, title, detect, events, contiguous=True)
+
+
+def _events_of(run: RunBuilder) -> list[Event]:
+    """Return a run's events, with each result in its call's turn, and the messages numbered."""
+    run.start.line = run.events[0].line if run.events else run.line
+    convert_written_actions(run.events)
+    events: list[Event] = [run.start, *pair_results(run.events)]
+    if any(problem.unread for problem in run.problems):
+        events.append(Note(text=INCOMPLETE))
+    for index, message in enumerate(each for each in events if type(each) is Message):
+        message.index = index
+    return [*events, run.end] if run.end else events
 
 
 def _of_objects(detect: Detect) -> Callable[[Any], object]:

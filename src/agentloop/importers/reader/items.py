@@ -1,14 +1,14 @@
-"""The items of a list of messages or steps, converted to events when they are first needed."""
+"""The items of a logged list of messages or steps: how they are converted, compared and ordered."""
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, NamedTuple
-
-from msgspec import Struct
 
 from agentloop.importers.files.records import Record
 from agentloop.importers.messages import from_json_text
+from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import AnyShape, ShapeError, parse
 from agentloop.importers.responses_items import item_event
 from agentloop.trace.blocks import is_call, is_result, prose_in, result_of
@@ -20,6 +20,8 @@ _UNIQUE_LENGTH = 16
 """A shorter id may be a counter, which other conversations have too."""
 _NAME_AND_COUNTER = re.compile(r"[a-z_.-]+|.*[:_#.-]\d{1,4}")
 _MAX_SUMMARIES = 100_000
+_ORDER_SAMPLE = 40
+"""How many of a list's first items show its order: enough for a turn with many calls."""
 
 
 class Summary(NamedTuple):
@@ -34,26 +36,25 @@ class Summary(NamedTuple):
     speakers: tuple[str, ...]
 
 
+@dataclass
 class Spelling(Generic[AnyShape]):
     """How to recognise, parse and convert the list items of one program's logs."""
 
-    def __init__(
-        self,
-        is_own: Callable[[Json], object],
-        shape: type[AnyShape],
-        convert: Callable[[AnyShape], Sequence[Event]] | None,
-        identity: Callable[[AnyShape], str] = lambda item: text_at(item.raw, "id"),
-    ) -> None:
-        """`is_own` must tell an item from a plain chat message, which any list may also hold.
-
-        Without `convert`, items are not parsed, and are read as plain chat messages are.
-        """
-        self._is_own, self.shape, self.convert, self.identity = is_own, shape, convert, identity
-        self.summaries: dict[int, Summary] = {}
-        """A cache, by a hash of the item. A log of requests holds each item many times."""
+    is_own: Callable[[Json], object]
+    """Tells one of the program's items from a plain chat message, which any list may also hold."""
+    shape: type[AnyShape]
+    convert: Callable[[AnyShape], Sequence[Event]] | None
+    """If None, items are not parsed, and are read as plain chat messages are."""
+    identity: Callable[[AnyShape], str] = lambda item: text_at(item.raw, "id")
+    settings: Callable[[Json], Json] = lambda request: {}
+    """Reads the settings from the object that holds the list, which may be a logged request."""
+    on_response: Callable[[RunBuilder, Json, Json], None] = lambda run, response, request: None
+    """Adds what a logged API response says, such as its usage, to the run's latest reply."""
+    summaries: dict[int, Summary] = field(default_factory=dict)
+    """A cache, by a hash of the item. A log of requests holds each item many times."""
 
     def is_item(self, value: Any) -> bool:
-        return type(value) is dict and bool(self._is_own(value))
+        return type(value) is dict and bool(self.is_own(value))
 
     def messages(self, value: Json) -> list[Message]:
         """Convert one item on its own. Raises `ShapeError`."""
@@ -61,75 +62,51 @@ class Spelling(Generic[AnyShape]):
         return [each for each in self.convert(parse(value, self.shape)) if type(each) is Message]
 
 
-class _Converted(Struct, Generic[AnyShape]):
-    parsed: AnyShape | None
-    events: Sequence[Event]
-    error: ShapeError | None = None
-
-
 class Item(Generic[AnyShape]):
-    __slots__ = ("_converted", "_spelling", "_summary", "is_response", "line", "request", "value")
+    """One entry of a list. It is converted only when needed, since it may be a mere repeat."""
 
-    def __init__(
-        self,
-        record: Record,
-        spelling: Spelling[AnyShape],
-        request: Json,
-        *,
-        is_response: bool = False,
-    ) -> None:
+    def __init__(self, record: Record, spelling: Spelling[AnyShape], request: Json) -> None:
         self.value, self.line, self._spelling = record.value, record.line, spelling
         self.request = request
         """The object that held the item's list, with the settings."""
-        self.is_response = is_response
-        """Whether this is not a message, but the API response that held the preceding reply."""
-        self._converted: _Converted[AnyShape] | None = _Converted(None, []) if is_response else None
-        self._summary = Summary(None, "", "", ()) if is_response else None
 
     @property
     def parsed(self) -> AnyShape | None:
         """The item in its format's shape. None for a plain chat message or any other entry."""
-        return self._convert().parsed
+        return self._converted[0]
 
     @property
     def events(self) -> Sequence[Event]:
-        return self._convert().events
+        return self._converted[1]
 
     @property
     def error(self) -> ShapeError | None:
-        return self._convert().error
+        return self._converted[2]
 
     @property
     def messages(self) -> list[Message]:
         return [event for event in self.events if type(event) is Message]
 
-    @property
+    @cached_property
     def summary(self) -> Summary:
-        if self._summary is None:
-            known, key = self._spelling.summaries, hash(dumps(self.value))
-            if len(known) > _MAX_SUMMARIES:
-                known.clear()
-            self._summary = known.get(key) or known.setdefault(key, self._summarise())
-        return self._summary
+        known, key = self._spelling.summaries, hash(dumps(self.value))
+        if len(known) > _MAX_SUMMARIES:
+            known.clear()
+        return known.get(key) or known.setdefault(key, self._summarise())
 
-    def _convert(self) -> _Converted[AnyShape]:
-        if self._converted is None:
-            spelling, value = self._spelling, self.value
-            try:
-                if spelling.convert and spelling.is_item(value):
-                    parsed = parse(value, spelling.shape, self.line)
-                    self._converted = _Converted(parsed, spelling.convert(parsed))
-                else:
-                    self._converted = _Converted(None, [item_event(value)])
-            except ShapeError as error:
-                self._converted = _Converted(None, [], error)
-        return self._converted
+    @cached_property
+    def _converted(self) -> tuple[AnyShape | None, Sequence[Event], ShapeError | None]:
+        try:
+            if self._spelling.convert and self._spelling.is_item(self.value):
+                parsed = parse(self.value, self._spelling.shape, self.line)
+                return parsed, self._spelling.convert(parsed), None
+            return None, [item_event(self.value)], None
+        except ShapeError as error:
+            return None, [], error
 
     def _summarise(self) -> Summary:
         blocks = [block for message in self.messages for block in message.content]
-        calls = [
-            [one.get("name"), from_json_text(one.get("input"))] for one in blocks if is_call(one)
-        ]
+        calls = [[b.get("name"), from_json_text(b.get("input"))] for b in blocks if is_call(b)]
         ids = [text_at(b, "id", "tool_use_id") for b in blocks if is_call(b) or is_result(b)]
         # A client may shorten old results, so a result is known by its text only if it has no id.
         texts = [result_of(b).text for b in blocks if is_result(b) and not b.get("tool_use_id")]
@@ -144,11 +121,50 @@ class Item(Generic[AnyShape]):
         )
 
 
-def count_replies(items: Sequence[Item[AnyShape]]) -> int:
-    """Count the model's turns. Several of its messages in a row are one."""
-    speakers = [speaker for item in items for speaker in item.summary.speakers]
-    return sum(speaker == "model" for speaker, _ in groupby(speakers))
+class LoggedResponse(Item[AnyShape]):
+    """The API response that held the preceding reply. It has metadata, but no events of its own."""
+
+    summary = Summary(None, "", "", ())
+    _converted = None, (), None
 
 
 def _is_random(call_id: str) -> bool:
     return len(call_id) >= _UNIQUE_LENGTH and not _NAME_AND_COUNTER.fullmatch(call_id)
+
+
+def is_newest_first(items: list[Item[AnyShape]]) -> bool:
+    """Return whether times, call ids or the first and last roles show a list to be reversed."""
+    if not items or not (first := items[0].messages) or first[0].producer == "loop":
+        return False
+    last = items[-1].messages
+    if not last or (first[0].producer == "user" != last[-1].producer and first[0].time is None):
+        return False
+    opening = [message for item in items[:_ORDER_SAMPLE] for message in item.messages]
+    is_reversed = _results_precede_calls(opening)
+    if is_reversed is None:
+        is_reversed = first[0].producer == "tool" and last[-1].producer in ("user", "loop")
+    # A prompt and its reply may be timed by two clocks.
+    fewest = 3 if first[0].producer == "user" else 2
+    return is_reversed or is_descending([message.time for message in (*opening, *last)], fewest)
+
+
+def is_descending(numbers: list[float | None], fewest: int = 3) -> bool:
+    """Return whether the numbers that are known never rise, and take at least `fewest` values."""
+    known = [number for number in numbers if number is not None]
+    return len(set(known)) >= fewest and known == sorted(known, reverse=True)
+
+
+def _results_precede_calls(messages: list[Message]) -> bool | None:
+    """Return whether results precede their calls, or None if ids are missing or all the same."""
+    answered: set[str] = set()
+    asked: set[str] = set()
+    for block in (block for message in messages for block in message.content):
+        if is_result(block):
+            if (call_id := text_at(block, "tool_use_id")) in asked and call_id not in answered:
+                return False
+            answered.add(call_id)
+        elif is_call(block):
+            asked.add(text_at(block, "id"))
+            if len(asked & answered) > 1:
+                return True
+    return None

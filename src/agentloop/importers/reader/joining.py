@@ -5,15 +5,14 @@ whole state after each step, oldest or newest first, or only what the step added
 lists would count each call many times, or hide every loop.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import groupby, islice
 from typing import Generic
 
 from agentloop.importers.reader.finding import FoundList
-from agentloop.importers.reader.items import Item, Spelling, count_replies
-from agentloop.importers.reader.order import oldest_first
+from agentloop.importers.reader.items import Item, LoggedResponse, Spelling, is_newest_first
 from agentloop.importers.reader.shapes import AnyShape
 from agentloop.trace.fields import text_at
 from agentloop.trace.text import shared_start
@@ -34,13 +33,17 @@ class Piece(Generic[AnyShape]):
     """One logged list of items, which may be a whole conversation or a part of one."""
 
     def __init__(self, found: FoundList, spelling: Spelling[AnyShape]) -> None:
-        self.found = found
-        request = found.request
-        self.items = oldest_first([Item(entry, spelling, request) for entry in found.entries])
+        self.found, self.spelling = found, spelling
+        self.request, response = found.request, found.response
+        self.items = [Item(entry, spelling, self.request) for entry in found.entries]
+        if is_newest_first(self.items):
+            self.items.reverse()
         self.sent = self.items[: len(self.items) - found.returned]
-        if self.items and (response := found.response):
-            last = found.entries[-1]._replace(value=response)
-            self.items.append(Item(last, spelling, request, is_response=True))
+        if self.items and response:
+            record = found.entries[-1]._replace(value=response)
+            self.items.append(LoggedResponse(record, spelling, self.request))
+        self.response_id = text_at(response, "id")
+        self.previous_id = text_at(self.request, "previous_response_id")
         self.thread = tuple(found.text_at(*ids) for ids in (THREAD_IDS, _TASK_IDS, ["trial"]))
         tasks = found.text_at(*_SUBGRAPH).split("|")
         self.within = tuple(task for task in tasks if task.startswith("tools:"))
@@ -60,7 +63,7 @@ class Piece(Generic[AnyShape]):
 
     @cached_property
     def replies(self) -> int:
-        return count_replies(self.items)
+        return _count_replies(self.items)
 
     @cached_property
     def opening(self) -> int | None:
@@ -78,6 +81,8 @@ class Piece(Generic[AnyShape]):
 
 
 class Conversation(Generic[AnyShape]):
+    """The items of one conversation, gathered from one piece or from many."""
+
     def __init__(self, first: Piece[AnyShape]) -> None:
         self.items = list(first.items)
         self.first = self.latest = first
@@ -100,9 +105,8 @@ class Conversation(Generic[AnyShape]):
         A dataset may hold one run that starts as another does, so only the thread's latest
         conversation takes a piece that is earlier, or several turns later.
         """
-        if previous := text_at(new.found.request, "previous_response_id"):
-            follows = previous == text_at(self.latest.found.response, "id")
-            return follows and self._append(new, new.items)
+        if new.previous_id:
+            return new.previous_id == self.latest.response_id and self._append(new, new.items)
         if not new.items:  # a graph's state may be empty, and so may a step's update
             is_stream = self._direction or (self.items and not self.first.has_prompt)
             return bool(new.thread[0] or is_stream)
@@ -140,7 +144,7 @@ class Conversation(Generic[AnyShape]):
 
     def _append(self, new: Piece[AnyShape], items: list[Item[AnyShape]]) -> bool:
         self.items += items
-        if any(item.summary.speakers or item.is_response for item in items):
+        if any(item.summary.speakers or type(item) is LoggedResponse for item in items):
             self.latest, self._direction = new, 1
         self.thread = new.thread if any(new.thread) else self.thread
         return True
@@ -180,7 +184,7 @@ class Conversation(Generic[AnyShape]):
             return None
         shared = old[old.index(now[kept], kept) :]
         end = kept + len(shared)
-        is_next = now[kept:end] == shared and count_replies(new.content_items[end:]) == 1
+        is_next = now[kept:end] == shared and _count_replies(new.content_items[end:]) == 1
         return new.content_items[end - 1] if is_next and len(shared) > 1 else None
 
     def _find_by_start(self, new: Piece[AnyShape], *, may_skip: bool) -> Item[AnyShape] | None:
@@ -190,21 +194,22 @@ class Conversation(Generic[AnyShape]):
         for old in (whole, self.latest.content_items) if self.latest.has_prompt else (whole,):
             if new.hashes[: len(old)] != [item.summary.digest for item in old]:
                 continue
-            added = count_replies(new.content_items[len(old) :])
-            if len(old) == len(new.content_items):  # a retry, or else a second trial of the task
-                # A window over a loop whose calls all have one id looks like a retry too.
-                is_unclear = new.hashes == self.latest.hashes and len(set(new.hashes)) < len(old)
-                is_same = (bool(self._direction) or not self.first.replies) and not (
-                    is_unclear and not new.found.response
-                )
+            if len(old) == len(new.content_items):
+                is_same = self._is_retry(new)
+            elif may_skip and self.first.replies and _starts_with(new.content_items, old):
+                is_same = True
             else:
-                is_exact = (
-                    may_skip and self.first.replies > 0 and _starts_with(new.content_items, old)
-                )
                 is_open = may_skip or self.is_growing or self.latest.speakers[-1:] != ["model"]
-                is_same = is_exact or (added < 2 and is_open)
+                is_same = is_open and _count_replies(new.content_items[len(old) :]) < 2
             return new.content_items[len(old) - 1] if is_same else None
         return None
+
+    def _is_retry(self, new: Piece[AnyShape]) -> bool:
+        """Return whether a piece that adds nothing is a retry, and not a second trial of a task."""
+        # A window over a loop whose calls all have one id looks like a retry too.
+        may_be_a_loop = new.hashes == self.latest.hashes and len(set(new.hashes)) < len(new.hashes)
+        is_log_of_requests = bool(self._direction) or not self.first.replies
+        return is_log_of_requests and bool(new.found.response or not may_be_a_loop)
 
     def _merge_earlier_state(self, new: Piece[AnyShape]) -> bool:
         """If `new` is an earlier state, restore the items trimmed since, and return True."""
@@ -229,76 +234,57 @@ def _starts_with(items: list[Item[AnyShape]], start: list[Item[AnyShape]]) -> bo
     return all(one.value == other.value for one, other in zip(items, start, strict=False))
 
 
+def _count_replies(items: list[Item[AnyShape]]) -> int:
+    """Count the model's turns. Several of its messages in a row are one."""
+    speakers = [speaker for item in items for speaker in item.summary.speakers]
+    return sum(speaker == "model" for speaker, _ in groupby(speakers))
+
+
 def join_pieces(pieces: Iterable[Piece[AnyShape]]) -> Iterator[Conversation[AnyShape]]:
     """Yield the conversations in the order in which they began, holding few of them in memory."""
     queue: deque[Conversation[AnyShape]] = deque()
-    index: _Index[AnyShape] = _Index()
+    by_last_use: list[Conversation[AnyShape]] = []
     for piece in pieces:
-        if len(queue) == 1:  # most files hold one list, whose items then need no summaries
-            index.add(queue[0])
-        if not (queue and index.merge_piece(piece)):
-            queue.append(Conversation(piece))
-            if len(queue) > 1:
-                index.add(queue[-1])
+        if conversation := queue and _merge(piece, by_last_use[::-1]):
+            by_last_use.remove(conversation)
+        else:
+            queue.append(conversation := Conversation(piece))
+        by_last_use.append(conversation)
         while len(queue) > _MAX_RECENT and (len(queue) > _MAX_OPEN or not queue[0].is_growing):
-            index.remove(queue[0])
+            by_last_use.remove(queue[0])
             yield queue.popleft()
     yield from queue
 
 
-class _Index(Generic[AnyShape]):
-    """An index of the open conversations, to find the few that a piece could continue."""
+def _merge(
+    new: Piece[AnyShape], conversations: list[Conversation[AnyShape]]
+) -> Conversation[AnyShape] | None:
+    """Add a piece to the conversation that it continues, and return that. Give the latest first."""
+    related = [each for each in conversations if each.first.within == new.within]
+    latest = next(iter(related), None)
+    if any(new.thread):
+        related = [each for each in related if each.thread == new.thread or not any(each.thread)]
+        latest = next((each for each in related if each.thread == new.thread), None)
+    if latest and latest.merge_overlap(new, is_latest=True):
+        return latest
+    for each in dict.fromkeys([*_overlapped_by(new, related), *related[:1]]):
+        if each is not latest and each.merge_overlap(new, is_latest=False):
+            return each
+    return latest if latest and latest.append_step(new) else None
 
-    def __init__(self) -> None:
-        self._by_key: dict[object, list[Conversation[AnyShape]]] = defaultdict(list)
-        self._keys: dict[Conversation[AnyShape], list[object]] = {}
 
-    def merge_piece(self, new: Piece[AnyShape]) -> bool:
-        """Add the piece to the conversation that it continues, and return whether there is one."""
-        latest = self._find(new, (new.thread, new.within) if any(new.thread) else new.within)[:1]
-        candidates = self._candidates(new, latest)
-        matches = chain(
-            (each for each in candidates if each.merge_overlap(new, is_latest=each in latest)),
-            (each for each in latest if each.append_step(new)),
-        )
-        if matched := next(matches, None):
-            self.add(matched)
-        return matched is not None
-
-    def _candidates(
-        self, new: Piece[AnyShape], latest: list[Conversation[AnyShape]]
-    ) -> Iterator[Conversation[AnyShape]]:
-        yield from latest
-        keys: list[object] = [text_at(new.found.request, "previous_response_id")]
-        keys += ((new.opening, digest) for digest in reversed(new.hashes))
-        alike = [each for key in keys if key in self._by_key for each in self._find(new, key)]
-        others = dict.fromkeys([*alike, *self._find(new, new.within)[:1]])
-        yield from (each for each in others if each not in latest)
-
-    def add(self, conversation: Conversation[AnyShape]) -> None:
-        self.remove(conversation)
-        latest, last = conversation.latest, conversation.last_content_item
-        keys: list[object] = [
-            latest.within,
-            (conversation.thread, latest.within),
-            (latest.opening, last and last.summary.digest),
-            text_at(latest.found.response, "id") or None,
-        ]
-        self._keys[conversation] = keys
-        for key in keys:
-            self._by_key[key].append(conversation)
-
-    def remove(self, conversation: Conversation[AnyShape]) -> None:
-        for key in self._keys.pop(conversation, ()):
-            self._by_key[key].remove(conversation)
-            if not self._by_key[key]:
-                del self._by_key[key]
-
-    def _find(self, new: Piece[AnyShape], key: object) -> list[Conversation[AnyShape]]:
-        """Return the latest conversations under a key, but none that names another thread."""
-        return [
-            each
-            for each in self._by_key.get(key, [])[: -_MAX_RECENT - 1 : -1]
-            if each.first.within == new.within
-            and (each.thread == new.thread or not (any(each.thread) and any(new.thread)))
-        ]
+def _overlapped_by(
+    new: Piece[AnyShape], conversations: list[Conversation[AnyShape]]
+) -> list[Conversation[AnyShape]]:
+    """Return the few conversations whose last item is in a piece, the longest overlap first."""
+    if new.previous_id:
+        return conversations
+    places = {digest: place for place, digest in enumerate(new.hashes)}
+    alike = [
+        (places[last.summary.digest], each)
+        for each in conversations
+        if each.latest.opening == new.opening
+        and (last := each.last_content_item)
+        and last.summary.digest in places
+    ]
+    return [each for _, each in sorted(alike, key=lambda pair: -pair[0])[:_MAX_RECENT]]

@@ -7,21 +7,18 @@ from typing import Any
 
 from agentloop.importers.files.records import Record
 from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT, holds_calls, holds_turns
-from agentloop.importers.reader.finding import find_lists, holds_items
+from agentloop.importers.reader.finding import find_lists, sample_items
 from agentloop.importers.reader.format import Format, format_from_runs, shape_problem
-from agentloop.importers.reader.items import Item, Spelling
+from agentloop.importers.reader.items import Item, LoggedResponse, Spelling
 from agentloop.importers.reader.joining import THREAD_IDS, Conversation, Piece, join_pieces
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import AnyShape
 from agentloop.trace.blocks import is_call
 from agentloop.trace.events import Message
 from agentloop.trace.fields import text_at
-from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Report
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply
-
-ReadList = Callable[[Conversation[AnyShape]], Iterable[RunBuilder]]
 
 _MAX_CALLERS = 100
 """How many of the latest runs are kept, so that a sub-agent can be linked to its caller."""
@@ -37,16 +34,18 @@ def list_format(
     name: str,
     title: str,
     spelling: Spelling[AnyShape],
-    read: ReadList[AnyShape] | None = None,
+    read: Callable[[Conversation[AnyShape]], Iterable[RunBuilder]] | None = None,
     detect: Callable[[Any], object] | None = None,
+    unwrap: Callable[[Any], Any] = lambda value: value,
 ) -> Format:
-    """Define a format whose logs are lists of items.
+    """Define a format whose logs are lists of items, in each top-level value after `unwrap`.
 
     By default, a conversation is one run, and a file is of the format if it has an item.
     """
 
     def runs(records: Iterable[Record], report: Report) -> Iterator[RunBuilder]:
         callers: dict[object, RunBuilder] = {}
+        records = (Record(unwrap(value), *lines) for value, *lines in records)
         lists = find_lists(records, spelling.is_item, report)
         for conversation in join_pieces(Piece(found, spelling) for found in lists):
             built = list(read(conversation) if read else [build_run(conversation)])
@@ -64,36 +63,27 @@ def list_format(
             _add_ending(conversation, built[0] if built[-1].caller else built[-1])
             yield from built
 
-    return format_from_runs(
-        name, title, detect or partial(holds_items, is_item=spelling.is_item), runs
-    )
+    detect = detect or partial(sample_items, is_item=spelling.is_item)
+    return format_from_runs(name, title, detect, runs)
 
 
 def build_run(
     conversation: Conversation[AnyShape],
     items: Iterable[Item[AnyShape]] | None = None,
     *,
-    settings: Callable[[Json], Json] = lambda request: {},
-    on_response: Callable[[RunBuilder, Json, Json], None] = lambda run, response, request: None,
     in_parts: bool = False,
 ) -> RunBuilder:
-    """Build a run of a conversation's items, or of some of them.
-
-    Where API calls were logged, `settings` reads each request, and `on_response` adds each
-    response's metadata to its reply. With `in_parts`, the model's items in a row are one reply.
-    """
-    run, request = start_run(conversation), None
+    """Build a run of all the items, or of some. With `in_parts`, replies in a row become one."""
+    run, request, spelling = start_run(conversation), None, conversation.first.spelling
+    add = run.add_part if in_parts else run.add
     for item in conversation.items if items is None else items:
         run.at(item.line)
         if item.request and item.request is not request:
-            run.configure(**settings(request := item.request))
-        if item.is_response:
-            on_response(run, item.value, request or {})
+            run.configure(**spelling.settings(request := item.request))
+        if isinstance(item, LoggedResponse):
+            spelling.on_response(run, item.value, request or {})
         for event in item.events:
-            if in_parts:
-                run.add_part(event)
-            else:
-                run.add(event)
+            add(event)
     return run
 
 
@@ -122,13 +112,13 @@ def _check_for_lost_calls(conversation: Conversation[AnyShape], runs: list[RunBu
         return
     holders = [*conversation.latest.found.holders[:1], *(item.value for item in conversation.items)]
     if holds_calls(holders) if replies else holds_turns(holders):
-        text = f"replies or calls stand beside its messages, and not among them: {USE_KNOWN_FORMAT}"
+        text = f"it has replies or calls beside its messages, not among them: {USE_KNOWN_FORMAT}"
         runs[0].warn(text, unread=True)
 
 
 def _add_ending(conversation: Conversation[AnyShape], run: RunBuilder) -> None:
     run.close_if_answered()
-    holder = conversation.latest.found.request
+    holder = conversation.latest.request
     for word in [] if run.end or not run.turns else (text_at(holder, path) for path in _ENDINGS):
         if (outcome := outcome_of(word[:200])) in ("capped", "interrupted"):
             run.close(outcome, word[:200])

@@ -11,7 +11,6 @@ from agentloop.trace.blocks import (
     is_call,
     is_result,
     make_message,
-    prose_in,
     stand_in,
     without_volatile_fields,
 )
@@ -67,6 +66,11 @@ class RunBuilder:
         return bool(self.end) or any(type(event) not in (Note, Setup) for event in self.events)
 
     @property
+    def calls(self) -> list[Json]:
+        """The calls of the latest reply, as blocks."""
+        return list(filter(is_call, self.reply.content if self.reply else []))
+
+    @property
     def awaits_model(self) -> bool:
         """Whether a message follows the latest reply, or one of its calls has no result."""
         last = next((one for one in reversed(self.events) if type(one) is Message), None)
@@ -109,24 +113,22 @@ class RunBuilder:
         self.configure(model=model)
         return self.add(make_message("assistant", text_blocks(content)))
 
-    def add_part(self, event: Event, *, is_chunk: bool = False) -> None:
-        """Add an event, merging consecutive replies into one, for logs that split each reply.
-
-        With `is_chunk`, the text is appended to the preceding text block, with no break.
-        """
-        if not (is_reply(event) and self.is_reply_open and self.reply):
-            self.add(event)
-        elif is_chunk and all("text" in one for one in (*self.reply.content[-1:], *event.content)):
-            text = prose_in(self.reply.content[-1:]) + prose_in(event.content)
-            self.reply.content[-1:] = text_blocks(text)
-        else:
+    def add_part(self, event: Event) -> None:
+        """Add an event, merging consecutive replies into one, for logs that split each reply."""
+        if is_reply(event) and self.is_reply_open:
             self.extend_reply(event.content)
+        else:
+            self.add(event)
+
+    def add_reply_part(self, content: list[Json]) -> None:
+        """Add blocks to the latest reply, or to a new one if another message has followed it."""
+        self.add_part(make_message("assistant", content))
 
     def add_call_once(self, call_id: str, name: str, arguments: Any) -> None:
         """Add a call unless it is still running: some logs repeat it until it has its result."""
         if call_id not in self._running:
             self._running.add(call_id)
-            self.add_part(make_message("assistant", [call_block(call_id, name, arguments)]))
+            self.add_reply_part([call_block(call_id, name, arguments)])
 
     def extend_reply(self, content: list[Json]) -> None:
         assert self.reply
@@ -140,23 +142,27 @@ class RunBuilder:
 
     def unlogged_result(self, call_id: str) -> str:
         """Return a stand-in for a result that the log leaves out. Equal calls get the same one."""
-        calls = filter(is_call, self.reply.content if self.reply else [])
-        call = next((call for call in calls if call.get("id") == call_id), {})
+        call = next((call for call in self.calls if call.get("id") == call_id), {})
         return stand_in("not_logged", dumps([call.get("name"), call.get("input")]))
 
-    def add_note(self, entry: Any) -> None:
-        """Add a note for a log entry that the model never saw."""
-        self.add(note(entry))
+    def add_note(self, entry: Any, text: str = "") -> None:
+        """Add a log entry that the model never saw. Without `text`, it is named by its type."""
+        self.add(Note(text=text, data=entry) if text else note(entry))
 
-    def add_failure(self, error: str, message: str = "") -> Failure:
-        """Add a request to the model that brought no reply."""
-        return self.add(Failure(error=error or "error", message=message))
+    def add_failure(self, error: str, message: str = "", status: float | None = None) -> Failure:
+        """Add a request to the model that brought no reply. `status` is its HTTP status."""
+        code = int(status) if status else None
+        return self.add(Failure(error=error or "error", message=message, status=code))
 
     def close(self, outcome: Outcome, reason: str = "", detail: str = "") -> End:
         """Record how the run ended. `reason` is the log's own word, and `detail` its sentence."""
         self.end = End(outcome=outcome, reason=reason or None, detail=detail or None)
         self.end.line, self.end.time = self.line, self.time
         return self.end
+
+    def fail(self, error: str, message: str, status: float | None = None) -> None:
+        """Add a request that brought no reply, and end the run with it."""
+        self.close("failed", self.add_failure(error, message, status).error, message)
 
     def close_if_answered(self) -> None:
         """End the run as `finished` if its last event is a final reply."""
@@ -170,12 +176,8 @@ class RunBuilder:
 
     def repeats_answered_call(self, content: list[Json]) -> bool:
         """Return whether `content` repeats an answered call, and so starts a new reply."""
-        calls = filter(is_call, self.reply.content if self.reply else [])
-        made = [
-            without_volatile_fields(call)
-            for call in calls
-            if text_at(call, "id") not in self.unanswered
-        ]
+        answered = (call for call in self.calls if text_at(call, "id") not in self.unanswered)
+        made = list(map(without_volatile_fields, answered))
         return any(without_volatile_fields(block) in made for block in content)
 
     def _track_calls(self, content: list[Json]) -> None:
@@ -185,4 +187,4 @@ class RunBuilder:
             elif is_result(block) and (key := text_at(block, "tool_use_id")) in self.unanswered:
                 self.unanswered[key] -= 1
                 if not self.unanswered[key]:
-                    self.unanswered.pop(key)
+                    del self.unanswered[key]
