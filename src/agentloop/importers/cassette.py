@@ -1,25 +1,15 @@
-"""Importing VCR cassettes: vcrpy's, Ruby's, Go's, and the pydantic-ai and LangChain variants."""
+"""Imports VCR cassettes: vcrpy's, Ruby's, Go's, and the pydantic-ai and LangChain variants."""
 
 import io
 import re
 from base64 import b64decode
-from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentloop.importers.exchanges import (
-    LoggedExchange,
-    parse_exchanges,
-    read_exchanges,
-    recordings_reader,
-    stored_body,
-    stored_response,
-)
+from agentloop.importers.exchanges import LoggedExchange, http_format, stored_body, stored_response
 from agentloop.importers.files.compression import read_whole
 from agentloop.importers.files.records import Record
-from agentloop.importers.reader.format import Format
-from agentloop.trace.events import Event
 from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.reader import Report
@@ -27,12 +17,11 @@ from agentloop.trace.reader import Report
 _YAML_KEY = rb"^((http_)?interactions:\s+-\s|requests:\s+- body:)"
 
 
-def _read(document: Any, report: Report) -> Iterator[Event]:
+def _interactions(document: Any) -> list[Any]:
     pairs = zip_longest(list_at(document, "requests"), list_at(document, "responses"))
-    interactions = list_at(document, "interactions", "http_interactions") or [
+    return list_at(document, "interactions", "http_interactions") or [
         {"request": request, "response": response} for request, response in pairs
     ]
-    return read_exchanges(parse_exchanges(interactions, _exchange, report), "cassette", report)
 
 
 def _exchange(interaction: Json) -> LoggedExchange:
@@ -75,11 +64,6 @@ def _yaml_records(file: io.BufferedReader, _report: Report) -> list[Record] | No
     return [Record(document)] if _is_cassette(document) else None
 
 
-CASSETTE = Format(
-    "cassette",
-    "VCR cassettes",
-    _is_cassette,
-    recordings_reader(_is_cassette, _read),
-    unpack=_yaml_records,
-)
+_JSON = http_format("cassette", "VCR cassettes", _is_cassette, _interactions, _exchange)
+CASSETTE = _JSON._replace(unpack=_yaml_records)
 """A cassette of vcrpy, Ruby's VCR or go-vcr, in YAML or JSON. It is read as HAR is."""

@@ -1,14 +1,14 @@
-"""Converting the HTTP exchanges of a HAR file or a cassette into runs."""
+"""Converts the HTTP exchanges of a HAR file or a cassette into runs."""
 
 import re
 import zlib
 from codecs import utf_8_decode
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
-from agentloop.apis.base import Response
+from agentloop.apis.base import Api, Response
 from agentloop.apis.converse.api import CONVERSE
 from agentloop.apis.providers import host_of
 from agentloop.apis.registry import APIS, api_for_request
@@ -16,13 +16,14 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.files.compression import GZIP_MAGIC
 from agentloop.importers.files.records import Record
 from agentloop.importers.files.turn_heuristics import holds_requests
-from agentloop.importers.original_apis import OriginalApis
-from agentloop.importers.reader.format import Read
+from agentloop.importers.reader.format import Format
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Envelope, Stitcher
+from agentloop.trace.blocks import as_blocks, is_call, prose_in
 from agentloop.trace.events import Event, Failure, Message, RunStart
 from agentloop.trace.fields import text_at
+from agentloop.trace.jsontext import dumps
 from agentloop.trace.reader import MAX_LINE_BYTES, Problem, Report
 from agentloop.trace.text import count, one_line
 
@@ -43,27 +44,51 @@ class LoggedExchange(NamedTuple):
     """The request's headers."""
 
 
-def recordings_reader(
-    detect: Callable[[Any], bool], read: Callable[[Any, Report], Iterator[Event]]
-) -> Read:
-    """Return the reader of a file that may hold several recordings, one after the other."""
+def http_format(
+    name: str,
+    title: str,
+    detect: Callable[[Any], bool],
+    entries_in: Callable[[Any], list[Any]],
+    exchange_of: Callable[[Any], LoggedExchange],
+) -> Format:
+    """Define a format whose documents each list HTTP exchanges. A file may hold several."""
 
-    def events(records: Iterable[Record], report: Report) -> Iterator[Event]:
+    def read(records: Iterable[Record], report: Report) -> Iterator[Event]:
         numbering = RunNumbering()
         for record in records:
             if detect(record.value):
-                yield from numbering.next_log(read(record.value, report))
+                exchanges = _parse(entries_in(record.value), exchange_of, report)
+                yield from numbering.next_log(_stitch(exchanges, name, report))
             else:
                 report(record.skipped())
 
-    return events
+    return Format(name, title, detect, read)
 
 
-def read_exchanges(
-    exchanges: Iterable[LoggedExchange], origin: str, report: Report
-) -> Iterator[Event]:
-    """Yield the events of the runs in `exchanges`, which must be in order of their start."""
-    stitcher, original_apis = Stitcher(RunStart(origin=origin)), OriginalApis()
+def _parse(
+    entries: list[Any], exchange_of: Callable[[Any], LoggedExchange], report: Report
+) -> list[LoggedExchange]:
+    """Return the entries as exchanges in order of their start, and report the malformed ones."""
+    exchanges = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            exchanges.append(exchange_of(entry))
+        except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            text = f"exchange {number} is damaged, and left out ({reason}): {_RERECORD_ADVICE}"
+            api = api_for_request("POST", text_at(entry, "request.url", "request.uri"))
+            report(Problem(None, text, unread=api is not None))
+    if all(exchange.time is not None for exchange in exchanges):
+        exchanges.sort(key=lambda exchange: exchange.time or 0)  # some are listed as they end
+    return exchanges
+
+
+def _stitch(exchanges: list[LoggedExchange], origin: str, report: Report) -> Iterator[Event]:
+    """Yield the events of the runs in some exchanges, and report the requests that are left out."""
+    stitcher = Stitcher(RunStart(origin=origin))
+    # By reply, the API on which its conversation began. A request that takes that history to
+    # another provider goes on in the same run, or else its calls would be counted twice.
+    began_on: dict[int, list[Api]] = defaultdict(list)
     others: Counter[tuple[str, bool]] = Counter()
     unlogged = 0
     for exchange in _with_deferred_replies(exchanges):
@@ -76,7 +101,9 @@ def read_exchanges(
             is_clearly_llm = holds_requests({"url": url.path}) or b'"model"' in exchange.body
             others[label, api is not None and is_clearly_llm] += 1
             continue
-        original_api = original_apis.for_request(body, api)
+        replies = (each for each in reversed(body["messages"]) if each["role"] == "assistant")
+        known = next((began_on[_reply_hash(each.get("content"))] for each in replies), [])
+        original_api = known[-1] if known and api not in known else api
         envelope = Envelope(host_of(url.geturl()), exchange.headers)
         placement = stitcher.begin(original_api, body, exchange.time, envelope)
         if api is not original_api and not api.is_read_only:
@@ -84,8 +111,9 @@ def read_exchanges(
         response = exchange.response or Failure(error=UNLOGGED)
         answer = api.read_reply(response) if isinstance(response, Response) else response
         stitcher.finish(placement, answer, exchange.seconds)
-        if isinstance(answer, Message):
-            original_apis.remember(answer, original_api)
+        known = began_on[_reply_hash(answer.content)] if isinstance(answer, Message) else []
+        if original_api not in known:
+            known.append(original_api)
         yield from (*placement.news, placement.request)
         if exchange.response:
             yield answer
@@ -119,21 +147,11 @@ def _with_deferred_replies(exchanges: Iterable[LoggedExchange]) -> list[LoggedEx
     return kept
 
 
-def parse_exchanges(
-    entries: list[Any], read: Callable[[Any], LoggedExchange], report: Report
-) -> Iterator[LoggedExchange]:
-    """Yield each entry as an exchange, and report the entries that are malformed."""
-    for number, entry in enumerate(entries, 1):
-        try:
-            yield read(entry)
-        except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
-            reason = f"it has no {error}" if isinstance(error, KeyError) else error
-            text = f"exchange {number} is damaged, and left out ({reason}): {_RERECORD_ADVICE}"
-            report(Problem(None, text, unread=_is_model_request(entry)))
-
-
-def _is_model_request(entry: Any) -> bool:
-    return api_for_request("POST", text_at(entry, "request.url", "request.uri")) is not None
+def _reply_hash(content: Any) -> int:
+    """Hash a reply's calls or text, without the ids and thinking that differ between APIs."""
+    blocks = as_blocks(content)
+    calls = [[call.get("name"), call.get("input")] for call in filter(is_call, blocks)]
+    return hash(dumps(calls or "".join(prose_in(blocks).split()), sort_keys=True))
 
 
 def stored_response(status: Any, headers: dict[str, str], body: bytes) -> Response | None:

@@ -1,32 +1,18 @@
-"""Importing HAR (HTTP Archive) files, as browsers, mitmproxy, Playwright and Polly write them."""
+"""Imports HAR (HTTP Archive) files, as browsers, mitmproxy, Playwright and Polly write them."""
 
 from base64 import b64decode
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 from agentloop.apis.base import Response
-from agentloop.importers.exchanges import (
-    LoggedExchange,
-    parse_exchanges,
-    read_exchanges,
-    recordings_reader,
-    stored_body,
-    stored_response,
-)
-from agentloop.importers.reader.format import Format
-from agentloop.trace.events import Event, Failure
+from agentloop.importers.exchanges import LoggedExchange, http_format, stored_body, stored_response
+from agentloop.trace.events import Failure
 from agentloop.trace.fields import has, list_at, number_at, object_at, text_at, time_at
 from agentloop.trace.jsontext import Json, loads
-from agentloop.trace.reader import Report
 
 
-def _read(document: Any, report: Report) -> Iterator[Event]:
-    exchanges = list(parse_exchanges(list_at(document, "log.entries"), _exchange, report))
-    # The format leaves the order open, and some writers list exchanges as they end.
-    if all(exchange.time is not None for exchange in exchanges):
-        exchanges.sort(key=lambda exchange: exchange.time or 0)
-    return read_exchanges(exchanges, "har", report)
+def _entries(document: Any) -> list[Any]:
+    return list_at(document, "log.entries")
 
 
 def _exchange(entry: Json) -> LoggedExchange:
@@ -63,11 +49,7 @@ def _body(content: Json) -> bytes:
     return stored_body(b"".join(map(b64decode, loads(text) if text.startswith("[") else [text])))
 
 
-def _is_har(value: Any) -> bool:
-    return has(value, "log.entries")
-
-
-HAR = Format("har", "HAR", _is_har, recordings_reader(_is_har, _read))
+HAR = http_format("har", "HAR", lambda value: has(value, "log.entries"), _entries, _exchange)
 """HAR, with requests to any of the four APIs or to Bedrock Converse.
 
 A request is known by its path, so one whose URL was scrubbed is reported and left out. Of

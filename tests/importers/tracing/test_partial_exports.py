@@ -16,7 +16,7 @@ def listed_trace(output):
 
 
 def test_a_list_of_traces_without_their_observations_gets_no_verdict():
-    with pytest.raises(AgentloopError, match="export each trace with all that is within it"):
+    with pytest.raises(AgentloopError, match="export each trace with all of its child spans"):
         read([{"data": [listed_trace([says("None found.")])]}])
 
 

@@ -1,5 +1,6 @@
 """Importers for the spans that tracing tools export.
 
-Each tool's file is read into `Span`s. Model spans become `Exchange`s and tool spans `Execution`s,
-`nesting` and `pairing` deduplicate and match them, and `assembly` builds runs from them.
+`containers` finds the `Span`s in a file. Model spans become `Exchange`s and tool spans become
+`Execution`s. `nesting` removes the duplicates, `pairing` matches executions with calls,
+`histories` rebuilds what each request sent, and `assembly` gives the requests to the stitcher.
 """

@@ -1,12 +1,13 @@
-"""Classifies spans as model, tool or agent, and lists where each convention keeps their content."""
+"""Classifies spans as model, tool or agent, and finds the content that each convention logs."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.turn_heuristics import holds_calls
 from agentloop.importers.tracing.span import Span, parsed
-from agentloop.trace.fields import has
+from agentloop.trace.fields import has, list_at, object_at, text_at, value_at
+from agentloop.trace.jsontext import Json
 
 Kind = Literal["model", "tool", "agent", "other"]
 
@@ -44,24 +45,6 @@ _AI_SDK_OPERATION = re.compile(
 )
 _MODEL_EVENTS = ("gen_ai.choice", "gen_ai.user.message", "gen_ai.content.prompt")
 
-_GENAI_ENV_VARS = (
-    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY and "
-    "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
-)
-_CAPTURE_ADVICE = {
-    "langfuse.": "export the observations with their input and output, and trace with "
-    "capture_input and capture_output on, and no mask",
-    "langsmith.": "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS",
-    "openinference.": "unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
-    "OPENINFERENCE_HIDE_ variables",
-    "gcp.vertex.agent.": f"set ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true, {_GENAI_ENV_VARS}",
-    "ai.": "set recordInputs and recordOutputs to true in the AI SDK's telemetry settings",
-    "traceloop.": "set TRACELOOP_TRACE_CONTENT=true",
-    "llm.request.type": "set TRACELOOP_TRACE_CONTENT=true",
-    "anthropic.message.": "set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content",
-    "model_request_parameters": "set include_content=True in pydantic-ai's InstrumentationSettings",
-}
-_DEFAULT_ADVICE = f"set {_GENAI_ENV_VARS} (for OpenLLMetry, TRACELOOP_TRACE_CONTENT=true)"
 _COUNTS_AT_LIMIT = range(128, 137)
 """The SDK keeps 128 attributes, and a viewer adds a few of its own."""
 
@@ -81,10 +64,8 @@ def kind_of(span: Span) -> Kind | None:
     kind = next((_KIND_OF_WORD[word] for word in words if word in _KIND_OF_WORD), None)
     if kind is None and span.values(*_TOOL_ATTRIBUTES):
         return "tool"
-    if kind is None and (
-        any(map(_MODEL_ATTRIBUTE.match, span.attributes))
-        or any(name in _MODEL_EVENTS for name, _ in span.events)
-    ):
+    has_messages = any(name in _MODEL_EVENTS for name, _ in span.events)
+    if kind is None and (has_messages or any(map(_MODEL_ATTRIBUTE.match, span.attributes))):
         kind = "model"
     return "other" if kind == "model" and "embedding" in span.name.lower() else kind
 
@@ -104,23 +85,6 @@ def has_calls_outside_content(span: Span) -> bool:
     )
 
 
-def how_to_capture(span: Span) -> str:
-    """Return advice on how to make the instrumentation capture the content that a span lacks."""
-    if hit_attribute_limit(span):
-        return "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, since each span is cut off at that limit"
-    texts = (value for value in span.values(*span.attributes) if isinstance(value, str))
-    if any(
-        text.startswith(("[{", '{"')) and not text.rstrip().endswith(("]", "}")) for text in texts
-    ):
-        return "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, since its messages are cut off"
-    if has_calls_outside_content(span):
-        return "log each reply with its calls as OpenAI or Anthropic spell them"
-    for start, advice in _CAPTURE_ADVICE.items():
-        if any(name.startswith(start) for name in span.attributes):
-            return advice
-    return _DEFAULT_ADVICE
-
-
 def error_in(span: Span) -> tuple[str, str] | None:
     """Return the type and the message of a span's error, if any. Either may be empty."""
     if span.error is None and not span.text("error.type"):
@@ -128,3 +92,52 @@ def error_in(span: Span) -> tuple[str, str] | None:
     raised = next((fields for name, fields in span.events[::-1] if name == "exception"), {})
     kind = span.text("error.type") or str(raised.get("exception.type") or "")
     return kind.rpartition(".")[2], span.error or str(raised.get("exception.message") or "")
+
+
+def indexed_messages(span: Span, *names: str) -> dict[int, Json]:
+    """Return the messages in `name.0.key` attributes, by index. Dropped attributes leave gaps."""
+    for name in names:
+        is_flat = name.startswith("llm.") or not isinstance(span.attributes.get(name), str | list)
+        if is_flat and (items := span.listed(name)):
+            return {number: _chat_message(item) for number, item in items.items()}
+    return {}
+
+
+def event_messages(span: Span) -> tuple[list[Json], list[Json]]:
+    """Return the request's messages and the reply's, from a span that logs each as an event."""
+    listed = list_at([parsed(span.attributes.get("events"))], "0")  # as Logfire keeps them
+    events = [(str(each.get("event.name")), each) for each in listed if isinstance(each, dict)]
+    request_messages, reply_messages = [], []
+    for name, fields in events + span.events:
+        body = object_at([parsed(fields.get("gen_ai.event.content"))], "0") or fields
+        if name == "gen_ai.choice" and not body.get("index"):
+            message, reason = parsed(body.get("message")), body.get("finish_reason")
+            reply = message if isinstance(message, dict) else {"content": message}
+            reply_messages.append({"role": "assistant", "finish_reason": reason, **reply})
+        elif name.startswith("gen_ai.") and name.endswith(".message"):
+            role = name.split(".")[1]
+            id_field = {"tool_call_id": body.get("id")} if role == "tool" else {}
+            request_messages.append({**id_field, **body, "role": body.get("role") or role})
+    return request_messages, reply_messages
+
+
+def _chat_message(item: Json) -> Json:
+    """Convert a flattened message to chat. OpenInference wraps each level in a named object."""
+    message = dict(object_at(item, "message") or item)
+    if parts := [_chat_part(part) for part in list_at(message, "contents")]:
+        message["content"] = [*filter(None, parts)] or message.get("content")
+    if calls := list_at(message, "tool_calls"):
+        message["tool_calls"] = [object_at(call, "tool_call") or call for call in calls]
+    if name := text_at(message, "function_call_name"):
+        arguments = message.get("function_call_arguments_json")
+        message["function_call"] = {"name": name, "arguments": arguments}
+    return message
+
+
+def _chat_part(part: Any) -> Json | None:
+    content = object_at(part, "message_content")
+    if text_at(content, "type") == "reasoning":
+        return {"type": "thinking", "thinking": text_at(content, "text")}
+    if url := value_at(content, "image.image.url"):
+        return {"type": "image_url", "image_url": url}
+    return {"type": "text", "text": text} if (text := text_at(content, "text")) else None

@@ -4,27 +4,16 @@ Our spans hold the messages, and `agentloop.events` holds the rest of each event
 recognised by their attributes alone, since a collector may reorder, repeat or re-encode them.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator
 
 from agentloop.errors import AgentloopError
-from agentloop.importers.files.records import Record
-from agentloop.importers.reader.format import Format
-from agentloop.importers.remainders import (
-    RestoredRun,
-    check_version,
-    in_original_order,
-    rebuild_event,
-)
+from agentloop.importers import remainders
 from agentloop.importers.renumbering import RunNumbering
 from agentloop.importers.tracing import otel
 from agentloop.importers.tracing.assembly import assemble
-from agentloop.importers.tracing.nesting import Tree
-from agentloop.importers.tracing.protobuf import unpack
+from agentloop.importers.tracing.nesting import find_work
 from agentloop.importers.tracing.span import Span, parsed
 from agentloop.trace.events import Event
-from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Report
 
 _MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
@@ -33,63 +22,54 @@ _LAST_MESSAGES = ("agentloop.last_messages",)
 _ADVICE = "Read the file that was exported, or fetch the whole trace"
 
 
-def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
+def _events(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
     """Yield the runs in other programs' spans, and then those that agentloop exported."""
     ours: dict[tuple[str, int], list[Span]] = {}
     others = []
-    for span in otel.SPANS.spans(records, report):
+    for span in spans:
         if export := span.text("agentloop.export"):
-            ours.setdefault((export, _int_at(span, "agentloop.run")), []).append(span)
+            ours.setdefault((export, int(span.number("agentloop.run") or 0)), []).append(span)
         else:
             others.append(span)
     numbering = RunNumbering()
-    if not ours or Tree(others).work:
-        yield from numbering.next_log(assemble(others, "otel", report))
+    if not ours or find_work(others):
+        yield from numbering.next_log(assemble(others, origin, report))
     restored = (_restore_run(*key, ours[key]) for key in ours)
-    yield from numbering.next_log(in_original_order(restored))
+    yield from numbering.next_log(remainders.in_original_order(restored))
 
 
-def _restore_run(export: str, run: int, spans: list[Span]) -> RestoredRun:
+def _restore_run(export: str, run: int, spans: list[Span]) -> remainders.RestoredRun:
     """Restore an exported run's events. Raise if any is missing, as a part could falsely pass."""
-    parts = {
-        _int_at(span, "agentloop.part"): span for span in spans if span.values("agentloop.part")
-    }
+    parts = {part: span for span in spans if (part := span.number("agentloop.part")) is not None}
     root = next((span for span in spans if span.values("agentloop.version")), None)
-    if root is None or len(parts) != _int_at(root, "agentloop.part") + 1:
+    if root is None or len(parts) - 1 != root.number("agentloop.part"):  # the root is the last
         raise AgentloopError(f"some spans of the exported run {run} are missing. {_ADVICE}")
-    check_version(_int_at(root, "agentloop.version"))
+    remainders.check_version(int(root.number("agentloop.version") or 0))
     try:
-        events = [
-            event
-            for _, span in sorted(parts.items())
-            for event in _events_in_span(span, _LAST_MESSAGES if span is root else _MESSAGES)
-        ]
-        return RestoredRun(export, run, events)
+        events: list[Event] = []
+        for _, span in sorted(parts.items()):
+            events += _events_in_span(span, _LAST_MESSAGES if span is root else _MESSAGES)
+        return remainders.RestoredRun(export, run, events)
     except (LookupError, TypeError, ValueError):
-        raise AgentloopError(
-            f"attributes of the exported run {run} were cut short or removed. {_ADVICE}"
-        ) from None
+        what = f"attributes of the exported run {run} were cut short or removed"
+        raise AgentloopError(f"{what}. {_ADVICE}") from None
 
 
 def _events_in_span(span: Span, attribute_names: tuple[str, ...]) -> list[Event]:
-    messages = chain.from_iterable(_list_at(span, name) for name in attribute_names)
-    unused_parts: list[Json] = [part for message in messages for part in message["parts"]][::-1]
-    remainders = parsed(span.attributes["agentloop.events"])
-    events = [rebuild_event(each, lambda _: unused_parts.pop(), span.line) for each in remainders]
-    if unused_parts:
+    messages = (
+        each for name in attribute_names for each in parsed(span.attributes.get(name)) or []
+    )
+    unused = [part for message in messages for part in message["parts"]][::-1]
+    events = [
+        remainders.rebuild_event(remainder, lambda _: unused.pop(), span.line)
+        for remainder in parsed(span.attributes["agentloop.events"])
+    ]
+    if unused:
         raise ValueError("it holds more than was exported")
     return events
 
 
-def _list_at(span: Span, name: str) -> Any:
-    return parsed(span.attributes.get(name)) or []
-
-
-def _int_at(span: Span, name: str) -> int:
-    return int(span.number(name) or 0)
-
-
-OTEL = Format("otel", "OpenTelemetry spans", otel.SPANS.detect, _read, unpack=unpack)
+OTEL = otel.SPANS.format("otel", "OpenTelemetry spans", _events)._replace(unpack=otel.unpack)
 """Spans: OTLP as JSON or protobuf, Tempo, Jaeger, Phoenix, and Python's and Go's consoles.
 
 They may follow the GenAI, OpenInference, OpenLLMetry, AI SDK or ADK conventions. They lack the tool

@@ -2,7 +2,7 @@
 
 import re
 
-from agentloop.importers.tracing.assembly import span_format
+from agentloop.importers.tracing.assembly import assemble
 from agentloop.importers.tracing.containers import Container
 from agentloop.importers.tracing.span import Span, flatten, parse_time, parsed
 from agentloop.trace.fields import has, non_empty_fields, object_at, text_at, value_at
@@ -59,5 +59,5 @@ def _span(observation: Json) -> Span:
     )
 
 
-LANGFUSE = span_format("langfuse", "Langfuse exports", Container(_span_of, _HOLDERS))
+LANGFUSE = Container(_span_of, _HOLDERS).format("langfuse", "Langfuse exports", assemble)
 """Langfuse's observations as JSON, or its ingestion batches."""

@@ -1,29 +1,27 @@
 """Imports LangSmith's runs, whole or as the `post` and `patch` that its client sends for each."""
 
+from collections.abc import Iterator
 from math import inf
 from typing import Any
 
 from agentloop.importers.frameworks import langchain
-from agentloop.importers.tracing.assembly import span_format
+from agentloop.importers.tracing.assembly import assemble
 from agentloop.importers.tracing.containers import Container
 from agentloop.importers.tracing.span import Span, parse_time, parsed
+from agentloop.trace.events import Event
 from agentloop.trace.fields import has, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
+from agentloop.trace.reader import Report
 
 _TRACEBACK = "Traceback (most recent call last)"
 _HOLDERS = ("runs", "child_runs", "post", "patch")
 _TASK, _THREAD = "langsmith.metadata.langgraph_checkpoint_ns", "langsmith.metadata.thread_id"
 
 
-def _is_run(value: Json) -> bool:
-    is_typed = has(value, "run_type") and ("inputs" in value or "start_time" in value)
-    return bool(text_at(value, "id", "run_id")) and (is_typed or has(value, "dotted_order"))
-
-
 def _span_of(run: Json, parent: Span | None) -> Span | None:
-    if not _is_run(run):
+    is_typed = has(run, "run_type") and ("inputs" in run or "start_time" in run)
+    if not (run_id := text_at(run, "id", "run_id")) or not (is_typed or has(run, "dotted_order")):
         return None
-    run_id = text_at(run, "id", "run_id")
     # The keys are the OpenTelemetry attribute names that LangSmith itself maps to these fields.
     attributes = {
         "langsmith.span.kind": text_at(run, "run_type"),
@@ -50,8 +48,8 @@ def _span_of(run: Json, parent: Span | None) -> Span | None:
     )
 
 
-def _relink(spans: list[Span]) -> list[Span]:
-    """Move graph steps, which `collect_runs` saves as separate traces, under their parent run."""
+def _events(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
+    """Assemble runs, after rejoining the graph steps that `collect_runs` saves as traces."""
     by_task: dict[tuple[str, str], Span] = {}
     traces: dict[str, str] = {}
     parents = {span.parent for span in spans}
@@ -65,7 +63,7 @@ def _relink(spans: list[Span]) -> list[Span]:
                 if span.id not in parents and _is_model_chain(span):  # its LLM run was not saved
                     span.attributes["langsmith.span.kind"] = "llm"
         span.trace = traces.get(span.trace, span.trace)
-    return spans
+    return assemble(spans, origin, report)
 
 
 def _is_model_chain(span: Span) -> bool:
@@ -79,5 +77,5 @@ def _unwrapped(value: Any, key: str) -> Any:
     return value[key] if isinstance(value, dict) and value.keys() == {key} else value
 
 
-LANGSMITH = span_format("langsmith", "LangSmith runs", Container(_span_of, _HOLDERS, _relink))
+LANGSMITH = Container(_span_of, _HOLDERS).format("langsmith", "LangSmith runs", _events)
 """LangSmith's runs."""

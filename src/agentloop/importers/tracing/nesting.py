@@ -7,14 +7,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from agentloop.importers.tracing.conventions import Kind, error_in, kind_of
-from agentloop.importers.tracing.model_spans import Exchange, exchange_of
-from agentloop.importers.tracing.span import CLOCK_ERROR, Span
-from agentloop.importers.tracing.tool_spans import Execution, execution_of, name_of
-from agentloop.trace.blocks import is_call, prose_in
+from agentloop.importers.tracing.conventions import error_in, kind_of
+from agentloop.importers.tracing.model_spans import exchange_of
+from agentloop.importers.tracing.span import Exchange, Execution, Span, Work, calls_among
+from agentloop.importers.tracing.tool_spans import execution_of, name_of
+from agentloop.trace.blocks import prose_in
 from agentloop.trace.jsontext import dumps
-
-Work = Exchange | Execution
 
 
 class _Ancestors(NamedTuple):
@@ -24,154 +22,139 @@ class _Ancestors(NamedTuple):
     agent: Span | None = None
     """Set only if it is itself inside `tool`. Likewise, `model` is inside both."""
     model: Exchange | None = None
-    failed: Span | None = None
-    """The outermost span within `tool`, if it failed."""
-    is_top: bool = True
+    outermost: Span | None = None
+    """The outermost span within `tool`."""
 
 
-class Tree:
+def find_work(spans: list[Span]) -> list[Work]:
+    """Return the exchanges and the executions in some spans, in the order of the spans."""
+    for span in spans:  # some conventions give a span its messages in one event
+        for name, fields in span.events:
+            if name.startswith(("gen_ai.client.", "gen_ai.content.")):
+                span.attributes = fields | span.attributes
+    work = _Tree(spans).work
+    return list(_deduplicate(work[span] for span in spans if span in work))
+
+
+class _Tree:
+    """Visits each span after its parent, to find its agent and to merge nested duplicates."""
+
     def __init__(self, spans: list[Span]) -> None:
-        for span in spans:  # some conventions give a span its messages in one event
-            for name, fields in span.events:
-                if name.startswith(("gen_ai.client.", "gen_ai.content.")):
-                    span.attributes = fields | span.attributes
-        self._kinds: dict[Span, Kind | None] = {span: kind_of(span) for span in spans}
+        self._kinds = {span: kind_of(span) for span in spans}
         self._sizes = Counter(span.trace for span in spans)
-        self._work: dict[Span, Work] = {
-            span: exchange_of(span) for span in spans if self._kinds[span] == "model"
+        self._exchanges = {s: exchange_of(s) for s in spans if self._kinds[s] == "model"}
+        self._exchanges |= self._exchanges_from_agent_spans()
+        self._called = {
+            (span.trace, call.get("name"))
+            for span, exchange in self._exchanges.items()
+            for call in exchange.calls
         }
-        self._agent_exchanges = self._exchanges_from_agent_spans(spans)
-        self._work |= self._agent_exchanges
-        exchanges = [work for work in self._work.values() if isinstance(work, Exchange)]
-        self._asked_for = {(e.span.trace, call.get("name")) for e in exchanges for call in e.calls}
         self._nested: dict[Exchange, list[Exchange]] = {}
-        self.failed: dict[Span, Span] = {}
-        """The failed span that encloses a whole run, by each model or tool span in that run."""
-        self._walk(spans)
+        self.work: dict[Span, Work] = {**self._exchanges}
+        self._visit_all(spans)
         for outer in reversed(self._nested):
             self._collapse_nested(outer)
-        self.work = list(_deduplicate(self._work[span] for span in spans if span in self._work))
-        """The exchanges and the executions, in order of their start times."""
 
-    def _exchanges_from_agent_spans(self, spans: list[Span]) -> dict[Span, Exchange]:
-        """Return exchanges read from agent spans, for the traces that have no model span."""
+    def _exchanges_from_agent_spans(self) -> Iterator[tuple[Span, Exchange]]:
+        """Read exchanges from the agents' own spans, in the traces that have no model span."""
         # Where each request is a trace of its own, an agent's span may only repeat them.
-        alone = [w for w in self._work.values() if isinstance(w, Exchange) and not w.span.parent]
+        alone = [exchange for span, exchange in self._exchanges.items() if not span.parent]
         called = {name for exchange in alone for name in _tools_called(exchange)}
-        with_models = {span.trace for span in self._work}
-        with_tools = {span.trace for span in spans if self._kinds[span] == "tool"}
-        found = {}
-        for span in spans:
-            kind = self._kinds[span]
+        with_models = {span.trace for span in self._exchanges}
+        with_tools = {span.trace for span, kind in self._kinds.items() if kind == "tool"}
+        for span, kind in self._kinds.items():
             is_agent = kind == "agent" or (kind != "tool" and not span.parent)
             if is_agent and span.trace not in with_models:
                 exchange = exchange_of(span)
-                names = _tools_called(exchange)
-                if alone and (not names or names & called):
-                    continue
-                if names or (span.trace in with_tools and not _is_blank(exchange)):
-                    exchange.failure, found[span] = None, exchange
-        return found
+                names, exchange.failure = _tools_called(exchange), None
+                is_repeat = alone and (not names or names & called)
+                if not is_repeat and (
+                    names or (span.trace in with_tools and not _is_blank(exchange))
+                ):
+                    yield span, exchange
 
-    def _walk(self, spans: list[Span]) -> None:
-        known = {(span.trace, span.id) for span in spans}
-        children: dict[tuple[str, str], list[Span]] = {}
+    def _visit_all(self, spans: list[Span]) -> None:
+        by_id = {(span.trace, span.id): span for span in reversed(spans) if span.id}
+        below: dict[Span | None, _Ancestors] = {None: _Ancestors()}
         for span in spans:
-            children.setdefault((span.trace, span.parent), []).append(span)
-        roots = [
-            span for span in spans if not span.parent or (span.trace, span.parent) not in known
-        ]
-        seen: set[Span] = set()
-        for root in (*roots, *spans):  # parents that form a circle leave some without a root
-            waiting = [(root, _Ancestors())]
-            while waiting:
-                span, above = waiting.pop()
-                if span not in seen:
-                    seen.add(span)
-                    below = self._visit(span, above)
-                    inner = children.get((span.trace, span.id), []) if span.id else []
-                    waiting += ((child, below) for child in reversed(inner))
+            path: dict[Span, None] = {}
+            step: Span | None = span
+            while step and step not in below and step not in path:  # parents may form a circle
+                path[step] = None
+                step = by_id.get((step.trace, step.parent))
+            above = below.get(step, below[None])
+            for each in reversed(path):
+                above = below[each] = self._visit(each, above)
 
     def _visit(self, span: Span, above: _Ancestors) -> _Ancestors:
-        kind = self._kinds[span]
+        """Record a span's work, and return the ancestors of the spans within it."""
+        kind, exchange = self._kinds[span], self._exchanges.get(span)
         # Some tools are plain spans, known only by the name that the model called.
-        if kind is None and (span.trace, name_of(span)) in self._asked_for:
-            kind = "tool" if execution_of(span).result else None
-        if kind == "tool":
-            return self._visit_tool(span, above)
-        exchange = self._work.get(span)
-        if above.is_top and error_in(span) and (not exchange or span in self._agent_exchanges):
-            above = above._replace(failed=span)
-        if span in self._agent_exchanges:
-            above = above._replace(agent=span)
-        elif kind == "agent":
-            above = above._replace(agent=span, model=None)
-        if isinstance(exchange, Exchange):
-            self._set_scope(exchange, above)
-            if above.model:
-                self._nested.setdefault(above.model, []).append(exchange)
-            above = above._replace(model=exchange)
-        return above._replace(is_top=False)
-
-    def _visit_tool(self, span: Span, above: _Ancestors) -> _Ancestors:
-        execution, outer = execution_of(span), above.tool
-        if outer and execution.name == outer.name and not above.agent:
-            _merge_execution(outer, execution)
+        is_called = kind is None and (span.trace, name_of(span)) in self._called
+        if kind == "tool" or (is_called and execution_of(span).result):
+            execution = execution_of(span)
+            if above.tool and execution.name == above.tool.name and not above.agent:
+                _merge(above.tool, execution)
+                return above
+            self._place(execution, above)
+            return _Ancestors(tool=execution)
+        above = above._replace(outermost=above.outermost or span)
+        if kind != "model" and (exchange or kind == "agent"):
+            above = above._replace(agent=span, model=above.model if exchange else None)
+        if not exchange:
             return above
-        self._work[span] = execution
-        self._set_scope(execution, above)
-        return _Ancestors(execution)
+        self._place(exchange, above)
+        if above.model:
+            self._nested.setdefault(above.model, []).append(exchange)
+        return above._replace(model=exchange)
 
-    def _set_scope(self, work: Work, above: _Ancestors) -> None:
-        span, work.caller = work.span, above.tool
+    def _place(self, work: Work, above: _Ancestors) -> None:
+        span, outermost = work.span, above.outermost
+        self.work[span], work.caller = work, above.tool
         enclosing = above.agent or (above.tool and above.tool.span)
         # With no span around them, a loop's requests and calls are each a trace.
         is_alone = not (span.parent or enclosing or (span.trace and self._sizes[span.trace] > 1))
         work.scope = () if is_alone else (span.trace, enclosing.id if enclosing else "")
-        if above.failed:
-            self.failed[span] = above.failed
+        if outermost and self._kinds[outermost] != "model" and error_in(outermost):
+            work.failed_span = outermost
 
     def _collapse_nested(self, outer: Exchange) -> None:
         """Replace a model span with those nested in it, unless only the outer one has a reply.
 
         The nested spans are the same request, its retries or its steps.
         """
-        inner = [each for child in self._nested[outer] for each in self._surviving_exchanges(child)]
+        inner: list[Exchange] = []
+        for child in self._nested[outer]:
+            inner += [child] if child.span in self.work else self._nested[child]
         answered = [each for each in inner if not each.failure]
         if len(answered) == 1:
-            _merge_exchange(answered[0], outer)
-        if answered and outer.reply and not any(each.reply for each in answered):
-            for each in inner:
-                del self._work[each.span]
-        else:
-            del self._work[outer.span]
-            self._nested[outer] = inner
-
-    def _surviving_exchanges(self, exchange: Exchange) -> list[Exchange]:
-        return [exchange] if exchange.span in self._work else self._nested[exchange]
+            _merge(answered[0], outer)
+        keeps_outer = answered and outer.reply and not any(each.reply for each in answered)
+        for each in inner if keeps_outer else [outer]:
+            del self.work[each.span]
+        self._nested[outer] = inner
 
 
 def _tools_called(exchange: Exchange) -> set[str]:
-    history = [*exchange.messages, *filter(None, [exchange.reply])]
-    return {str(block.get("name")) for each in history for block in each.content if is_call(block)}
-
-
-def _merge_exchange(kept: Exchange, other: Exchange) -> None:
-    if (other.is_whole, bool(other.messages)) > (kept.is_whole, bool(kept.messages)):
-        kept.messages, kept.is_whole = other.messages, other.is_whole
-    if other.reply and (not kept.reply or (other.calls and not kept.calls)):
-        kept.reply = other.reply
-    kept.reply_id = kept.reply_id or other.reply_id
-    kept.settings = other.settings | kept.settings
-
-
-def _merge_execution(kept: Execution, other: Execution) -> None:
-    kept.call_id, kept.result = kept.call_id or other.call_id, kept.result or other.result
-    kept.arguments = other.arguments if kept.arguments is None else kept.arguments
+    return {str(call.get("name")) for call in (*calls_among(exchange.messages), *exchange.calls)}
 
 
 def _is_blank(work: Work) -> bool:
     return isinstance(work, Exchange) and not (work.reply or work.messages)
+
+
+def _merge(kept: Work, other: Work) -> None:
+    """Fill in what `kept` lacks from another span of the same request or execution."""
+    if isinstance(kept, Execution) and isinstance(other, Execution):
+        kept.call_id, kept.result = kept.call_id or other.call_id, kept.result or other.result
+        kept.arguments = other.arguments if kept.arguments is None else kept.arguments
+    elif isinstance(kept, Exchange) and isinstance(other, Exchange):
+        if (other.is_whole, bool(other.messages)) > (kept.is_whole, bool(kept.messages)):
+            kept.messages, kept.is_whole = other.messages, other.is_whole
+        if other.reply and (not kept.reply or (other.calls and not kept.calls)):
+            kept.reply = other.reply
+        kept.reply_id = kept.reply_id or other.reply_id
+        kept.settings = other.settings | kept.settings
 
 
 def _deduplicate(work: Iterator[Work]) -> Iterator[Work]:
@@ -179,35 +162,30 @@ def _deduplicate(work: Iterator[Work]) -> Iterator[Work]:
     latest: dict[Hashable, Work] = {}
     last: Work | None = None
     for each in work:
-        keys = list(_match_keys(each))
+        keys = _match_keys(each)
         alike = [latest[key] for key in keys if key in latest]
         if isinstance(each, Exchange) and last and _is_blank(last) != _is_blank(each):
             alike.append(last)
-        first = next((other for other in alike if _are_duplicates(other.span, each.span)), None)
-        latest |= dict.fromkeys(keys, first or each)
-        last = (first or each) if isinstance(each, Exchange) else last
-        if first is None:
+        first = next((other for other in alike if _are_duplicates(other.span, each.span)), each)
+        latest |= dict.fromkeys(keys, first)
+        last = first if isinstance(each, Exchange) else last
+        if first is each:
             yield each
-        elif isinstance(first, Exchange) and isinstance(each, Exchange):
-            _merge_exchange(first, each)
-        elif isinstance(first, Execution) and isinstance(each, Execution):
-            _merge_execution(first, each)
+        else:
+            _merge(first, each)
 
 
-def _match_keys(work: Work) -> Iterator[Hashable]:
+def _match_keys(work: Work) -> list[Hashable]:
+    """Return the ids and the content that another span of the same work would share."""
     if isinstance(work, Execution):
-        yield from [("ran", work.name, work.call_id)] if work.call_id else []
-        yield "given", work.name, dumps(work.arguments, sort_keys=True)
-    else:
-        yield from [("reply", work.reply_id)] if work.reply_id else []
-        content = work.reply and (
-            tuple(c["id"] for c in work.calls) or prose_in(work.reply.content)
-        )
-        yield from [("said", content)] if content else []
+        given = dumps(work.arguments, sort_keys=True)
+        return [(work.name, each) for each in (work.call_id, given) if each]
+    call_ids = tuple(call["id"] for call in work.calls)
+    said = work.reply and (call_ids or prose_in(work.reply.content))
+    return [(None, each) for each in (work.reply_id, said) if each]
 
 
 def _are_duplicates(one: Span, other: Span) -> bool:
     """Whether two spans overlap and differ in name. Equal names mean concurrent requests."""
-    is_during = bool(one.end and other.start and other.start < one.end - CLOCK_ERROR)
     are_separate_traces = one.trace != other.trace and bool(one.parent and other.parent)
-    return is_during and not are_separate_traces and one.name != other.name
+    return other.starts_during(one) and not are_separate_traces and one.name != other.name

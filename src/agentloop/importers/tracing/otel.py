@@ -1,12 +1,20 @@
-"""Parses OpenTelemetry spans from the JSON layouts that SDKs, collectors and viewers save."""
+"""Parses OpenTelemetry spans from OTLP protobuf, and the JSON that SDKs and viewers save."""
 
+import io
 import re
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from agentloop.errors import AgentloopError
+from agentloop.importers.files.compression import read_whole
+from agentloop.importers.files.records import Record
+from agentloop.importers.split_logs import BINARY_IDS
 from agentloop.importers.tracing.containers import Container
 from agentloop.importers.tracing.span import Span, flatten, parse_time, parsed
 from agentloop.trace.fields import list_at, number_at, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
+from agentloop.trace.reader import Report
 
 _HOLDERS = (
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans"),
@@ -42,10 +50,11 @@ _REASON = (
     "Status.Description",
 )
 _TYPE = re.compile(r"(?i)(string|bool|int|double|bytes|array|kvlist)_?value")
-_EVENT_NAME = ("eventName", "event_name")
+_OPENING = re.compile(rb"(?P<length>[\0-\x09]...)?\n[\x80-\xff]{0,4}[\0-\x7f][\n\x12]", re.DOTALL)
 
 
 def _span_of(value: Json, _parent: Span | None) -> Span | None:
+    """Convert a span or a log record. Return None for any other object."""
     fields = _nest_columns(value)
     if "body" in fields and text_at(fields, *_ID) and not text_at(fields, *_NAME):
         return _log_record(fields)
@@ -82,11 +91,10 @@ def _span(fields: Json) -> Span:
     end = _time(value_at(fields, *_END))
     if end is None and start and microseconds is not None:
         end = start + microseconds / 1e6
-    parents = (each for each in list_at(fields, "references") if text_at(each, "spanID"))
     span = Span(
-        trace=_clean_id(text_at(fields, *_TRACE)),
-        id=_clean_id(text_at(fields, *_ID, "id")),
-        parent=_clean_id(text_at(fields, *_PARENT) or text_at(next(parents, None), "spanID")),
+        trace=_id_at(fields, *_TRACE),
+        id=_id_at(fields, *_ID, "id"),
+        parent=_id_at(fields, *_PARENT, "references.0.spanID"),
         name=text_at(fields, *_NAME),
         start=start,
         end=end,
@@ -103,12 +111,10 @@ def _span(fields: Json) -> Span:
 def _log_record(fields: Json) -> Span:
     """Convert a log record to an event of its span. Some instrumentations log messages this way."""
     attributes = _attributes(fields.get("attributes"))
-    name = text_at(fields, *_EVENT_NAME) or str(attributes.get("event.name", ""))
+    name = text_at(fields, "eventName", "event_name") or str(attributes.get("event.name", ""))
     body = parsed(_any_value(fields["body"]))
     event = name, attributes | (body if isinstance(body, dict) else {})
-    return Span(
-        _clean_id(text_at(fields, *_TRACE)), _clean_id(text_at(fields, *_ID)), events=[event]
-    )
+    return Span(_id_at(fields, *_TRACE), _id_at(fields, *_ID), events=[event])
 
 
 def _event(event: Any) -> tuple[str, Json]:
@@ -116,8 +122,10 @@ def _event(event: Any) -> tuple[str, Json]:
     return text_at(event, "name", "event_name", "Name") or text_at(attributes, "event"), attributes
 
 
-def _clean_id(text: str) -> str:
-    return text.removeprefix("0x") if text.removeprefix("0x").strip("0") else ""
+def _id_at(fields: Json, *paths: str) -> str:
+    """Return an id without its `0x`. One that is all zeros stands for none, and becomes empty."""
+    text = text_at(fields, *paths).removeprefix("0x")
+    return text if text.strip("0") else ""
 
 
 def _time(value: Any) -> float | None:
@@ -128,14 +136,12 @@ def _time(value: Any) -> float | None:
 
 
 def _attributes(given: Any) -> Json:
+    """Convert attributes that are an object, or a list of keys with their values."""
     given = parsed(given)
-    if isinstance(given, list):
-        return {key: _any_value(value) for key, value in map(_key_and_value, given) if key}
-    return flatten(given) if isinstance(given, dict) else {}
-
-
-def _key_and_value(pair: Any) -> tuple[str, Any]:
-    return text_at(pair, "key", "Key", "name"), value_at(pair, "value", "Value.Value")
+    if not isinstance(given, list):
+        return flatten(given) if isinstance(given, dict) else {}
+    values = {text_at(p, "key", "Key", "name"): value_at(p, "value", "Value.Value") for p in given}
+    return {key: _any_value(value) for key, value in values.items() if key}
 
 
 def _any_value(value: Any) -> Any:
@@ -146,9 +152,46 @@ def _any_value(value: Any) -> Any:
     if kind.lower().startswith("array"):
         return [_any_value(item) for item in list_at(inner, "values")]
     if kind.lower().startswith("kvlist"):
-        pairs = map(_key_and_value, list_at(inner, "values"))
-        return {key: _any_value(each) for key, each in pairs if key}
+        return _attributes(list_at(inner, "values"))
     return inner
+
+
+def unpack(file: io.BufferedReader, _report: Report) -> Iterable[Record] | None:
+    """Return the records of an OTLP protobuf file, or None for any other file."""
+    # Protobuf has no signature, and its first bytes could be text, so also look for span ids.
+    head = file.peek()
+    if not (opening := _OPENING.match(head)) or not BINARY_IDS.search(head):
+        return None
+    data = read_whole(file)
+    return map(_decode_protobuf, _split_frames(data) if opening["length"] else [data])
+
+
+def _split_frames(data: bytes) -> Iterator[bytes]:
+    """Split a collector's file, in which each request follows its length."""
+    start = 0
+    while start < len(data):
+        end = start + 4 + int.from_bytes(data[start : start + 4], "big")
+        if end > len(data):
+            raise AgentloopError("its OTLP protobuf is cut off: export it again")
+        yield data[start + 4 : end]
+        start = end
+
+
+def _decode_protobuf(message: bytes) -> Record:
+    from google.protobuf.json_format import MessageToDict
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+    try:
+        document: Json = MessageToDict(TracesData.FromString(message))
+    except DecodeError:
+        raise AgentloopError("its OTLP protobuf is cut off or damaged: export it again") from None
+    for resource in document.get("resourceSpans", ()):
+        for scope in resource.get("scopeSpans", ()):
+            for span in scope.get("spans", ()):
+                for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
+                    span[key] = b64decode(span[key]).hex()  # as in OTLP's JSON and every viewer
+    return Record(document)
 
 
 SPANS = Container(_span_of, _HOLDERS)

@@ -1,18 +1,43 @@
-"""Parses the request or the reply in a span attribute, which may be a body or only its messages."""
+"""Parses the request, the reply or the messages in a span's attribute.
+
+They may be in a tracing convention's format or the traced library's, and a whole body or a part.
+"""
 
 import re
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from agentloop.apis.content import as_text, stop_reason, texts
+from agentloop.apis.content import (
+    as_text,
+    attachment,
+    reply,
+    server_call,
+    stop_reason,
+    texts,
+    unknown,
+)
 from agentloop.apis.converse import messages as converse
 from agentloop.apis.gemini.api import GEMINI
+from agentloop.apis.gemini.contents import decode_contents
 from agentloop.apis.gemini.parts import field
 from agentloop.apis.gemini.tools import decode_choice, decode_tools
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
+from agentloop.apis.openai.responses_input import decode_input
 from agentloop.importers import messages as chat
-from agentloop.importers.tracing.message_formats import messages_in, normalise
+from agentloop.importers.frameworks import ai_sdk, langchain, pydantic_ai
+from agentloop.importers.messages import result_message, role_of
+from agentloop.importers.reader.items import Spelling
+from agentloop.importers.responses_items import is_responses_item
 from agentloop.importers.tracing.span import parsed
-from agentloop.trace.blocks import WIRE, as_blocks, call_block, make_message
+from agentloop.trace.blocks import (
+    WIRE,
+    as_blocks,
+    call_block,
+    is_call,
+    is_result,
+    make_message,
+    thinking,
+)
 from agentloop.trace.events import Message
 from agentloop.trace.fields import has, list_at, non_empty_fields, object_at, text_at, value_at
 from agentloop.trace.jsontext import Json
@@ -28,6 +53,10 @@ _CALL_MARKER = re.compile(
 """Matches signs of a tool call in unparsed output, which is then not taken for an answer."""
 _SERIALISED = re.compile(r"\s*([\[{]|\w+\(\w+=|\w+=)")
 """The start of JSON that was cut off, or of an object as Python prints it."""
+_API_SPECIFIC_KEYS = (WIRE, "signature", "cache_control", "caller", "citations")
+"""API-specific keys. Instrumentations keep them inconsistently, which is not the agent's fault."""
+_FRAMEWORKS: tuple[Spelling[Any], ...] = (langchain.SPELLING, pydantic_ai.SPELLING, ai_sdk.SPELLING)
+_STRUCTURED = ("text", "tool_use", "tool_result", "thinking", "tool-call", "tool-result")
 
 
 class ParsedRequest(NamedTuple):
@@ -38,9 +67,7 @@ class ParsedRequest(NamedTuple):
 def request_in(payload: Any) -> ParsedRequest:
     value = parsed(payload)
     if isinstance(value, str):
-        return ParsedRequest(
-            [] if _SERIALISED.match(value) else [make_message("user", texts(value))], {}
-        )
+        return ParsedRequest(_plain_text("user", value), {})
     if isinstance(value, list):
         items = value[0] if len(value) == 1 and isinstance(value[0], list) else value
         # Langfuse's handler for LangChain adds each tool's schema as a message.
@@ -93,13 +120,13 @@ def reply_in(payload: Any) -> list[Message]:
     """Parse a reply, or a conversation that ends in one. Return no messages for anything else."""
     value = parsed(payload)
     if isinstance(value, str):
-        return [] if _SERIALISED.match(value) else [make_message("assistant", texts(value))]
+        return _plain_text("assistant", value)
     if isinstance(value, dict):
         return _reply_in_object(value)
     if not isinstance(value, list):
         return []
     if calls := _bare_calls(value):
-        return [normalise(make_message("assistant", calls))]
+        return [_normalise(make_message("assistant", calls))]
     if any(has(item, "choices") or has(item, "output.0.type") for item in value[:1]):
         return _reply_in_object(value[0])
     kinds = {text_at(item, "type") for item in value}
@@ -120,6 +147,10 @@ def structured_reply(payload: Any) -> list[Message]:
     return [make_message("assistant", texts(text))] if is_answer else []
 
 
+def _plain_text(role: str, text: str) -> list[Message]:
+    return [] if _SERIALISED.match(text) else [make_message(role, texts(text))]
+
+
 def _reply_in_object(body: Json) -> list[Message]:
     if generation := value_at(body, "generations.0.0", "generations.0"):
         found = reply_in(value_at(generation, "message", "text"))
@@ -130,11 +161,10 @@ def _reply_in_object(body: Json) -> list[Message]:
     if has(body, "function.name", "function.arguments"):  # a call with no message around it
         return messages_in([{"role": "assistant", "tool_calls": [body]}])
     if decoded := _decode_provider_reply(body):
-        return [normalise(decoded)]
+        return [_normalise(decoded)]
     if calls := _bare_calls(list_at([parsed(value_at(body, "toolCalls", "tool_calls"))], "0")):
-        return [
-            normalise(make_message("assistant", [*texts(text_at(body, "text", "content")), *calls]))
-        ]
+        text = text_at(body, "text", "content")
+        return [_normalise(make_message("assistant", [*texts(text), *calls]))]
     inner = value_at(body, "choices.0.message", "choices.0.delta", "message", "messages", "output")
     if "role" in body or not isinstance(inner, dict | list):
         return messages_in([_as_reply(body)])
@@ -177,7 +207,139 @@ def _bare_calls(items: list[Any]) -> list[Json]:
 
 
 def _is_tool_schema(item: Any) -> bool:
-    if chat.role_of(item) != "tool" or has(item, "tool_call_id"):
+    if role_of(item) != "tool" or has(item, "tool_call_id"):
         return False
     spec = object_at(item, "content.function", "content")
     return "name" in spec and any(key in spec for key in (*_SCHEMAS, "description"))
+
+
+def messages_in(items: list[Any]) -> list[Message]:
+    """Convert items in any known format to messages, skipping those that are not messages."""
+    messages: list[Message] = []
+    decoded = [_decode_nested_json(item) for item in map(parsed, items) if isinstance(item, dict)]
+    for api, group in groupby(decoded, _api_format):
+        if api:
+            logged = list(group)
+            sent = decode_contents(logged) if api == "gemini" else decode_input(logged, {})
+            messages += (make_message(each["role"], each["content"]) for each in sent)
+        else:
+            messages += (message for item in group for message in _messages_of(item))
+    return [_normalise(message) for message in messages]
+
+
+def _normalise(message: Message) -> Message:
+    """Parse a message's arguments, and strip empty blocks and API-specific fields, in place."""
+    message.content = [_clean_block(block) for block in message.content if _has_content(block)]
+    message.extra = message.logged = None
+    message.reply = _clean_block(message.reply or {}) or None
+    if message.role == "assistant":
+        unparsed = reply(message.content).raw_arguments
+        message.raw_arguments = message.raw_arguments or unparsed
+    return message
+
+
+def _clean_block(block: Json) -> Json:
+    kept = {key: value for key, value in block.items() if key not in _API_SPECIFIC_KEYS}
+    if is_result(block) and isinstance(block.get("content"), list):
+        kept["content"] = [_clean_block(part) for part in as_blocks(block["content"])]
+    return kept
+
+
+def _has_content(block: Json) -> bool:
+    return bool(block.get(block["type"])) if block.get("type") in ("text", "thinking") else True
+
+
+def _decode_nested_json(item: Json) -> Json:
+    """Decode a message's parts and calls if they are JSON text, as they often are in spans."""
+    decoded = dict(item)
+    if isinstance(calls := parsed(item.get("tool_calls")), list):
+        decoded["tool_calls"] = list(map(parsed, calls))
+    if isinstance(content := item.get("content"), str) and content.startswith("[{"):
+        parts = parsed(content)
+        if isinstance(parts, list) and _are_parts(parts, is_from_tool=role_of(item) == "tool"):
+            decoded["content"] = parts
+    elif content in ("null", "None") and role_of(item) == "assistant":
+        decoded["content"] = None
+    return decoded
+
+
+def _are_parts(parts: list[Any], *, is_from_tool: bool) -> bool:
+    """Whether a list is message parts, and not a tool's own data that looks like them."""
+    if any(has(part, "toolResult") or text_at(part, "tool_use_id", "toolCallId") for part in parts):
+        return True
+    return not is_from_tool and (
+        any(text_at(part, "type") in _STRUCTURED for part in parts)
+        or converse.is_message({"role": "user", "content": parts})
+    )
+
+
+def _api_format(item: Json) -> str:
+    """Return `gemini` or `responses` for an item that is decoded together with its neighbours."""
+    parts = list_at(item, "parts")
+    if parts and all(isinstance(p, dict) and not p.keys() & {"type", "part_kind"} for p in parts):
+        return "gemini"
+    is_reference = item.get("type") == "item_reference"
+    return "responses" if is_reference or is_responses_item(item) else ""
+
+
+def _messages_of(item: Json) -> list[Message]:
+    for spelling in _FRAMEWORKS:
+        if spelling.is_item(item):
+            return spelling.messages(item)
+    if isinstance(item.get("parts"), list):
+        return _from_genai_message(item)
+    if converse.is_message(as_user := {**item, "role": "user"}) and role_of(item):
+        if role_of(item) != "tool":
+            return converse.messages_of({**item, "role": role_of(item)})
+        if any(has(part, "toolResult") for part in item["content"]):
+            return converse.messages_of(as_user)
+    return list(filter(None, [chat.chat_message(_gather_calls(item))]))
+
+
+def _gather_calls(item: Json) -> Json:
+    """Return a chat message with calls from its parts or `additional_kwargs` in `tool_calls`."""
+    parts = list_at(item, "content")
+    among = [part for part in parts if has(part, "function.name", "id")]
+    calls = list_at(item, "tool_calls", "toolCalls", "additional_kwargs.tool_calls") or among
+    kept = object_at(item, "additional_kwargs")
+    if not calls:
+        return {**kept, **item}
+    if any(map(is_call, as_blocks(parts))):  # each is there twice
+        return {**item, "tool_calls": None}
+    content = [part for part in parts if part not in among] if parts else item.get("content")
+    return {**item, "role": "assistant", "content": content, "tool_calls": calls}
+
+
+def _from_genai_message(item: Json) -> list[Message]:
+    """Convert a message in the GenAI conventions' own format, which has `parts`."""
+    role = role_of(item) or "user"
+    content = [block for part in as_blocks(item["parts"]) for block in _blocks_of(part)]
+    results = list(filter(is_result, content))
+    rest = [block for block in content if not is_result(block)]
+    if role == "tool" and not results and not any(map(is_call, rest)):
+        return [result_message(text_at(item, "tool_call_id"), rest)]
+    if role != "assistant" and not any(map(is_call, rest)):
+        return [make_message(role, content)]
+    message = make_message("assistant", rest)
+    message.stop_reason = stop_reason(text_at(item, "finish_reason"), rest)
+    return [message, *([make_message("user", results)] if results else [])]
+
+
+def _blocks_of(part: Json) -> list[Json]:
+    kind, call_id = text_at(part, "type"), text_at(part, "id")
+    if kind in ("text", "refusal"):
+        return chat.blocks(value_at(part, "content", "text") or "")
+    if kind in ("reasoning", "thinking"):
+        return thinking(text_at(part, "content", "text"))
+    if kind == "tool_call":
+        make = server_call if part.get("builtin") else call_block
+        return [make(call_id, text_at(part, "name"), part.get("arguments"))]
+    if kind == "tool_call_response" and not part.get("builtin"):
+        result = value_at(part, "response", "result", "content")
+        return result_message(call_id, result, is_error=chat.says_error(part)).content
+    if kind in ("blob", "uri"):
+        media_type = text_at(part, "mime_type", "modality")
+        return [attachment(media_type, value_at(part, "content", "uri"))]
+    if kind == "tool_call_response":
+        return [{**part, "type": "server_tool_result"}]
+    return [unknown(part, kind)] if kind else texts(text_at(part, "text", "content"))

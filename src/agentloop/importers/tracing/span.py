@@ -1,22 +1,23 @@
-"""Defines `Span`, the common form of every tracing tool's spans, with helpers to parse them."""
+"""Defines the common form of all spans, and the exchanges, executions and runs read from them."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from agentloop.trace.blocks import is_call
+from agentloop.trace.events import Failure, Message, Request
+from agentloop.trace.fields import MILLISECONDS_FROM
 from agentloop.trace.jsontext import Json, loads
 
-CLOCK_ERROR = 0.002
+_CLOCK_ERROR = 0.002
 """Seconds by which rounding can make a span seem to begin before the last one ended."""
 _PLACEHOLDERS = ("", "{}", "__REDACTED__", "<not serializable>", "<not specified>", "<elided>")
 """What instrumentations write in place of content that they do not capture."""
 _JSON_START = re.compile(r'\s*[\[{"]')
+_NUMBER = re.compile(r"\d{1,15}(\.\d*)?")
 _NESTING = 4
 """How many levels of an object can be the parts of an attribute's name."""
-_LATEST_SECOND = 1e11
-"""A greater number is a time in milliseconds, or in a finer unit."""
 
 
 @dataclass(slots=True, eq=False)
@@ -49,9 +50,11 @@ class Span:
     def number(self, *names: str) -> float | None:
         """Return the first of these attributes that is a number. Some exporters write text."""
         texts = map(str, self.values(*names))
-        return next(
-            (float(text) for text in texts if re.fullmatch(r"\d{1,15}(\.\d*)?", text)), None
-        )
+        return next(map(float, filter(_NUMBER.fullmatch, texts)), None)
+
+    def starts_during(self, other: "Span") -> bool:
+        """Whether this span starts before an earlier one has ended."""
+        return bool(self.start and other.end and self.start < other.end - _CLOCK_ERROR)
 
     def listed(self, name: str) -> dict[int, Json]:
         """Return the objects of a list attribute by index, even if flattened as `name.0.key`."""
@@ -65,6 +68,81 @@ class Span:
                 if number.isdecimal() and rest and value != "__REDACTED__":
                     items.setdefault(int(number), {})[rest] = value
         return {number: _unflatten(items[number]) for number in sorted(items)}
+
+
+@dataclass(slots=True, eq=False)
+class _SpanWork:
+    span: Span
+    caller: "Execution | None" = None
+    """The tool execution inside which this was done."""
+    scope: tuple[str, ...] = ()
+    """Equal for the exchanges and the executions of one agent."""
+    failed_span: Span | None = None
+    """The span around the agent's whole run, if that failed."""
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Execution(_SpanWork):
+    """One run of a tool."""
+
+    name: str = ""
+    call_id: str = ""
+    arguments: Any = None
+    """None if the span lacks them. A single argument may be a bare value, without its name."""
+    result: Json | None = None
+    """A result block, whose id is yet to be given."""
+    asked_by: "Exchange | None" = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Exchange(_SpanWork):
+    """One request to a model, with its reply."""
+
+    settings: Json = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
+    is_whole: bool = False
+    """Whether `messages` are all that was sent. If not they are its last ones, or none."""
+    is_verbatim: bool = False
+    """Whether `messages` come from the request's body, not an instrumentation's rewrite of it."""
+    reply: Message | None = None
+    reply_id: str = ""
+    failure: Failure | None = None
+    executions: dict[str, Execution] = field(default_factory=dict)
+    """The execution of each of the reply's calls, by call id."""
+    has_inferred_calls: bool = False
+    """Whether the reply's calls are known from executions alone."""
+    run: "Run | None" = None
+    """The run that the reply was stitched into. `turn` is its number there."""
+    turn: int = 0
+
+    @property
+    def calls(self) -> list[Json]:
+        return list(filter(is_call, self.reply.content)) if self.reply else []
+
+    @property
+    def has_latest_reply(self) -> bool:
+        return self.run is not None and self.turn == self.run.turns - 1
+
+
+Work = Exchange | Execution
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """A run, as far as it has been assembled."""
+
+    number: int
+    depth: int
+    last: Exchange
+    request: Request | None = None
+    messages: int = 0
+    turns: int = 0
+    lacks_results: bool = False
+    """Whether its requests cannot be rebuilt, and would seem to have left results out."""
+
+
+def calls_among(messages: list[Message]) -> list[Json]:
+    return [block for message in messages for block in message.content if is_call(block)]
 
 
 def parsed(value: Any) -> Any:
@@ -97,36 +175,9 @@ def parse_time(value: Any) -> float | None:
         return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     if type(value) not in (str, int, float) or not 0 < (seconds := float(value)) < 1e20:
         return None
-    while seconds > _LATEST_SECOND:
+    while seconds > MILLISECONDS_FROM:  # or a finer unit
         seconds /= 1000
     return seconds
-
-
-def deduplicate_spans(spans: Iterable[Span]) -> list[Span]:
-    """Merge the spans that were sent twice or in parts, and sort them all by start time."""
-    kept: dict[tuple[object, ...], Span] = {}
-    for number, span in enumerate(spans):
-        first = kept.setdefault((span.trace, span.id or number), span)
-        if _are_disjoint(first, span):
-            first = kept.setdefault((span.trace, span.id, span.start), span)
-        if first is not span:
-            first.attributes |= span.attributes
-            first.events = span.events if span.name and first.name else first.events + span.events
-            for name in ("parent", "name", "start", "end", "dropped"):
-                setattr(first, name, getattr(span, name) or getattr(first, name))
-            first.error = first.error if span.error is None else span.error
-    ordered = list(kept.values())
-    latest, starts = 0.0, {}
-    for span in ordered:  # one without a time stays where the file has it
-        latest = starts[span] = span.start or latest
-    return sorted(ordered, key=lambda span: (starts[span], span.end or starts[span]))
-
-
-def _are_disjoint(one: Span, other: Span) -> bool:
-    """Whether one span ended before the other began. Ids recur where a program seeds `random`."""
-    return one.start != other.start and any(
-        a.start and a.end and b.start and a.end <= b.start for a, b in ((one, other), (other, one))
-    )
 
 
 def _unflatten(flat: Json) -> Json:

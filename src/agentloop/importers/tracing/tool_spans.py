@@ -1,15 +1,13 @@
 """Converts the span of a tool call to an `Execution`: its name, arguments and result."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from agentloop.importers.frameworks import langchain
 from agentloop.importers.messages import parse_python_literal, result_message
-from agentloop.importers.tracing.conventions import INPUTS, OUTPUTS, error_in
-from agentloop.importers.tracing.flattened_messages import event_messages
-from agentloop.importers.tracing.message_formats import messages_in
-from agentloop.importers.tracing.span import Span, parsed
+from agentloop.importers.tracing.conventions import INPUTS, OUTPUTS, error_in, event_messages
+from agentloop.importers.tracing.payloads import messages_in
+from agentloop.importers.tracing.span import Execution, Span, parsed
 from agentloop.trace.blocks import is_call, is_result, result_block
 from agentloop.trace.fields import object_at, text_at
 from agentloop.trace.jsontext import Json
@@ -34,19 +32,6 @@ _GEMINI_RESULT_KEYS = {"id", "name", "response"}
 _EMPTY_VALUES = ("{}", "")
 
 
-@dataclass(slots=True, eq=False)
-class Execution:
-    span: Span
-    name: str
-    call_id: str
-    arguments: Any
-    """None if the span lacks them. A single argument may be a bare value, without its name."""
-    result: Json | None
-    """A result block, whose id is yet to be given."""
-    caller: "Execution | None" = None
-    scope: tuple[str, ...] = ()
-
-
 def name_of(span: Span) -> str:
     return span.text(*_NAMES) or _NAME_AFFIXES.sub("", span.text("logfire.msg") or span.name)
 
@@ -61,15 +46,14 @@ def execution_of(span: Span) -> Execution:
     if returned and any(span.attributes.get(name) in _EMPTY_VALUES for name in _ARGUMENTS):
         given.append({})
     if given:
-        returned += (
-            span.attributes[n] for n in _RESULTS if span.attributes.get(n) in _EMPTY_VALUES
-        )
+        returned += (each for each in map(span.attributes.get, _RESULTS) if each in _EMPTY_VALUES)
     result = _result(returned[0]) if returned else None
     if error := error_in(span):
         text = result["content"] if result else error[1] or error[0]
         result = result_block(text_at(result, "tool_use_id"), text, is_error=True)
     call_id = span.text(*_IDS) or text_at(result, "tool_use_id")
-    return Execution(span, name_of(span), call_id, _arguments(given[0]) if given else None, result)
+    arguments = _arguments(given[0]) if given else None
+    return Execution(span, name=name_of(span), call_id=call_id, arguments=arguments, result=result)
 
 
 def _block_values(span: Span, name: str, key: str) -> list[Any]:
