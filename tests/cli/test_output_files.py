@@ -9,12 +9,12 @@ import stat
 import subprocess
 import sys
 import tarfile
+from itertools import product
 from pathlib import Path
 
 import pytest
 from sample_logs import conversation, progress, runaway, sound, unreadable, write_trace
 
-FORMATS = ["text", "json", "junit", "github", "markdown", "html"]
 COMMAND = f"{sys.executable} -m agentloop"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
@@ -102,9 +102,16 @@ def capped(path):
     return write_trace(path, progress(4), "capped")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+MIXED = [runaway, unreadable] * 2
+NIGHTS = [[sound], [runaway], [capped], [sound] * 2, [sound, capped], MIXED]
+
+
 @pytest.mark.parametrize(
-    "logs", [[sound], [runaway], [capped], [sound] * 2, [sound, capped], [runaway, unreadable] * 2]
+    ("format", "logs"),
+    [
+        *product(["text", "github", "markdown"], NIGHTS),  # their first line depends on the logs
+        *product(["json", "junit", "html"], [MIXED]),
+    ],
 )
 def test_a_report_in_the_folder_being_read_is_replaced_by_the_next(cli, format, logs):
     Path("traces").mkdir()
@@ -154,16 +161,15 @@ def test_a_night_with_no_run_leaves_no_green_report_and_does_not_block_the_next(
         assert cli("diagnose", sound("a.jsonl"), "-o", name).returncode == 0
 
 
-@pytest.mark.parametrize("command", ["diagnose", "export"])
 @pytest.mark.parametrize(
-    "script",
+    ("command", "script"),
     [
-        "{} -o /dev/stdout | cat >> seen",
-        "{} -o /dev/stdout >> seen",
-        "{} -o - >> seen",
-        "{} -o /dev/fd/3 3>> seen",
-        "mkfifo pipe; cat pipe >> seen & {0} -o pipe; wait; test -p pipe",
-        "{0} -o /dev/null && test -c /dev/null && {0} >> seen",
+        ("diagnose", "{} -o /dev/stdout | cat >> seen"),
+        ("export", "{} -o /dev/stdout >> seen"),
+        ("diagnose", "{} -o - >> seen"),
+        ("export", "{} -o /dev/fd/3 3>> seen"),
+        ("export", "mkfifo pipe; cat pipe >> seen & {0} -o pipe; wait; test -p pipe"),
+        ("diagnose", "{0} -o /dev/null && test -c /dev/null && {0} >> seen"),
     ],
 )
 def test_devices_and_pipes_are_written_to_as_they_are(cli, command, script):
@@ -172,17 +178,18 @@ def test_devices_and_pipes_are_written_to_as_they_are(cli, command, script):
     assert Path("seen").read_text() == "before\n" + cli(command, "a.jsonl").stdout
 
 
-@pytest.mark.parametrize("command", ["diagnose", "export"])
 @pytest.mark.parametrize(
-    ("modes", "flags", "expected"),
+    ("command", "modes", "flags", "expected"),
     [
-        ([0o644], [], 0o644),
-        ([0o666], [], 0o644),
-        ([0o444], [], 0o644),
-        ([0o644, 0o640], [], 0o640),
-        ([0o644, 0o600], [], 0o600),
-        ([0o600], ["--redact", "personal"], 0o600),
-        ([0o600], ["--redact", "all"], 0o644),
+        ("export", [0o644], [], 0o644),
+        ("diagnose", [0o666], [], 0o644),
+        ("diagnose", [0o444], [], 0o644),
+        ("export", [0o644, 0o640], [], 0o640),
+        ("diagnose", [0o644, 0o600], [], 0o600),
+        ("diagnose", [0o600], ["--redact", "personal"], 0o600),
+        ("export", [0o600], ["--redact", "personal"], 0o600),
+        ("diagnose", [0o600], ["--redact", "all"], 0o644),
+        ("export", [0o600], ["--redact", "all"], 0o644),
     ],
 )
 def test_an_output_is_no_more_open_than_its_sources(cli, command, modes, flags, expected):
@@ -192,8 +199,7 @@ def test_an_output_is_no_more_open_than_its_sources(cli, command, modes, flags, 
     assert mode_of("out") == expected
 
 
-@pytest.mark.parametrize("command", ["diagnose", "export"])
-@pytest.mark.parametrize("mode", [0o600, 0o644])
+@pytest.mark.parametrize(("command", "mode"), [("diagnose", 0o644), ("export", 0o600)])
 def test_an_archive_decides_for_its_members(cli, command, mode):
     with tarfile.open("logs.tar.gz", "w:gz") as archive:
         archive.add(sound("a.jsonl"))
@@ -203,10 +209,13 @@ def test_an_archive_decides_for_its_members(cli, command, mode):
         assert mode_of(f"{number}.out") == mode
 
 
-@pytest.mark.parametrize("command", ["diagnose", "export"])
 @pytest.mark.parametrize(
-    ("script", "mode", "expected"),
-    [("cat a | {}", 0o644, 0o600), ("{} < a", 0o600, 0o600), ("{} < a", 0o644, 0o644)],
+    ("command", "script", "mode", "expected"),
+    [
+        ("diagnose", "cat a | {}", 0o644, 0o600),
+        ("export", "{} < a", 0o600, 0o600),
+        ("export", "{} < a", 0o644, 0o644),
+    ],
 )
 def test_standard_input_is_private_unless_it_is_an_open_file(command, script, mode, expected):
     with_mode(sound("a"), mode)

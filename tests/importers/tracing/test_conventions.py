@@ -295,3 +295,14 @@ def test_turns_lost_to_the_limit_of_attributes_leave_no_clean_verdict():
 
     assert problem.unread
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in problem.text
+
+
+def test_a_chain_of_requests_that_a_lost_reply_splits_leaves_no_clean_verdict():
+    def chained(turn):
+        lost = {"output.value": None} if turn == 3 else {}
+        return responses_bodies(turn, chained=True) | lost
+
+    found = trace_of(chained).read()
+
+    assert [problem.unread for problem in found.problems] == [False, True]
+    assert "split in pieces" in found.problems[1].text

@@ -46,6 +46,10 @@ def assemble(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
         traces.setdefault(exchange.span.trace, []).append(exchange)
     assembly = _Assembly(origin)
     events = [event for each in chain(*traces.values()) for event in assembly.add(each)]
+    for span in assembly.splits[:1]:
+        what = "a request follows a reply that the spans lack, so its run is split in pieces"
+        report(Problem(span.line, f"{what}: capture every reply in full", unread=True))
+    incomplete.update(span.trace for span in assembly.splits)
     for event in (*events, *assembly.ends()):
         if not _is_misleading(event, assembly.runs[event.run]):
             yield event
@@ -57,7 +61,7 @@ def assemble(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
 
 def _is_misleading(event: Event, run: Run) -> bool:
     """Whether an event would show a fault that is really only data missing from the spans."""
-    if event is run.request and not (run.last.reply or run.last.failure):
+    if event is run.request and not run.last.is_answered:
         return run.last.span.end is not None
     return run.lacks_results and isinstance(event, Request | Revision)
 
@@ -79,6 +83,8 @@ class _Assembly:
 
     def __init__(self, origin: str) -> None:
         self.runs: list[Run] = []
+        self.splits: list[Span] = []
+        """The requests that opened a run only because the reply before them was not captured."""
         self._origin, self._api, self._histories = origin, _LinkedChatApi(), Histories()
         self._stitchers: dict[Execution | None, tuple[Stitcher, list[Run]]] = {}
         """By the enclosing execution, if any: a stitcher, and its runs in its own numbering."""
@@ -139,7 +145,10 @@ class _Assembly:
         # Spans may overlap, so pass no time: the stitcher then never treats the run as busy.
         placement = stitcher.begin(self._api, exchange.settings | {"messages": messages}, None)
         placement.request.time, placement.request.held_messages = start, 0
-        return placement
+        news = [event for event in placement.news if type(event) is not Note]  # about a server
+        if RunStart in map(type, news) and earlier.run and not earlier.run.last.is_answered:
+            self.splits.append(exchange.span)
+        return placement._replace(news=news)
 
     def _open_run(self, start: RunStart, exchange: Exchange, siblings: list[Run]) -> Run:
         """Register a new run. Its parent is the one that the stitcher found, or else the spans'."""

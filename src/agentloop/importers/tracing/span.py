@@ -120,6 +120,10 @@ class Exchange(_SpanWork):
         return list(filter(is_call, self.reply.content)) if self.reply else []
 
     @property
+    def is_answered(self) -> bool:
+        return bool(self.reply or self.failure)
+
+    @property
     def has_latest_reply(self) -> bool:
         return self.run is not None and self.turn == self.run.turns - 1
 
