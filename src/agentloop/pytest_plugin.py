@@ -76,13 +76,14 @@ class AgentRecorder:
         """
         from agentloop.replay.comparison import Comparison
         from agentloop.replay.fresh_values import FreshValues
+        from agentloop.replay.playback import Playback
         from agentloop.replay.recorded import LoadedLog
         from agentloop.replay.replay_client import ReplayedClient
 
         log = LoadedLog.load(self._find_trace(Path(path)), self._warn)
         log.require_requests(log.runs)
         comparison = Comparison([mask] if isinstance(mask, str) else mask, FreshValues(log.runs))
-        replayed = ReplayedClient(client, log.runs, comparison, _give_up)
+        replayed = ReplayedClient(client, Playback(log.runs, comparison), _give_up)
         self._replays.append((log, replayed))
         wrapped: Client = replayed.client
         return wrapped
@@ -117,15 +118,15 @@ class AgentRecorder:
         return [*_diagnoses([each for each in verdicts if each.runaway]), *filter(None, faults)]
 
     def _close_replay(self, log: LoadedLog, replayed: ReplayedClient, has_raised: bool) -> str:
-        from agentloop.present.replays import divergence_text, refusals_text
+        from agentloop.present.replays import divergence_text, not_found_text
         from agentloop.present.terminal import Terminal
         from agentloop.trace.text import printable
 
         playback = replayed.playback
         had_diverged = playback.divergence is not None
         replayed.close("the test ended")
-        if replayed.others.refused:
-            self._warn(refusals_text(list(replayed.others.refused)))
+        if playback.not_found:
+            self._warn(not_found_text(playback.not_found))
         # If the test raised by itself, its own error says more than the requests it never made.
         if (found := playback.divergence) and (had_diverged or not has_raised):
             run = found.run if len(log.runs) > 1 else None

@@ -74,3 +74,20 @@ def test_masks_hide_only_what_they_match():
 
 def test_a_key_is_never_shown():
     assert differences("x", "x sk-ant-abcdefgh12345") == [("", '"x"', '"x [masked]"')]
+
+
+def with_skills(*names):
+    """The three places in which Gemini CLI lists its skills."""
+    listed = "\n".join(f"  <skill>\n    <name>{name}</name>\n  </skill>" for name in names)
+    tool = {
+        "description": f"Activates a skill (Available: {', '.join(map(repr, names))}).",
+        "input_schema": {"properties": {"name": {"enum": [*names]}}, "required": [*names]},
+    }
+    return {"system": f"<available_skills>\n{listed}\n</available_skills>", "tools": [tool]}
+
+
+def test_the_order_of_skills_and_of_a_schema_s_sets_is_no_difference():
+    assert differences(with_skills(*"abc"), with_skills(*"cab")) == []
+    assert len(differences(with_skills(*"abc"), with_skills(*"abd"))) == 4
+    assert differences({"messages": [{"enum": [1, 2]}]}, {"messages": [{"enum": [2, 1]}]})
+    assert differences({"system": "<step>a</step> <step>b"}, {"system": "<step>b</step> <step>a"})

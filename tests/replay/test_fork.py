@@ -8,6 +8,7 @@ from threads import threaded
 
 import agentloop
 from agentloop.agent.scripted.server import say
+from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.edits import stale_thinking
@@ -148,8 +149,8 @@ def test_a_moved_cache_marker_spoils_no_signature():
     reply = {"role": "assistant", "content": [{"type": "redacted_thinking", "data": "d"}]}
     recorded = {"system": "Hi.", "messages": [reply]}
     marked = [{"type": "text", "text": "Hi.", "cache_control": {"type": "ephemeral"}}]
-    assert stale_thinking(recorded, recorded | {"system": marked}) == set()
-    assert stale_thinking(recorded, recorded | {"tools": [{"name": "new"}]}) == {"d"}
+    assert stale_thinking(ANTHROPIC, recorded, recorded | {"system": marked}) == set()
+    assert stale_thinking(ANTHROPIC, recorded, recorded | {"tools": [{"name": "new"}]}) == {"d"}
 
 
 @pytest.mark.parametrize(

@@ -156,10 +156,12 @@ VETOED = (
 def test_whether_a_reply_carries_the_stall_on(stall, reply, reaction):
     point = point_in(saved(*stall))
     toolbox = Toolbox(point.run.settings_at(len(point.run)).get("tools"))
-    assert point.sticking().reaction(reply, toolbox) == reaction
+    assert point.classifier().reaction(reply, toolbox) == reaction
 
 
 def test_in_a_stall_of_counting_the_next_number_is_no_way_out():
     pages = [part for n in range(14) for part in turn_of("search", {"page": n}, "[]")]
     point = point_in(saved(*pages, times=1))
-    assert point.sticking().reaction(say("", [("search", {"page": 99})]), Toolbox(None)) == "stuck"
+    assert (
+        point.classifier().reaction(say("", [("search", {"page": 99})]), Toolbox(None)) == "stuck"
+    )

@@ -27,6 +27,7 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_program import ProgramFork
+from agentloop.replay.playback import Playback
 from agentloop.replay.recorded import LoadedLog
 from agentloop.replay.replay_client import ReplayedClient
 
@@ -77,7 +78,7 @@ class Server:
 
     def record(self, *results, path=TRACE, fork_at=None):
         """One run for each result, in one trace. A fork runs here, as a program starts slowly."""
-        hooks = [ProgramFork(fork_at, print)._before_request] if fork_at else []
+        hooks = [ProgramFork(fork_at, print).serve_or_edit] if fork_at else []
 
         def tap(recorder, start, hooks):
             return Wiretap(recorder, replace(start, parent=fork_at and fork_at.parent), hooks)
@@ -89,8 +90,8 @@ class Server:
         recording.close()
 
     def replay(self, *results, path=TRACE):
-        runs = LoadedLog.load(str(path), print).runs
-        with shared(lambda client: ReplayedClient(client, runs, Comparison(), None)) as wrap:
+        playback = Playback(LoadedLog.load(str(path), print).runs, Comparison())
+        with shared(lambda client: ReplayedClient(client, playback, None)) as wrap:
             try:
                 for result in results:
                     assert self.run(wrap, result).endswith("Done.")
@@ -212,7 +213,8 @@ def test_a_replaced_result_is_replayed_however_the_client_spells_it(server, spel
 
 def replayed(client):
     path = agentloop.run("2 plus 2", model="scripted").path
-    return ReplayedClient(client, LoadedLog.load(str(path), print).runs, Comparison(), None)
+    playback = Playback(LoadedLog.load(str(path), print).runs, Comparison())
+    return ReplayedClient(client, playback, None)
 
 
 def test_anthropic_s_other_endpoints_are_not_reached():
@@ -226,7 +228,7 @@ def test_anthropic_s_other_endpoints_are_not_reached():
             with pytest.raises(anthropic.NotFoundError, match="a replay is offline"):
                 ask()
         replay.close("it ended")
-    assert (api.requests, len(replay.others.refused)) == ([], 3)
+    assert (api.requests, len(replay.playback.not_found)) == ([], 3)
 
 
 def test_the_other_sdks_other_endpoints_are_not_reached(monkeypatch):

@@ -100,6 +100,8 @@ def fork(
         outcome.print_fork_outcome(point, verdict, program.doubt, ran_code=True)
         outcome.exit_as_program(recording)
 
+    from agentloop.agent.defaults import DEADLINE, MAX_STEPS
+    from agentloop.agent.run import open_recorder
     from agentloop.agent.tools import load_tools
     from agentloop.replay.fork_loop import LoopFork
 
@@ -109,7 +111,8 @@ def fork(
 
     options.refuse_for_loop(host, no_intercept)
     forked = LoopFork(point, changes, load_tools(tools) if tools else None, options.loop_api(api))
-    client, recorder = forked.open(limits, output, base_url, listen)
+    client, bounded = forked.connect(base_url), limits.or_else(MAX_STEPS, DEADLINE)
+    recorder = open_recorder(client, forked.agent, bounded, output, point.name, listen)
     outcome.announce_fork(point, client.server)
     status = outcome.run_agent(client, forked.agent, forked.resume(recorder, client, cap.check))
     _suggest_max_cost(recorder)

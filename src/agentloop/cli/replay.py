@@ -50,15 +50,15 @@ def replay(
     comparison = Comparison(mask or (), FreshValues(runs))
 
     if command:
-        from agentloop.present.replays import refusals_text
+        from agentloop.present.replays import not_found_text
         from agentloop.replay.replay_program import replay_program
 
         options.refuse_for_program(tools=tools)
-        playback, status, refused, caveats = replay_program(
+        playback, status, caveats = replay_program(
             runs, command, comparison, options.routing(api, None, host, no_intercept), log.runs
         )
-        if refused:
-            warn(refusals_text(refused))
+        if playback.not_found:
+            warn(not_found_text(playback.not_found))
         print_replay_outcome(playback, log, sys.stderr)
         for caveat in caveats:
             warn(caveat)

@@ -1,6 +1,6 @@
 """Formats a replay's divergence and refused requests, for both the command and a failed test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agentloop.present.terminal import Terminal
 from agentloop.present.wording import inline
@@ -20,5 +20,6 @@ def divergence_text(
     return "\n".join([f"{heading} {inline(what)}", *lines])
 
 
-def refusals_text(refused: Sequence[str]) -> str:
-    return f"only replies are recorded, so these got a 404: {inline(', '.join(refused[:5]))}"
+def not_found_text(requests: Iterable[str]) -> str:
+    """Return a warning that names the first few requests which a replay answered with a 404."""
+    return f"only replies are recorded, so these got a 404: {inline(', '.join([*requests][:5]))}"

@@ -24,6 +24,10 @@ ABSENT = "(nothing)"
 _SECRET = "[masked]"
 _ANY_SECRET = r"""[^\s"']*?"""
 _IGNORED = "[ignored]"
+_SET_IN_SCHEMA = r"\btools\[.*\.(enum|required)$"
+"""The lists in a tool's JSON Schema whose order means nothing, and varies in some programs."""
+_SKILL_LIST = r"(?s)<skill>.*</skill>|(?<=Available: )'[^)]*'"
+"""A list of skills in a prompt or a tool's description. It is in the order of a folder's files."""
 _CONTEXT_CHARS = 30
 _EXCERPT_CHARS = 200
 
@@ -94,6 +98,12 @@ class Comparison:
         self.ignored.update(ignored)
         return True
 
+    def without_masks(self, text: str, stand_in: str = " ") -> str:
+        """Return the text with `stand_in` in place of each match of the user's patterns."""
+        for mask in self._masks:
+            text = mask.sub(lambda match: match[0] and stand_in, text)
+        return text
+
     def _compare(self, left: Any, right: Any, at: _Position) -> Iterator[Difference | Ignored]:
         if dumps(left) == dumps(right):
             return
@@ -105,6 +115,8 @@ class Comparison:
                 name = f"{at.field}.{one_line(key)}" if at.field else one_line(key)
                 yield from self._compare(left.get(key), right.get(key), at._replace(field=name))
         elif isinstance(left, list) and isinstance(right, list):
+            if re.search(_SET_IN_SCHEMA, at.field):
+                left, right = sorted(left, key=dumps), sorted(right, key=dumps)
             for position, (one, other) in enumerate(zip_longest(left, right)):
                 yield from self._compare(one, other, at._replace(field=f"{at.field}[{position}]"))
         elif not _same_number(left, right):
@@ -114,6 +126,8 @@ class Comparison:
         self, left: Any, right: Any, at: _Position
     ) -> Iterator[Difference | Ignored]:
         one, other = self._masked(left), self._masked(right)
+        if at.field.startswith(("system", "tools")):
+            one, other = (re.sub(_SKILL_LIST, _sorted_skills, each) for each in (one, other))
         if self._aligned and one != other:
             aligned, ignored = self._aligned(one, other, at.in_result)
             if all(at.pairs_up(each) for each in ignored if each.noun == UUID):
@@ -129,13 +143,14 @@ class Comparison:
         if value is None:
             return ABSENT
         text = mask_keys(value if isinstance(value, str) else show(value))
-        text = re.sub(PLACEHOLDER, _SECRET, text)
-        for mask in self._masks:
-            text = mask.sub(lambda match: match[0] and _IGNORED, text)
-        return text
+        return self.without_masks(re.sub(PLACEHOLDER, _SECRET, text), _IGNORED)
 
 
 is_same_but_for_secrets = Comparison().is_same
+
+
+def _sorted_skills(skills: re.Match[str]) -> str:
+    return " ".join(sorted(re.split(r"(?<=</skill>)\s+|(?<='), (?=')", skills[0])))
 
 
 def _same_number(left: Any, right: Any) -> bool:

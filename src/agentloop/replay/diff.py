@@ -5,8 +5,8 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from agentloop.apis.wire import strip_wire
-from agentloop.replay.comparable import INCIDENTAL_SETTINGS
 from agentloop.replay.comparison import ABSENT, Comparison, Difference, Divergence
+from agentloop.replay.recorded import INCIDENTAL_SETTINGS
 from agentloop.trace.blocks import (
     Call,
     as_blocks,

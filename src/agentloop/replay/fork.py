@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from agentloop.agent.tools import escape_surrogates
 from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named
 from agentloop.capture.limits import Limits
@@ -130,7 +131,8 @@ class ForkPoint(NamedTuple):
         """Return the recorded limits, overridden by those that are given."""
         return as_settings((self.run.start.options or {}) | given, Limits)
 
-    def sticking(self, finish_tool: str | None = None) -> ReplyClassifier:
+    def classifier(self, finish_tool: str | None = None) -> ReplyClassifier:
+        """Return what decides whether a new reply continues this run's stall."""
         tool, is_reviewed = finish_tool or self.run.start.finish_tool, self.verdict.rule == REVIEWED
         return ReplyClassifier(self.stall, load_settings(), tool, is_reviewed=is_reviewed)
 
@@ -168,7 +170,7 @@ def _parse_replacement(option: str, run: RunIndex, logged: RunIndex) -> Replacem
     turn, call = calls[named[name]]
     is_shared = sum(other.id == call.id for _, other in calls) > 1
     by_place = is_shared or call.id in dict(run.renamed_calls())
-    return Replacement(named[name], turn, call, text, by_place)
+    return Replacement(named[name], turn, call, escape_surrogates(text), by_place)
 
 
 def _calls_of(run: RunIndex) -> list[tuple[int, Call]]:

@@ -1,137 +1,130 @@
-"""A request hook that serves recorded replies, until a request differs from the recording."""
+"""Answering requests from a recording, for a replay of the built-in loop, a program or a client."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from agentloop.apis.base import Api
+from agentloop.apis.base import Api, Response
+from agentloop.apis.registry import APIS
 from agentloop.capture.hooks import PendingRequest, Serve, Stop
-from agentloop.capture.limits import Limits
-from agentloop.capture.recorder import Recorder
-from agentloop.diagnosis.settings import Settings
-from agentloop.replay.comparable import comparable
 from agentloop.replay.comparison import Comparison, Difference, Divergence
 from agentloop.replay.live_secrets import LiveSecrets, actions_in, refusal
-from agentloop.replay.similar_runs import Openings
-from agentloop.replay.tape import Tape
+from agentloop.replay.matcher import Matcher
+from agentloop.replay.tape import Tape, comparable, exchanges_in
 from agentloop.trace.events import End, Failure, Message
-from agentloop.trace.jsontext import Json
+from agentloop.trace.fields import text_at
+from agentloop.trace.index import RunIndex
+from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.text import count
 
-_DIVERGED = End(outcome="failed", detail="This request is not in the recording.")
 OVER = End(outcome="interrupted", detail="The recording was cut short here, and so is its replay.")
 
 
 class Playback:
-    """Serves replies from tapes. Runs may come in any order, but each run's requests may not."""
+    """Serves the recorded replies, until a request differs from the recording.
 
-    def __init__(self, tapes: list[Tape], comparison: Comparison, *, restores: bool = True) -> None:
-        """Set up the tapes. With `restores`, replies get real secrets in place of placeholders."""
-        self.tapes = tapes
-        self.divergence: Divergence | None = None
-        self.overrun = False
-        """Whether a run that was cut short has been asked to go on."""
-        self.replies = self.failures = 0
+    Runs may come in any order, but each run's requests may not.
+    """
+
+    def __init__(
+        self,
+        runs: Iterable[RunIndex],
+        comparison: Comparison,
+        *,
+        first_turn: int = 0,
+        restores_secrets: bool = True,
+    ) -> None:
+        recorded = ([each for each in exchanges_in(run) if each.turn >= first_turn] for run in runs)
+        self.tapes = [Tape(exchanges, comparison) for exchanges in recorded if exchanges]
         self.comparison = comparison
-        self._stop = _DIVERGED
-        self._openings = Openings(tapes)
-        self._followed: dict[int, Tape] = {}
-        self._secrets = defaultdict[Tape, LiveSecrets](LiveSecrets) if restores else None
+        self.divergence: Divergence | None = None
+        self.replies = self.failures = self.refusals = 0
+        """How many requests got their recorded reply, their recorded failure, or neither."""
+        self.not_found: dict[str, None] = {}
+        """The method and path of each request to another endpoint that got a 404."""
+        self._stop_reason = "This request is not in the recording."
+        self._matcher = Matcher(self.tapes, comparison)
+        self._followed: dict[tuple[Api, int], Tape] = {}
+        self._secrets = defaultdict[Tape, LiveSecrets](LiveSecrets) if restores_secrets else None
+        openings = ((tape.api, tape.run.settings_at(tape.current.place)) for tape in self.tapes)
+        names = [api.continued_from(settings) for api, settings in openings]
+        self._stored_histories = iter(dict.fromkeys(filter(None, names)))
+        """The names of the histories that the server had stored before their runs began."""
+        replies = (each.reply for tape in self.tapes for each in tape.left if each.reply)
+        self._replies_by_id = {text_at(reply.reply, "id"): reply for reply in replies}
 
     def before_request(self, pending: PendingRequest) -> Serve | Stop:
+        """Answer a request for a model's reply. This is a hook."""
         api, request = pending.api, comparable(pending.api, pending.body)
-        run, answer = pending.run_of(pending.body), None
-        if tape := self._tape_for(api, request, self._followed.get(run)):
+        run, answer = (api, pending.run_of(pending.body)), None
+        if tape := self._matcher.find(api, request, self._followed.get(run)):
             self._followed[run] = tape
             answer = self._play(tape, request)
         elif not self.divergence:
-            self._handle_unmatched(api, request, self._followed.get(run))
+            self._diverge_unless_cut_short(api, request, self._followed.get(run))
+        self.refusals += answer is None
         if self.divergence:
-            return Stop(self._stop, whole_program=True)
+            return Stop(End(outcome="failed", detail=self._stop_reason), whole_program=True)
         return Serve(answer or api.refusal(OVER))
 
-    def _tape_for(self, api: Api, request: Json, followed: Tape | None) -> Tape | None:
-        """Return the tape whose next request is this one. `followed` served the run so far."""
+    def answer_other_endpoint(self, error_api: Api, method: str, path: str) -> Response | None:
+        """Return a stand-in for what the server would have stored, or else a 404."""
+        for api in APIS:
+            if opened := api.stand_in(method, path, self._stored_histories):
+                return Response(200, {"content-type": "application/json"}, dumps(opened))
+            if method == "GET" and (name := api.fetches(path)) in self._replies_by_id:
+                return api.write_reply(self._replies_by_id[name], {})
+        self.not_found[f"{method} {path}"] = None
+        reason = f"agentloop: {path} was not recorded, and a replay is offline."
+        return error_api.write_reply(error_api.error(404, "not_found_error", reason), {})
 
-        def fits(tape: Tape) -> bool:
-            return tape.api is api and bool(tape.left) and tape.matches(request, self.comparison)
-
-        if followed and (
-            fits(followed) or followed.trade(self.tapes, request, fits, self.comparison)
-        ):
-            return followed
-        likely = () if followed else self._openings.likely_for(request)
-        return next(filter(fits, chain(likely, self.tapes)), None)
-
-    def _handle_unmatched(self, api: Api, request: Json, followed: Tape | None) -> None:
-        """Record why no tape has this request: a divergence, or a recording that was cut short."""
-        tapes, comparison = [tape for tape in self.tapes if tape.api is api], self.comparison
-        if api.is_read_only:
-            self.reject(f"there is a request to the {api.name} API, which cannot be replayed.")
-            return
-        if not tapes:
-            self.reject(f"there is a request to the {api.name} API, and the recording has none.")
-            return
-        tape = followed or min(tapes, key=lambda tape: tape.distance(request, comparison))
-        if tape.left:
-            differences = tape.differences(request, comparison)
-            self._diverge(tape, tape.current.turn, "the request differs.", differences)
-        elif tape.run.was_cut_short:
-            self.overrun = True
-        else:
-            turn = len(tape.run.turn_places)
-            self._diverge(tape, turn, "there is a request, and the recording has no more.")
-
-    @property
-    def played(self) -> int:
-        """How many requests have had their recorded answer."""
-        return self.replies + self.failures
-
-    @property
-    def played_out(self) -> bool:
-        return not any(tape.left for tape in self.tapes)
+    def diverge(
+        self, run: RunIndex, turn: int, what: str, differences: Iterable[Difference] = ()
+    ) -> None:
+        """Record a divergence, unless there has been one."""
+        found = Divergence(turn, list(differences), run=run.start.run, what=what)
+        self.divergence = self.divergence or found
 
     def reject(self, what: str) -> None:
         """Record a divergence for a request that belongs to no run."""
         tape = next((tape for tape in self.tapes if tape.left), self.tapes[-1])
-        self._diverge(tape, tape.current.turn if tape.left else len(tape.run.turn_places), what)
+        self.diverge(tape.run, tape.current.turn if tape.left else len(tape.run.turn_places), what)
 
     def finish(self, why: str) -> None:
         """End the replay. If recorded requests remain, record a divergence that cites `why`."""
-        waiting = [tape for tape in self.tapes if tape.left]
-        if waiting:
-            left = count(sum(len(tape.left) for tape in waiting), "recorded request")
-            self._diverge(waiting[0], waiting[0].current.turn, f"{why}, with {left} not made.")
+        if left := sum(len(tape.left) for tape in self.tapes):
+            self.reject(f"{why}, with {count(left, 'recorded request')} not made.")
 
     def _play(self, tape: Tape, request: Json) -> Message | Failure | None:
         recorded, exchange = tape.request, tape.advance()
         if isinstance(exchange.answer, Failure):
             self.failures += 1
             return _without_wait(exchange.answer)
-        self.overrun |= exchange.answer is None
         reply = exchange.answer
         if reply and self._secrets is not None:
             self._secrets[tape].learn(recorded, request)
             reply = self._secrets[tape].restored(reply)
             actions = actions_in(reply, request, goes_on=bool(tape.left))
             if why := refusal(actions, "the reply was not served: it"):
-                self._stop = End(outcome="failed", detail=why)
-                self._diverge(tape, exchange.turn, why)
+                self._stop_reason = why
+                self.diverge(tape.run, exchange.turn, why)
                 return None
         self.replies += reply is not None
         return reply
 
-    def _diverge(
-        self, tape: Tape, turn: int, what: str, differences: Iterable[Difference] = ()
-    ) -> None:
-        self.divergence = self.divergence or Divergence(
-            turn, list(differences), run=tape.run.start.run, what=what
-        )
+    def _diverge_unless_cut_short(self, api: Api, request: Json, followed: Tape | None) -> None:
+        """Record why no tape has this request. A run that was cut short may be asked to go on."""
+        if api.is_read_only:
+            self.reject(f"there is a request to the {api.name} API, which cannot be replayed.")
+        elif not (tape := followed or self._matcher.closest(api, request)):
+            self.reject(f"there is a request to the {api.name} API, and the recording has none.")
+        elif tape.left:
+            differences = tape.differences(request)
+            self.diverge(tape.run, tape.current.turn, "the request differs.", differences)
+        elif not tape.run.was_cut_short:
+            turn = len(tape.run.turn_places)
+            self.diverge(tape.run, turn, "there is a request, and the recording has no more.")
 
 
 def _without_wait(failure: Failure) -> Failure:
@@ -140,12 +133,3 @@ def _without_wait(failure: Failure) -> Failure:
     if "retry-after" in headers:
         headers["retry-after"] = "0"
     return replace(failure, headers=headers)
-
-
-@contextmanager
-def scratch_recorder() -> Iterator[Recorder]:
-    """Yield a recorder on a temporary file. The loop and the proxy need one even in a replay."""
-    with TemporaryDirectory(prefix="agentloop-") as folder:
-        recorder = Recorder(Path(folder, "replay.jsonl"), "replay", Limits(), Settings())
-        with closing(recorder):
-            yield recorder

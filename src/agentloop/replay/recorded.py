@@ -17,8 +17,7 @@ from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import events_at
-from agentloop.replay.comparable import INCIDENTAL_SETTINGS
-from agentloop.trace.blocks import WIRE, Call
+from agentloop.trace.blocks import SYSTEM_WIRE, WIRE, Call
 from agentloop.trace.events import OUR_FORMAT, End, Event, Intervention, Request, RunStart
 from agentloop.trace.fields import object_at
 from agentloop.trace.index import Context, RunIndex, index_runs
@@ -28,6 +27,11 @@ from agentloop.trace.turns import forces_call
 
 T = TypeVar("T")
 
+INCIDENTAL_SETTINGS = (
+    *("stream", "stream_options", "metadata", "cache_control", "prompt_cache_key"),
+    *("thread", "previous_response_id", "conversation", "background", WIRE, SYSTEM_WIRE),
+)
+"""The settings that say how a request is sent, and not what the model is asked."""
 _SENT = ("model", "system", "max_tokens")
 _OPTIONS = ("tool_choice", "tool_timeout")
 

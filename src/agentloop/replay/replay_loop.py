@@ -16,11 +16,10 @@ from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named
 from agentloop.capture.recorder import Recorder
 from agentloop.errors import AgentloopError
-from agentloop.replay.comparison import Comparison, Divergence
+from agentloop.replay.comparison import Comparison
 from agentloop.replay.live_secrets import LiveSecrets
-from agentloop.replay.playback import OVER, Playback, scratch_recorder
+from agentloop.replay.playback import OVER, Playback
 from agentloop.replay.recorded import LoadedLog, Past, recorded_agent
-from agentloop.replay.tape import Tape, exchanges_in
 from agentloop.trace.blocks import Call, answered_id, calls_in
 from agentloop.trace.events import NO_RECORDED_RESULT, End, Message
 from agentloop.trace.index import RunIndex
@@ -49,27 +48,26 @@ def replay_loop(
 ) -> Playback:
     """Replay a run of our loop. A fork is replayed from where it left its parent."""
     first = (run.start.parent and run.start.parent.turn) or 0
-    exchanges = [each for each in exchanges_in(run) if each.turn >= first]
-    playback = Playback([Tape(run, exchanges)] if exchanges else [], comparison, restores=False)
-    if not exchanges:
+    playback = Playback([run], comparison, first_turn=first, restores_secrets=False)
+    if not playback.tapes:
         return playback
+    (tape,), loop_run = playback.tapes, _CheckedRun(run, playback)
+    past = Past.before(run, tape.current.turn)
+    loop_run.resume(*past)
+    agent = recorded_agent(run.start, past.context.settings, loop_run.recorded_result)
+    real = loop_run.secrets.with_tools(agent, functions) if functions else agent
+    offline = ModelClient(tape.api, send=lambda _: tape.api.refusal(OVER))
+    end = carry_out(offline, _with_real_tools(real, agent), loop_run, _NoDelayWaiter())
 
-    with scratch_recorder() as recorder:
-        loop_run = _CheckedRun(recorder, run, playback, comparison)
-        past = Past.before(run, exchanges[0].turn)
-        loop_run.resume(*past)
-        agent = recorded_agent(run.start, past.context.settings, loop_run.recorded_result)
-        real = loop_run.secrets.with_tools(agent, functions) if functions else agent
-        api = api_named(run.start.api)
-        offline = ModelClient(api, send=lambda _: api.refusal(OVER))
-        end = carry_out(offline, _with_real_tools(real, agent), loop_run, _NoDelayWaiter())
     if end.reason == NO_RECORDED_RESULT and functions:  # a call held a secret of unknown value
-        turn, why = loop_run.turns - 1, str(end.detail)
-        playback.divergence = Divergence(turn, [], run=run.start.run, what=why)
+        playback.diverge(run, loop_run.turns - 1, str(end.detail))
     playback.finish(f"the run ended ({end.outcome})")
-    playback.divergence = playback.divergence or _final_divergence(
-        run, end, agent, real, comparison
-    )
+    if differences := list(comparison.differences(agent.definitions, real.definitions, "tools")):
+        what = "every result is the same, but the tools' definitions differ."
+        playback.diverge(run, 0, what, differences)
+    if not run.was_cut_short and end.outcome != run.outcome:
+        differences = list(comparison.differences(run.outcome, end.outcome, "outcome"))
+        playback.diverge(run, len(run.turn_places), "the ending differs.", differences)
     return playback
 
 
@@ -81,11 +79,9 @@ class _NoDelayWaiter(Waiter):
 class _CheckedRun(LoopRun):
     """Compares each turn's tool results with the recorded ones, and continues with the latter."""
 
-    def __init__(
-        self, recorder: Recorder, run: RunIndex, playback: Playback, comparison: Comparison
-    ) -> None:
-        super().__init__(recorder, [playback.before_request])
-        self._run, self._playback, self._comparison = run, playback, comparison
+    def __init__(self, run: RunIndex, playback: Playback) -> None:
+        super().__init__(Recorder(None), [playback.before_request])
+        self._run, self._playback = run, playback
         self.secrets = LiveSecrets()
         self._calls: list[Call] = []
         self._recorded = Message(role="user", producer="tool", content=[])
@@ -101,14 +97,12 @@ class _CheckedRun(LoopRun):
         return next(each for each in self._recorded.content if answered_id(each) == call.id)
 
     def answer(self, results: list[Json]) -> None:
-        for call, recorded, result in zip(
-            self._calls, self._recorded.content, results, strict=False
-        ):
-            if not self._comparison.is_same(recorded, result):
-                differences = list(self._comparison.differences(recorded, result))
+        comparison, blocks = self._playback.comparison, self._recorded.content
+        for call, recorded, result in zip(self._calls, blocks, results, strict=False):
+            if not comparison.is_same(recorded, result):
                 what = f"the result of {call.describe()} differs."
-                run, turn = self._run.start.run, self.turns - 1
-                self._playback.divergence = Divergence(turn, differences, run=run, what=what)
+                differences = comparison.differences(recorded, result)
+                self._playback.diverge(self._run, self.turns - 1, what, differences)
                 self._end()
             self.secrets.learn(recorded, result)
         self.append(msgspec.structs.replace(self._recorded, run=0))  # with any guard's warning
@@ -127,16 +121,3 @@ def _with_real_tools(real: Agent, recorded: Agent) -> Agent:
         raise AgentloopError(f"--tools lacks what the run was recorded with: {', '.join(missing)}.")
     tools = tuple(Tool(tool.definition, performs[tool.name]) for tool in recorded.tools)
     return replace(recorded, tools=tools)
-
-
-def _final_divergence(
-    run: RunIndex, end: End, recorded: Agent, real: Agent, comparison: Comparison
-) -> Divergence | None:
-    if differences := list(comparison.differences(recorded.definitions, real.definitions, "tools")):
-        what = "every result is the same, but the model would be told otherwise about the tools."
-        return Divergence(0, differences, run=run.start.run, what=what)
-    if not run.was_cut_short and end.outcome != run.outcome:
-        differences = list(comparison.differences(run.outcome, end.outcome, "outcome"))
-        what = "the ending differs."
-        return Divergence(len(run.turn_places), differences, run=run.start.run, what=what)
-    return None

@@ -26,11 +26,6 @@ class RunOrigin(NamedTuple):
     model: str | None
 
 
-def require_server_for_loop(point: ForkPoint, api: Api, model: str, base_url: str | None) -> None:
-    """Raise if the built-in loop would take another server's run to the provider of `api`."""
-    require_server(_origin_of(point), api, model, base_url)
-
-
 def require_server(origin: RunOrigin, api: Api, model: str, base_url: str | None) -> None:
     """Raise if another server's run would go to the provider of `api`, to be read by `model`."""
     if base_url or os.environ.get(api.provider.variables[0].name):
@@ -48,7 +43,8 @@ def require_server_for_program(point: ForkPoint, job: Job) -> None:
     is_in_a_variable = any(os.environ.get(name) or name in routing.dotenv for name in names)
     if job.options.base_url or is_in_a_variable or any(host.is_named for host in routing.hosts):
         return
-    if reason := _why_not_the_provider(_origin_of(point), point.api, point.model):
+    origin = RunOrigin(hosts_of(point.run), point.api, point.verdict.model)
+    if reason := _why_not_the_provider(origin, point.api, point.model):
         in_code = " If the program has that server in its code, add --host."
         raise AgentloopError(_refusal_message(reason, point.api) + in_code)
 
@@ -60,10 +56,6 @@ def refusal_to_send(recorded: list[str], job: Job, api: Api, host: str | None) -
         return None
     other = next((each for each in recorded if each != host), None)
     return other and _refusal_message(f"The run was recorded against {one_line(other)}", api)
-
-
-def _origin_of(point: ForkPoint) -> RunOrigin:
-    return RunOrigin(hosts_of(point.run), point.api, point.verdict.model)
 
 
 def _why_not_the_provider(origin: RunOrigin, api: Api, model: str) -> str | None:

@@ -103,7 +103,9 @@ class Sampler:
         # The guard's warning would be a change of its own, and in the control too.
         carry_out(client, fork.agent, fork.resume(recorder, client, heard.cap.check, warns=False))
         (verdict,) = recorder.verdicts()
-        return self._classify(arm.point.sticking(fork.agent.finish_tool), verdict, recorder, heard)
+        return self._classify(
+            arm.point.classifier(fork.agent.finish_tool), verdict, recorder, heard
+        )
 
     def _sample_program(self, arm: Arm, job: Job, path: Path, limits: ForkLimits) -> TakenSample:
         heard = SampleListener(limits)
@@ -119,7 +121,7 @@ class Sampler:
         if verdict is None or fork.doubt or gap:
             never = f"The program exited with status {status}, and never asked for that turn."
             return heard.sample("failed", recorder, fork.doubt or gap or never)
-        sample = self._classify(arm.point.sticking(), verdict, recorder, heard, has_left_early)
+        sample = self._classify(arm.point.classifier(), verdict, recorder, heard, has_left_early)
         return sample._replace(differs=fork.differs or has_left_early)
 
     def _classify(
