@@ -230,7 +230,7 @@ def test_a_placeholder_does_not_break_the_schema_that_the_value_kept(cli):
 
 @given(st.lists(st.sampled_from(SECRETS + ORDINARY), min_size=1, max_size=5))
 def test_any_masked_request_matches_the_live_one_and_is_restored_from_it(cases):
-    live = {"system": clear(cases[0]), "messages": ["\n".join(map(clear, cases))]}
+    live = {"system": clear(cases[0]), "messages": [{"content": "\n".join(map(clear, cases))}]}
     recorded, secrets = Masker().value(live), LiveSecrets()
     assert Comparison().is_same(recorded, live)
     secrets.learn(recorded, live)
