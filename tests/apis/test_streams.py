@@ -108,6 +108,27 @@ def test_a_broken_stream_is_a_failure_that_keeps_what_came_and_replays(api, even
     assert (served.error, served.message) == (failure.error, failure.message)
 
 
+@pytest.mark.parametrize(
+    ("api", "first"),
+    [
+        (OPENAI_CHAT, chunk("stop")),
+        (OPENAI_RESPONSES, OPENED),
+        (GEMINI, gemini(finishReason="STOP")),
+    ],
+)
+def test_a_gateways_error_event_is_known_by_its_name_on_every_api(api, first):
+    assert read(api, first, last="event: error\ndata: Upstream gone\n\n").message == "Upstream gone"
+
+
+@pytest.mark.parametrize(
+    ("word", "reason"),
+    [("STOP", "end_turn"), ("MAX_TOKENS", "max_tokens"), ("SPII", "refusal"), ("eos", "eos")],
+)
+def test_a_finish_reason_that_a_gateway_passes_on_is_read_as_on_its_own_api(word, reason):
+    assert read(OPENAI_CHAT, chunk(word, content="Hi")).stop_reason == reason
+    assert read(GEMINI, gemini({"text": "Hi"}, finishReason=word)).stop_reason == reason
+
+
 def test_a_responses_item_is_taken_as_it_was_done():
     item = {"type": "reasoning", "id": "rs", "summary": []}
     reply = read(
