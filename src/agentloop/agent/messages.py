@@ -54,6 +54,7 @@ class LoopRun:
         self.recorder.record(message)
 
     def answer(self, results: list[Json]) -> None:
+        """Append the message that holds a turn's tool results."""
         self._unsent.append(make_message("user", results))
         self._add(self._unsent[-1])
 

@@ -64,6 +64,7 @@ class Waiter:
 
 
 def anything_abandoned() -> bool:
+    """Whether a job that timed out is still running."""
     return any(thread.name == _ABANDONED for thread in threading.enumerate())
 
 

@@ -236,6 +236,7 @@ class Api(ABC):
         )
 
     def _parse_error(self, status: int, body: Any, error: BaseException | None) -> tuple[str, str]:
+        """Return a failure's kind and message, from the body or else from the exception."""
         if decoded := self.decode_error(body):
             return decoded[0] or f"http_{status}", decoded[1]
         if error is not None:
@@ -269,6 +270,7 @@ def _http_body(body: Any) -> tuple[str, bytes]:
 
 
 def _retry_delay(headers: dict[str, str], date: str) -> float | None:
+    """Return the seconds that the server asks a client to wait, if it says."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) / per_second

@@ -74,6 +74,7 @@ def as_text(value: Any) -> str:
 
 
 def texts(text: str) -> list[Json]:
+    """Return a list of one text block, or of none if the text is empty."""
     return [text_block(text)] if text else []
 
 
@@ -88,6 +89,7 @@ def on_server(block: Json) -> Json:
 
 
 def server_call(call_id: str, name: str, arguments: Any) -> Json:
+    """Build the block for a call of a tool that the provider's server runs."""
     return on_server(call_block(call_id, name, arguments))
 
 

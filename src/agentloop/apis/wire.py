@@ -61,6 +61,7 @@ class TranslatedApi(Api):
         return with_wire_diff(request, self.usual_settings(request), sent)
 
     def encode_settings(self, request: Json) -> Json:
+        """Return the request's body as it was sent, without its messages."""
         return apply_wire(request, self.usual_settings(request))
 
     def build_reply(self, body: Json, message: Json, **fields: Any) -> Message:
@@ -118,11 +119,13 @@ def apply_wire(ours: Json, usual: Json) -> Json:
 
 
 def with_wire(ours: Json, wire: Json) -> Json:
+    """Return `ours` with these entries added to its wire diff."""
     known = ours.get(WIRE)
     return {**ours, WIRE: known | wire if type(known) is dict else wire} if wire else ours
 
 
 def wire_at(ours: Json, key: str) -> Any:
+    """Return one entry of the wire diff stored in `ours`, or None."""
     wire = ours.get(WIRE)
     return wire.get(key) if type(wire) is dict else None
 
@@ -160,6 +163,7 @@ def _diff_object(usual: Json, sent: Json) -> Json:
 
 
 def _is_alias(old: str, old_value: Any, new: str, value: Any) -> bool:
+    """Whether `new` is the field `old` under another name: in snake case, or with its value."""
     same_word = old.lower() == new.replace("_", "")
     return same_word or (bool(value) and value is not True and old_value == value)
 

@@ -36,6 +36,7 @@ _KINDS = ("text", "toolUse", "toolResult", "reasoningContent", *_FILES)
 
 
 def is_message(value: Any) -> bool:
+    """Whether a logged value is a message in Converse's format."""
     has_role = text_at(value, "role") in ("user", "assistant", "system")
     return (
         has_role
@@ -48,6 +49,7 @@ def is_message(value: Any) -> bool:
 
 
 def messages_of(value: Any) -> list[Message]:
+    """Decode one message, as a list of one."""
     role, content = text_at(value, "role"), blocks(value_at(value, "content"))
     return [_reply(content) if role == "assistant" else make_message(role, content)]
 
@@ -70,6 +72,7 @@ def reply_in(response: Any) -> Message | None:
 
 
 def settings(request: Any) -> Json:
+    """Decode a request's model, system prompt, tools and limits."""
     specs = (object_at(tool, "toolSpec") for tool in list_at(request, "toolConfig.tools"))
     choice = object_at(request, "toolConfig.toolChoice")
     forced = non_empty_fields(type=next(iter(choice), None), name=text_at(choice, "tool.name"))
@@ -84,6 +87,7 @@ def settings(request: Any) -> Json:
 
 
 def blocks(content: Any) -> list[Json]:
+    """Decode a message's content as the trace's blocks."""
     return [block for part in as_blocks(content) for block in _blocks_of(part)]
 
 

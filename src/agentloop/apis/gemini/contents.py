@@ -24,6 +24,7 @@ Cuttable = TypeVar("Cuttable", str, list[Json])
 
 
 def decode_contents(contents: list[Json]) -> list[Json]:
+    """Decode a history, one turn at a time, since a result can only answer its own turn's call."""
     turns: list[list[Json]] = [[]]
     for before, content in pairwise([{}, *contents]):
         if content.get("role") == "model" != before.get("role"):
@@ -66,6 +67,7 @@ def decode_message(contents: list[Json], reader: PartReader) -> Json:
 
 
 def parts_of(content: Any) -> list[Json]:
+    """Return the parts of a content, which may be a list or a single object."""
     parts = content.get("parts") if isinstance(content, dict) else None
     return [part for part in (parts if type(parts) is list else [parts]) if isinstance(part, dict)]
 

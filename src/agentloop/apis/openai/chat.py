@@ -269,6 +269,7 @@ def _join_choice(pieces: list[Json]) -> Json:
 
 
 def _join_calls(fragments: list[Json]) -> list[Json]:
+    """Join the streamed fragments of a message's tool calls into whole calls."""
     calls: list[Json] = []
     latest: dict[str, Json] = {}
     for fragment in fragments:

@@ -75,6 +75,7 @@ class _EarlierItem(NamedTuple):
 
 
 def remember_items(items: list[Json], memory: Memory, *, stored: bool) -> None:
+    """Note that these items are from one reply, and keep them if the server has `stored` them."""
     reply = object()
     for item in items:
         memory.setdefault(_call_key(item), _EarlierItem(reply, None))
@@ -212,6 +213,7 @@ def _index_after(item: object, items: list[Json]) -> int:
 
 
 def kind_of(item: Json) -> str:
+    """Return an item's type, which a message and a reference may leave out."""
     return text_at(item, "type") or ("message" if "role" in item else "item_reference")
 
 
@@ -232,6 +234,7 @@ def decode_item(item: Json) -> list[Json]:
 
 
 def _whole_item(item: Json) -> Json:
+    """Keep an item of an unknown kind as a block, to be sent back unchanged."""
     return with_wire(item, {_WHOLE_ITEM: 1})
 
 
