@@ -13,7 +13,10 @@ _PING = server_sent_event({"type": "ping"}, "ping")
 
 
 class ThinkingRemover:
-    """Call it with each chunk of a body, and then with `b""`. It returns the bytes to forward."""
+    """Removes the thinking blocks from a response while it is being forwarded.
+
+    Call it with each chunk of the body, and then with `b""`. It returns the bytes to forward.
+    """
 
     def __init__(self) -> None:
         self._unsent = b""
