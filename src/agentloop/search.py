@@ -1,12 +1,16 @@
-"""Searches the messages of logs for a regular expression."""
+"""Searches the messages of logs for a regular expression, and formats what it finds."""
 
 import re
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from agentloop.batch import LogResult, read_each, result_for_error, warnings_of
@@ -14,25 +18,29 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.load import open_log
 from agentloop.importers.sources import Source
 from agentloop.present.parts import (
+    Data,
     Part,
     Thinking,
     ToolCall,
     ToolResult,
-    Unknown,
     legible,
     parts_of,
     text_of,
 )
+from agentloop.present.terminal import Terminal
+from agentloop.present.wording import inline, inspect_command, with_texts
 from agentloop.trace.blocks import without_volatile_fields
+from agentloop.trace.escapes import Decoded
 from agentloop.trace.events import End, Event, Message, RunStart, Setup
 from agentloop.trace.jsontext import show
-from agentloop.trace.secrets import PLACEHOLDER, Masker, uniform_placeholder
-from agentloop.trace.text import one_line, printable
+from agentloop.trace.secrets import PLACEHOLDER, Masker, mask_keys, uniform_placeholder
+from agentloop.trace.text import count, one_line, printable
 
 PartKind = Literal["prose", "thinking", "arguments", "result"]
 
 _BEFORE, _LONGEST_MATCH, _AFTER = 60, 200, 100
 """The maximum lengths of the three parts of an excerpt."""
+_LEAST_ROOM = 30
 
 
 class Query(NamedTuple):
@@ -70,20 +78,32 @@ class SearchHit(Struct, frozen=True):
         before, match, after = (re.sub(r"\s+", " ", printable(text)) for text in texts)
         return before, match, after
 
+    @property
+    def command(self) -> str:
+        """The command that opens this message in the inspector."""
+        return f"{inspect_command(self.source, self.run)} --message {self.message}"
 
-class SearchSummary(NamedTuple):
-    """The summary of one searched log, which is yielded after its hits."""
+    def as_text(self, terminal: Terminal) -> str:
+        label = f"  {inline(self.label)}: "
+        before, match, after = self.on_one_line()
+        if terminal.screen:
+            before, after = _trim_context(before, match, after, terminal.width - len(label))
+        return terminal.paint(label, "quiet") + before + terminal.paint(match, "runaway") + after
+
+    def as_json(self) -> str:
+        return msgspec.json.encode(with_texts(self, printable)).decode()
+
+
+@dataclass
+class LogSummary:
+    """What was searched in one log, and how much was found."""
 
     result: LogResult
     runs: int = 0
-    tools: frozenset[str] = frozenset()
+    tools: set[str] = field(default_factory=set)
     """The tools that the log calls."""
-
-
-class _Part(NamedTuple):
-    kind: PartKind
-    tool: str | None
-    value: Any
+    found: Counter[int] = field(default_factory=Counter)
+    """By run, how many messages hold a match."""
 
 
 def compile_regex(regex: str) -> re.Pattern[str]:
@@ -100,29 +120,65 @@ def compile_regex(regex: str) -> re.Pattern[str]:
         ) from None
 
 
-def search_logs(query: Query, sources: Sequence[Source]) -> Iterator[SearchHit | SearchSummary]:
+def literal(text: str) -> re.Pattern[str]:
+    """Return a pattern that finds this text as it was typed, in any case."""
+    return re.compile(re.escape(text), re.IGNORECASE)
+
+
+def first_match(pattern: re.Pattern[str], value: Any) -> re.Match[str] | None:
+    """Return the first match in a text or a JSON value, with or without its escapes and colours."""
+    return next(filter(None, map(pattern.search, _spellings(value))), None)
+
+
+def _spellings(value: Any) -> Iterator[str]:
+    """Yield each string in a JSON value, and then the whole value as JSON, as verdicts quote it."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+            yield from (each for each in (legible(item), Decoded(item).text) if each != item)
+        elif isinstance(item, dict | list):
+            pending += reversed(item.values() if isinstance(item, dict) else item)
+    if value is not None and not isinstance(value, str):
+        yield show(value)
+
+
+def searchable(part: Part) -> Any:
+    """Return the text or the JSON value that a search looks at in a part."""
+    match part:
+        case ToolResult(result):
+            return result.text
+        case ToolCall(call):
+            return call.raw or call.arguments or ""
+        case Data(_, dict(fields)):
+            return fields.get("text") or without_volatile_fields(fields)
+    return text_of(part)
+
+
+def search_logs(query: Query, sources: Sequence[Source]) -> Iterator[SearchHit | LogSummary]:
     """Yield each log's hits and then its summary, in order. Only a single log is streamed."""
     if len(sources) == 1:
         return _search_log(query, sources[0])
     return chain.from_iterable(read_each(partial(_search_whole_log, query), sources))
 
 
-def _search_whole_log(query: Query, source: Source) -> list[SearchHit | SearchSummary]:
+def _search_whole_log(query: Query, source: Source) -> list[SearchHit | LogSummary]:
     return list(_search_log(query, source))
 
 
-def _search_log(query: Query, source: Source) -> Iterator[SearchHit | SearchSummary]:
+def _search_log(query: Query, source: Source) -> Iterator[SearchHit | LogSummary]:
     searcher = Searcher(query, source.name)
     try:
         with open_log(source) as log:
             for event in log.events:
                 yield from searcher.feed(event)
     except Exception as failure:
-        result = result_for_error(source, failure)
+        searcher.summary.result = result_for_error(source, failure)
     else:
         error = log.error and searcher.masker.text(log.error)
-        result = LogResult(source.name, warnings=warnings_of(log), error=error)
-    yield SearchSummary(result, searcher.runs, frozenset(searcher.tools))
+        searcher.summary.result = LogResult(source.name, warnings=warnings_of(log), error=error)
+    yield searcher.summary
 
 
 class Searcher:
@@ -133,18 +189,18 @@ class Searcher:
 
     def __init__(self, query: Query, source: str) -> None:
         self.masker = Masker(uniform_placeholder)
-        self.runs = 0
-        self.tools: set[str] = set()
+        self.summary = LogSummary(LogResult(source))
         self._query, self._source = query, source
         self._names: dict[int, str | None] = {}
-        self._tools_by_id: dict[int, dict[str, str]] = {}
+        self._tools_by_id: dict[int, dict[str, str]] = defaultdict(dict)
         """For each open run, the tool of each call, since a result gives only the id."""
 
     def feed(self, event: Event) -> list[SearchHit]:
-        if type(event) is Message:
-            return self._search(event)
+        if type(event) is Message and (hits := list(self._hits_in(event))):
+            self.summary.found[event.run] += 1
+            return hits
         if type(event) is RunStart:
-            self.runs += 1
+            self.summary.runs += 1
             self._names[event.run] = event.name and self.masker.text(event.name)
         elif type(event) is Setup:
             self.masker.event(event)  # which learns the credentials in it
@@ -152,76 +208,78 @@ class Searcher:
             self._tools_by_id.pop(event.run, None)
         return []
 
-    def _search(self, message: Message) -> list[SearchHit]:
-        pattern, wanted = self._query
-        shown = parts_of(message.content, message.raw_arguments)
-        parts = (self._searchable_part(part, message) for part in shown)
-        return [
-            self._hit(message, part)
-            for part in parts
-            if (not wanted or part.tool in wanted) and _first_match(pattern, part.value)
-        ]
+    def _hits_in(self, message: Message) -> Iterator[SearchHit]:
+        (pattern, wanted), tools = self._query, self._tools_by_id[message.run]
+        for part in parts_of(message.content, message.raw_arguments):
+            kind: PartKind = "thinking" if isinstance(part, Thinking) else "prose"
+            tool = None
+            if isinstance(part, ToolCall):
+                kind, tool = "arguments", part.call.name
+                tools[part.call.id] = tool
+                self.summary.tools.add(tool)
+            elif isinstance(part, ToolResult):
+                kind, tool = "result", tools.get(part.result.id)
+            if (not wanted or tool in wanted) and first_match(pattern, value := searchable(part)):
+                before, match, after = self._excerpt(self.masker.value(value))
+                yield SearchHit(
+                    source=self._source,
+                    run=message.run,
+                    name=self._names.get(message.run),
+                    message=message.index,
+                    line=message.line,
+                    producer=message.producer,
+                    part=kind,
+                    tool=tool and self.masker.text(tool),
+                    before=before,
+                    match=match,
+                    after=after,
+                )
 
-    def _searchable_part(self, part: Part, message: Message) -> _Part:
-        tools = self._tools_by_id.setdefault(message.run, {})
-        match part:
-            case ToolResult(result):
-                return _Part("result", tools.get(result.id), result.text)
-            case ToolCall(call):
-                tools[call.id] = call.name
-                self.tools.add(call.name)
-                return _Part("arguments", call.name, call.raw or call.arguments or "")
-            case Unknown(_, fields):
-                return _Part("prose", None, fields.get("text") or without_volatile_fields(fields))
-        return _Part("thinking" if isinstance(part, Thinking) else "prose", None, text_of(part))
-
-    def _hit(self, message: Message, part: _Part) -> SearchHit:
-        masked = self.masker.value(part.value)
-        match = _first_match(self._query.pattern, masked)
-        match = match or _first_match(re.compile(PLACEHOLDER), masked)  # it was within a key
-        before, matched, after = _excerpt(match) if match else ("", "", "")
-        return SearchHit(
-            source=self._source,
-            run=message.run,
-            name=self._names.get(message.run),
-            message=message.index,
-            line=message.line,
-            producer=message.producer,
-            part=part.kind,
-            tool=part.tool and self.masker.text(part.tool),
-            before=before,
-            match=matched,
-            after=after,
+    def _excerpt(self, masked: Any) -> tuple[str, str, str]:
+        """Return the text before the match, the match and the text after. `…` marks a cut."""
+        match = first_match(self._query.pattern, masked)
+        match = match or first_match(re.compile(PLACEHOLDER), masked)  # it was within a key
+        if not match:
+            return "", "", ""
+        text, start = match.string, match.start()
+        end = min(match.end(), start + _LONGEST_MATCH)
+        before = text[max(start - _BEFORE - 1, 0) : start].rpartition("\n")[2]
+        after = text[end : end + _AFTER + 1].partition("\n")[0].removesuffix("\r")
+        return (
+            "…" + before[-_BEFORE:] if len(before) > _BEFORE else before,
+            text[start:end],
+            after[:_AFTER] + "…" if len(after) > _AFTER else after,
         )
 
 
-def _first_match(pattern: re.Pattern[str], value: Any) -> re.Match[str] | None:
-    return next(filter(None, map(pattern.search, _searchable_texts(value))), None)
+def summary_line(query: Query, logs: Sequence[LogSummary]) -> str:
+    """Return the closing line of a search: what was found, and what could not be searched."""
+    searched = sum(log.runs for log in logs)
+    unread = sum(log.result.error is not None for log in logs)
+    runs = count(searched, "run")
+    if found := [messages for log in logs for messages in log.found.values()]:
+        parts = [f"found in {count(sum(found), 'message')}, in {len(found):,} of {runs}"]
+    elif searched:
+        parts = [f"only {runs} searched" if unread else f"not found in {runs}"]
+    else:
+        parts = ["nothing was searched, since no run could be read"]
+    if unread:
+        parts.append(f"{count(unread, 'log')} not read in full may hold it")
+    if skipped := sum(log.result.skipped for log in logs):
+        parts.append(f"{count(skipped, 'other file')} skipped")
+    called = {tool for log in logs for tool in log.tools}
+    for name in sorted(query.tools - called) if searched else ():
+        like = "".join(f" (try {each})" for each in get_close_matches(name, called, 1))
+        parts.append(f"no run calls {name}{mask_keys(inline(like))}")
+    return "; ".join(parts) + "."
 
 
-def _searchable_texts(value: Any) -> Iterator[str]:
-    """Yield each string in a JSON value, and then the whole value as JSON, as verdicts quote it."""
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            yield item
-            if (plain := legible(item)) is not item:
-                yield plain
-        elif isinstance(item, dict | list):
-            pending += reversed(item.values() if isinstance(item, dict) else item)
-    if value is not None and not isinstance(value, str):
-        yield show(value)
-
-
-def _excerpt(match: re.Match[str]) -> tuple[str, str, str]:
-    """Return the text before the match, the match and the text after. An ellipsis marks a cut."""
-    text, start = match.string, match.start()
-    end = min(match.end(), start + _LONGEST_MATCH)
-    before = text[max(start - _BEFORE - 1, 0) : start].rpartition("\n")[2]
-    after = text[end : end + _AFTER + 1].partition("\n")[0].removesuffix("\r")
-    return (
-        "…" + before[-_BEFORE:] if len(before) > _BEFORE else before,
-        text[start:end],
-        after[:_AFTER] + "…" if len(after) > _AFTER else after,
-    )
+def _trim_context(before: str, match: str, after: str, room: int) -> tuple[str, str]:
+    """Trim the text around a match to fit `room`, keeping more of what follows it."""
+    spare = max(max(room, _LEAST_ROOM) - len(match), 2)
+    for_before = max(spare // 3, spare - len(after), 1)
+    if len(before) > for_before:
+        before = "…" + before[len(before) - for_before + 1 :]
+    if len(after) > (for_after := spare - len(before)):
+        after = after[: for_after - 1] + "…"
+    return before, after

@@ -11,7 +11,6 @@ from sample_logs import KEY, NASTY, runaway, sound, unreadable, write_chat
 from agentloop import batch
 from agentloop.importers.sources import find_sources
 from agentloop.present.terminal import Terminal
-from agentloop.report.hits import hits_as_text
 from agentloop.search import Query, SearchHit, compile_regex, search_logs
 from agentloop.trace.blocks import call_block, image_block, result_block, text_block, thinking
 
@@ -136,5 +135,5 @@ def test_workers_find_the_same_in_the_same_order(monkeypatch):
 
 def test_on_a_screen_the_match_stays_in_view():
     found = hits("needle", write_chat("a.json", [("q", f"{'a ' * 200}needle{' z' * 200}")]))
-    _, excerpt = hits_as_text(found, Terminal(width=60, screen=True))
+    excerpt = found[0].as_text(Terminal(width=60, screen=True))
     assert (len(excerpt), " a needle z " in excerpt) == (60, True)

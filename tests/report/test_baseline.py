@@ -165,6 +165,7 @@ def test_a_young_baseline_lets_a_new_problem_pass_only_if_it_may_be_rare(cli):
     rare, common = night("rare.jsonl", write=1), night("common.jsonl", write=9)
     done = cli("diagnose", rare, *baseline, "--learn", 3)
     assert (done.returncode, done.stdout[:15]) == (0, "! 1 new problem")
+    assert "\n! Problem 1 (new)." in done.stdout
     assert cli("diagnose", common, *baseline, "--learn", 3).returncode == 1
     assert cli("diagnose", rare, *baseline, "--learn", 2).returncode == 1
 

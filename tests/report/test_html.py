@@ -4,15 +4,17 @@ import base64
 import json
 import re
 import shlex
+import tarfile
 import zlib
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
 from inspecting import saved
-from runs import Run
+from runs import Run, family
 from sample_logs import KEY, progress, runaway, sound, unreadable, write_chat, write_trace
 
-from agentloop.batch import sweep
+from agentloop.batch import examine_and_link, sweep
 from agentloop.diagnosis.settings import Settings
 from agentloop.importers.sources import find_sources
 from agentloop.report import html
@@ -58,11 +60,8 @@ def cards_in(packed):
 
 
 def page_of(*paths):
-    return page_with(sweep(find_sources(paths), Settings(), 1, html.examine))
-
-
-def page_with(results):
-    warnings = []
+    examine = partial(examine_and_link, html.examine)
+    results, warnings = sweep(find_sources(paths), Settings(), 1, examine), []
     page = Page("".join(html.report(results, warn=warnings.append)))
     page.warnings = warnings
     return page
@@ -147,12 +146,16 @@ def test_notes_from_reading_stand_below_the_problems():
     assert [page.elements.index(each) > problem for each in page.having("notice")] == [True] * 3
 
 
-def test_two_runs_of_one_name_both_stay():
-    first = next(sweep(find_sources([runaway("a.jsonl")]), Settings(), 1, html.examine))
-    second = next(sweep(find_sources([sound("a.jsonl")]), Settings(), 1, html.examine))
-    page = page_with([first, second])
-    assert [run["data-level"] for run in page.having("run")] == ["runaway", "sound"]
-    assert len({verdict["id"] for verdict in page.having("verdict")}) == 2
+def test_two_logs_of_one_name_both_stay_and_each_links_to_its_own_runs():
+    with tarfile.open("job.tar", "w") as archive:
+        archive.add(saved(*family()), "a.jsonl")
+        archive.add(saved(Run(), Run(), Run()), "a.jsonl")
+    page = page_of("job.tar")
+    stuck, parent, *_ = anchors = [verdict["id"] for verdict in page.having("verdict")]
+    assert len(set(anchors)) == 6
+    assert page.having("example")[0]["href"] == f"#{stuck}"
+    assert f"#{parent}-m5" in [each.get("data-href") for each in page.elements]
+    assert json.loads(page.having("run")[1]["data-marks"])["subagents"][1]["id"] == stuck
 
 
 def test_with_too_little_room_sound_runs_go_first_and_each_problems_example_last(monkeypatch):

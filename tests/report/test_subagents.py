@@ -1,6 +1,7 @@
 """A sub-agent is named, linked to the call that started it, and marks its parent if it loops."""
 
 import json
+import re
 
 import pytest
 from inspecting import inspecting, piloted, saved
@@ -92,6 +93,8 @@ async def test_the_inspector_goes_from_a_call_to_its_sub_agents_and_back():
         await user.sees("parent agent   Find the policy.")
         await user.press("p")
         await user.is_on("5 2 model ↳ sub-agent researcher got stuck (run 2)")
+        await user.sees("↳ sub-agent writer (run 1)  (s opens it)", "by message 5  (s opens it)")
+        assert not re.search(r"got stuck.{0,30}\(s opens it", user.screen)
         await user.press("s")
         await user.sees("run 1 (sub-agent writer")
         await user.press("p", "s")

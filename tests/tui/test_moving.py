@@ -10,7 +10,7 @@ from runs import Run, about
 
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import RunStart
-from agentloop.tui.model.scan import Scan
+from agentloop.tui.scan import Scan
 
 
 @piloted

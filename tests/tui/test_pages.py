@@ -6,12 +6,12 @@ from inspecting import saved
 from runs import Run
 
 from agentloop.trace.events import Revision
+from agentloop.tui.entry import Entry
 from agentloop.tui.launch import open_scan
-from agentloop.tui.model.entry import Entry
-from agentloop.tui.pages.context import context_page
+from agentloop.tui.pages.context import context_page, raw_page
 from agentloop.tui.pages.diff import diff_page
-from agentloop.tui.pages.lines import as_text, flattened, paragraphs, text_of
-from agentloop.tui.pages.message import message_page, raw_page
+from agentloop.tui.pages.lines import Line, as_text, paragraphs, text_of
+from agentloop.tui.pages.message import message_page
 from agentloop.tui.pages.rows import row_of
 from agentloop.tui.widgets.drawing import one_row, wrapped
 
@@ -26,6 +26,11 @@ values = st.recursive(
 objects = st.dictionaries(st.sampled_from(KEYS), values, max_size=4)
 blocks = st.builds(lambda kind, rest: rest | {"type": kind}, st.sampled_from(KINDS), objects)
 contents = st.lists(blocks | objects, max_size=3)
+
+
+def flattened(page):
+    for block in page:
+        yield from [block] if isinstance(block, Line) else flattened(block())
 
 
 @given(contents, contents, values, objects, st.integers(1, 90))

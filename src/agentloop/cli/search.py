@@ -30,18 +30,26 @@ def search(
       agentloop search 'rate.?limit' traces/
       agentloop search '(?i)permission denied' artifact.zip --tool bash
     """
+    from agentloop import search as finder
     from agentloop.cli.console import ReadErrorPrinter, warn
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
-    from agentloop.report.hits import SearchTotals, hits_as_json, hits_as_text
-    from agentloop.search import Query, compile_regex, search_logs
 
-    query = Query(compile_regex(regex), frozenset(tool or ()))
-    totals, read_errors = SearchTotals(query), ReadErrorPrinter()
-    hits = totals.hits_in(search_logs(query, list(find_sources(paths))), read_errors.add)
-    lines = hits_as_json(hits) if format == "json" else hits_as_text(hits, Terminal.of(sys.stdout))
-    for line in lines:
-        print(line, flush=True)
+    query = finder.Query(finder.compile_regex(regex), frozenset(tool or ()))
+    read_errors, terminal = ReadErrorPrinter(), Terminal.of(sys.stdout)
+    logs: list[finder.LogSummary] = []
+    previous = None
+    for found in finder.search_logs(query, list(find_sources(paths))):
+        if isinstance(found, finder.LogSummary):
+            logs.append(found)
+            read_errors.add(found.result)
+        elif format == "json":
+            print(found.as_json(), flush=True)
+        else:
+            if found.command != previous:  # on a line of its own, so that it can be copied safely
+                print(terminal.paint(previous := found.command, "code"))
+            print(found.as_text(terminal), flush=True)
     read_errors.finish()
-    warn(str(totals))
-    raise typer.Exit(0 if totals.messages else 1 if totals.is_complete else 2)
+    warn(finder.summary_line(query, logs))
+    is_complete = any(log.runs for log in logs) and not any(log.result.error for log in logs)
+    raise typer.Exit(0 if any(log.found for log in logs) else 1 if is_complete else 2)

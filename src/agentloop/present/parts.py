@@ -1,4 +1,4 @@
-"""A message's blocks as the parts that are displayed, on a page, in the inspector or a terminal."""
+"""Turns an event into a card of parts, which the page, the inspector and search all work from."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from agentloop.diagnosis.features.envelopes import strip_envelope
 from agentloop.diagnosis.features.phrases import FAILING, error_line, result_kind
 from agentloop.diagnosis.features.results import digest_middle
+from agentloop.present.wording import failure_label, inline
 from agentloop.trace.blocks import (
     WIRE,
     Call,
@@ -20,11 +21,30 @@ from agentloop.trace.blocks import (
     result_of,
 )
 from agentloop.trace.escapes import without_colours
+from agentloop.trace.events import (
+    End,
+    Event,
+    Failure,
+    Intervention,
+    Message,
+    Note,
+    ToolEnd,
+    ToolStart,
+)
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import one_line
 
 _ESCAPED_LETTERS = re.compile(r"(?<!\\)(?:\\u(?!00[0-9])[0-9a-fA-F]{4})+")
+
+_OUTCOMES = {
+    "finished": "the run finished",
+    "capped": "the run hit a limit",
+    "stopped": "the guard stopped the run",
+    "failed": "the run failed",
+    "interrupted": "the run was interrupted",
+    "unknown": "the log does not say how the run ended",
+}
 
 
 class Text(NamedTuple):
@@ -54,14 +74,77 @@ class Attachment(NamedTuple):
     """Such as `[image: image/png, 42 KB]`."""
 
 
-class Unknown(NamedTuple):
-    """A block of any other type."""
+class Data(NamedTuple):
+    """A named JSON value, such as the body of a failed response or a block of an unknown type."""
 
-    type: str
-    fields: Json
+    label: str
+    value: Any
 
 
-Part = Text | Thinking | ToolCall | ToolResult | Attachment | Unknown
+Part = Text | Thinking | ToolCall | ToolResult | Attachment | Data
+
+
+class Card(NamedTuple):
+    """What there is to show of one event."""
+
+    who: str
+    """Who it came from: a message's producer, or `provider`, `guard`, `note` or `end`."""
+    title: str
+    parts: list[Part]
+    label: str = ""
+    """For what is not a message, what happened in a few words, such as `529 overloaded_error`."""
+
+
+def card_of(event: Event) -> Card:
+    """Return the card of a message, or of something that happened between two messages."""
+    match event:
+        case Message():
+            who = "system" if event.role == "system" else event.producer
+            parts = list(parts_of(event.content, event.raw_arguments))
+            return Card(who, f"Message {event.index}", parts)
+        case Failure():
+            headers = event.headers and show(event.headers)
+            parts = _text_and(
+                event.message, headers=headers, body=event.body, partial=event.partial
+            )
+            return Card("provider", "Failed attempt", parts, failure_label(event))
+        case Intervention():
+            return Card("guard", _action_of(event), _text_and(event.text), _action_of(event))
+        case Note():
+            return Card("note", "Note", _text_and(event.text, data=event.data))
+        case End():
+            is_cut = event.reason and event.reason not in outcome_of(event)
+            parts = _text_and(event.detail or (event.reason if is_cut else ""), work=event.work)
+            return Card("end", "End of the run", parts, outcome_of(event))
+        case ToolEnd():
+            parts = list(parts_of(event.result))
+            if event.timed_out:
+                return Card("tool", "Tool timed out", parts, "timed out")
+            return Card("tool", "Result held back", parts, "returned, held back")
+        case ToolStart():
+            return Card("tool", "Tool with no result", [], "no result")
+    return Card("model", "Unanswered request", [], "request sent, no reply")
+
+
+def _text_and(text: str | None, **data: Any) -> list[Part]:
+    """Return a part for the text and for each named value, leaving out those that are empty."""
+    parts: list[Part] = [Text(text)] if text else []
+    return parts + [Data(name, value) for name, value in data.items() if value]
+
+
+def _action_of(event: Intervention) -> str:
+    if event.action == "stop":
+        return "Request refused"
+    if event.action == "note":
+        return f"Note added to message {event.message}"
+    forced = (event.tool_choice or {}).get("name")
+    how = f"by {inline(str(forced))}" if forced else "with tools off"
+    return f"Last answer asked for, {how}"
+
+
+def outcome_of(end: End) -> str:
+    """Return how a run ended, as a clause: `the run hit a limit (max_steps)`."""
+    return _OUTCOMES[end.outcome] + (f" ({one_line(end.reason)})" if end.reason else "")
 
 
 def parts_of(content: Any, raw_arguments: Mapping[str, str] | None = None) -> Iterator[Part]:
@@ -80,7 +163,7 @@ def parts_of(content: Any, raw_arguments: Mapping[str, str] | None = None) -> It
             yield Attachment(_describe_attachment(block))
         else:
             hidden = ("type", "cache_control", WIRE)
-            yield Unknown(kind, {key: value for key, value in block.items() if key not in hidden})
+            yield Data(kind, {key: value for key, value in block.items() if key not in hidden})
 
 
 def _describe_attachment(block: Json) -> str:
@@ -100,8 +183,8 @@ def text_of(part: Part) -> str:
             return call.raw or by_line(call.arguments)
         case ToolResult(_, content):
             return "\n".join(map(text_of, parts_of(content)))
-        case Unknown(kind, fields):
-            return show({"type": kind, **fields})
+        case Data(_, value):
+            return value if isinstance(value, str) else show(value)
     return part[0]
 
 

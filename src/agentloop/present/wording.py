@@ -8,7 +8,7 @@ import msgspec
 
 from agentloop.diagnosis.rules import RULES
 from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Cause, Finding, SubAgent, Verdict, Waste
-from agentloop.trace.events import Failure, Intervention, Message, Outcome
+from agentloop.trace.events import Failure, Message, Outcome
 from agentloop.trace.text import count, dollars, duration, one_line, printable
 
 Level = Literal["runaway", "unclear", "warning", "unfinished", "sound"]
@@ -206,6 +206,13 @@ def subagent_name(agent: str | None) -> str:
     return f"sub-agent {agent}" if agent else "sub-agent"
 
 
+def speaker_names(verdict: Verdict | None, *, is_subagent: bool = False) -> dict[str, str]:
+    """Return what to call a sub-agent's `model` and `user`. Other runs keep those two words."""
+    if verdict and verdict.parent:
+        return {"model": verdict.agent or "sub-agent", "user": "parent agent"}
+    return {"model": "sub-agent", "user": "parent agent"} if is_subagent else {}
+
+
 def course(verdict: Verdict) -> str:
     """Return `The run hit a limit after 40 turns and 40 tool calls · model gpt-5.4 · $0.40`."""
     outcome = (
@@ -241,10 +248,6 @@ def inspect_command(source: str, run: int) -> str:
     return f"agentloop inspect {inline(shlex.quote(path))}" + f" --run {run}" * bool(run)
 
 
-def producer(message: Message) -> str:
-    return "system" if message.role == "system" else message.producer
-
-
 def tool_choice(reply: Message) -> str:
     """Return `auto`, `any`, `none` or `tool:NAME`, or nothing if the reply does not say."""
     choice = reply.tool_choice or {}
@@ -253,14 +256,3 @@ def tool_choice(reply: Message) -> str:
 
 def failure_label(failure: Failure) -> str:
     return one_line(f"{failure.status or ''} {failure.error}")
-
-
-def intervention(event: Intervention) -> str:
-    """Return what the guard did, as a heading for its text."""
-    if event.action == "stop":
-        return "Request refused"
-    if event.action == "note":
-        return f"Note added to message {event.message}"
-    forced = (event.tool_choice or {}).get("name")
-    how = f"by {inline(str(forced))}" if forced else "with tools off"
-    return f"Last answer asked for, {how}"

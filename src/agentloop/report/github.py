@@ -6,9 +6,7 @@ from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.present.joblog import inert
-from agentloop.present.terminal import Terminal
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
-from agentloop.report.tables import gone_lines
 from agentloop.report.text import problem_text, verdict_text
 from agentloop.report.totals import Totals
 from agentloop.trace.text import count, some_of
@@ -26,20 +24,20 @@ def report(results: Iterable[LogResult], criteria: Criteria = DEFAULT_CRITERIA) 
     A problem's annotation is its example's, which leaves one for each runaway that fails the job.
     """
     totals = Totals(results, criteria)
-    for number, problem in enumerate(totals.problems, start=1):
+    for problem in totals.problems:
         if totals.is_one_verdict:
             yield _of_run(problem.example, criteria)
         else:
-            text = problem_text(totals, number, problem, whole=True, terminal=Terminal())
-            seen = f"{problem.name(number)}, in {count(problem.runs, 'run')}"
+            text = problem_text(problem)
+            seen = f"{problem.name}, in {count(problem.runs, 'run')}"
             yield _of_run(problem.example, criteria, f"{seen}. {problem.title_with_tools}", text)
-    if gone := gone_lines(totals):
+    if gone := totals.gone:
         title = f"{count(len(gone), 'problem')} gone since the baseline"
         yield _annotation("notice", "\n".join(gone[:_MOST_REASONS]), title=title)
     if totals.errors:
         yield _of_unread(totals)
-    for number, problem in enumerate(totals.problems, start=1):
-        title = f"{problem.name(number)} again. {problem.title_with_tools}"
+    for problem in totals.problems:
+        title = f"{problem.name} again. {problem.title_with_tools}"
         for verdict in filter(criteria.fails, problem.verdicts[1:]):
             yield _of_run(verdict, criteria, title)
     yield from (_of_run(each, criteria) for each in totals.verdicts if _is_worth_a_note(each))

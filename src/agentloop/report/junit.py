@@ -9,10 +9,7 @@ from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.present.joblog import inert
-from agentloop.present.terminal import Terminal
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
-from agentloop.report.problems import DistinctProblem
-from agentloop.report.tables import gone_lines
 from agentloop.report.text import problem_text, verdict_text
 from agentloop.report.totals import Totals
 from agentloop.trace.text import count, one_line
@@ -48,7 +45,8 @@ def report(
 ) -> Iterator[str]:
     totals = Totals(results, criteria)
     for_notes = most_bytes // _SHARE_FOR_NOTES
-    problems, notes = _problems_element(totals, for_notes), _notes_element(totals, for_notes)
+    problems, notes = Element("properties"), _notes(totals, for_notes)
+    problems.extend(list(_fitting(_properties(totals), for_notes)))
     cases = list(_cases(totals))
     _build_within_limit(cases, most_bytes - _FRAME_BYTES - _size(problems) - _size(notes))
     kept = [case.element for case in cases if case.element is not None]
@@ -78,63 +76,57 @@ def _size(element: Element) -> int:
     return len(_xml(element).encode()) + 1
 
 
-def _problems_element(totals: Totals, room: int) -> Element:
-    """Return the problems that fit in `room` as `<properties>`, which alone may precede cases."""
-    properties = Element("properties")
-    for name, value in _problem_properties(totals):
-        entry = Element("property", name=name, value=value)
-        if (room := room - _size(entry)) < 0:
-            break
-        properties.append(entry)
-    return properties
+def _fitting(elements: Iterable[Element], room: int) -> Iterator[Element]:
+    """Yield the first elements, for as long as they fit in `room` bytes together."""
+    for element in elements:
+        if (room := room - _size(element)) < 0:
+            return
+        yield element
 
 
-def _problem_properties(totals: Totals) -> Iterator[tuple[str, str]]:
-    for number, problem in enumerate(totals.problems, start=1):
+def _properties(totals: Totals) -> Iterator[Element]:
+    """Yield each problem as a `<property>`, since only those may come before the cases."""
+    for problem in totals.problems:
         example = problem.example
         sentences = [
-            totals.trend(problem),
+            problem.trend,
             f"{problem.title_with_tools}. {problem.extent}. Example: {wording.place(example)}.",
             example.fix and f"Fix: {example.fix}",
         ]
-        yield f"problem {number} of {len(totals.problems)}", " ".join(filter(None, sentences))
-    for number, text in enumerate(gone_lines(totals), start=1):
-        yield f"gone problem {number}", text
+        name = f"problem {problem.number} of {len(totals.problems)}"
+        yield Element("property", name=name, value=" ".join(filter(None, sentences)))
+    for number, text in enumerate(totals.gone, start=1):
+        yield Element("property", name=f"gone problem {number}", value=text)
 
 
-def _notes_element(totals: Totals, room: int) -> Element:
-    notes = Element("system-err")
-    lines: list[str] = []
-    wanted = [str(totals), *totals.introduction, *totals.warnings]
-    wanted += [f"{name}: skipped, since it is not a log" for name in totals.skipped_files]
-    for line in wanted:
-        notes.text = line
-        if (room := room - _size(notes)) < 0:
-            lines.append(f"And {len(wanted) - len(lines):,} more, cut for room.")
-            break
-        lines.append(line)
-    notes.text = "\n".join(lines)
-    return notes
+def _notes(totals: Totals, room: int) -> Element:
+    lines = [str(totals), *totals.introduction, *totals.warnings]
+    lines += [f"{name}: skipped, since it is not a log" for name in totals.skipped_files]
+    kept = len(list(_fitting((_element("system-err", line) for line in lines), room)))
+    if rest := lines[kept:]:
+        lines[kept:] = [f"And {len(rest):,} more, cut for room."]
+    return _element("system-err", "\n".join(lines))
+
+
+def _element(tag: str, text: str | None, **attributes: str) -> Element:
+    element = Element(tag, attributes)
+    element.text = text
+    return element
 
 
 def _cases(totals: Totals) -> Iterator[_Case]:
     """Yield each failing problem once, then the errors, the other failures, and what passes."""
     fails = totals.criteria.fails
-    numbered = {each.signature: (n, each) for n, each in enumerate(totals.problems, start=1)}
-
-    def case_of(verdict: Verdict, *, is_essential: bool = False) -> _Case:
-        among = None if totals.is_one_verdict else numbered.get(verdict.signature or "")
-        build = partial(_run_case, totals, verdict, among)
-        return _Case("failure" if fails(verdict) else "system-out", build, is_essential)
-
-    examples = [problem.example for problem in totals.problems if fails(problem.example)]
-    yield from (case_of(example, is_essential=True) for example in examples)
+    examples = {id(each.example): each.example for each in totals.problems if fails(each.example)}
+    for verdict in examples.values():
+        yield _Case("failure", partial(_run_case, totals, verdict), is_essential=True)
     firsts = {group.sources[0] for group in totals.unread}
     for source, error in totals.errors:
         yield _Case("error", partial(_error_case, source, error), is_essential=source in firsts)
-    example_ids = set(map(id, examples))
-    others = [verdict for verdict in totals.in_order_of_problems if id(verdict) not in example_ids]
-    yield from map(case_of, sorted(others, key=fails, reverse=True))
+    for verdict in sorted(totals.in_order_of_problems, key=fails, reverse=True):
+        if id(verdict) not in examples:
+            kind = "failure" if fails(verdict) else "system-out"
+            yield _Case(kind, partial(_run_case, totals, verdict))
 
 
 def _build_within_limit(cases: list[_Case], room: int) -> None:
@@ -177,36 +169,26 @@ def _overflow_cases(cases: list[_Case], most_bytes: int) -> Iterator[Element]:
         yield case
 
 
-def _empty_case(verdict: Verdict) -> Element:
+def _run_case(totals: Totals, verdict: Verdict, whole: bool) -> Element:
     # GitLab keeps only one of the cases that share a class and a name, so each has its number.
     name = ": ".join(filter(None, [f"run {verdict.run}", wording.run_name(verdict)]))
     case = Element("testcase", classname=verdict.source, name=name[: 5 * _BRIEF_WIDTH])
     if verdict.seconds is not None:
         case.set("time", f"{verdict.seconds:.3f}")
-    return case
-
-
-def _run_case(
-    totals: Totals, verdict: Verdict, among: tuple[int, DistinctProblem] | None, whole: bool
-) -> Element:
-    """Return a run's test case. `among` is its problem's number and that problem."""
-    case, message = _empty_case(verdict), f"{wording.title(verdict)}."
-    if among:
-        message = f"{among[1].name(among[0])}, in {count(among[1].runs, 'run')}. {message}"
+    message, text = f"{wording.title(verdict)}.", None
+    if problem := None if totals.is_one_verdict else totals.problem_of(verdict):
+        message = f"{problem.name}, in {count(problem.runs, 'run')}. {message}"
+        text = problem_text(problem) if whole and verdict is problem.example else None
+    text = text or (verdict_text(verdict) if whole else None)
     if totals.criteria.fails(verdict):
         kind = verdict.cause or wording.level(verdict)
-        summary = f" {verdict.summary}" * whole
-        body = SubElement(case, "failure", type=kind, message=message + summary)
-    else:
-        if verdict.state != "sound":  # it fails nothing, and is no pass either
-            SubElement(case, "skipped", message=message)
-        if not whole:
-            return case
-        body = SubElement(case, "system-out")
-    if whole and among and verdict is among[1].example:
-        body.text = problem_text(totals, *among, whole=True, terminal=Terminal())
-    elif whole:
-        body.text = verdict_text(verdict)
+        message += f" {verdict.summary}" * whole
+        case.append(_element("failure", text, type=kind, message=message))
+        return case
+    if verdict.state != "sound":  # it fails nothing, and is no pass either
+        SubElement(case, "skipped", message=message)
+    if whole:
+        case.append(_element("system-out", text))
     return case
 
 

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from agentloop.batch import LogResult
-from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
-from agentloop.present.facts import Fact, facts_of, review_facts
+from agentloop.present.facts import Fact, facts_of
 from agentloop.present.joblog import inert
-from agentloop.report import tables
+from agentloop.report import layout
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
-from agentloop.report.tables import Table
+from agentloop.report.layout import Block, Section, Table
 from agentloop.report.totals import Totals
 from agentloop.trace.text import count
 
@@ -25,49 +25,36 @@ _ACTIVE = re.compile(
 
 
 def report(results: Iterable[LogResult], criteria: Criteria = DEFAULT_CRITERIA) -> Iterator[str]:
-    totals = Totals(results, criteria)
-    parts = [f"## {wording.MARKS[totals.level]} {totals.headline}", " ".join(totals.introduction)]
-    parts.append(" · ".join(totals.asides))
-    parts += map(_verdict, totals.verdicts) if totals.is_one_verdict else _problems(totals)
-    parts += _section(
-        "Logs that could not be read in full", "Not read", list(map(str, totals.unread))
-    )
-    parts += () if totals.is_one_verdict else _runs(totals)
-    parts += _section("Skipped files that are not logs", "Skipped", totals.skipped_files)
-    parts += _section("Notes from reading the logs", "Note", totals.warnings)
+    parts = map(_markdown, _blocks(Totals(results, criteria)))
     yield inert("\n\n".join(filter(None, parts))) + "\n"
 
 
-def _problems(totals: Totals) -> Iterator[str]:
-    problems = totals.problems
-    if table := tables.problem_table(totals):
-        yield _table(table)
-    for number, problem in enumerate(problems[:_MOST_IN_FULL], start=1):
-        yield f"### {wording.MARKS[problem.level]} {problem.name(number)}. {_text(problem.title)}"
-        yield _facts(problem.facts(totals.trend(problem), whole=len(problems) == 1))
-    yield from _section("Gone since the baseline", "Gone", tables.gone_lines(totals))
-    for verdict in totals.other_reviewed[:_MOST_IN_FULL]:
-        yield f"### {wording.MARKS[wording.level(verdict)]} {_text(wording.place(verdict))}"
-        yield _facts(review_facts(verdict, whole=True, quotes=False))
-    if rest := totals.other_reviewed[_MOST_IN_FULL:]:
-        yield f"And {count(len(rest), 'more review')}, in `--format html`."
+def _blocks(totals: Totals) -> Iterator[Block]:
+    listing = partial(layout.listing, most=_MOST_IN_FULL)
+    yield f"## {wording.MARKS[totals.level]} {totals.headline}"
+    yield from (" ".join(totals.introduction), " · ".join(totals.asides))
+    if totals.is_one_verdict:
+        (verdict,) = totals.verdicts
+        yield Section(wording.level(verdict), wording.title(verdict), ())
+        yield f"{_code(wording.place(verdict))} · {_text(wording.course(verdict))}"
+        yield _facts(facts_of(verdict))
+    else:
+        yield from layout.problem_blocks(totals, _MOST_IN_FULL)
+    unread = list(map(str, totals.unread))
+    yield from listing("Logs that could not be read in full", "Not read", unread)
+    if not totals.is_one_verdict:
+        listed, unlisted = layout.listed_runs(totals)
+        yield from ("### Runs", layout.run_table(totals, listed)) if listed else ()
+        yield layout.count_by_level(unlisted) if unlisted else ""
+        yield from layout.breakdowns(totals)
+    yield from listing("Skipped files that are not logs", "Skipped", totals.skipped_files)
+    yield from listing("Notes from reading the logs", "Note", totals.warnings)
 
 
-def _runs(totals: Totals) -> Iterator[str]:
-    listed, unlisted = tables.listed_runs(totals)
-    if listed:
-        yield from ("### Runs", _table(tables.run_table(totals, listed)))
-    if unlisted:
-        yield tables.count_by_level(unlisted)
-    yield from map(_table, tables.breakdowns(totals))
-
-
-def _verdict(verdict: Verdict) -> str:
-    lines = [
-        f"### {wording.MARKS[wording.level(verdict)]} {_text(wording.title(verdict))}\n",
-        f"{_code(wording.place(verdict))} · {_text(wording.course(verdict))}\n",
-    ]
-    return "\n".join([*lines, _facts(facts_of(verdict))]).rstrip()
+def _markdown(block: Block) -> str:
+    if isinstance(block, Section):
+        return f"### {_text(block.heading)}\n\n{_facts(block.facts)}".removesuffix("\n\n")
+    return _table(block) if isinstance(block, Table) else block
 
 
 def _facts(facts: Iterable[Fact]) -> str:
@@ -75,14 +62,6 @@ def _facts(facts: Iterable[Fact]) -> str:
     return "\n".join(
         " ".join(filter(None, [label, text, code and _code(code)])) for label, text, code in parts
     )
-
-
-def _section(title: str, label: str, items: list[str]) -> list[str]:
-    """Return a heading and a list, or nothing if there are no items."""
-    lines = [f"- **{label}:** {_text(item)}" for item in items[:_MOST_IN_FULL]]
-    if rest := items[_MOST_IN_FULL:]:
-        lines.append(f"- And {len(rest):,} more.")
-    return [f"### {title}", "\n".join(lines)] if items else []
 
 
 def _table(table: Table) -> str:

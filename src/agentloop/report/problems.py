@@ -1,12 +1,17 @@
-"""The distinct problems behind many runaways: their verdicts, grouped by signature."""
+"""Groups runaways by signature into distinct problems, and ranks those worst first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
-from agentloop.diagnosis.verdict import BaselineStatus, Cause, Verdict
+from agentloop.diagnosis.significance import Rate
+from agentloop.diagnosis.verdict import Verdict
 from agentloop.present import wording
 from agentloop.present.facts import Fact, facts_of
+from agentloop.report.baseline import format_share
+from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
 from agentloop.trace.text import count, dollars, duration, some_of
 
 _MOST_TOOLS = 3
@@ -16,109 +21,83 @@ _IN_BRIEF |= {"Review", "Its view", "Its fix"}
 _STATUSES = ("new", "worse", "known", None)
 
 
-class Amount(NamedTuple):
-    """A sum over runs, of which some may not have said."""
+class TotalWaste:
+    """What some runaways wasted together. `str()` gives `74 turns, at least 9 tokens, $0.40`."""
 
-    total: float
-    is_partial: bool
-
-    def spelled(self, text: str) -> str:
-        return "at least " * self.is_partial + text
-
-
-class TotalWaste(NamedTuple):
-    """What some runaways wasted together. None where it is nothing, or no log says."""
-
-    turns: int
-    tokens: Amount | None
-    seconds: Amount | None
-    usd: Amount | None
-
-    @classmethod
-    def of(cls, runaways: Sequence[Verdict]) -> "TotalWaste":
-        wastes = [verdict.wasted for verdict in runaways if verdict.wasted]
-
-        def added(values: Iterable[float | None]) -> Amount | None:
+    def __init__(self, runaways: Sequence[Verdict]) -> None:
+        def total(field: str, spell: Callable[[Any], str]) -> str:
+            values = [getattr(verdict.wasted, field, None) for verdict in runaways]
             known = [value for value in values if value is not None]
-            return Amount(sum(known), len(known) < len(runaways)) if any(known) else None
+            return "at least " * (None in values) + spell(sum(known)) if any(known) else ""
 
-        return cls(
-            sum(waste.turns for waste in wastes),
-            added(waste.tokens for waste in wastes),
-            added(waste.seconds for waste in wastes),
-            added(waste.usd for waste in wastes),
-        )
-
-    @property
-    def cost(self) -> str:
-        """The dollars, or nothing if no log gives them."""
-        return self.usd.spelled(dollars(self.usd.total)) if self.usd else ""
-
-    def __str__(self) -> str:
-        """Return `74 turns, at least 91,300 tokens, $0.40`, or nothing if no waste is known."""
-        parts = [
-            self.turns and count(self.turns, "turn"),
-            self.tokens and self.tokens.spelled(count(int(self.tokens.total), "token")),
-            self.seconds and self.seconds.spelled(duration(self.seconds.total)),
+        wastes = [verdict.wasted for verdict in runaways if verdict.wasted]
+        self.turns = sum(waste.turns for waste in wastes)
+        self.usd = sum(waste.usd or 0 for waste in wastes)
+        self.cost = total("usd", dollars)
+        """The dollars as text, or nothing if no log gives them."""
+        self._amounts = [
+            count(self.turns, "turn") if self.turns else "",
+            total("tokens", partial(count, noun="token")),
+            total("seconds", duration),
             self.cost,
         ]
-        return ", ".join(part for part in parts if part)
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, self._amounts))
 
 
-class DistinctProblem(NamedTuple):
-    """The runaways that share a signature."""
+class DistinctProblem:
+    """The runaways that share a signature, among `all_runs` runs."""
 
-    signature: str
-    cause: Cause
-    rule: str | None
-    """None for runs that a guard with stricter settings stopped."""
-    tools: tuple[str, ...]
-    """Those that all of these runs called in their loops. A stray call is no part of it."""
-    verdicts: tuple[Verdict, ...]
-    """The most wasteful first."""
-    wasted: TotalWaste
-
-    @property
-    def runs(self) -> int:
-        return len(self.verdicts)
-
-    @property
-    def example(self) -> Verdict:
-        return self.verdicts[0]
-
-    @property
-    def status(self) -> BaselineStatus | None:
-        return self.example.baseline
-
-    @property
-    def title(self) -> str:
-        return wording.problem_title(self.cause, self.rule)
+    def __init__(self, runaways: list[Verdict], all_runs: int, criteria: Criteria) -> None:
+        self.verdicts = tuple(sorted(runaways, key=wording.urgency))
+        self.example = example = self.verdicts[0]
+        """The most wasteful run."""
+        self.number = 0
+        """Its place in the report, from 1. It is set once all the problems are ranked."""
+        self.signature, self.status = example.signature or "", example.baseline
+        self.cause = example.cause or "other"
+        self.runs, self.wasted = len(runaways), TotalWaste(runaways)
+        shared = set(example.tools).intersection(*(verdict.tools for verdict in runaways))
+        self.tools = tuple(name for name in example.tools if name in shared)
+        """The tools that every one of these runs called in its loop."""
+        self.title = wording.problem_title(self.cause, example.rule)
+        self.title_with_tools = with_tools(self.title, self.tools)
+        self.level: wording.Level = "runaway" if criteria.fails(example) else "warning"
+        """The level of its mark. Only a problem that fails the job has a cross."""
+        self.rate = Rate(self.runs, all_runs)
+        self.earlier_rate = criteria.baseline and criteria.baseline.rate_of(self.signature)
 
     @property
-    def title_with_tools(self) -> str:
-        return with_tools(self.title, self.tools)
-
-    @property
-    def level(self) -> wording.Level:
-        """The level of its mark. A known problem fails no job, so it is shown as a warning."""
-        return "warning" if self.status == "known" else "runaway"
-
-    def name(self, number: int) -> str:
-        """Return `Problem 2`, or with a baseline, `Problem 2 (new)`."""
-        return f"Problem {number}" + f" ({self.status})" * bool(self.status)
+    def name(self) -> str:
+        """`Problem 2`, or with a baseline, `Problem 2 (new)`."""
+        return f"Problem {self.number}" + f" ({self.status})" * bool(self.status)
 
     @property
     def extent(self) -> str:
         """`3 runs, which wasted 74 turns, $0.40`."""
         return count(self.runs, "run") + f", which wasted {self.wasted}" * bool(str(self.wasted))
 
-    def facts(self, trend: str, *, whole: bool) -> Iterator[Fact]:
+    @property
+    def trend(self) -> str:
+        """A sentence on how it compares with the baseline, or nothing if there is none."""
+        if not self.earlier_rate:
+            return ""
+        now = format_share(self.rate)
+        if self.status == "new":
+            return f"New: it is in {now}, and was in none of the earlier runs."
+        rates = f"it is in {now}, and was in {format_share(self.earlier_rate)}"
+        if self.status == "worse":
+            return f"Worse: {rates}. That rise is too large to be chance."
+        return f"Known: {rates}. It is not clearly more common now."
+
+    def facts(self, *, whole: bool) -> Iterator[Fact]:
         """Yield what to say below its title: with `whole`, all of the example's verdict."""
         if self.tools:
             yield Fact("Tools" if self.tools[1:] else "Tool", tool_names(self.tools))
         yield Fact("Seen in", self.extent)
-        if trend:
-            yield Fact("Baseline", trend)
+        if self.trend:
+            yield Fact("Baseline", self.trend)
         label = "Example" if self.runs > 1 else "Run"
         yield Fact(label, wording.place(self.example))
         if whole:
@@ -139,7 +118,9 @@ def with_tools(title: str, tools: Sequence[str]) -> str:
     return f"{title} ({tool_names(tools)})" if tools else title
 
 
-def distinct_problems(verdicts: Iterable[Verdict]) -> list[DistinctProblem]:
+def distinct_problems(
+    verdicts: Sequence[Verdict], criteria: Criteria = DEFAULT_CRITERIA
+) -> list[DistinctProblem]:
     """Group the runaways by problem, worst first. New and worse ones come before known ones.
 
     The text is as safe to show as the verdicts were (see `wording.shown`).
@@ -148,8 +129,11 @@ def distinct_problems(verdicts: Iterable[Verdict]) -> list[DistinctProblem]:
     for verdict in verdicts:
         if verdict.runaway:
             groups[verdict.signature or ""].append(verdict)
-    problems = _worst_first([_problem(signature, group) for signature, group in groups.items()])
-    return sorted(problems, key=lambda problem: _STATUSES.index(problem.status))
+    problems = [DistinctProblem(group, len(verdicts), criteria) for group in groups.values()]
+    problems = sorted(_worst_first(problems), key=lambda problem: _STATUSES.index(problem.status))
+    for number, problem in enumerate(problems, start=1):
+        problem.number = number
+    return problems
 
 
 def _worst_first(problems: list[DistinctProblem]) -> list[DistinctProblem]:
@@ -157,30 +141,11 @@ def _worst_first(problems: list[DistinctProblem]) -> list[DistinctProblem]:
 
     No one measure will do: many logs give no cost, and an outage fails runs but wastes no turn.
     """
-    measures: list[Callable[[DistinctProblem], float]] = [
-        lambda problem: problem.wasted.usd.total if problem.wasted.usd else 0,
-        lambda problem: problem.runs,
-        lambda problem: problem.wasted.turns,
-    ]
+    measures = [attrgetter(name) for name in ("wasted.usd", "runs", "wasted.turns")]
     problems.sort(key=lambda problem: [-measure(problem) for measure in measures])
-    ranks = dict.fromkeys((problem.signature for problem in problems), len(problems))
+    ranks = dict.fromkeys(problems, len(problems))
     for measure in measures:
-        for rank, problem in enumerate(
-            sorted(filter(measure, problems), key=measure, reverse=True)
-        ):
-            ranks[problem.signature] = min(ranks[problem.signature], rank)
-    return sorted(problems, key=lambda problem: ranks[problem.signature])
-
-
-def _problem(signature: str, group: list[Verdict]) -> DistinctProblem:
-    verdicts = tuple(sorted(group, key=wording.urgency))
-    example = verdicts[0]
-    shared = set(example.tools).intersection(*(verdict.tools for verdict in verdicts))
-    return DistinctProblem(
-        signature,
-        example.cause or "other",
-        example.rule,
-        tuple(name for name in example.tools if name in shared),
-        verdicts,
-        TotalWaste.of(verdicts),
-    )
+        ranked = sorted(filter(measure, problems), key=measure, reverse=True)
+        for rank, problem in enumerate(ranked):
+            ranks[problem] = min(ranks[problem], rank)
+    return sorted(problems, key=ranks.__getitem__)

@@ -6,9 +6,11 @@ from math import ceil
 from agentloop.present.terminal import Terminal
 from agentloop.present.wording import CAUSES
 from agentloop.report.caps import ENOUGH_RUNS, HEADROOM, PROGRESSING, UNCLEAR, Cap, Stats
+from agentloop.report.layout import Table
 from agentloop.trace.text import count, dollars, duration
 
 _LONGEST_BAR = 40
+_CAP_COLUMNS = ("Good runs cut", "Wasted turns saved", "Cost saved", "Time a run", "Cost a run")
 
 
 def stats_text(stats: Stats, terminal: Terminal) -> str:
@@ -62,17 +64,9 @@ def _cap_table(stats: Stats, terminal: Terminal) -> Iterator[str]:
     if not stats.candidates:
         return
     yield terminal.paint("What each cap would have done", "strong")
-    heading = (
-        "Cap",
-        "Good runs cut",
-        "Wasted turns saved",
-        "Cost saved",
-        "Time a run",
-        "Cost a run",
-    )
-    rows = [_cap_row(cap, stats) for cap in stats.candidates]
-    columns = [column for column in zip((*heading, ""), *rows, strict=True) if any(column[1:])]
-    yield from _indented(terminal.table(list(zip(*columns, strict=True)), ">" * len(columns)))
+    rows = [("Cap", *_CAP_COLUMNS, ""), *(_cap_row(cap, stats) for cap in stats.candidates)]
+    table = Table(rows, ">" * len(rows[0])).without_empty_columns()
+    yield from _indented(terminal.table(table.rows, table.align))
 
 
 def _cap_row(cap: Cap, stats: Stats) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A whole sweep at a glance: its counts, its headline and its problems."""
+"""Adds up the results of many logs: the counts, the headline and the problems."""
 
 import re
 from collections import Counter
@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from agentloop.batch import LogResult
-from agentloop.diagnosis.significance import Rate
 from agentloop.diagnosis.verdict import BaselineStatus, Verdict
 from agentloop.present import wording
-from agentloop.report.baseline import GoneProblem, format_share
+from agentloop.report.baseline import format_share
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
-from agentloop.report.problems import DistinctProblem, distinct_problems
+from agentloop.report.problems import DistinctProblem, distinct_problems, with_tools
 from agentloop.trace.text import count, some_of
 
 _MIDDLE_LEVELS = wording.LEVELS[1:-1]
@@ -34,7 +33,7 @@ class UnreadFiles(NamedTuple):
 
 
 class Counts:
-    """Counts, which stay small however many logs pass."""
+    """Counts the runs by level, and the unread logs. It keeps no verdict, so it stays small."""
 
     def __init__(
         self, results: Iterable[LogResult] = (), criteria: Criteria = DEFAULT_CRITERIA
@@ -117,7 +116,7 @@ class Totals(Counts):
 
     def __init__(self, results: Iterable[LogResult], criteria: Criteria = DEFAULT_CRITERIA) -> None:
         super().__init__(criteria=criteria)
-        self.verdicts: list[Verdict] = []
+        self.as_read: list[Verdict] = []
         self.errors: list[tuple[str, str]] = []
         """Each unreadable source, and why."""
         self.warnings: list[str] = []
@@ -127,28 +126,33 @@ class Totals(Counts):
             self.add(result)
             if result.skipped:
                 self.skipped_files.append(wording.inline(result.source))
-            self.verdicts += map(wording.shown, result.verdicts)
+            self.as_read += map(wording.shown, result.verdicts)
             self.warnings += map(wording.inline, result.warnings)
             if result.error:
                 self.errors.append((wording.inline(result.source), wording.inline(result.error)))
-        self.verdicts.sort(key=wording.urgency)
+        self.verdicts = sorted(self.as_read, key=wording.urgency)
         self.runaways = self.verdicts[: self.levels["runaway"]]
-
-    @property
-    def is_one_verdict(self) -> bool:
+        self.problems = distinct_problems(self.verdicts, criteria)
+        self._by_signature = {problem.signature: problem for problem in self.problems}
+        self.in_order_of_problems = [run for problem in self.problems for run in problem.verdicts]
+        self.in_order_of_problems += self.verdicts[len(self.runaways) :]
+        self.is_one_verdict = len(self.verdicts) == 1 and not criteria.baseline
         """Whether a report is just that verdict. A comparison always goes by problem."""
-        return len(self.verdicts) == 1 and not self.criteria.baseline
+
+    def problem_of(self, verdict: Verdict) -> DistinctProblem | None:
+        return self._by_signature.get(verdict.signature or "") if verdict.runaway else None
 
     @cached_property
-    def problems(self) -> list[DistinctProblem]:
-        return distinct_problems(self.runaways)
-
-    @cached_property
-    def gone(self) -> list[GoneProblem]:
-        """The baseline's problems that no run has. A redacted report does not name their tools."""
+    def gone(self) -> list[str]:
+        """A sentence for each problem of the baseline that no run has now."""
         baseline = self.criteria.baseline
         gone = baseline.gone(self._statuses.keys(), len(self.verdicts)) if baseline else []
-        return [each._replace(tools=()) for each in gone] if self.redactions else gone
+        return [
+            with_tools(each.title, () if self.redactions else each.tools)
+            + f". It was in {format_share(each.before)}"
+            + ("." if each.is_significant else ", so its absence may be chance.")
+            for each in gone
+        ]
 
     @property
     def introduction(self) -> list[str]:
@@ -174,18 +178,6 @@ class Totals(Counts):
             )
         return sentences
 
-    def trend(self, problem: DistinctProblem) -> str:
-        """Return how a problem compares with the baseline, or nothing if there is none."""
-        if not (baseline := self.criteria.baseline):
-            return ""
-        now = format_share(Rate(problem.runs, len(self.verdicts)))
-        if problem.status == "new":
-            return f"New: it is in {now}, and was in none of the earlier runs."
-        rates = f"it is in {now}, and was in {format_share(baseline.rate_of(problem.signature))}"
-        if problem.status == "worse":
-            return f"Worse: {rates}. That rise is too large to be chance."
-        return f"Known: {rates}. It is not clearly more common now."
-
     @cached_property
     def unread(self) -> list[UnreadFiles]:
         """The errors by their reason, the commonest first."""
@@ -194,15 +186,3 @@ class Totals(Counts):
             reason = re.sub(r"\d[\d,]*", "0", error.removeprefix(source))  # at whatever line
             groups.setdefault(reason, UnreadFiles([], error)).sources.append(source)
         return sorted(groups.values(), key=lambda group: -len(group.sources))
-
-    @property
-    def in_order_of_problems(self) -> list[Verdict]:
-        runaways = [verdict for problem in self.problems for verdict in problem.verdicts]
-        return runaways + self.verdicts[len(runaways) :]
-
-    @property
-    def other_reviewed(self) -> list[Verdict]:
-        """The runs whose reviews no problem shows, since they are not its example."""
-        examples = {id(problem.example) for problem in self.problems}
-        runs = self.in_order_of_problems
-        return [verdict for verdict in runs if verdict.review and id(verdict) not in examples]

@@ -1,19 +1,22 @@
-"""The inspector's Textual app: switches screens, and reads logs in background threads."""
+"""The inspector's Textual app: sets the theme, switches screens, and reads logs in threads."""
 
+import os
 import sys
 import time
 from functools import partial
 from importlib import import_module
 
+from rich.terminal_theme import TerminalTheme
 from textual import events, on
 from textual.app import App
+from textual.color import Color
+from textual.theme import Theme
 from textual.worker import WorkerFailed, get_current_worker
 
 from agentloop.errors import AgentloopError
 from agentloop.trace.text import printable
-from agentloop.tui import keys, themes
-from agentloop.tui.model.reading import IncrementalReader
-from agentloop.tui.model.scan import Scan
+from agentloop.tui import keys
+from agentloop.tui.scan import IncrementalReader, Scan
 from agentloop.tui.screens.help import Help
 from agentloop.tui.screens.run import RunScreen
 from agentloop.tui.screens.runs import RunPicked, RunsScreen
@@ -21,6 +24,41 @@ from agentloop.tui.screens.runs import RunPicked, RunsScreen
 _WIDE, _TALL = 160, 34
 _KEY_PAUSE_SECONDS = 0.04
 """How long reading pauses after a key press, so that drawing does not wait for the GIL."""
+
+
+def _theme(name: str, back: str, panel: str, fore: str, hues: str) -> tuple[Theme, TerminalTheme]:
+    red, green, yellow, blue, *_ = hues.split()
+    theme = Theme(
+        name,
+        primary=blue,
+        accent=blue,
+        error=red,
+        success=green,
+        warning=yellow,
+        foreground=fore,
+        background=back,
+        surface=back,
+        panel=panel,
+        dark=name == "dark",
+    )
+    named = [Color.parse(colour).rgb for colour in (back, *hues.split(), fore)]
+    return theme, TerminalTheme(named[0], named[-1], named)
+
+
+# The hues are red, green, yellow, blue, magenta and cyan.
+_DARK, _DARK_COLOURS = _theme(
+    "dark", "#16181d", "#262a33", "#d7dae0", "#f2777a #99cc8f #e8c170 #7aa7f0 #c79bf2 #6fc7cf"
+)
+_LIGHT, _LIGHT_COLOURS = _theme(
+    "light", "#fcfcfa", "#e7e8ea", "#24292f", "#c4262e #1a7235 #8a5d00 #1f5fc4 #7c3fc7 #0b6e78"
+)
+
+
+def _preferred_theme() -> str:
+    """Return the terminal's own colours under `NO_COLOR`, or else go by `COLORFGBG`."""
+    if os.environ.get("NO_COLOR"):
+        return "ansi-dark"
+    return "light" if os.environ.get("COLORFGBG", "").endswith((";7", ";15")) else "dark"
 
 
 class Inspector(App[None]):
@@ -31,17 +69,17 @@ class Inspector(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_WIDE, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (_TALL, "-tall")]  # noqa: RUF012
 
-    def __init__(self, scan: Scan, number: int | None = None, place: int | None = None) -> None:
-        """Start on run `number` at row `place`. By default, several runs open as a list."""
-        wanted = themes.preferred_theme()
+    def __init__(self, scan: Scan, number: int | None = None, message: int | None = None) -> None:
+        """Start on run `number` at `message`. By default, several runs open as a list."""
+        wanted = _preferred_theme()
         super().__init__(ansi_color=wanted.startswith("ansi") or None)
-        self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
-        self.register_theme(themes.DARK)
-        self.register_theme(themes.LIGHT)
+        self.ansi_theme_dark, self.ansi_theme_light = _DARK_COLOURS, _LIGHT_COLOURS
+        self.register_theme(_DARK)
+        self.register_theme(_LIGHT)
         self.theme = wanted
         self.error: BaseException | None = None
         """What stopped the inspector, to be raised once the terminal is restored."""
-        self._scan, self._number, self._place = scan, number, place
+        self._scan, self._number, self._message = scan, number, message
         self._started_readers: set[IncrementalReader] = set()
         self._runs_screen: RunsScreen | None = None
         self._paused_until = 0.0
@@ -50,7 +88,8 @@ class Inspector(App[None]):
         if self._number is None and len(self._scan.verdicts) > 1:
             self.push_screen(self._list_screen_name())
         else:
-            self.push_screen(self._run_screen(self._scan, self._number or 0, self._place))
+            picked = RunPicked(self._scan, self._number or 0, message=self._message)
+            self.push_screen(self._run_screen(picked))
         self.screen.call_after_refresh(self._update)
 
     async def on_event(self, event: events.Event) -> None:
@@ -66,10 +105,7 @@ class Inspector(App[None]):
     @on(RunPicked)
     def _switch_to_run(self, picked: RunPicked) -> None:
         try:
-            index = picked.scan.open(picked.number)[1].index
-            place = None if picked.message is None else index.place_of(picked.message)
-            screen = self._run_screen(picked.scan, picked.number, place)
-            screen.timeline.found, screen.came_from = picked.text, picked.came_from
+            screen = self._run_screen(picked)
         except (AgentloopError, OSError) as error:
             self.notify(printable(str(error)), severity="error", markup=False)
         else:
@@ -77,8 +113,8 @@ class Inspector(App[None]):
             self.switch_screen(screen)
             screen.call_after_refresh(self._update)
 
-    def _run_screen(self, scan: Scan, number: int, place: int | None = None) -> RunScreen:
-        screen = RunScreen(*scan.open(number), place)
+    def _run_screen(self, picked: RunPicked) -> RunScreen:
+        screen = RunScreen(picked)
         # Textual applies breakpoints only after it has drawn the screen once without them.
         width, height = self.size
         screen.add_class("-wide" if width >= _WIDE else "-narrow", update=False)

@@ -10,8 +10,8 @@ from agentloop.errors import AgentloopError
 from agentloop.importers.sources import find_sources
 from agentloop.trace.text import count, printable
 from agentloop.tui import plain as text
-from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.model.scan import FolderScan, LogScan, Scan
+from agentloop.tui.run import InspectedRun
+from agentloop.tui.scan import FolderScan, LogScan, Scan
 
 _HEAD_START_SECONDS = 0.15
 """Most logs are read in this many seconds, and so never show as being read."""
@@ -56,7 +56,7 @@ def open_scan(path: str, *, follow: bool = False) -> Scan:
         scan.close()
         _fail_if_unread(scan)
         raise AgentloopError(
-            "; ".join(filter(None, [f"{path} holds no run", scan.progress, *scan.warnings[:3]]))
+            "; ".join(filter(None, [f"{path} holds no run", scan.progress, *scan.problems[:3]]))
         )
     return scan
 
@@ -65,7 +65,7 @@ def _print_as_text(scan: Scan, number: int | None, message: int | None) -> None:
     scan.read(until=lambda: scan.caught_up)
     if number is None and isinstance(scan, FolderScan) and len(scan.verdicts) > 1:
         text.print_runs(scan)
-        _warn([*scan.nonfatal_warnings, "Add --run N to walk through one of these."])
+        _warn([*scan.warnings, "Add --run N to walk through one of these."])
         return
     log, run = scan.open(number or 0)
     log.read(until=lambda: log.caught_up)
@@ -80,7 +80,7 @@ def _print_as_text(scan: Scan, number: int | None, message: int | None) -> None:
             text.print_run(run)
     else:
         text.print_run(run)
-    _warn(log.nonfatal_warnings)
+    _warn(log.warnings)
 
 
 def _run_app(scan: Scan, number: int | None, message: int | None) -> None:
@@ -88,9 +88,8 @@ def _run_app(scan: Scan, number: int | None, message: int | None) -> None:
     scan.read(until=lambda: scan.has_enough_to_show or time.monotonic() > until)
     if number is None and isinstance(scan, FolderScan):
         scan.read(until=lambda: len(scan.verdicts) > 1)
-    place = None
     if message is not None:
-        place = _read_to_message(*scan.open(number or 0), message)
+        _read_to_message(*scan.open(number or 0), message)
     elif number is not None:
         scan.open(number)
 
@@ -98,7 +97,7 @@ def _run_app(scan: Scan, number: int | None, message: int | None) -> None:
     from agentloop.tui.app import Inspector
 
     gc.freeze()  # or a key press would sometimes wait while the GC scans Textual's objects
-    app = Inspector(scan, number, place)
+    app = Inspector(scan, number, message)
     sys.setswitchinterval(0.002)  # so that a key soon gets its turn beside a reading thread
     app.run()
     if app.error:

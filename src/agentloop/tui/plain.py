@@ -5,19 +5,13 @@ from collections.abc import Iterator
 
 from agentloop.present import wording
 from agentloop.trace.events import Failure, Request
-from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.model.scan import LogScan, Scan
-from agentloop.tui.pages.context import (
-    RequestView,
-    context_page,
-    context_summary,
-    full_history_summary,
-    settings_lines,
-)
-from agentloop.tui.pages.lines import BLANK, Block, Page, as_text, flattened, line, text_of
+from agentloop.tui.entry import Entry
+from agentloop.tui.pages.context import context_page, request_changes
+from agentloop.tui.pages.lines import BLANK, Block, Page, Paragraph, as_text, line
 from agentloop.tui.pages.message import body, heading, message_page, remarks
 from agentloop.tui.pages.verdict import verdict_page
+from agentloop.tui.run import InspectedRun
+from agentloop.tui.scan import LogScan, Scan
 
 
 def print_runs(scan: Scan) -> None:
@@ -71,22 +65,9 @@ def _print_verdict(run: InspectedRun) -> None:
 def _row_lines(entry: Entry) -> Iterator[Block]:
     yield from (BLANK, heading(entry))
     if entry.is_reply or isinstance(entry.event, Failure | Request):
-        for each in flattened(_request_changes(entry)):
-            yield each._replace(margin=f"| {text_of(each.margin)}")
+        yield Paragraph(as_text(request_changes(entry)), "", margin="| ")
     yield from body(entry)
     yield from remarks(entry)
-
-
-def _request_changes(entry: Entry) -> Page:
-    """Yield a summary of the request, with only the settings and messages that changed."""
-    if summary := full_history_summary(entry):
-        yield summary
-        return
-    view = RequestView(entry)
-    yield from context_summary(view)
-    if entry.is_reply:
-        yield from settings_lines(view, view.changed_settings() if view.before else None)
-        yield from view.rewrites()
 
 
 def _print(page: Page, *, flush: bool = False) -> None:

@@ -4,7 +4,7 @@ Python writes the verdicts as plain markup (`templates/`) and packs each run's m
 (`packing.py`). The page's script (`script/`) unpacks and draws a run when it is opened.
 """
 
-from agentloop.report.html.drawing import examine
 from agentloop.report.html.page import report
+from agentloop.report.html.transcript import examine
 
 __all__ = ["examine", "report"]

@@ -1,6 +1,6 @@
-"""A run's passages as compressed text, which `script/unpack.js` reads back.
+"""The form in which a page holds a run's messages, which `script/unpack.js` reads back.
 
-The text is bundles in base64 with a space between them. A bundle is some passages, one JSON
+A run is bundles in base64 with a space between them. A bundle is some passages, one JSON
 object a line, deflated. A run that is too long for a page loses whole bundles.
 """
 
@@ -8,18 +8,60 @@ import zlib
 from base64 import b64encode
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.present.transcript import Card, Part, Passage
 
 ROOM = 30_000_000
 """The bytes of packed messages that a page may hold."""
 LONGEST_RUN = 60_000_000
 """The bytes of one run once it is unpacked, which is what the browser has to parse and keep."""
 _BUNDLE = 1_000_000
+_LEVEL = 4
+"""Twice as fast as zlib's default, for a few percent more bytes."""
+
+PartKind = Literal["text", "thinking", "call", "result", "error", "data"]
+
+
+class PagePart(Struct, omit_defaults=True):
+    """A block of a message. `data` is for looking up, and is shown only when asked for."""
+
+    kind: PartKind
+    label: str = ""
+    text: str = ""
+    call: int | None = None
+    """The number of the call that this is or answers, where both are of one turn."""
+    same_as: int | None = None
+    """The latest earlier message with the same call."""
+    details: tuple[str, ...] = ()
+    gist: str = ""
+    """For a failure of several lines, the one that says what went wrong."""
+
+
+class PageCard(Struct, omit_defaults=True):
+    """A message, or something else that happened between two."""
+
+    who: str
+    parts: list[PagePart]
+    message: int | None = None
+    event: int | None = None
+    """For what is no message, its number among such cards, by which it can be linked."""
+    details: tuple[str, ...] = ()
+    agent: str = ""
+    """Who gave a reply, where the log names the agents."""
+
+
+class Passage(Struct, omit_defaults=True):
+    """The cards of a turn, or one card that belongs to no turn."""
+
+    cards: list[PageCard]
+    turn: int | None = None
+    repeats: bool = False
+    """Whether the turn brought nothing new, or the request failed like the one before."""
+    failed: bool = False
 
 
 class _Bundle(NamedTuple):
@@ -83,7 +125,7 @@ class Packer:
 def _gap(start: int, stop: int) -> Passage:
     what = f"Messages {start} to {stop - 1} are" if stop > start else "Some events are"
     text = f"{what} left out, since this run is too long for a page. The inspector shows them."
-    return Passage([Card("gap", [Part("text", text=text)])])
+    return Passage([PageCard("gap", [PagePart("text", text=text)])])
 
 
 def _line(passage: Passage) -> bytes:
@@ -91,4 +133,4 @@ def _line(passage: Passage) -> bytes:
 
 
 def _pack(lines: bytes | bytearray) -> str:
-    return b64encode(zlib.compress(lines)).decode()
+    return b64encode(zlib.compress(lines, _LEVEL)).decode()

@@ -1,25 +1,27 @@
-"""The Context tab: what the model saw at a turn, and what changed since the turn before."""
+"""The Context and Raw tabs: what the model was sent at a turn, and what changed in that."""
 
+import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 
+from agentloop.apis.registry import APIS, DEFAULT_API
 from agentloop.apis.wire import strip_wire
+from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import SYSTEM_WIRE, WIRE
 from agentloop.trace.events import Failure, Message, Request, Revision, Setup
 from agentloop.trace.history import spans_of
 from agentloop.trace.index import Context, RunIndex
-from agentloop.trace.jsontext import show
+from agentloop.trace.jsontext import dumps, show
 from agentloop.trace.text import count, one_line
-from agentloop.tui.model.entry import Entry
-from agentloop.tui.pages.content import content_lines, json_lines
+from agentloop.trace.writer import as_json
+from agentloop.tui.entry import Entry
 from agentloop.tui.pages.lines import (
     BAD,
     BLANK,
     GOOD,
     MUTED,
     NAME,
-    NOT_RECORDED,
     STRONG,
     WARNING,
     Line,
@@ -27,9 +29,11 @@ from agentloop.tui.pages.lines import (
     Styled,
     field,
     joined,
+    json_lines,
     line,
     paragraphs,
 )
+from agentloop.tui.pages.message import content_lines
 
 _MOST_SPANS = 8
 _MESSAGES_PER_BATCH = 200
@@ -37,7 +41,7 @@ _cached_context = lru_cache(maxsize=3)(RunIndex.context)
 """Cached, because each turn's context is fetched again to compare the next turn with it."""
 
 
-class RequestView:
+class _RequestView:
     """A row's request, compared with the previous turn's.
 
     A reply or a failure has the request that caused it. Any other row has the next request.
@@ -82,21 +86,83 @@ class RequestView:
 
 
 def context_page(entry: Entry) -> Page:
-    view = RequestView(entry)
+    view = _RequestView(entry)
     if not view.asked:
         yield line(("The model was never asked.", MUTED))
         return
-    yield from context_summary(view)
+    yield from _context_summary(view)
     if view.rewritten:
         yield from (BLANK, _heading("Rewritten at this turn"), *view.rewrites())
     yield BLANK
-    yield from settings_lines(view)
+    yield from _settings_lines(view)
     yield _heading("Messages")
     for start in range(0, len(view.sent), _MESSAGES_PER_BATCH):
         yield partial(_message_batch, view, start)
 
 
-def context_summary(view: RequestView) -> Iterator[Line]:
+def request_changes(entry: Entry) -> Page:
+    """Yield a summary of the request, with only the settings and messages that changed."""
+    if summary := _full_history_summary(entry):
+        yield summary
+        return
+    view = _RequestView(entry)
+    yield from _context_summary(view)
+    if entry.is_reply:
+        yield from _settings_lines(view, view.changed_settings() if view.before else None)
+        yield from view.rewrites()
+
+
+def raw_page(entry: Entry) -> Page:
+    """Yield the row as it was logged, and then its request as it was sent."""
+    number = entry.event.line
+    if entry.run.index.file:
+        source = f"Line {number} of the trace"
+    else:
+        origin = f", read from line {number} of the log" if number else ""
+        source = f"As a line of a trace{origin}"
+    yield line((source, MUTED))
+    yield from paragraphs(raw_text(entry), margin="")
+    yield from (BLANK, partial(_sent_page, entry))
+
+
+def raw_text(entry: Entry) -> str:
+    file, number = entry.run.index.file, entry.event.line
+    raw = file.raw_line(number) if file and number else dumps(as_json(entry.event))
+    return raw.decode(errors="replace").rstrip("\r\n")
+
+
+def _sent_page(entry: Entry) -> Page:
+    try:
+        heading, body = sent_request(entry)
+    except AgentloopError as error:
+        yield line((str(error), MUTED))
+        return
+    yield line((heading, MUTED))
+    if not entry.run.index.start.has_exact_requests:
+        yield line(("Rebuilt from what the log holds, which is not the request itself.", WARNING))
+    yield from paragraphs(body, margin="")
+
+
+def sent_request(entry: Entry) -> tuple[str, str]:
+    """Return a heading with the request's turn and URL, and its body. Raises if it cannot."""
+    view = _RequestView(entry)
+    if (request := view.now.request) is None:
+        raise AgentloopError(
+            "The log holds no request. Context shows what the model will have seen."
+        )
+    name = request.api or entry.run.index.start.api or DEFAULT_API.name
+    if (api := next((api for api in APIS if api.name == name), None)) is None:
+        raise AgentloopError(f"This agentloop does not know the API {one_line(name)}.")
+    sent = view.now.sent()
+    if any(each.tool_choice for each in view.now.interventions):
+        sent = api.with_choice(sent, sent["tool_choice"])
+    target, body = api.encode_request(api.path, sent)
+    which = f"The {'next request, at' if view.is_later else 'request at'} turn {view.turn}"
+    heading = f"{which}, to {name}: POST …{one_line(target, 200)}"
+    return heading, json.dumps(body, ensure_ascii=False, indent=2)
+
+
+def _context_summary(view: _RequestView) -> Iterator[Line]:
     """Yield which messages the model saw, and how that differs from the turn before."""
     when = f"{'Next, at' if view.is_later else 'At'} turn {view.turn}"
     yield _saw_line(when, _format_numbers(view.sent), assumed=view.now.request is None)
@@ -115,7 +181,7 @@ def context_summary(view: RequestView) -> Iterator[Line]:
         yield line((f"changed: {', '.join(changed)}", WARNING), margin=("~ ", WARNING))
 
 
-def full_history_summary(entry: Entry) -> Line | None:
+def _full_history_summary(entry: Entry) -> Line | None:
     """Return a summary in constant time if the whole history was sent unchanged, else None."""
     index, reply = entry.run.index, entry.event
     if entry.turn < 1 or not entry.is_reply or not isinstance(reply, Message):
@@ -135,7 +201,7 @@ def _saw_line(when: str, messages: str, *, assumed: bool) -> Line:
     return line((f"{when}, the model saw {messages}", STRONG), (caveat, MUTED))
 
 
-def settings_lines(view: RequestView, keys: Iterable[str] | None = None) -> Page:
+def _settings_lines(view: _RequestView, keys: Iterable[str] | None = None) -> Page:
     """Yield lines for these settings of the request, or by default for all of them."""
     settings = view.now.settings
     keys = list(dict.fromkeys(["system", "tools", *settings] if keys is None else keys))
@@ -143,7 +209,7 @@ def settings_lines(view: RequestView, keys: Iterable[str] | None = None) -> Page
     if others := [key for key in keys if key not in ("system", "tools")]:
         pairs = [f"{key} {one_line(show(settings.get(key)), 2000)}" for key in others]
         yield field("Settings", *joined(pairs), width=10)
-    absent = ("none", MUTED) if view.now.request else NOT_RECORDED
+    absent = ("none" if view.now.request else "not recorded", MUTED)
     for key, lines in (("system", content_lines), ("tools", _tool_lines)):
         if key in keys and settings.get(key):
             yield from (_heading(key.title()), partial(lines, settings[key]))
@@ -184,7 +250,7 @@ def _tool_lines(tools: object) -> Page:
             yield from paragraphs(f"{key} {show(value)}", MUTED, margin="    ")
 
 
-def _message_batch(view: RequestView, start: int) -> Page:
+def _message_batch(view: _RequestView, start: int) -> Page:
     indexes = view.sent
     for position in range(start, min(start + _MESSAGES_PER_BATCH, len(indexes))):
         gap = range(indexes[position - 1] + 1 if position else 0, indexes[position])
@@ -200,7 +266,7 @@ def _message_batch(view: RequestView, start: int) -> Page:
         yield BLANK
 
 
-def _message_lines(view: RequestView, index: int) -> Page:
+def _message_lines(view: _RequestView, index: int) -> Page:
     sent, original = view.now.message(index), view.index.message(index)
     if sent is None:
         yield line((f"{index} is missing from the log", WARNING), margin="# ")

@@ -1,6 +1,6 @@
 """Explains in one sentence why control moved from a row to the model, a tool or the user."""
 
-from agentloop.present.parts import is_error
+from agentloop.present.parts import is_error, outcome_of
 from agentloop.trace.events import (
     End,
     Event,
@@ -13,16 +13,7 @@ from agentloop.trace.events import (
 )
 from agentloop.trace.text import count, duration, one_line
 from agentloop.trace.turns import forces_call, is_reply, was_cut_off, was_paused
-from agentloop.tui.model.entry import Entry
-
-_OUTCOMES = {
-    "finished": "the run finished",
-    "capped": "the run hit a limit",
-    "stopped": "the guard stopped the run",
-    "failed": "the run failed",
-    "interrupted": "the run was interrupted",
-    "unknown": "the log does not say how the run ended",
-}
+from agentloop.tui.entry import Entry
 
 
 def explain_control_flow(entry: Entry) -> str:
@@ -50,10 +41,6 @@ def explain_control_flow(entry: Entry) -> str:
         case End() as end:
             return f"Control went back to the caller: {outcome_of(end)}."
     return "Control did not move: this is a note, which the model never saw."
-
-
-def outcome_of(end: End) -> str:
-    return _OUTCOMES[end.outcome] + (f" ({one_line(end.reason)})" if end.reason else "")
 
 
 def _after_calls(entry: Entry, reply: Message) -> str:

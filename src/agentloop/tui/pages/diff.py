@@ -7,7 +7,7 @@ from agentloop.trace.events import Message
 from agentloop.trace.jsontext import show
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import count, one_line, shared_ends, shared_start
-from agentloop.tui.model.entry import CallSite, Entry, find_call
+from agentloop.tui.entry import CallSite, Entry, find_call
 from agentloop.tui.pages.lines import (
     BAD,
     BLANK,
@@ -30,8 +30,7 @@ _MOST_LINES = 300
 
 
 def diff_page(entry: Entry) -> Page:
-    answered = [site for result in entry.results if (site := entry.site_of(result.id))]
-    calls = answered or entry.all_calls
+    calls = entry.answered or entry.all_calls
     if not calls:
         yield from _compare_prose(entry)
     for position, site in enumerate(calls):

@@ -1,46 +1,29 @@
-"""The Message and Raw tabs: one row in full, with who produced it and why control moved."""
+"""The Message tab: one row in full, with who produced it and why control moved."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from agentloop.present.parts import (
+    Attachment,
+    Data,
+    Part,
+    Text,
+    Thinking,
     ToolCall,
     ToolResult,
     gist,
     is_error,
+    legible,
     parts_of,
 )
-from agentloop.present.wording import (
-    failure_label,
-    intervention,
-    tool_choice,
-)
-from agentloop.trace.blocks import result_of
-from agentloop.trace.events import (
-    End,
-    Failure,
-    Intervention,
-    Message,
-    Note,
-    Request,
-    ToolEnd,
-    ToolStart,
-)
-from agentloop.trace.jsontext import dumps, show
+from agentloop.present.wording import tool_choice
+from agentloop.trace.blocks import Call
+from agentloop.trace.events import Failure, Message, ToolEnd, ToolStart
 from agentloop.trace.text import count, dollars, duration, one_line
 from agentloop.trace.toolbox import Toolbox
-from agentloop.trace.turns import was_cut_off
+from agentloop.trace.turns import is_reply, was_cut_off
 from agentloop.trace.usage import tokens_in
-from agentloop.trace.writer import as_json
-from agentloop.tui.model.entry import CallSite, Entry
-from agentloop.tui.model.search import findings_by_place
-from agentloop.tui.pages.content import (
-    call_lines,
-    content_lines,
-    json_lines,
-    part_lines,
-    result_heading,
-)
+from agentloop.tui.entry import CallSite, Entry
 from agentloop.tui.pages.control import explain_control_flow
 from agentloop.tui.pages.lines import (
     BAD,
@@ -52,15 +35,17 @@ from agentloop.tui.pages.lines import (
     WARNING,
     Line,
     Page,
+    Remark,
     Styled,
     joined,
+    json_lines,
     line,
     paragraphs,
 )
 from agentloop.tui.pages.rows import subagent_link
-from agentloop.tui.pages.sent import sent_page
 
 _RESULT_PREVIEW_WIDTH = 400
+_ASIDE = ("~ ", MUTED)
 
 
 def message_page(entry: Entry) -> Page:
@@ -70,42 +55,13 @@ def message_page(entry: Entry) -> Page:
     for site in entry.calls:
         call = entry.with_result(site)
         if result := call.result:
-            origin = f"of {call_label(site)}, in message {call.result_message}"
-            yield from (BLANK, result_heading(is_error(result), (origin, MUTED)))
+            origin = f"of {_call_label(site)}, in message {call.result_message}"
+            yield from (BLANK, _result_heading(is_error(result), (origin, MUTED)))
             yield line((gist(result, _RESULT_PREVIEW_WIDTH) or "(empty)", MUTED), margin="  ")
 
 
-def remarks(entry: Entry) -> Iterator[Line]:
-    """Yield why control moved, this row's findings other than errors, and its sub-agents."""
-    yield line((explain_control_flow(entry), "italic"), margin=("» ", MUTED))
-    for finding in findings_by_place(entry.run).get(entry.place, ()):
-        if finding.severity != "error":
-            yield line((finding.summary, WARNING), margin=("! ", WARNING))
-    for number, subagent in enumerate(entry.subagents):
-        yield line(subagent_link(subagent), ("  (s opens it)" * (not number), MUTED))
-
-
-def title(entry: Entry) -> str:
-    match entry.event:
-        case Message() as message:
-            return f"Message {message.index}"
-        case Failure():
-            return "Failed attempt"
-        case Request():
-            return "Unanswered request"
-        case ToolStart():
-            return "Tool with no result"
-        case ToolEnd(timed_out=timed_out):
-            return "Tool timed out" if timed_out else "Result held back"
-        case Intervention() as ours:
-            return intervention(ours)
-        case End():
-            return "End of the run"
-    return "Note"
-
-
 def heading(entry: Entry) -> Line:
-    facts: list[Styled] = [(title(entry), STRONG)]
+    facts: list[Styled] = [(entry.card.title, STRONG)]
     if isinstance(entry.event, Message):
         facts += [f"from {entry.speaker}", *[f"turn {entry.turn}"] * (entry.turn >= 0)]
     spans = joined(facts)
@@ -122,32 +78,6 @@ def heading(entry: Entry) -> Line:
     return line(*spans)
 
 
-def call_label(site: CallSite) -> str:
-    return "call" if site.number is None else f"call {site.number}"
-
-
-def body(entry: Entry) -> Page:
-    match entry.event:
-        case Message() as message:
-            yield from _message_lines(entry, message)
-            yield from _cost_lines(entry, message)
-        case Failure() as failure:
-            yield from _failure_lines(failure)
-        case ToolStart(id=call_id) | ToolEnd(id=call_id):
-            if site := entry.site_of(call_id):
-                yield from call_lines(site.call, call_label(site))
-            if isinstance(entry.event, ToolEnd) and (block := entry.event.result):
-                yield from _result_lines(entry, ToolResult(result_of(block), block.get("content")))
-        case Note() as note:
-            yield from paragraphs(note.text)
-            yield from json_lines(note.data) if note.data is not None else ()
-        case Intervention() as ours:
-            yield from paragraphs(ours.text)
-        case End() as end:
-            yield from paragraphs(end.detail or "")
-            yield from json_lines(end.work) if end.work else ()
-
-
 def _missing_choice_label(entry: Entry) -> str:
     """Return `unset` if the request is fully recorded and offered no tools, or else nothing."""
     settings = entry.run.index.settings_at(entry.place)
@@ -155,76 +85,123 @@ def _missing_choice_label(entry: Entry) -> str:
     return "unset" if is_whole and not settings.get("tools") else ""
 
 
-def _message_lines(entry: Entry, message: Message) -> Page:
-    if not message.content:
+def remarks(entry: Entry) -> Iterator[Line]:
+    """Yield why control moved, this row's findings other than errors, and its sub-agents."""
+    yield line((explain_control_flow(entry), "italic"), margin=("» ", MUTED))
+    for finding in entry.run.findings().get(entry.place, ()):
+        if finding.severity != "error":
+            yield line((finding.summary, WARNING), margin=("! ", WARNING))
+    subagents = entry.subagents
+    opened = entry.next_subagent if subagents else None
+    for each in subagents:
+        yield line(subagent_link(each), ("  (s opens it)" * (each.run == opened), MUTED))
+
+
+def body(entry: Entry) -> Page:
+    """Yield the parts of a row, with each call numbered and each result tied to its call."""
+    event, parts, calls = entry.event, entry.card.parts, iter(entry.calls)
+    if isinstance(event, Failure):
+        yield line((entry.card.label, f"bold {BAD}"), margin=("✗ ", BAD))
+    elif isinstance(event, ToolStart | ToolEnd) and (site := entry.site_of(event.id)):
+        yield from _call_lines(site.call, _call_label(site))
+    elif isinstance(event, Message) and not parts:
         yield from content_lines(None)
-    calls = iter(entry.calls)
-    parts = list(parts_of(message.content))
     for part in parts:
         if isinstance(part, ToolCall) and not part.by_server:
             site = next(calls)
-            declared = entry.run.index.settings_at(entry.place).get("tools")
-            toolbox = Toolbox(declared, entry.run.marks.added_tools)
-            cut_off = was_cut_off(message) and part is parts[-1]
-            fault = toolbox.fault(site.call, cut_off=cut_off) if entry.is_reply else None
-            yield from call_lines(site.call, call_label(site), fault)
+            fault = _fault_in(entry, site.call, is_last=part is parts[-1])
+            yield from _call_lines(site.call, _call_label(site), fault)
         elif isinstance(part, ToolResult) and not part.by_server:
             yield from _result_lines(entry, part)
         else:
-            yield from part_lines(part)
+            yield from _part_lines(part)
+    if is_reply(event):
+        yield _cost_line(event, entry.seconds)
+
+
+def content_lines(content: Any, raw_arguments: Mapping[str, str] | None = None) -> Page:
+    """Yield lines for content as it was sent, with calls and results labelled by their ids."""
+    parts = list(parts_of(content, raw_arguments))
+    if not parts:
+        yield line(("(empty)", MUTED), margin="  ")
+    for part in parts:
+        yield from _part_lines(part)
+
+
+def _part_lines(part: Part) -> Page:
+    match part:
+        case Text(text):
+            yield from paragraphs(legible(text) or "(empty text)")
+        case Thinking(text):
+            yield line(("thinking" if text else "thinking, not shown", MUTED), margin=_ASIDE)
+            yield from paragraphs(text, f"italic {MUTED}")
+        case ToolCall(call, by_server):
+            yield from _call_lines(call, "server's call" if by_server else "call")
+        case ToolResult(result, content):
+            yield _result_heading(result.is_error, (f"for {one_line(result.id)}", MUTED))
+            yield from content_lines(content or None)
+        case Attachment(description):
+            yield line((description, MUTED), margin="  ")
+        case Data(label, value):
+            yield line((one_line(label), MUTED), margin=_ASIDE)
+            yield from paragraphs(value) if isinstance(value, str) else json_lines(value)
+
+
+def _call_label(site: CallSite) -> str:
+    return "call" if site.number is None else f"call {site.number}"
+
+
+def _call_lines(call: Call, label: str, fault: Remark | None = None) -> Page:
+    name = (one_line(call.name, 200), f"bold {NAME}")
+    yield line(f"{label} ", name, (f"  {one_line(call.id)}", MUTED), margin=("→ ", NAME))
+    if call.raw is not None:
+        yield from paragraphs(call.raw)
+        if fault:
+            yield line((f"▲ {fault.text}", f"bold {BAD}"), margin="  ")
+    elif call.arguments is None:
+        yield line(("arguments not recorded", MUTED), margin="  ")
+    else:
+        yield from json_lines(call.arguments, fault)
+
+
+def _fault_in(entry: Entry, call: Call, *, is_last: bool) -> Remark | None:
+    """Return what is wrong with a reply's call, labelled so that it is not taken for the log's."""
+    if not is_reply(entry.event):
+        return None
+    if is_last and was_cut_off(entry.event):
+        return Remark((), "agentloop's note: The token limit cut this call short.")
+    declared = entry.run.index.settings_at(entry.place).get("tools")
+    fault = Toolbox(declared, entry.run.marks.added_tools).fault(call)
+    return fault and Remark(fault.path, f"agentloop's note: {fault.message}")
+
+
+def _result_heading(failed: bool, *details: Styled) -> Line:
+    if failed:
+        return line(("error ", f"bold {BAD}"), *details, margin=("✗ ", BAD))
+    return line("result ", *details, margin=("← ", NAME))
 
 
 def _result_lines(entry: Entry, part: ToolResult) -> Page:
     result = part.result
     if site := entry.site_of(result.id):
-        origin: list[Styled] = [f"of {call_label(site)} ", (site.call.describe(60), NAME)]
-        yield result_heading(is_error(result), *origin, (f" in message {site.message}", MUTED))
+        origin: list[Styled] = [f"of {_call_label(site)} ", (site.call.describe(60), NAME)]
+        yield _result_heading(is_error(result), *origin, (f" in message {site.message}", MUTED))
     else:
         orphan = f"for {one_line(result.id)}, which is the id of no recent call"
-        yield result_heading(result.is_error, (orphan, WARNING))
+        yield _result_heading(result.is_error, (orphan, WARNING))
     yield from content_lines(part.content or None)
-    if (ended := entry.tool_ends.get(result.id)) and ended.traceback:
-        yield line(("traceback, which the model did not see", MUTED), margin=("~ ", MUTED))
-        yield from paragraphs(ended.traceback, MUTED)
+    if traceback := entry.traceback_of(result.id):
+        yield line(("traceback, which the model did not see", MUTED), margin=_ASIDE)
+        yield from paragraphs(traceback, MUTED)
 
 
-def _cost_lines(entry: Entry, message: Message) -> Iterator[Line]:
-    if not entry.is_reply:
-        return
-    tokens = tokens_in(message.usage)
+def _cost_line(reply: Message, seconds: float | None) -> Line:
+    tokens = tokens_in(reply.usage)
     cached = f" ({tokens.cache_read:,} cached)" if tokens.cache_read else ""
     used = f"{count(tokens.context, 'token')} in{cached}, {tokens.output:,} out"
     facts = [
         used if tokens.total else "tokens not recorded",
-        "time not recorded" if entry.seconds is None else duration(entry.seconds),
-        *([dollars(message.usd)] if message.usd else []),
+        "time not recorded" if seconds is None else duration(seconds),
+        *([dollars(reply.usd)] if reply.usd else []),
     ]
-    yield line((" · ".join(facts), MUTED), margin="  ")
-
-
-def _failure_lines(failure: Failure) -> Page:
-    yield line((failure_label(failure), f"bold {BAD}"), margin=("✗ ", BAD))
-    yield from paragraphs(failure.message)
-    for name in ("headers", "body", "partial"):
-        if value := getattr(failure, name):
-            yield from (BLANK, line((name, MUTED), margin="  "))
-            yield from json_lines(value) if name != "headers" else paragraphs(show(value))
-
-
-def raw_page(entry: Entry) -> Page:
-    """Yield the row as it was logged, and then its request as it was sent."""
-    number = entry.event.line
-    if entry.run.index.file:
-        source = f"Line {number} of the trace"
-    else:
-        origin = f", read from line {number} of the log" if number else ""
-        source = f"As a line of a trace{origin}"
-    yield line((source, MUTED))
-    yield from paragraphs(raw_text(entry), margin="")
-    yield from (BLANK, partial(sent_page, entry))
-
-
-def raw_text(entry: Entry) -> str:
-    file, number = entry.run.index.file, entry.event.line
-    raw = file.raw_line(number) if file and number else dumps(as_json(entry.event))
-    return raw.decode(errors="replace").rstrip("\r\n")
+    return line((" · ".join(facts), MUTED), margin="  ")

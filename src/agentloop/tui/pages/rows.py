@@ -1,40 +1,57 @@
-"""Builds the cells of each one-line row of the timeline."""
+"""Builds the one-line rows of the timeline, and finds those that can be folded into one."""
 
-from collections.abc import Iterator
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from agentloop.diagnosis.verdict import SubAgent
 from agentloop.present.parts import (
+    Data,
     Part,
+    Text,
     Thinking,
     ToolCall,
     gist,
     is_error,
     legible,
-    parts_of,
     text_of,
 )
-from agentloop.present.wording import (
-    failure_label,
-    intervention,
-    producer,
-    subagent_name,
-    tool_choice,
-)
+from agentloop.present.wording import subagent_name, tool_choice
 from agentloop.trace.blocks import Call, Result, prose_in
-from agentloop.trace.events import End, Failure, Intervention, Message, Note, ToolEnd, ToolStart
+from agentloop.trace.events import Message, ToolEnd, ToolStart
 from agentloop.trace.jsontext import show
 from agentloop.trace.text import duration, one_line
 from agentloop.trace.usage import tokens_in
-from agentloop.tui.model.entry import CallSite, Entry, find_call
-from agentloop.tui.model.outline import Fold
-from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.pages.control import outcome_of
-from agentloop.tui.pages.lines import BAD, DOT, KEY, LITERAL, MUTED, NAME, STRONG, WARNING, Styled
+from agentloop.tui.entry import CallSite, Entry, find_call
+from agentloop.tui.pages.lines import (
+    BAD,
+    DOT,
+    KEY,
+    LITERAL,
+    MUTED,
+    NAME,
+    STRONG,
+    WARNING,
+    Styled,
+    short_number,
+)
+from agentloop.tui.run import InspectedRun
 
-PREVIEW = 200
+_PREVIEW = 200
 _PRODUCER_STYLES = {"model": KEY, "user": LITERAL, "tool": MUTED}
+_EVENT_STYLES = {
+    "provider": ("failed", "✗ ", BAD),
+    "guard": ("guard", "◆ ", WARNING),
+    "note": ("note", "", MUTED),
+    "end": ("end", "■ ", STRONG),
+    "tool": ("tool", "… ", WARNING),
+    "model": ("model", "… ", WARNING),
+}
+"""For a row that is not a message, by who it came from: its name, its mark and its style."""
 _MOST_PARTS = 8
+_FEWEST_FOLDED = 3
+_STALE_TURNS = re.compile(b"\1{%d,}" % _FEWEST_FOLDED)
 
 
 class Row(NamedTuple):
@@ -50,24 +67,59 @@ class Row(NamedTuple):
     time: str = ""
 
 
+class Fold(NamedTuple):
+    """Rows that can be collapsed: consecutive stale turns, or retries of a failed request."""
+
+    places: range
+    times: int
+    turns: range | None = None
+
+
 def row_of(entry: Entry) -> Row:
+    event, card = entry.event, entry.card
     time = "" if entry.seconds is None else duration(entry.seconds)
-    match entry.event:
-        case Message() as message:
-            return _message_row(entry, message)._replace(time=time)
-        case Failure() as failure:
-            detail = (f"  {one_line(failure.message, PREVIEW)}", MUTED)
-            return Row(("failed", BAD), [(f"✗ {failure_label(failure)}", BAD), detail], time=time)
-        case ToolStart() | ToolEnd() as tool:
-            return Row(("tool", WARNING), _unanswered_preview(entry, tool), time=time)
-        case Note() as note:
-            return Row(("note", MUTED), [(f"  {one_line(note.text, PREVIEW)}", MUTED)])
-        case Intervention() as ours:
-            detail = (f"  {one_line(ours.text, PREVIEW)}", MUTED)
-            return Row(("guard", WARNING), [(f"◆ {intervention(ours)}", WARNING), detail])
-        case End() as end:
-            return Row(("end", STRONG), [(f"■ {outcome_of(end)}", STRONG)])
-    return Row(("model", WARNING), [("… request sent, no reply", WARNING)])
+    if isinstance(event, Message):
+        return _message_row(entry, event)._replace(time=time)
+    who, mark, style = _EVENT_STYLES[card.who]
+    if isinstance(event, ToolStart | ToolEnd):
+        site = entry.site_of(event.id)
+        call = _numbered_call(site) if site else [one_line(event.id)]
+        return Row((who, style), [(f"{mark}{card.label}: ", f"bold {style}"), *call], time=time)
+    texts = [f"  {one_line(part.text, _PREVIEW)}" for part in card.parts if isinstance(part, Text)]
+    return Row((who, style), [(mark + card.label, style), ("".join(texts), MUTED)], time=time)
+
+
+def folds_of(run: InspectedRun, rows: Sequence[int]) -> list[Fold]:
+    """Return the folds among a run's rows, in order, without any that overlaps an earlier one."""
+    folds: list[Fold] = []
+    found = [*_stale_turn_folds(run), *_retry_folds(run, rows)]
+    for fold in sorted(found, key=lambda fold: fold.places.start):
+        if not folds or fold.places.start >= folds[-1].places.stop:
+            folds.append(fold)
+    return folds
+
+
+def _stale_turn_folds(run: InspectedRun) -> Iterator[Fold]:
+    index, verdict = run.index, run.latest_verdict
+    repeats = bytearray(run.marks.repeats)
+    if verdict and verdict.onset and verdict.onset.turn < len(repeats):
+        repeats[verdict.onset.turn] = 0  # it is what the others repeat, so it stays in view
+    # The guard's notes stay in view, and so do the replies to them.
+    for place in index.intervention_places[:]:
+        if (turn := index.turn_at(place) + 1) < len(repeats):
+            repeats[turn] = 0
+    for stale in _STALE_TURNS.finditer(repeats):
+        turns = range(*stale.span())
+        last = index.place_of(run.marks.last_messages[turns[-1]]) or 0
+        yield Fold(range(index.turn_places[turns.start], last + 1), len(turns), turns)
+
+
+def _retry_folds(run: InspectedRun, rows: Sequence[int]) -> Iterator[Fold]:
+    for streak in run.failure_streaks[:]:
+        second = bisect_right(rows, streak.start)
+        times = bisect_left(rows, streak.stop) - second
+        if times >= _FEWEST_FOLDED:
+            yield Fold(range(rows[second], streak.stop), times)
 
 
 def fold_row(run: InspectedRun, fold: Fold) -> Row:
@@ -80,15 +132,10 @@ def fold_row(run: InspectedRun, fold: Fold) -> Row:
     distinct = [find_call(run, tally.first)[1].call for tally in calls[:_MOST_PARTS]]
     look_alike = len({tuple(call_preview(call)) for call in distinct}) < len(distinct)
     shown = [[*call_preview(call, with_names=look_alike)] for call in distinct]
-    first = Entry.of_turn(run, fold.turns.start)
-    row = row_of(first)
+    row = row_of(Entry.of_turn(run, fold.turns.start))
     preview = _join_with_dots(shown) or row.preview[1:]
-    return Row(
-        ("repeat", WARNING),
-        [times, (" turns, nothing new", WARNING), hint, *preview],
-        row.number,
-        row.turn,
-    )
+    preview = [times, (" turns, nothing new", WARNING), hint, *preview]
+    return Row(("repeat", WARNING), preview, row.number, row.turn)
 
 
 def call_preview(call: Call, *, with_names: bool = False) -> Iterator[Styled]:
@@ -105,18 +152,18 @@ def call_preview(call: Call, *, with_names: bool = False) -> Iterator[Styled]:
 
 
 def result_preview(result: Result) -> Styled:
-    text = gist(result, PREVIEW)
+    text = gist(result, _PREVIEW)
     return (text or "(empty)", BAD if is_error(result) else "" if text else MUTED)
 
 
 def _message_row(entry: Entry, message: Message) -> Row:
-    who = (entry.speaker, _PRODUCER_STYLES.get(producer(message), WARNING))
+    who = (entry.speaker, _PRODUCER_STYLES.get(entry.card.who, WARNING))
     shown = [[subagent_link(each)] for each in entry.subagents[:_MOST_PARTS]]
-    shown += [[*_call_number(site), *call_preview(site.call)] for site in entry.calls[:_MOST_PARTS]]
+    shown += [_numbered_call(site) for site in entry.calls[:_MOST_PARTS]]
     shown += [_labelled_result(entry, result) for result in entry.results[:_MOST_PARTS]]
-    if prose := one_line(prose_in(message.content), PREVIEW):
+    if prose := one_line(prose_in(message.content), _PREVIEW):
         shown.append([(legible(prose), MUTED if shown else "")])
-    shown = shown or [[_part_preview(part)] for part in parts_of(message.content[:_MOST_PARTS])]
+    shown = shown or [[_part_preview(part)] for part in entry.card.parts[:_MOST_PARTS]]
     preview = [_status_mark(entry), *(_join_with_dots(shown) or [("(empty)", MUTED)])]
     row = Row(who, preview, str(message.index))
     if not entry.is_reply:
@@ -137,8 +184,9 @@ def subagent_link(subagent: SubAgent) -> Styled:
 
 def _part_preview(part: Part) -> Styled:
     label = "thinking: " * isinstance(part, Thinking)
-    name = f"{part.call.name} " if isinstance(part, ToolCall) else ""
-    return one_line(label + name + text_of(part), PREVIEW) or "(empty)", MUTED
+    if isinstance(part, ToolCall | Data):
+        label = f"{part.label if isinstance(part, Data) else part.call.name} "
+    return one_line(label + text_of(part), _PREVIEW) or "(empty)", MUTED
 
 
 def _status_mark(entry: Entry) -> Styled:
@@ -153,24 +201,16 @@ def _call_number(site: CallSite) -> list[Styled]:
     return [(f"#{site.number} ", MUTED)] if site.parallel else []
 
 
+def _numbered_call(site: CallSite) -> list[Styled]:
+    return [*_call_number(site), *call_preview(site.call)]
+
+
 def _labelled_result(entry: Entry, result: Result) -> list[Styled]:
     site = entry.site_of(result.id)
     if site is None:
         return [("no such call: ", WARNING), result_preview(result)]
-    return [
-        *_call_number(site),
-        (f"{one_line(site.call.name, 40)}: ", MUTED),
-        result_preview(result),
-    ]
-
-
-def _unanswered_preview(entry: Entry, tool: ToolStart | ToolEnd) -> list[Styled]:
-    state = "no result"
-    if isinstance(tool, ToolEnd):
-        state = "timed out" if tool.timed_out else "returned, held back"
-    site = entry.site_of(tool.id)
-    call = [*_call_number(site), *call_preview(site.call)] if site else [one_line(tool.id)]
-    return [(f"… {state}: ", f"bold {WARNING}"), *call]
+    name = (f"{one_line(site.call.name, 40)}: ", MUTED)
+    return [*_call_number(site), name, result_preview(result)]
 
 
 def _join_with_dots(parts: list[list[Styled]]) -> list[Styled]:
@@ -178,12 +218,5 @@ def _join_with_dots(parts: list[list[Styled]]) -> list[Styled]:
 
 
 def _preview(value: object) -> str:
-    text = one_line(value if isinstance(value, str) else show(value), PREVIEW)
+    text = one_line(value if isinstance(value, str) else show(value), _PREVIEW)
     return text or '""'
-
-
-def short_number(number: int) -> str:
-    """Format a number as `1,234`, `61k` or `1.2M`, and 0 as empty text."""
-    if number < 10_000:
-        return f"{number:,}" if number else ""
-    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:.1f}M"

@@ -9,6 +9,7 @@ from agentloop.present import wording
 from agentloop.present.facts import (
     LABEL_WIDTH,
     Fact,
+    Link,
     facts_of,
     onset_words,
     parent_and_subagent_facts,
@@ -28,8 +29,8 @@ from agentloop.tui.pages.lines import (
     field,
     joined,
     line,
+    short_number,
 )
-from agentloop.tui.pages.rows import short_number
 
 _LEVEL_STYLES = {
     "runaway": BAD,
@@ -40,7 +41,6 @@ _LEVEL_STYLES = {
 }
 BRIEF_LABEL_WIDTH = 11
 _STYLES = {"Cause": STRONG, "Fix": GOOD}
-_KEY_HINTS = {"Started by": "p goes there", "Sub-agent": "s opens it"}
 
 
 def marked(verdict: Verdict, text: str) -> Styled:
@@ -49,10 +49,13 @@ def marked(verdict: Verdict, text: str) -> Styled:
     return f"{wording.MARKS[level]} {text}", f"bold {_LEVEL_STYLES[level]}"
 
 
-def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iterator[Line]:
+def verdict_in_brief(
+    verdict: Verdict, *, live: bool, keys: bool = True, next_subagent: int | None = None
+) -> Iterator[Line]:
     """Yield the banner's short summary of a verdict. With `live`, the run is still going.
 
-    Without `keys`, it leaves out the hints about the run screen's keys.
+    Without `keys`, it leaves out the hints about the run screen's keys. The key `s` opens the run
+    `next_subagent`.
     """
 
     def brief(label: str, *spans: Styled, hint: str = "") -> Line:
@@ -72,9 +75,10 @@ def verdict_in_brief(verdict: Verdict, *, live: bool, keys: bool = True) -> Iter
         yield line(verdict.summary)
     if main:
         yield brief("Fix", ((verdict.fix or main.fix).removesuffix(GENERAL_ADVICE_NOTE), GOOD))
-    hints = dict(_KEY_HINTS)  # each is given once, since its key opens the first
     for fact in islice(parent_and_subagent_facts(verdict), 2):
-        yield brief(fact.label, fact.text, hint=hints.pop(fact.label, ""))
+        is_next = isinstance(link := fact.spans[0], Link) and link.run == next_subagent
+        hint = "p goes there" if fact.label == "Started by" else "s opens it" * is_next
+        yield brief(fact.label, fact.text, hint=hint)
     if review := verdict.review:
         words = "" if verdict.rule == REVIEWED else f" In its words: {review.root}"
         yield brief("Review", review_heading(verdict) + words)

@@ -9,7 +9,7 @@ from textual.screen import ModalScreen
 
 from agentloop.tui.keys import SECTIONS
 from agentloop.tui.pages.lines import BLANK, NAME, STRONG, Page, line
-from agentloop.tui.widgets.pager import Pager
+from agentloop.tui.widgets.views import Pager
 
 _KEY_WIDTH = 18
 SIGNS = {

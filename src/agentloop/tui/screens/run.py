@@ -1,39 +1,43 @@
-"""The screen for one run: its verdict, overview strip, timeline and detail pane."""
+"""The screen for one run: its verdict, overview strip, timeline and detail pane, and their keys."""
 
-from collections.abc import Iterator
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice, takewhile
 
-from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 from textual.message import Message
 from textual.reactive import var
+from textual.screen import Screen
+from textual.worker import get_current_worker
 
 from agentloop.errors import AgentloopError
 from agentloop.present import wording
+from agentloop.search import literal
 from agentloop.trace.events import Failure
-from agentloop.trace.text import count, printable
+from agentloop.trace.text import count, one_line, printable
 from agentloop.tui import keys
+from agentloop.tui.entry import Entry
+from agentloop.tui.filters import row_matches
 from agentloop.tui.keys import TABS
-from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.model.scan import LogScan
+from agentloop.tui.pages.context import sent_request
 from agentloop.tui.pages.lines import MUTED, STRONG, Line, line, sanitise
-from agentloop.tui.pages.sent import sent_request
 from agentloop.tui.pages.verdict import provisional_in_brief, verdict_in_brief, warning_lines
-from agentloop.tui.screens.jumps import JumpingScreen
 from agentloop.tui.screens.runs import RunPicked
-from agentloop.tui.widgets.banner import Banner
 from agentloop.tui.widgets.detail import Detail
 from agentloop.tui.widgets.drawing import title
-from agentloop.tui.widgets.keybar import KeyBar
-from agentloop.tui.widgets.prompt import ask
-from agentloop.tui.widgets.shape import RunShape
-from agentloop.tui.widgets.tallies import Tallies
+from agentloop.tui.widgets.footer import KeyBar, ask
+from agentloop.tui.widgets.strip import TurnStrip
 from agentloop.tui.widgets.timeline import Timeline
+from agentloop.tui.widgets.views import Banner
+
+_MANY_ROWS = 10_000
 
 
-class RunScreen(JumpingScreen):
-    BINDINGS = keys.VIEWING
+class RunScreen(Screen[None]):
+    BINDINGS = keys.JUMPING + keys.VIEWING
     AUTO_FOCUS = "Timeline"
 
     runs = var(0, init=False)
@@ -42,23 +46,25 @@ class RunScreen(JumpingScreen):
     class Left(Message):
         """The user wants the list of runs."""
 
-    def __init__(self, log_scan: LogScan, run: InspectedRun, place: int | None = None) -> None:
-        super().__init__(Timeline(run, self._cursor_moved), Detail(log_scan, run))
-        self.log_scan = log_scan
-        self._banner, self._shape = Banner(), RunShape(run)
+    def __init__(self, picked: RunPicked) -> None:
+        super().__init__()
+        self.log_scan, self.run = log_scan, run = picked.scan.open(picked.number)
+        run.came_from = picked.came_from
+        self.timeline = Timeline(run, self._cursor_moved, self._focus_detail)
+        self.timeline.found = picked.text
+        self.detail = Detail(log_scan, run, self._read_message)
+        self._banner, self._strip = Banner(), TurnStrip(run, self._go_to_turn)
         self._keybar = KeyBar()
-        self._start_place = place
+        self._start_place = None if picked.message is None else run.index.place_of(picked.message)
+        self.user_moved = self._start_place is not None
+        """Whether the user has placed the cursor. If so, it no longer jumps to the onset."""
+        self._tailing = log_scan.follow and not self.user_moved
         self._zoomed = False
         self._last_state: object = None
         self._tab_before_verdict = TABS[0]
-        self.came_from: int | None = None
-        """The sub-agent that the user has just left, so that `s` opens the next one."""
-        self.user_moved = place is not None
-        """Whether the user has placed the cursor. If so, it no longer jumps to the onset."""
-        self._tailing = log_scan.follow and place is None
 
     def compose(self) -> ComposeResult:
-        yield from (self._banner, self._shape)
+        yield from (self._banner, self._strip)
         yield Container(self.timeline, self.detail, id="panes")
         yield self._keybar
 
@@ -83,58 +89,112 @@ class RunScreen(JumpingScreen):
         elif not self.user_moved and run.onset is not None:
             timeline.put(run.onset)
         self._start_place = None
-        self._shape.update()
+        self._strip.update()
         self._sync_to_cursor(reload=self.log_scan.caught_up)
 
     def _banner_lines(self) -> Iterator[Line]:
         verdict, log_scan = self.run.verdict, self.log_scan
         if verdict:
-            yield from verdict_in_brief(verdict, live=self.run.live)
+            opens = self._entry.next_subagent
+            yield from verdict_in_brief(verdict, live=self.run.live, next_subagent=opens)
         elif so_far := self.run.provisional:
             yield from provisional_in_brief(so_far, log_scan.progress)
         else:
             turns = count(len(self.run.index.turn_places), "turn")
             yield line(("No verdict yet", STRONG), (f" · {log_scan.progress}, {turns}", MUTED))
-        yield from warning_lines(log_scan.warnings, "v shows")
+        yield from warning_lines(log_scan.problems, "v shows")
+
+    @property
+    def _entry(self) -> Entry:
+        """The row at the cursor. In a run with no rows, it is the run's start."""
+        return Entry(self.run, self.timeline.place or 0)
 
     def _sync_to_cursor(self, *, reload: bool = False) -> None:
-        place = self.timeline.place
-        self.detail.point_at(place, self.timeline.found, reload=reload)
-        entry = Entry(self.run, place or 0)
-        self._shape.point_at(entry.turn + isinstance(entry.event, Failure))
+        entry = self._entry
+        self.detail.point_at(self.timeline.place, self.timeline.found, reload=reload)
+        self._strip.point_at(entry.turn + isinstance(entry.event, Failure))
+        if entry.next_subagent is not None:
+            self._banner.show(self._banner_lines())
 
     def _cursor_moved(self) -> None:
         at_end = self.timeline.cursor == self.timeline.length - 1
         self.user_moved, self._tailing = True, self._tailing and at_end
         self._sync_to_cursor()
 
-    @on(Timeline.Chosen)
-    def _focus_detail(self) -> None:
-        self._focus_pane(self.detail, zoomed=self._zoomed or self.has_class("-narrow"))
-
-    def _focus_pane(self, pane: Timeline | Detail, *, zoomed: bool = False) -> None:
-        self._zoomed = zoomed
-        for widget in (self._banner, self.timeline, self.detail):
-            widget.display = widget is pane or not zoomed
-        self.set_focus(pane.view if isinstance(pane, Detail) else pane)
-        self.watch_runs()
-
     def watch_runs(self) -> None:
         to_list = f"all {self.runs:,} runs" if self.runs > 1 else ""
         self._keybar.escape_label = "back" if self._zoomed else to_list
 
-    @on(RunShape.TurnPicked)
-    def _go_to_turn(self, event: RunShape.TurnPicked) -> None:
-        self.go_to_number(f"t{min(event.turn, len(self.run.index.turn_places) - 1)}")
+    def _toast(self, text: str, seconds: float = 3) -> None:
+        self.app.clear_notifications()
+        self.notify(printable(text), markup=False, timeout=seconds)
 
-    @on(Tallies.MessagePicked)
-    def _go_to_first(self, event: Tallies.MessagePicked) -> None:
-        self.go_to_number(str(event.message))
+    # Jumping
+
+    def action_turn(self, step: int) -> None:
+        """Move to the next or previous reply. A closed fold counts as one turn."""
+        shown = self.timeline.shown
+        replies = (at for at in self._rows_from_cursor(shown, step) if Entry(self.run, at).is_reply)
+        if (place := next(replies, None)) is not None:
+            self.timeline.move_to(bisect_left(shown, place))
+
+    async def action_go_to(self) -> None:
+        await ask(self, "Go to", "12 for a message, t12 a turn, c12 a call", self._go_to_number)
+
+    def _go_to_number(self, answer: str) -> None:
+        asked = re.fullmatch(r"(m|t|c|)[a-z]* *([0-9]{1,18})", answer.strip().replace(",", ""))
+        if asked is None:
+            self._go_or_notify(None, "Give a message's number, t and a turn's, or c and a call's.")
+            return
+        index, marks, number = self.run.index, self.run.marks, int(asked[2])
+        if asked[1] in ("m", ""):
+            self._go_or_notify(index.place_of(number), f"There is no message {number}.")
+            return
+        turn = number if asked[1] == "t" else marks.turn_of(number + len(marks.written))
+        place = index.turn_places[turn] if turn < len(index.turn_places) else None
+        self._go_or_notify(place, f"There is no {'turn' if asked[1] == 't' else 'call'} {number}.")
+
+    def _go_to_turn(self, turn: int) -> None:
+        self._go_to_number(f"t{min(turn, len(self.run.index.turn_places) - 1)}")
+
+    def _read_message(self, message: int) -> None:
+        self._go_to_number(str(message))
         self._focus_pane(self.timeline)
         self.detail.switch_to(TABS[0])
 
-    async def action_go_to(self) -> None:
-        await ask(self, "Go to", "12 for a message, t12 a turn, c12 a call", self.go_to_number)
+    def action_onset(self) -> None:
+        reason = "this run did not get stuck" if self.run.verdict else "the run is still being read"
+        self._go_or_notify(self.run.onset, f"There is no loop to go to: {reason}.")
+
+    def action_lead_up(self) -> None:
+        found = self.run.findings().items()
+        places = (place for place, own in found if any(one.rule == "lead-up" for one in own))
+        self._go_or_notify(next(places, None), "No unresolved failure comes before the loop.")
+
+    def action_carry_on(self, step: int) -> None:
+        """Jump to the next or previous finding or breakpoint."""
+        findings, tools = self.run.findings(), set(self.timeline.breakpoints)
+        nothing = "Nothing more is marked " + ("below. C goes back." if step > 0 else "above.")
+        rows = self.timeline.rows if tools else sorted(findings)
+        self._find_in_thread(
+            self._rows_from_cursor(rows, step),
+            lambda entry: entry.place in findings or entry.calls_any(tools),
+            lambda found: self._go_or_notify(found[0] if found else None, nothing),
+        )
+
+    def action_breakpoint(self) -> None:
+        entry = self._entry
+        tools = {site.call.name for site in (*entry.all_calls, *entry.answered)}
+        breakpoints, names = self.timeline.breakpoints, one_line(", ".join(sorted(tools)))
+        if not tools:
+            self._toast("Move to a call or its result to break on that tool.")
+        elif tools <= breakpoints:
+            breakpoints -= tools
+            self._toast(f"No longer breaking on {names}.")
+        else:
+            breakpoints |= tools
+            self._toast(f"c and C now stop at {names}.")
+        self.timeline.redraw()
 
     async def action_search(self) -> None:
         await ask(self, "Search", "text in any message", self._search)
@@ -146,8 +206,82 @@ class RunScreen(JumpingScreen):
         if query:
             self.action_search_on(1)
 
+    def action_search_on(self, step: int) -> None:
+        query = self.timeline.found
+        if not query:
+            self._toast("Search with / first.")
+            return
+
+        def show(found: list[int]) -> None:
+            self._go_or_notify(found[0] if found else None, self._no_match(query))
+            self.detail.scroll_to_match()
+
+        rows = self._rows_from_cursor(self.timeline.only or self.timeline.rows, step, wrap=True)
+        self._find_in_thread(rows, partial(row_matches, literal(query)), show)
+
     async def action_filter(self) -> None:
-        await ask(self, "Filter", "text, a tool, a producer, or error", self.show_only)
+        await ask(self, "Filter", "text, a tool, a producer, or error", self._show_only)
+
+    def _show_only(self, query: str) -> None:
+        def show(found: list[int]) -> None:
+            self.timeline.filter(query, found) if found else self._toast(self._no_match(query))
+
+        if query:
+            test = partial(row_matches, literal(query))
+            self._find_in_thread(self.timeline.rows, test, show, most=None)
+        else:
+            self.timeline.filter("", None)
+
+    def _no_match(self, query: str) -> str:
+        return f"No row{'' if self.run.verdict else ' read so far'} has “{query}”."
+
+    def _go_or_notify(self, place: int | None, otherwise: str) -> None:
+        self._toast(otherwise) if place is None else self.timeline.go_to(place)
+
+    def _rows_from_cursor(
+        self, rows: Sequence[int], step: int, *, wrap: bool = False
+    ) -> Iterator[int]:
+        """Iterate over the rows below the cursor, or above it if `step` < 0. `wrap` gives all."""
+        place = self._entry.place
+        start = bisect_right(rows, place) if step > 0 else bisect_left(rows, place) - 1
+        left = len(rows) if wrap else (len(rows) - start if step > 0 else start + 1)
+        return (rows[(start + step * moved) % len(rows)] for moved in range(left))
+
+    def _find_in_thread(
+        self,
+        places: Iterable[int],
+        test: Callable[[Entry], bool],
+        then: Callable[[list[int]], None],
+        most: int | None = 1,
+    ) -> None:
+        """Pass up to `most` matching places to `then`, cancelling any earlier search."""
+
+        def search() -> None:
+            worker = get_current_worker()
+            wanted = takewhile(lambda _: not worker.is_cancelled, places)
+            found = list(islice((at for at in wanted if test(Entry(self.run, at))), most))
+            if not worker.is_cancelled:
+                self.call_later(finish, found)
+
+        def finish(found: list[int]) -> None:
+            self.app.clear_notifications()
+            then(found)
+
+        if len(self.timeline.rows) > _MANY_ROWS:
+            self._toast("Looking…", seconds=60)
+        self.run_worker(search, thread=True, exclusive=True)
+
+    # Viewing
+
+    def _focus_detail(self) -> None:
+        self._focus_pane(self.detail, zoomed=self._zoomed or self.has_class("-narrow"))
+
+    def _focus_pane(self, pane: Timeline | Detail, *, zoomed: bool = False) -> None:
+        self._zoomed = zoomed
+        for widget in (self._banner, self.timeline, self.detail):
+            widget.display = widget is pane or not zoomed
+        self.set_focus(pane.view if isinstance(pane, Detail) else pane)
+        self.watch_runs()
 
     def action_verdict(self) -> None:
         if self.detail.tab == "Verdict":
@@ -184,49 +318,45 @@ class RunScreen(JumpingScreen):
     def action_copy(self) -> None:
         text = self.detail.as_text()
         self.app.copy_to_clipboard(text)
-        self.toast(f"Copied {count(len(text), 'character')}.")
+        self._toast(f"Copied {count(len(text), 'character')}.")
 
     def action_copy_command(self) -> None:
         if command := self.run.verdict and self.run.verdict.command:
             self.app.copy_to_clipboard(printable(command))
-        self.toast(f"Copied: {printable(command)}" if command else "This run has no fix to test.")
+        self._toast(f"Copied: {printable(command)}" if command else "This run has no fix to test.")
 
     def action_copy_request(self) -> None:
         try:
-            _, body = sent_request(Entry(self.run, self._cursor_place))
+            _, body = sent_request(self._entry)
         except AgentloopError as error:
-            self.toast(str(error))
+            self._toast(str(error))
         else:
             self.app.copy_to_clipboard(sanitise(body))
-            self.toast(f"Copied the request: {count(len(body), 'character')}.")
+            self._toast(f"Copied the request: {count(len(body), 'character')}.")
+
+    # Leaving
 
     def action_open_subagent(self) -> None:
-        """Open a sub-agent of this call, or else of this run. One that got stuck comes first."""
-        subagents = Entry(self.run, self._cursor_place).subagents
-        if not subagents and self.run.verdict:
-            subagents = wording.subagents_stuck_first(self.run.verdict)
-        runs = [each.run for each in subagents]
-        if not runs:
-            self.toast("This log holds no sub-agent of this run.")
-            return
-        following = runs.index(self.came_from) + 1 if self.came_from in runs else 0
-        self.post_message(RunPicked(self.log_scan, runs[following % len(runs)]))
+        if (number := self._entry.next_subagent) is None:
+            self._toast("This log holds no sub-agent of this run.")
+        else:
+            self.post_message(RunPicked(self.log_scan, number))
 
     def action_open_parent(self) -> None:
         verdict = self.run.verdict
         if not (verdict and (parent := verdict.parent)):
-            self.toast("This log holds no run that started this one.")
+            self._toast("This log holds no run that started this one.")
             return
         self.post_message(RunPicked(self.log_scan, parent.run, "", parent.message, verdict.run))
 
     def action_follow(self) -> None:
         if self.run.index.end:
-            self.toast("This log is complete: nothing to follow.")
+            self._toast("This log is complete: nothing to follow.")
         elif not self.log_scan.follow:
             self.post_message(RunPicked(self.log_scan.followed, self.run.index.start.run))
         else:
             self._tailing = not self._tailing
-            self.toast("Staying on the newest row." if self._tailing else "Staying here.")
+            self._toast("Staying on the newest row." if self._tailing else "Staying here.")
             if self._tailing:
                 self.timeline.action_bottom()
 
@@ -235,8 +365,8 @@ class RunScreen(JumpingScreen):
             self.action_verdict()
         elif self._zoomed or self.focused is not self.timeline:
             self._focus_pane(self.timeline)
-        elif self.timeline.outline.only is not None:
-            self.show_only("")
+        elif self.timeline.only is not None:
+            self._show_only("")
         elif self.timeline.found:
             self._search("")
         else:

@@ -13,15 +13,13 @@ from agentloop.present import wording
 from agentloop.search import SearchHit
 from agentloop.trace.text import count
 from agentloop.tui import keys
-from agentloop.tui.model.runfilter import RunFilter
-from agentloop.tui.model.scan import Scan
+from agentloop.tui.filters import RunFilter
 from agentloop.tui.pages.lines import MUTED, NAME, STRONG, Line, Styled, field, joined, line
 from agentloop.tui.pages.verdict import BRIEF_LABEL_WIDTH, marked, verdict_in_brief, warning_lines
-from agentloop.tui.widgets.banner import Banner
+from agentloop.tui.scan import Scan
 from agentloop.tui.widgets.drawing import cell, one_row
-from agentloop.tui.widgets.keybar import KeyBar
-from agentloop.tui.widgets.lines import Listing
-from agentloop.tui.widgets.prompt import ask
+from agentloop.tui.widgets.footer import KeyBar, ask
+from agentloop.tui.widgets.views import Banner, Listing
 
 _COLUMNS = {"#": 4, "verdict": 28, "turns": 6, "wasted": 6, "tool": 12}
 _WIDTHS_FOR_LAST_COLUMNS = (90, 105)
@@ -122,7 +120,7 @@ class RunsScreen(Screen[None]):
             facts += [self.run_filter.progress or "", f"{len(self._list.runs):,} with “{typed}”"]
         title = line(*joined([*filter(None, facts), (scan.name, STRONG)]))
         definition = line((wording.RUNAWAY_DEFINITION, MUTED))
-        self._totals.show([title, definition, *warning_lines(scan.warnings, "--plain lists")])
+        self._totals.show([title, definition, *warning_lines(scan.problems, "--plain lists")])
         self._update_preview()
 
     def _update_preview(self) -> None:

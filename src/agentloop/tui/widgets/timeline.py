@@ -1,20 +1,18 @@
-"""The timeline widget, which lists a run's messages and other events, one to a row."""
+"""The timeline widget, which lists a run's rows, and folds and filters them."""
 
+from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import dropwhile
 
-from textual.message import Message
 from textual.strip import Strip
 
-from agentloop.tui.model.entry import Entry
-from agentloop.tui.model.outline import Outline
-from agentloop.tui.model.run import InspectedRun
-from agentloop.tui.model.search import calling, findings_by_place
+from agentloop.tui.entry import Entry
 from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARNING, Styled, text_of
-from agentloop.tui.pages.rows import Row, fold_row, row_of
+from agentloop.tui.pages.rows import Fold, Row, fold_row, folds_of, row_of
+from agentloop.tui.run import InspectedRun
 from agentloop.tui.widgets.drawing import cell, one_row
-from agentloop.tui.widgets.lines import Listing
+from agentloop.tui.widgets.views import Listing
 
 _HEADINGS = Row("from", ["  message"], "#", "turn", "choice", "stop", "tokens", "time")
 _RIGHT_COLUMNS = {"tool_choice": 6, "stop_reason": 10, "tokens": 6, "time": 7}
@@ -25,17 +23,26 @@ _TURNS_SAMPLED = 12
 
 
 class Timeline(Listing):
-    @dataclass
-    class Chosen(Message):
-        """The user wants to read the row at the cursor."""
+    """The rows of a run. A closed fold shows only its first, and nothing is folded in a filter."""
 
-    def __init__(self, run: InspectedRun, moved: Callable[[], None]) -> None:
+    def __init__(
+        self, run: InspectedRun, moved: Callable[[], None], chosen: Callable[[], None]
+    ) -> None:
         super().__init__(moved, classes="pane")
-        self.run = run
-        self.outline = Outline(run)
+        self.run, self._chosen = run, chosen
+        self.rows = array("l")
+        """The places of all the rows, as of the last `update`."""
+        self.shown: Sequence[int] = ()
+        """Those that no fold or filter hides."""
+        self.only: Sequence[int] | None = None
+        """Those that the filter lets through, if there is one."""
         self.breakpoints: set[str] = set()
         self.found = ""
-        self.filtered_by = ""
+        """The text that was searched for, which is highlighted."""
+        self._filtered_by = ""
+        self._folds: list[Fold] = []
+        self._opened: set[int] = set()
+        """The first place of each open fold."""
         self._flags: dict[int, Styled] = {}
         self._right_columns: list[str] = []
         self._speaker_width = _SHORTEST_SPEAKER
@@ -43,13 +50,14 @@ class Timeline(Listing):
     @property
     def place(self) -> int | None:
         """The place in the run of the row at the cursor."""
-        return self.outline.shown[self.cursor] if self.length else None
+        return self.shown[self.cursor] if self.length else None
 
     def update(self) -> None:
         """Refresh the rows with what has been read, leaving the cursor on its row."""
         place, run = self.place, self.run
-        self.outline.update()
-        self._flags = dict.fromkeys(findings_by_place(run), ("!", f"bold {WARNING}"))
+        self.rows = run.rows()
+        self._folds = folds_of(run, self.rows)
+        self._flags = dict.fromkeys(run.findings(), ("!", f"bold {WARNING}"))
         if (onset := run.onset) is not None:
             self._flags[onset] = ("◆", BAD)
         turns = len(run.index.turn_places)
@@ -60,56 +68,63 @@ class Timeline(Listing):
         ]
         speakers = [text_of(row.who) for row in rows] + ["parent agent"] * run.index.start.depth
         self._speaker_width = min(max([_SHORTEST_SPEAKER, *map(len, speakers)]), _LONGEST_SPEAKER)
-        self._reset_at(place)
+        self._show_at(place)
 
     def put(self, place: int) -> None:
-        """Reveal a row and put the cursor on it, without calling the `moved` callback."""
-        self.outline.reveal(place)
-        self._reset_at(place)
+        """Put the cursor on a row, opening its fold or dropping a filter that hides it."""
+        if self.only is not None and place not in self.only:
+            self.only = None
+        if fold := self._fold_around(place):
+            self._opened.add(fold.places.start)
+        self._show_at(place)
 
     def go_to(self, place: int) -> None:
+        """Like `put`, but as a move by the user."""
         self.put(place)
         self.move_to(self.cursor)
 
     def filter(self, query: str, only: Sequence[int] | None) -> None:
-        place, self.filtered_by = self.place, query
-        self.outline.filter(only)
-        self._reset_at(place)
+        self._filtered_by, self.only = query, only
+        self._show_at(self.place)
         self.move_to(self.cursor)
 
     def fold(self, *, everywhere: bool = False) -> None:
-        if (place := self.place) is not None:
-            self.outline.toggle_all() if everywhere else self.outline.toggle(place)
-            self._reset_at(place)
-            self.move_to(self.cursor)
+        """Open or close the fold at the cursor. Or open every fold, or close them if all are."""
+        if (place := self.place) is None:
+            return
+        if everywhere:
+            starts = {fold.places.start for fold in self._folds}
+            self._opened = set() if starts <= self._opened else starts
+        elif fold := self._fold_around(place):
+            self._opened ^= {fold.places.start}
+        self._show_at(place)
+        self.move_to(self.cursor)
 
     def redraw(self) -> None:
         self.reset(self.length, self.cursor)
 
     def action_choose(self) -> None:
-        if self.place is not None and self.outline.closed_fold(self.place):
+        if self.place is not None and self._closed_fold(self.place):
             self.fold()
         else:
-            self.post_message(self.Chosen())
+            self._chosen()
 
     def draw_heading(self, width: int) -> Strip:
         names = _HEADINGS
-        if self.outline.only is not None:
-            names = names._replace(preview=[f"  {self.length:,} with “{self.filtered_by}” (esc)"])
+        if self.only is not None:
+            names = names._replace(preview=[f"  {self.length:,} with “{self._filtered_by}” (esc)"])
         elif not self.length:
             names = names._replace(preview=["  no messages"])
         return self._draw_cells("  ", names, width)
 
     def draw_row(self, position: int, width: int) -> Strip:
-        place = self.outline.shown[position]
-        if fold := self.outline.closed_fold(place):
+        place = self.shown[position]
+        if fold := self._closed_fold(place):
             inside = next((flag for at, flag in self._flags.items() if at in fold.places), " ")
             return self._draw_cells(inside, fold_row(self.run, fold), width)
         entry = Entry(self.run, place)
-        flag = self._flags.get(place) or (
-            ("│", WARNING) if self.outline.fold_around(place) else " "
-        )
-        if place not in self._flags and calling(self.breakpoints)(entry):
+        flag = self._flags.get(place) or (("│", WARNING) if self._fold_around(place) else " ")
+        if place not in self._flags and entry.calls_any(self.breakpoints):
             flag = ("●", LITERAL)
         return self._draw_cells(flag, row_of(entry), width)
 
@@ -129,5 +144,22 @@ class Timeline(Listing):
         preview = one_row(row.preview, width - before - after, self.found)
         return Strip.join([one_row(left, before), preview, one_row(right, after)])
 
-    def _reset_at(self, place: int | None) -> None:
-        self.reset(len(self.outline.shown), self.outline.position_of(place or 0))
+    def _fold_around(self, place: int) -> Fold | None:
+        position = bisect_right(self._folds, place, key=lambda fold: fold.places.start)
+        if self.only is None and position and place in self._folds[position - 1].places:
+            return self._folds[position - 1]
+        return None
+
+    def _closed_fold(self, place: int) -> Fold | None:
+        fold = self._fold_around(place)
+        return fold if fold and fold.places.start not in self._opened else None
+
+    def _show_at(self, place: int | None) -> None:
+        """Work out which rows are shown, and put the cursor on `place` or the nearest above it."""
+        unfolded, position = array("l"), 0
+        for fold in self._folds:
+            if fold.places.start not in self._opened:
+                unfolded += self.rows[position : bisect_right(self.rows, fold.places.start)]
+                position = bisect_left(self.rows, fold.places.stop)
+        self.shown = unfolded + self.rows[position:] if self.only is None else self.only
+        self.reset(len(self.shown), bisect_right(self.shown, place or 0) - 1)

@@ -6,7 +6,7 @@
 
 function readAddress() {
   const [path, query] = location.hash.slice(1).split("?");
-  const [, run, key] = path.match(/^(r[0-9a-f]+-[\d.]+)(?:-(.+))?$/) ?? [];
+  const [, run, key] = path.match(/^(r[0-9a-f]+-\d+)(?:-(.+))?$/) ?? [];
   return { path, run, key, options: Object.fromEntries(new URLSearchParams(query)) };
 }
 

@@ -1,6 +1,6 @@
 // One run, unpacked: its cards, its folds, and which of them are on show. Nothing here draws.
 //
-// Passages, cards and parts are those of `present/transcript.py`. An *item* is a passage or the
+// Passages, cards and parts are those of `packing.py`. An *item* is a passage or the
 // heading of a fold, and a *stop* is where the cursor can be: a card or the heading of a fold.
 
 const FEWEST_FOLDED = 3;
@@ -34,7 +34,7 @@ class Run {
     }
     this.cards.forEach((card, place) => (card.place = place));
     this.onset = verdict.onset && this.#onsetCard(verdict.onset);
-    this.subagentName = verdict.subagentName;
+    this.speakers = verdict.speakers ?? {};
     for (const kind of ["findings", "subagents"]) {
       for (const mark of verdict[kind] ?? []) {
         const card = this.card(`m${mark.message}`);
@@ -51,8 +51,7 @@ class Run {
 
   /** Who wrote a card: the agent by its name if it has one, or else `model`, `user` and so on. */
   speakerOf(card) {
-    if (card.who === "model") return card.agent ?? this.subagentName ?? card.who;
-    return card.who === "user" && this.subagentName ? "parent agent" : card.who;
+    return card.agent ?? this.speakers[card.who] ?? card.who;
   }
 
   turnCard(number) {

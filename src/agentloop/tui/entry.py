@@ -1,7 +1,7 @@
 """One row of a run, with look-ups for its turn, calls, results and neighbouring rows."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentloop.diagnosis.verdict import SubAgent
-from agentloop.present.wording import producer, subagents_stuck_first
-from agentloop.trace.blocks import Call, Result, calls_in, results_in
+from agentloop.present.parts import Card, ToolResult, card_of
+from agentloop.present.wording import speaker_names, subagents_stuck_first
+from agentloop.trace.blocks import Call, Result, call_of, calls_in, is_call
 from agentloop.trace.events import Event, Message, ToolEnd
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply, speaker_of
-from agentloop.tui.model.marks import CallMarks
-from agentloop.tui.model.run import InspectedRun
+from agentloop.tui.run import CallMarks, InspectedRun
 
 _LOOK_BACK_MESSAGES = 20
 
@@ -30,15 +30,16 @@ class CallSite(NamedTuple):
     number: int | None = None
     """The call number that is shown. None if it has no slot, or was written as text."""
     parallel: bool = False
+    """Whether its message has other calls too."""
 
 
 class Entry:
     """The event at one place in a run. Related events are fetched on demand."""
 
     def __init__(self, run: InspectedRun, place: int) -> None:
-        self.run = run
-        self.place = place
+        self.run, self.place = run, place
         self.event = run.index[place]
+        self.is_reply = is_reply(self.event)
         self.turn = run.index.turn_at(place)
         """The latest turn to have begun; -1 before the first."""
 
@@ -46,9 +47,9 @@ class Entry:
     def of_turn(cls, run: InspectedRun, turn: int) -> "Entry":
         return cls(run, run.index.turn_places[turn])
 
-    @property
-    def is_reply(self) -> bool:
-        return is_reply(self.event)
+    @cached_property
+    def card(self) -> Card:
+        return card_of(self.event)
 
     @cached_property
     def reply(self) -> "Entry | None":
@@ -58,17 +59,13 @@ class Entry:
     @property
     def speaker(self) -> str:
         """Who wrote this message: the agent's name if it has one, or else `model`, `tool`, …."""
-        message, run = self.event, self.run
-        assert isinstance(message, Message)
-        is_subagent = bool(run.index.start.depth)
-        if not self.is_reply:
-            return (
-                "parent agent" if is_subagent and producer(message) == "user" else producer(message)
-            )
-        name = message.agent or (run.verdict and run.verdict.parent and run.verdict.agent)
-        if len(run.marks.speakers) > 1:
-            name = speaker_of(message, run.index.settings_at(self.place))
-        return one_line(name or ("sub-agent" if is_subagent else "model"), 40)
+        run, who, agent = self.run, self.card.who, None
+        if is_reply(self.event):
+            agent = self.event.agent
+            if len(run.marks.speakers) > 1:
+                agent = speaker_of(self.event, run.index.settings_at(self.place))
+        names = speaker_names(run.verdict, is_subagent=bool(run.index.start.depth))
+        return one_line(name, 40) if (name := agent or names.get(who)) else who
 
     @property
     def subagents(self) -> list[SubAgent]:
@@ -77,6 +74,18 @@ class Entry:
             return []
         subagents = subagents_stuck_first(self.run.verdict)
         return [each for each in subagents if each.message == self.event.index]
+
+    @property
+    def next_subagent(self) -> int | None:
+        """The run that the key `s` opens: a sub-agent of this call, or else of the whole run.
+
+        One that got stuck comes first. After a visit to one, it is the one after that.
+        """
+        verdict, came_from = self.run.verdict, self.run.came_from
+        subagents = self.subagents or (subagents_stuck_first(verdict) if verdict else [])
+        runs = [each.run for each in subagents]
+        following = runs.index(came_from) + 1 if came_from in runs else 0
+        return runs[following % len(runs)] if runs else None
 
     @cached_property
     def following(self) -> Event | None:
@@ -88,10 +97,12 @@ class Entry:
         message = self.event
         if not isinstance(message, Message):
             return []
-        calls = calls_in(replace(message, producer="model"))
         if not self.is_reply:
-            return [CallSite(call, message.index) for call in calls]
-        marks = self.run.marks
+            blocks = filter(is_call, message.content)
+            return [
+                CallSite(call_of(each, message.raw_arguments), message.index) for each in blocks
+            ]
+        calls, marks = calls_in(message), self.run.marks
         return [
             CallSite(call, message.index, slot, slot - len(marks.written), len(calls) > 1)
             for slot, call in enumerate(calls, start=marks.first_slot(self.turn))
@@ -107,8 +118,19 @@ class Entry:
 
     @cached_property
     def results(self) -> list[Result]:
-        """The tool results that this row's own message holds."""
-        return results_in(self.event.content) if isinstance(self.event, Message) else []
+        """The results of the agent's tools that this row's own message holds."""
+        parts = self.card.parts if isinstance(self.event, Message) else ()
+        return [
+            part.result for part in parts if isinstance(part, ToolResult) and not part.by_server
+        ]
+
+    @property
+    def answered(self) -> list[CallSite]:
+        """The calls that those results answer."""
+        return [site for result in self.results if (site := self.site_of(result.id))]
+
+    def calls_any(self, tools: Collection[str]) -> bool:
+        return any(site.call.name in tools for site in self.all_calls)
 
     def site_of(self, call_id: str) -> CallSite | None:
         """Return the nearest call with this id at or before this row's turn, if any is near."""
@@ -130,12 +152,12 @@ class Entry:
             return replace(site.call, result=result, result_message=turn.last_message)
         return turn.calls[site.slot - self.run.marks.first_slot(turn.number)]
 
-    @cached_property
-    def tool_ends(self) -> dict[str, ToolEnd]:
-        """The `ToolEnd` events of this turn before this row, by call id."""
+    def traceback_of(self, call_id: str) -> str | None:
+        """Return the traceback of a call of this turn that raised before this row."""
         start = self.reply.place if self.reply else self.place
-        events = map(self.run.index.__getitem__, range(start, self.place))
-        return {event.id: event for event in events if isinstance(event, ToolEnd)}
+        events = map(self.run.index.__getitem__, range(self.place - 1, start, -1))
+        ends = (event for event in events if isinstance(event, ToolEnd) and event.id == call_id)
+        return next((end.traceback for end in ends), None)
 
     @property
     def seconds(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Filters the list of runs by rule, by tool, and by text in a run's name or messages."""
+"""Decides which runs of a list, and which rows of a run, match what the user typed."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -8,9 +8,11 @@ from agentloop.diagnosis.verdict import Verdict
 from agentloop.importers.load import open_log
 from agentloop.importers.sources import Source
 from agentloop.present import wording
-from agentloop.search import Query, Searcher, SearchHit
-from agentloop.tui.model.reading import IncrementalReader
-from agentloop.tui.model.search import contains_query
+from agentloop.present.parts import ToolCall, is_error
+from agentloop.search import Query, Searcher, SearchHit, first_match, literal, searchable
+from agentloop.trace.events import Message, ToolEnd, ToolStart
+from agentloop.tui.entry import Entry
+from agentloop.tui.scan import IncrementalReader
 
 _TERM = re.compile(r"(?:^|\s+)(tool|rule):(\S+)")
 _EVENTS_PER_STEP = 100
@@ -50,7 +52,7 @@ class RunFilter(IncrementalReader):
             verdict.signature,
             *verdict.tools,
         )
-        return contains_query(" ".join(filter(None, names)), self.text)
+        return bool(first_match(literal(self.text), " ".join(filter(None, names))))
 
     def hit_in(self, verdict: Verdict) -> SearchHit | None:
         """Return the first search hit in this run, if one has been found yet."""
@@ -63,7 +65,7 @@ class RunFilter(IncrementalReader):
         return f"searching {self._sources_read / len(self._sources):.0%}"
 
     def _read(self) -> Generator[None, None, None]:
-        query = Query(re.compile(re.escape(self.text), re.IGNORECASE), self._tools)
+        query = Query(literal(self.text), self._tools)
         for source in self._sources:
             with suppress(Exception):  # the list already warns of what cannot be read
                 yield from self._search(query, source)
@@ -83,3 +85,20 @@ class RunFilter(IncrementalReader):
 
 def _rules_of(verdict: Verdict) -> str:
     return " ".join([verdict.cause or "", *(finding.rule for finding in verdict.findings)])
+
+
+def row_matches(pattern: re.Pattern[str], entry: Entry) -> bool:
+    """Return whether the pattern is in a row's content, speaker, tools or stop reason."""
+    return any(first_match(pattern, value) for value in _searchable_values(entry))
+
+
+def _searchable_values(entry: Entry) -> Iterator[object]:
+    event, card = entry.event, entry.card
+    yield from (card.who, card.label, *map(searchable, card.parts))
+    yield from (part.call.name for part in card.parts if isinstance(part, ToolCall))
+    if isinstance(event, Message):
+        yield from (entry.speaker, event.stop_reason)
+        yield from (site.call.name for site in entry.answered)
+        yield from ("error" for result in entry.results if is_error(result))
+    elif isinstance(event, ToolStart | ToolEnd) and (site := entry.site_of(event.id)):
+        yield from (site.call.name, site.call.arguments, getattr(event, "traceback", None))

@@ -1,1 +1,0 @@
-"""The inspector's data model: runs as rows, folds and counts, with no drawing code."""
