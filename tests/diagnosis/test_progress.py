@@ -297,5 +297,16 @@ def test_the_lead_up_is_the_time_out_and_not_a_probe_or_a_mended_mistake():
     assert ["apt install" in one.summary for one in findings if one.rule == "lead-up"] == [True]
 
 
+@pytest.mark.parametrize(("error", "cited"), [("Error: no table orders", [9]), ("Error: busy", [])])
+def test_an_ordinary_error_is_the_lead_up_only_if_the_loop_meets_it_again(error, cited):
+    run = Run().call("bash", {"command": "file a.db"}, "file: command not found")
+    run.search(about(0), "schema").call(
+        "bash", {"command": "psql -c count"}, "Error: no table orders"
+    )
+    run.times(5, lambda run, n: run.search(about(n + 1), TOPICS[n]))
+    findings = run.times(9, lambda run, _: run.search(error, error=True)).verdict().findings
+    assert [finding.first for finding in findings if finding.rule == "lead-up"] == cited
+
+
 def test_a_reply_that_ends_in_its_own_words_after_a_long_repeat_has_not_decayed():
     assert [has_decayed("00" * 2000 + end) for end in ("", " That is the key.")] == [True, False]

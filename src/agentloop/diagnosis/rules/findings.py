@@ -8,6 +8,7 @@ from agentloop.diagnosis.rules.rule import Reason, finding
 from agentloop.diagnosis.rules.summaries import quote, show_call, show_result
 from agentloop.diagnosis.run_status import RunStatus, seconds_hung
 from agentloop.diagnosis.scoring import NEW_RESULT, OPEN
+from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn, Step
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.text import count, duration, one_line
@@ -150,23 +151,24 @@ def tools_unused(run: RunStatus) -> Reason | None:
 
 @finding("note", "a failure before the loop")
 def lead_up(run: RunStatus) -> Reason | None:
-    """The first failure before the onset that no similar call made good.
+    """A failure before the onset that the loop may be an attempt to get round.
 
-    The loop is often the model's attempt to get round it. A time-out or an outage goes before
-    other errors, and a bare exit status does not count. The last 128 turns are searched.
+    That is the first time-out or outage that no similar call made good. Failing that, it is the
+    first such error that recurs in the loop, or whose call fails again there. Any other error is
+    taken for ordinary work. The last 128 turns are searched.
 
     Fix: read the run from here: the loop may be an attempt to get round this.
     """
-    calls = [call for turn in run.stall.before for call in turn.calls][-Thresholds.window :]
+    stall = run.stall
+    calls = [call for turn in stall.before for call in turn.calls][-Thresholds.window :]
     unresolved = [
         call
         for place, call in enumerate(calls)
         if call.failed and not _succeeded_later(call, calls[place + 1 :])
     ]
     blocked = (call for call in unresolved if call.kind != "error" or call.text[-400:] in TIMED_OUT)
-    # A bare exit status is how `which` and `grep` say no.
-    explained = (call for call in unresolved if not is_only_exit_status(call.text[-400:]))
-    if not (call := next(blocked, None) or next(explained, None)):
+    related = (call for call in unresolved if _recurs_in(stall, call))
+    if not (call := next(blocked, None) or next(related, None)):
         return None
     how = "timed out" if call.text[-400:] in TIMED_OUT else f"failed with {show_result(call)}"
     return Reason(
@@ -185,6 +187,14 @@ def _breach(run: RunStatus, rule: str, unit: str, summary: str) -> Reason | None
 def _succeeded_later(failure: Step, later: list[Step]) -> bool:
     retries = (call for call in later if call.name == failure.name and not call.failed)
     return any(are_similar(failure.fingerprint, call.fingerprint) for call in retries)
+
+
+def _recurs_in(stall: Stall, failure: Step) -> bool:
+    """Whether a stall gets an earlier error again, or fails again at the same call."""
+    if is_only_exit_status(failure.text[-400:]):  # which is how `which` and `grep` say no
+        return False
+    failing_calls = {step.fingerprint.family for step in stall.calls if step.failed}
+    return failure.result.key in stall.results or failure.fingerprint.family in failing_calls
 
 
 def _last_turns(run: RunStatus) -> list[ScoredTurn]:
