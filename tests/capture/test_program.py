@@ -16,7 +16,7 @@ from recorded import lines_in, started
 from threads import threaded
 
 from agentloop.api import diagnose
-from agentloop.capture import process_tree, program, termination
+from agentloop.capture import program, termination
 from agentloop.capture.limits import Limits
 from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
@@ -161,7 +161,7 @@ def test_a_killed_job_shows_the_request_it_waited_on():
 
 
 def test_the_deadline_ends_a_stubborn_program_and_its_children(monkeypatch, capfd):
-    monkeypatch.setattr(process_tree, "GRACE", 0.2)
+    monkeypatch.setattr(termination, "GRACE", 0.2)
     code = """
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 ask(opening()); ask(opening())

@@ -19,7 +19,7 @@ from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.capture.hooks import Send, Serve, Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job
-from agentloop.capture.proxy.compression import zstd
+from agentloop.capture.proxy.forwarding import zstd
 from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.proxy.server import Proxy
 from agentloop.capture.recorder import Recorder
@@ -239,3 +239,25 @@ def test_a_compressed_request_is_recorded(change, coding, compress):
 
     assert asyncio.run(scenario()) == STREAM
     assert lines("setup")[0]["changed"]["model"] == change(HELLO)["model"]
+
+
+@pytest.mark.parametrize(("coding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
+def test_bodies_of_several_compressed_frames_are_recorded_whole(coding, compress):
+    headers, body = {"content-encoding": coding}, json.dumps(HELLO).encode()
+    packed = compress(STREAM[:HALF]) + compress(STREAM[HALF:])
+
+    async def upstream(request):
+        response = web.StreamResponse(headers=headers)
+        await response.prepare(request)
+        for start in range(0, len(packed), 7):
+            await response.write(packed[start : start + 7])
+            await asyncio.sleep(0)
+        return response
+
+    async def scenario():
+        async with proxied(upstream) as client:
+            data = compress(body[:20]) + compress(body[20:])
+            return await (await client.post("v1/messages", data=data, headers=headers)).read()
+
+    assert asyncio.run(scenario()) == packed
+    assert [line["content"][0]["text"] for line in lines("message")] == ["Hello", "Hi."]

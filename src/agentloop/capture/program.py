@@ -19,7 +19,6 @@ from agentloop.apis.base import Api
 from agentloop.apis.registry import DEFAULT_API
 from agentloop.capture.callbacks import log_warning
 from agentloop.capture.hooks import Hook
-from agentloop.capture.process_tree import MARK, ProcessFamily
 from agentloop.capture.proxy.environment import require_usable_proxy
 from agentloop.capture.proxy.routes import (
     Routing,
@@ -29,6 +28,7 @@ from agentloop.capture.proxy.routes import (
 )
 from agentloop.capture.proxy.server import Proxy
 from agentloop.capture.recorder import Recorder
+from agentloop.capture.termination import MARK, POLL_SECONDS, ProcessFamily
 from agentloop.capture.wiretap import Wiretap
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import FOR_ANOTHER_RUN, End, Parent, RunStart
@@ -37,7 +37,6 @@ from agentloop.trace.text import one_line, printable
 QUIET_SECONDS = 30.0
 """A guarded program that has made no request by then may be bypassing us."""
 
-_POLL = 0.05
 _MAX_REASONS_SHOWN = 3
 _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 _ENDING_SIGNALS = (*_KEYBOARD_SIGNALS, signal.SIGTERM, signal.SIGHUP)
@@ -129,125 +128,128 @@ def run_behind_proxy(
     background: Background | None = None,
 ) -> int:
     """Run a command behind the proxy. Return its status, or 1 if a hook or deadline ended it."""
-    return asyncio.run(_Supervisor(proxy, background).run(command, environment))
+
+    async def run() -> int:
+        async with proxy.serving(environment) as variables:
+            mark = uuid4().hex
+            program = await _spawn(command, {**environment, **variables, MARK: mark}, background)
+            _raise_open_file_limit()  # only now, so that the program keeps its own limit
+            return await _Supervisor(proxy, program, mark, background).wait()
+
+    return asyncio.run(run())
 
 
 class _Supervisor:
-    def __init__(self, proxy: Proxy, background: Background | None) -> None:
-        self._proxy, self._background = proxy, background
-        self._recorder = proxy.wiretap.recorder
+    """Waits for a running program, passes signals on to it, and terminates it if need be."""
+
+    def __init__(
+        self, proxy: Proxy, program: Process, mark: str, background: Background | None
+    ) -> None:
+        self._proxy, self._program, self._background = proxy, program, background
+        self._family = ProcessFamily(program.pid, mark)
+        self._wiretap, self._recorder = proxy.wiretap, proxy.wiretap.recorder
         self._signal: int | None = None
         self._is_server = False
 
-    async def run(self, command: list[str], environment: Mapping[str, str]) -> int:
-        async with self._proxy.serving(environment) as variables:
-            mark = uuid4().hex
-            program = await _spawn(
-                command, {**environment, **variables, MARK: mark}, self._background
-            )
-            family = ProcessFamily(program.pid, mark)
-            _raise_open_file_limit()  # only now, so that the program keeps its own limit
-            if self._recorder.limits.need_requests:
-                asyncio.get_running_loop().call_later(QUIET_SECONDS, self._warn_if_no_requests)
-            if current_thread() is main_thread():
-                self._pass_signals_to(program, family)
-            exited = asyncio.ensure_future(program.wait())
-            end = await self._supervise(exited, family)
-            if end is None and self._should_await_orphans(exited.result(), family):
-                end = await self._supervise(
-                    asyncio.ensure_future(self._wait_for_all(family)), family
-                )
-            if end:
-                self._proxy.halt = end
-                self._proxy.wiretap.close(end, cut_short=True)
-                await family.terminate()
-                await exited
-                return 128 + signal.SIGINT if end is _CANCELLED else 1
-            code, was_halted = exited.result(), self._proxy.halt is not None
-            await self._close(code, family)
-            self._warn_of_survivors(family)
-        if was_halted or self._proxy.termination.has_refused:
+    async def wait(self) -> int:
+        """Wait until the program has ended, close the recording, and return the exit status."""
+        if self._recorder.limits.need_requests:
+            asyncio.get_running_loop().call_later(QUIET_SECONDS, self._warn_if_no_requests)
+        if current_thread() is main_thread():
+            for number in _FORWARDED_SIGNALS:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    asyncio.get_running_loop().add_signal_handler(number, self._pass_on, number)
+        exited = asyncio.ensure_future(self._program.wait())
+        end = await self._supervise(exited)
+        if end is None and self._should_await_orphans(exited.result()):
+            end = await self._supervise(asyncio.ensure_future(self._wait_for_orphans()))
+        if end:
+            await self._terminate(end, cut_short=True)
+            await exited
+            return 128 + signal.SIGINT if end is _CANCELLED else 1
+        code, halt = exited.result(), self._proxy.halt
+        ended_by = self._signal or max(-code, 0)
+        end = halt or _end_at_exit(code, ended_by)
+        if halt or ended_by:  # a shell dies, and leaves its children running
+            await self._terminate(end, cut_short=bool(ended_by))
+        else:
+            self._wiretap.close(end, cut_short=False)
+        self._warn_of_survivors()
+        if halt or self._proxy.termination.has_refused:
             return 1
         return code if code >= 0 else 128 - code
 
-    async def _supervise(self, done: asyncio.Future[Any], family: ProcessFamily) -> End | None:
+    async def _supervise(self, done: asyncio.Future[Any]) -> End | None:
         """Wait for `done`, or for a reason to terminate the program."""
-        while not (await asyncio.wait([done], timeout=_POLL))[0]:
-            if end := self._reason_to_terminate(family):
+        while not (await asyncio.wait([done], timeout=POLL_SECONDS))[0]:
+            if end := self._reason_to_terminate():
                 return end
-            family.watch()
-            self._proxy.wiretap.tidy()
+            self._family.watch()
+            self._wiretap.tidy()
         return None
 
-    def _should_await_orphans(self, code: int, family: ProcessFamily) -> bool:
-        """Return whether to wait for an agent that the exited program left running.
-
-        This needs a deadline, or we could wait for ever on a daemon.
-        """
-        is_unfinished = not self._recorder.opened or any(
-            self._proxy.wiretap.conversations.under_way()
-        )
-        if self._signal or code < 0 or self._recorder.limits.deadline is None:
-            return False
-        return is_unfinished and bool(family.living())
-
-    def _warn_if_no_requests(self) -> None:
-        if not self._recorder.opened:
-            self._proxy.warnings.still_waiting(QUIET_SECONDS)
-
-    def _warn_of_survivors(self, family: ProcessFamily) -> None:
-        """Warn of processes that still run. Once the proxy closes, they can reach no model."""
-        if names := family.survivors():
-            self._warn(
-                f"the program has exited and left processes running: {one_line(', '.join(names))}. "
-                "The proxy closes now, so their requests through it will fail. Have the program "
-                "wait for them, or start a daemon before the recording."
-            )
-
-    async def _wait_for_all(self, family: ProcessFamily) -> None:
-        while family.living() and not self._signal:
-            await asyncio.sleep(_POLL)
-
-    def _pass_signals_to(self, program: Process, family: ProcessFamily) -> None:
-        def pass_on(number: int) -> None:
-            if number in _ENDING_SIGNALS:
-                self._signal = number
-                family.add_children()
-            # The terminal has sent its own signals to the program already.
-            if number not in _KEYBOARD_SIGNALS or not _in_foreground():
-                with suppress(ProcessLookupError):
-                    program.send_signal(number)
-
-        for number in _FORWARDED_SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
-
-    def _reason_to_terminate(self, family: ProcessFamily) -> End | None:
+    def _reason_to_terminate(self) -> End | None:
         if self._background and self._background.cancelled.is_set():
             return _CANCELLED
         if self._recorder.seconds_left() == 0:
             return self._recorder.limits.out_of_time("The program was terminated.")
         if not self._is_server and self._proxy.termination.keeps_resending():
-            self._is_server = family.is_listening()
-            self._warn(_SERVER_RESENDS if self._is_server else str(_TERMINATED.detail))
+            self._is_server = self._family.is_listening()
+            self._wiretap.warn(_SERVER_RESENDS if self._is_server else str(_TERMINATED.detail))
             return None if self._is_server else _TERMINATED
         return self._proxy.halt
 
-    async def _close(self, code: int, family: ProcessFamily) -> None:
-        number = self._signal or (-code if code < 0 else None)
-        if number:
-            name = {each.value: each.name for each in signal.Signals}.get(number, str(number))
-            end = End(outcome="interrupted", reason=name, detail=f"{name} ended the program.")
-        else:
-            detail = f"The program exited with status {code}."
-            end = End(outcome="failed" if code else "unknown", reason="exit", detail=detail)
-        self._proxy.wiretap.close(self._proxy.halt or end, cut_short=bool(number))
-        if number or self._proxy.halt:  # a shell dies, and leaves its children running
-            self._proxy.halt = self._proxy.halt or end
-            await family.terminate()
+    async def _terminate(self, end: End, *, cut_short: bool) -> None:
+        """Refuse all further requests, end the runs, and terminate the program's processes."""
+        self._proxy.halt = end
+        self._wiretap.close(end, cut_short=cut_short)
+        await self._family.terminate()
 
-    def _warn(self, text: str) -> None:
-        _warn(text, self._background)
+    def _should_await_orphans(self, code: int) -> bool:
+        """Return whether to wait for an agent that the exited program left running.
+
+        This needs a deadline, or we could wait for ever on a daemon.
+        """
+        if self._signal or code < 0 or self._recorder.limits.deadline is None:
+            return False
+        is_unfinished = not self._recorder.opened or any(self._wiretap.conversations.under_way())
+        return is_unfinished and bool(self._family.living())
+
+    async def _wait_for_orphans(self) -> None:
+        while self._family.living() and not self._signal:
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _pass_on(self, number: int) -> None:
+        """Send the program a signal that we have received."""
+        if number in _ENDING_SIGNALS:
+            self._signal = number
+            self._family.add_children()
+        # The terminal has sent its own signals to the program already.
+        if number not in _KEYBOARD_SIGNALS or not _in_foreground():
+            with suppress(ProcessLookupError):
+                self._program.send_signal(number)
+
+    def _warn_if_no_requests(self) -> None:
+        if not self._recorder.opened:
+            self._proxy.warnings.still_waiting(QUIET_SECONDS)
+
+    def _warn_of_survivors(self) -> None:
+        """Warn of processes that still run. Once the proxy closes, they can reach no model."""
+        if names := self._family.survivors():
+            self._wiretap.warn(
+                f"the program has exited and left processes running: {one_line(', '.join(names))}. "
+                "The proxy closes now, so their requests through it will fail. Have the program "
+                "wait for them, or start a daemon before the recording."
+            )
+
+
+def _end_at_exit(code: int, signal_number: int) -> End:
+    """Return the `End` for the runs that the program left open. `signal_number` may be 0."""
+    if not signal_number:
+        detail = f"The program exited with status {code}."
+        return End(outcome="failed" if code else "unknown", reason="exit", detail=detail)
+    name = {each.value: each.name for each in signal.Signals}.get(signal_number, str(signal_number))
+    return End(outcome="interrupted", reason=name, detail=f"{name} ended the program.")
 
 
 def _warn(text: str, background: Background | None) -> None:

@@ -1,12 +1,19 @@
-"""Decides when to terminate a program that does nothing but resend a refused run.
+"""Decides when to terminate a recorded program, and terminates its whole process tree.
 
-Any other program is left to end by itself, since it may have results to save or users to serve.
+Only a program that does nothing but resend a refused run is terminated for that. Any other is left
+to end by itself, since it may have results to save or users to serve.
 """
 
+import asyncio
+import os
 import re
+import signal
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
+import psutil
 from cachetools import LRUCache
 
 from agentloop.capture.conversations import Conversations
@@ -22,7 +29,13 @@ SECONDS = 5.0
 """The refusals must span at least this long."""
 SECONDS_BESIDE_A_TOOL = 300.0
 """The span required while another run is inside a tool call."""
+GRACE = 5.0
+"""Seconds between SIGTERM and SIGKILL."""
+POLL_SECONDS = 0.05
+MARK = "AGENTLOOP_RECORDING"
+"""An environment variable that the program's descendants inherit, and are identified by."""
 
+_SCAN_INTERVAL = 1.0
 _MOST_TASKS = 256
 
 
@@ -39,6 +52,8 @@ class _Refusals:
 
 
 class TerminationPolicy:
+    """Counts the refusals of each task, to notice a program that only resends them."""
+
     def __init__(self, conversations: Conversations) -> None:
         self._conversations = conversations
         self._task_of_run: LRUCache[int, int] = LRUCache(_MOST_TASKS)
@@ -86,3 +101,89 @@ class TerminationPolicy:
 def _digest_of(request: Json) -> int:
     """Return a digest of a request's system prompt and messages, without their times and ids."""
     return hash(re.sub(STAMP, "", show([request.get("system"), request.get("messages")])))
+
+
+class ProcessFamily:
+    """A program and its descendants. They share our process group, so that cannot identify them."""
+
+    def __init__(self, pid: int, mark: str) -> None:
+        self._mark = mark
+        self._members: set[psutil.Process] = set()
+        self._began = psutil.Process().create_time()
+        self._scanned_at = time.monotonic()
+        with suppress(psutil.Error):
+            self._members.add(program := psutil.Process(pid))
+            self._began = program.create_time()
+
+    def watch(self) -> None:
+        """Scan for children if a scan is due. Call it often: orphans are harder to find."""
+        if time.monotonic() - self._scanned_at >= _SCAN_INTERVAL:
+            self.add_children()
+
+    def add_children(self) -> None:
+        self._scanned_at = time.monotonic()
+        self._members = set(filter(_is_alive, self._members))
+        found: set[psutil.Process] = set()
+        for process in sorted(self._members, key=psutil.Process.create_time):
+            if process not in found:
+                with suppress(psutil.Error):
+                    found.update(process.children(recursive=True))
+        self._members |= found
+
+    def living(self) -> list[psutil.Process]:
+        if not any(map(_is_alive, self._members)):
+            self._add_orphans()
+        return list(filter(_is_alive, self._members))
+
+    async def terminate(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            self._add_orphans()
+            self.add_children()
+            for process in self._members:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+            until = time.monotonic() + GRACE
+            while self.living() and time.monotonic() < until:
+                await asyncio.sleep(POLL_SECONDS)
+            if not self.living():
+                return
+
+    def is_listening(self) -> bool:
+        """Return whether any of the processes listens on a port, as a server does."""
+        self.add_children()
+        for process in self._members:
+            with suppress(psutil.Error):
+                if any(each.status == psutil.CONN_LISTEN for each in process.net_connections()):
+                    return True
+        return False
+
+    def survivors(self) -> list[str]:
+        """Return the names of the live processes, even daemons, which are never terminated."""
+        names = {}
+        for process in (*self.living(), *self._marked_processes()):
+            with suppress(psutil.Error):
+                names[process.pid] = f"{process.name()} ({process.pid})"
+        return list(names.values())
+
+    def _add_orphans(self) -> None:
+        """Add the marked processes in our session whose parent exited before we saw them."""
+        session = os.getsid(0)
+        for process in self._marked_processes():
+            with suppress(psutil.Error, OSError):
+                is_adopted = process.ppid() == 1 or os.getsid(process.ppid()) != session
+                if is_adopted and os.getsid(process.pid) == session:
+                    self._members.add(process)
+
+    def _marked_processes(self) -> Iterator[psutil.Process]:
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                started_later = process.create_time() >= self._began
+                if started_later and process.environ().get(MARK) == self._mark:
+                    yield process
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_DEFERRED = 2500
-_NOT_RECORDED = "an exchange could not be recorded, and went ahead"
+_NOT_RECORDED = "a request or its reply could not be recorded, and the agent goes on"
 _CLOSED_WARNING = "this client was closed, so its requests are neither recorded nor guarded."
 _WITHHELD_NOTE = (
     "The next reply's thinking was kept from the client, which lacks the note it follows."

@@ -23,8 +23,8 @@ def require_usable_proxy(routing: Routing, environment: Mapping[str, str]) -> No
         in_files = sorted(name for name in routing.dotenv if name.lower() in names)
         if in_files and not any(name.lower() in names for name in environment):
             raise AgentloopError(
-                f"a .env file sets {in_files[0]}, which our own proxy would hide. Export it, and "
-                "we send everything on to it. If the program does not use it, export it as empty."
+                f"a .env file sets {in_files[0]}, which agentloop's proxy would override. Export "
+                "it, so that requests are forwarded to it. If it is not used, export it as empty."
             )
 
 

@@ -1,6 +1,11 @@
 """Streams a server's response back to the proxy's client, or sends a response of our own."""
 
+import sys
+import zlib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import aiohttp
 from aiohttp import web
@@ -8,8 +13,38 @@ from msgspec.structs import replace
 
 from agentloop.apis.base import Api, Response
 from agentloop.capture.exchange import LiveExchange
-from agentloop.capture.proxy.compression import decoder
 from agentloop.capture.proxy.outbound import NETWORK_ERRORS, end_to_end_headers, without
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+def decoder(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
+    """Return a function that decompresses a body chunk by chunk, by its Content-Encoding."""
+    coding = headers.get("content-encoding", "").lower()
+    if coding not in ("zstd", "gzip", "deflate"):
+        return bytes
+    new_frame: Callable[[], Any] = (
+        zstd.ZstdDecompressor
+        if coding == "zstd"
+        else partial(zlib.decompressobj, zlib.MAX_WBITS | 32)
+    )
+    frame = new_frame()
+
+    def decode(piece: bytes) -> bytes:
+        nonlocal frame
+        decoded = []
+        with suppress(zlib.error, zstd.ZstdError):  # the receiver gets the same corrupt bytes
+            while piece:  # a body may be several frames, each compressed by itself
+                if frame.eof:
+                    frame = new_frame()
+                decoded.append(frame.decompress(piece))
+                piece = frame.unused_data
+        return b"".join(decoded)
+
+    return decode
 
 
 async def relay(

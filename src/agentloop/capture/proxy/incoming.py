@@ -10,7 +10,6 @@ from agentloop.apis.base import Api
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.providers import host_of
 from agentloop.apis.registry import api_for_request
-from agentloop.capture.proxy.compression import restrict_accept_encoding
 from agentloop.capture.proxy.outbound import Headers, end_to_end_headers, without
 from agentloop.capture.proxy.routes import Route
 from agentloop.capture.unread import WEBSOCKET, request_label
@@ -21,6 +20,8 @@ _NO_SERVER = URL("http://replay.invalid")
 
 
 class Outgoing(NamedTuple):
+    """A request as the proxy sends it on."""
+
     url: URL
     headers: Headers
     body: bytes | aiohttp.StreamReader
@@ -85,9 +86,18 @@ class Incoming(NamedTuple):
 
     def as_recorded(self, original: Outgoing, api: Api, edited: Json | None) -> Outgoing:
         """Build the request with the hooks' edit, accepting only encodings that we can decode."""
-        headers = restrict_accept_encoding(original.headers)
+        headers = [
+            (name, _decodable(value) if name.lower() == "accept-encoding" else value)
+            for name, value in original.headers
+        ]
         if edited is None:
             return original._replace(headers=headers)
         target, body = api.encode_request(self.target, edited)
         url = self._replace(target=target).url
         return Outgoing(url, without(headers, "content-encoding"), dumps(body))
+
+
+def _decodable(accept_encoding: str) -> str:
+    """Limit an Accept-Encoding header to what we can decompress in mid-stream."""
+    codings = (each.strip() for each in accept_encoding.split(","))
+    return ", ".join(each for each in codings if each.startswith(("gzip", "deflate"))) or "identity"

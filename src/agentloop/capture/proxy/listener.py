@@ -13,7 +13,7 @@ from secrets import token_hex
 from aiohttp import web
 from yarl import URL
 
-from agentloop.capture.proxy.authority import Authority
+from agentloop.capture.proxy.certificates import Authority
 from agentloop.capture.proxy.hosts import ModelHost, model_host_at
 from agentloop.capture.proxy.outbound import (
     LONGEST_HEADER,

@@ -13,9 +13,9 @@ import aiohttp
 from yarl import URL
 
 from agentloop.apis.base import Response
+from agentloop.capture.proxy.certificates import verifying_context
 from agentloop.capture.proxy.hosts import no_proxy_covers
 from agentloop.capture.proxy.routes import web_url
-from agentloop.capture.proxy.trust import verifying_context
 from agentloop.errors import AgentloopError
 
 LONGEST_HEADER = 2**20
@@ -48,7 +48,6 @@ class Outbound:
     def __init__(self, no_proxy: Sequence[str], dotenv: Mapping[str, list[str]]) -> None:
         self._proxy_for = partial(proxy_for, no_proxy=no_proxy, proxies=getproxies())
         self._dotenv = dotenv
-        self._session: aiohttp.ClientSession | None = None
 
     async def send(
         self, method: str, url: URL, headers: Headers, body: bytes | aiohttp.StreamReader
@@ -56,7 +55,7 @@ class Outbound:
         """Forward a request without adding default headers, or decompressing the response."""
         if isinstance(body, bytes):
             headers = without(headers, "content-length")
-        return await self._get_session().request(
+        return await self._session.request(
             method,
             url.with_user(None),
             headers=_with_login(headers, url),
@@ -68,7 +67,7 @@ class Outbound:
 
     async def open_websocket(self, url: URL, headers: Headers) -> aiohttp.ClientWebSocketResponse:
         offered = (value for name, value in headers if name.lower() == "sec-websocket-protocol")
-        return await self._get_session().ws_connect(
+        return await self._session.ws_connect(
             url.with_user(None),
             headers=_with_login(without(headers, "sec-websocket-"), url),
             protocols=" ".join(offered).replace(",", " ").split(),
@@ -96,9 +95,8 @@ class Outbound:
             writer.close()
             raise
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+    async def aclose(self) -> None:
+        await self._session.close()
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
@@ -108,9 +106,10 @@ class Outbound:
         """Return aiohttp's `ssl` option. The roots are slow to load, so only HTTPS loads them."""
         return self._context if any(url and url.scheme == "https" for url in urls) else True
 
-    def _get_session(self) -> aiohttp.ClientSession:
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
         # Not `trust_env`, which would also add credentials from ~/.netrc.
-        self._session = self._session or aiohttp.ClientSession(
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(),  # the client's own time-out is the one that counts
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -120,7 +119,6 @@ class Outbound:
             max_line_size=LONGEST_HEADER,
             max_field_size=LONGEST_HEADER,
         )
-        return self._session
 
 
 def proxy_for(url: URL, no_proxy: Sequence[str], proxies: Mapping[str, str]) -> URL | None:
@@ -139,8 +137,8 @@ def users_proxy(scheme: str, proxies: Mapping[str, str]) -> URL | None:
     if url := web_url(text if "://" in text else f"http://{text}"):
         return url
     raise AgentloopError(
-        f"{kind.upper()}_PROXY is not an HTTP proxy, and we can send requests on only to one of "
-        f"those. Set {scheme.upper()}_PROXY to an HTTP proxy, or use agentloop.record in Python."
+        f"{kind.upper()}_PROXY is not an HTTP proxy, which is the only kind that agentloop can "
+        f"forward to. Set {scheme.upper()}_PROXY to one, or use agentloop.record in Python."
     )
 
 

@@ -4,20 +4,32 @@ A variable is redirected only where we know its destination: the caller has set 
 its API. So a request goes to the same server with the proxy as without it.
 """
 
+import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from io import StringIO
+from pathlib import Path
 from typing import NamedTuple
 
+from dotenv import dotenv_values
 from yarl import URL
 
 from agentloop.apis.base import Api
 from agentloop.apis.providers import Provider
 from agentloop.apis.registry import APIS, DEFAULT_API, RECORDED_APIS, providers_of
-from agentloop.capture.proxy.dotenv_files import dotenv_settings
 from agentloop.capture.proxy.hosts import ModelHost, no_proxy_covers
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
 from agentloop.trace.text import one_line
+
+_DOTENV_NAMES = (".env", ".env.*", "*.env")
+_NEVER_LOADED = (".example", ".sample", ".template", ".dist")
+_MAX_DOTENV_BYTES = 2**20
+
+# A line that does not parse is the program's own business.
+logging.getLogger("dotenv.main").setLevel(logging.ERROR)
 
 
 class Route(NamedTuple):
@@ -45,9 +57,12 @@ class RoutingOptions(NamedTuple):
 
 
 class Routing(NamedTuple):
+    """How a program's requests are led to the proxy, and where they go from there."""
+
     apis: Sequence[Api]
     """The APIs to record."""
     variables: dict[str, Route]
+    """The base-URL variables to redirect."""
     hosts: list[ModelHost]
     """The hosts to intercept. If there are none, the program's HTTPS_PROXY is left alone."""
     dotenv: Mapping[str, list[str]] = {}
@@ -66,18 +81,15 @@ def plan_routing(
     """
     if options.hosts and not options.intercept:
         raise AgentloopError("--host names a host to intercept, and --no-intercept turns that off.")
-    apis, dotenv, warnings = options.apis or RECORDED_APIS, dotenv_settings(command), []
+    apis, dotenv, warnings = options.apis or RECORDED_APIS, _dotenv_settings(command), []
     owner = _base_url_owner(options.apis, implied) if options.base_url else None
     variables: dict[str, Route] = {}
     for provider, api in providers_of(apis).items():
         exported, usual = _exported_routes(provider, api), provider.variables[0].name
         if provider is owner:
             given = Route(api, _required_url(options.base_url), adds_version=True)
-            variables |= {
-                **_default_routes(provider, api, options.base_url),
-                **exported,
-                usual: given,
-            }
+            variables |= _default_routes(provider, api, options.base_url) | exported
+            variables[usual] = given
         elif exported or not options.apis:
             variables |= exported
         elif name := _other_server_in(provider, dotenv):
@@ -89,9 +101,8 @@ def plan_routing(
             variables |= _default_routes(provider, api)
     hosts = list(_model_hosts(apis, options.hosts, dotenv)) if options.intercept else []
     no_proxy = _no_proxy_entries(dotenv)
-    return Routing(
-        apis, variables, hosts, dotenv, no_proxy, warnings + _no_proxy_warnings(hosts, no_proxy)
-    )
+    warnings += _no_proxy_warnings(hosts, no_proxy)
+    return Routing(apis, variables, hosts, dotenv, no_proxy, warnings)
 
 
 def web_url(text: str | None) -> URL | None:
@@ -105,15 +116,10 @@ def web_url(text: str | None) -> URL | None:
 
 def provider_variables_in(environment: Mapping[str, str]) -> list[str]:
     """Return which base-URL and key variables are set. A program may pick its client by them."""
-    known = (
-        name
-        for provider in providers_of(RECORDED_APIS)
-        for name in (
-            *(variable.name for variable in provider.variables),
-            *provider.key_variables,
-            *provider.other_keys,
-        )
-    )
+    known: list[str] = []
+    for provider in providers_of(RECORDED_APIS):
+        known += [variable.name for variable in provider.variables]
+        known += [*provider.key_variables, *provider.other_keys]
     return [name for name in known if environment.get(name)]
 
 
@@ -197,3 +203,25 @@ def _model_hosts(
                 yield host._replace(may_be_plain=False) if variable.recorded else host
             urls = filter(None, map(web_url, dotenv.get(variable.name, ())))
             yield from (ModelHost.of(url, api)._replace(is_in_file=True) for url in urls)
+
+
+def _dotenv_settings(command: Sequence[str]) -> dict[str, list[str]]:
+    """Return each variable's values from `.env` files in or above the cwd and the script."""
+    settings = defaultdict(list)
+    for file in _dotenv_files_near(command):
+        with suppress(OSError):
+            if file.is_file() and file.stat().st_size <= _MAX_DOTENV_BYTES:
+                text = StringIO(file.read_text("utf-8-sig", "replace"))
+                for name, value in dotenv_values(stream=text).items():
+                    if value:
+                        settings[name].append(value)
+    return dict(settings)
+
+
+def _dotenv_files_near(command: Sequence[str]) -> Iterator[Path]:
+    words = (word.rpartition("=")[2] for word in command)  # as in --env-file=config/prod.env
+    starts = [Path.cwd(), *(Path(word).absolute() for word in words if os.path.exists(word))]  # noqa: PTH110 - a prompt is too long for Path.exists
+    for folder in {folder for start in starts for folder in (start, *start.parents)}:
+        with suppress(OSError):
+            files = {file for name in _DOTENV_NAMES for file in folder.glob(name)}
+            yield from (file for file in files if file.suffix not in _NEVER_LOADED)

@@ -1,11 +1,12 @@
 """The proxy's HTTP server, which routes each request to its server and records it on the way."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from hmac import compare_digest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urljoin
 
 import aiohttp
@@ -14,30 +15,26 @@ from aiohttp import web
 from agentloop.apis.registry import DEFAULT_API
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send, Stop
-from agentloop.capture.proxy.compression import decoder
+from agentloop.capture.proxy.certificates import trust_variables
 from agentloop.capture.proxy.environment import base_url_through, proxy_variables
-from agentloop.capture.proxy.forwarding import bad_gateway, relay, serve, without_urls
+from agentloop.capture.proxy.forwarding import bad_gateway, decoder, relay, serve, without_urls
 from agentloop.capture.proxy.hosts import model_host_at
 from agentloop.capture.proxy.incoming import Incoming, Outgoing
 from agentloop.capture.proxy.listener import CHALLENGE, Listener
-from agentloop.capture.proxy.outbound import (
-    NETWORK_ERRORS,
-    Outbound,
-    RefusedHandshakeError,
-)
+from agentloop.capture.proxy.outbound import NETWORK_ERRORS, Outbound, RefusedHandshakeError
 from agentloop.capture.proxy.routes import Route, Routing, web_url
-from agentloop.capture.proxy.trust import trust_variables
 from agentloop.capture.proxy.warnings import ProxyWarnings
-from agentloop.capture.proxy.websocket import relay_websocket
+from agentloop.capture.proxy.websocket import SocketHooks, relay_websocket
 from agentloop.capture.termination import TerminationPolicy
 from agentloop.capture.unread import WEBSOCKET
 from agentloop.capture.wiretap import REDIRECTS, Wiretap
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.events import End
-from agentloop.trace.jsontext import Json
 
 
 class Proxy:
+    """Puts each of a program's model requests to the wiretap, and forwards all the others."""
+
     is_offline = False
     """Whether the hooks answer every request that is recorded, so that no server is needed."""
 
@@ -58,24 +55,20 @@ class Proxy:
     @asynccontextmanager
     async def serving(self, environment: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
         """Start listening, and yield the variables that send a program's requests here."""
+        routing = self.routing
         with TemporaryDirectory(prefix="agentloop-") as folder:
             Path(folder).chmod(0o755)  # it holds only certificates, and a tool may change its user
-            try:
-                async with self._listener.listening() as url:
-                    variables = proxy_variables(self.routing, url, environment)
-                    for name, route in self.routing.variables.items():
-                        prefix, given = self._prefixes[name], environment.get(name, "")
-                        variables[name] = base_url_through(url, prefix, route.server, given)
-                    if self.routing.hosts:
-                        root = self._listener.authority.pem
-                        variables |= trust_variables(
-                            root, environment, self.routing.dotenv, Path(folder)
-                        )
-                    yield variables
-            finally:
-                await self._outbound.close()
+            async with aclosing(self._outbound), self._listener.listening() as url:
+                variables = proxy_variables(routing, url, environment)
+                for name, route in routing.variables.items():
+                    prefix, given = self._prefixes[name], environment.get(name, "")
+                    variables[name] = base_url_through(url, prefix, route.server, given)
+                if routing.hosts:
+                    root = self._listener.authority.pem
+                    variables |= trust_variables(root, environment, routing.dotenv, Path(folder))
+                yield variables
 
-    async def begin(self, incoming: Incoming, body: Any) -> LiveExchange | None:
+    async def _begin(self, incoming: Incoming, body: Any) -> LiveExchange | None:
         """Run the hooks on a request. Return None if it is not recorded."""
         api = incoming.api
         if self.halt and api and api in self.wiretap.apis:
@@ -87,8 +80,10 @@ class Proxy:
         exchange = await self.wiretap.begin_async(
             method, incoming.target, body, Envelope(incoming.host, headers)
         )
-        if exchange and isinstance(exchange.decision, Stop) and exchange.decision.whole_program:
-            self.halt = exchange.decision.end
+        if exchange:
+            exchange.on_end = self.termination.note
+            if isinstance(exchange.decision, Stop) and exchange.decision.whole_program:
+                self.halt = exchange.decision.end
         return exchange
 
     async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
@@ -148,11 +143,13 @@ class Proxy:
         request, is_recorded = incoming.request, incoming.api in self.wiretap.apis
         outgoing = await incoming.as_received(is_read=is_recorded or incoming.has_json)
         if incoming.method == WEBSOCKET and is_recorded:
-            return await self._forward_websocket(
-                incoming, outgoing, _SocketExchanges(self, incoming)
+            unasked = f"a reply that no request asked for, on {incoming.label}"
+            hooks = SocketHooks(
+                partial(self._begin, incoming), partial(self.wiretap.unread.add, unasked)
             )
+            return await self._forward_websocket(incoming, outgoing, hooks)
         body = decoder(request.headers)(outgoing.body) if type(outgoing.body) is bytes else None
-        if (exchange := await self.begin(incoming, body)) is None:
+        if (exchange := await self._begin(incoming, body)) is None:
             return await self.pass_unrecorded(incoming, outgoing)
         try:
             if not isinstance(exchange.decision, Send):
@@ -161,7 +158,6 @@ class Proxy:
             return await self._forward(incoming, outgoing, exchange)
         finally:
             exchange.finish(AbandonedError())  # if the client hung up, which cancels this task
-            self.termination.note(exchange)
 
     async def _forward(
         self, incoming: Incoming, outgoing: Outgoing, exchange: LiveExchange
@@ -174,23 +170,21 @@ class Proxy:
             exchange.finish(without_urls(error))
             return self._serve_bad_gateway(incoming, error)
         async with source:
-            location = self._rewrite_location(
-                incoming, source, is_recorded=exchange.run is not None
-            )
+            location = self._rewrite_location(incoming, source, exchange)
             return await relay(source, incoming.request, exchange, location)
 
     async def _forward_websocket(
-        self, incoming: Incoming, outgoing: Outgoing, exchanges: "_SocketExchanges | None"
+        self, incoming: Incoming, outgoing: Outgoing, hooks: SocketHooks | None
     ) -> web.StreamResponse:
         server = None
-        if not (exchanges and self.is_offline):
+        if not (hooks and self.is_offline):
             try:
                 server = await self._outbound.open_websocket(outgoing.url, outgoing.headers)
             except RefusedHandshakeError as refusal:
                 return serve(incoming.request, refusal.response)
             except NETWORK_ERRORS as error:
                 return self._serve_bad_gateway(incoming, error)
-        return await relay_websocket(incoming.request, server, exchanges)
+        return await relay_websocket(incoming.request, server, hooks)
 
     def _serve_bad_gateway(self, incoming: Incoming, error: Exception) -> web.StreamResponse:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -199,7 +193,7 @@ class Proxy:
         return serve(incoming.request, bad_gateway(api, without_urls(error)))
 
     def _rewrite_location(
-        self, incoming: Incoming, source: aiohttp.ClientResponse, *, is_recorded: bool
+        self, incoming: Incoming, source: aiohttp.ClientResponse, exchange: LiveExchange
     ) -> str | None:
         """Return a new Location header, if needed to keep a same-server redirect on the proxy."""
         if source.status not in REDIRECTS or "location" not in source.headers:
@@ -207,22 +201,6 @@ class Proxy:
         url = web_url(urljoin(str(source.url), source.headers["location"]))
         if url and url.origin() == source.url.origin():
             return incoming.prefix + url.raw_path_qs if incoming.prefix else None
-        if is_recorded and not (url and model_host_at(url, self.routing.hosts)):
+        if exchange.run is not None and not (url and model_host_at(url, self.routing.hosts)):
             self.warnings.redirected(incoming.url)
         return None
-
-
-class _SocketExchanges(NamedTuple):
-    proxy: Proxy
-    incoming: Incoming
-
-    async def begin(self, body: Json) -> LiveExchange | None:
-        return await self.proxy.begin(self.incoming, body)
-
-    def settle(self, exchange: LiveExchange) -> None:
-        self.proxy.termination.note(exchange)
-
-    def unasked_reply(self) -> None:
-        self.proxy.wiretap.unread.add(
-            f"a reply that no request asked for, on {self.incoming.label}"
-        )

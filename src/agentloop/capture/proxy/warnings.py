@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 
 from yarl import URL
 
@@ -19,7 +20,7 @@ class ProxyWarnings:
         self, routing: Routing, warn: Callable[[str], None], unread: UnreadRequests
     ) -> None:
         self.unread, self._routing = unread, routing
-        self._warn, self._warned = warn, set[str]()
+        self._warn_once = cache(warn)
         self._unrecorded: Counter[str] = Counter()
         self._tunnelled: Counter[str] = Counter()
         self._has_requests: dict[str | None, bool] = {}
@@ -48,8 +49,8 @@ class ProxyWarnings:
     def insists_on_tls(self) -> None:
         self._warn_once(
             "a client insists on TLS for a redirected base-URL variable, as those of Gemini Live "
-            "and some realtime APIs do, and cannot pass. Unset that variable, or name only the "
-            "other APIs with --api."
+            "and some realtime APIs do, so it cannot connect. Unset that variable, or name only "
+            "the other APIs with --api."
         )
 
     def untrusted_server(self, url: URL) -> None:
@@ -107,15 +108,10 @@ class ProxyWarnings:
             return ""
         return f"It connected to {list_top(self._tunnelled)}: name a model's server with --host."
 
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._warn(text)
-
 
 def _distrust_warning(host: str | None) -> str:
     return (
         f"a client of {host} does not trust this recording's certificate. Have it load the roots "
         "in SSL_CERT_FILE. Or add --api, to reach it through its base-URL variable, and "
-        "--no-intercept, to leave its connections unopened."
+        "--no-intercept, so that its connections are not decrypted."
     )

@@ -5,12 +5,14 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
 
+from agentloop.apis.base import Response
 from agentloop.apis.openai import responses_socket as frames
+from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.openai.responses_socket import HeldHistories
 from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send
@@ -23,29 +25,26 @@ _NO_CODE = (0, 1005)
 _ABNORMAL_CLOSURE = 1006
 
 
-class Exchanges(Protocol):
+class SocketHooks(NamedTuple):
     """The callbacks through which a WebSocket's turns are recorded."""
 
-    async def begin(self, body: Json) -> LiveExchange | None: ...
-
-    def settle(self, exchange: LiveExchange) -> None: ...
-
-    def unasked_reply(self) -> None: ...
+    begin: Callable[[Json], Awaitable[LiveExchange | None]]
+    on_unasked_reply: Callable[[], None]
 
 
 async def relay_websocket(
-    request: web.BaseRequest, server: ServerSocket | None, exchanges: Exchanges | None
+    request: web.BaseRequest, server: ServerSocket | None, hooks: SocketHooks | None
 ) -> web.WebSocketResponse:
     """Accept the client's WebSocket, and pass frames both ways until one side ends.
 
-    Without `exchanges` nothing is recorded. Without a `server`, the hooks must answer.
+    Without `hooks` nothing is recorded. Without a `server`, the hooks must answer.
     """
     protocols = [server.protocol] if server and server.protocol else []
     client = web.WebSocketResponse(protocols=protocols, max_msg_size=0, compress=False)
     if server:  # clients read their settings and limits from these
         handshake = end_to_end_headers(server._response.headers)
         client.headers.extend(without(handshake, "sec-websocket-", "content-"))
-    turns = _TurnRecorder(client, server, exchanges) if exchanges else None
+    turns = _TurnRecorder(client, server, hooks) if hooks else None
     try:
         await client.prepare(request)
         passing = [_relay_frames(client, server, turns.from_client if turns else None)]
@@ -97,8 +96,7 @@ class _Turn:
 
     body: Json
     """The request, expanded to include its whole history."""
-    exchange: LiveExchange | None
-    """None for a warm-up, which generates nothing."""
+    exchange: LiveExchange
     is_unedited: bool
     """Whether the server was sent the history that the client has."""
     events: list[bytes] = field(default_factory=list)
@@ -108,9 +106,9 @@ class _TurnRecorder:
     """Records each request on a WebSocket as the equivalent HTTP request."""
 
     def __init__(
-        self, client: web.WebSocketResponse, server: ServerSocket | None, exchanges: Exchanges
+        self, client: web.WebSocketResponse, server: ServerSocket | None, hooks: SocketHooks
     ) -> None:
-        self._client, self._server, self._exchanges = client, server, exchanges
+        self._client, self._server, self._hooks = client, server, hooks
         self._histories = HeldHistories()
         self._lanes: dict[str, deque[_Turn]] = defaultdict(deque)
 
@@ -120,15 +118,17 @@ class _TurnRecorder:
             await self._send(text)
             return
         body = self._histories.in_full(frame)
-        exchange = None if frames.is_warm_up(frame) else await self._exchanges.begin(body)
-        decision = exchange.decision if exchange else Send()
-        if self._server is None or not isinstance(decision, Send):
-            await self._answer_locally(frame, body, exchange)
+        recorded = None if frames.is_warm_up(frame) else await self._hooks.begin(body)
+        exchange = recorded or LiveExchange(OPENAI_RESPONSES, body)
+        if self._server is None or not isinstance(exchange.decision, Send):
+            response = recorded.served() if recorded else frames.warm_up_response(body)
+            exchange.finish()
+            await self._answer_locally(frame, body, response)
             return
-        if decision.edited or not self._histories.is_on_server(frame):
-            text = dumps(frames.frame_for(frame, body, decision.edited)).decode()
-        turn = _Turn(body, exchange, is_unedited=not decision.edited)
-        self._lanes[frames.lane_of(frame)].append(turn)
+        edited = exchange.decision.edited
+        if edited or not self._histories.is_on_server(frame):
+            text = dumps(frames.frame_for(frame, body, edited)).decode()
+        self._lanes[frames.lane_of(frame)].append(_Turn(body, exchange, is_unedited=not edited))
         await self._send(text)
 
     async def from_server(self, text: str) -> None:
@@ -136,34 +136,26 @@ class _TurnRecorder:
         if lane := self._lanes.get(frames.lane_of(event)):
             self._record(lane, event)
         elif frames.begins_reply(event):  # as after `response.steer`
-            self._exchanges.unasked_reply()
+            self._hooks.on_unasked_reply()
         await self._client.send_str(text)
 
     def abandon(self) -> None:
         for turn in (turn for lane in self._lanes.values() for turn in lane):
-            if turn.exchange:
-                turn.exchange.finish(AbandonedError())
-                self._exchanges.settle(turn.exchange)
+            turn.exchange.finish(AbandonedError())
 
     def _record(self, lane: deque[_Turn], event: Json) -> None:
         turn = lane[0]
         status, piece = frames.as_http(event, is_first=not turn.events)
-        if turn.exchange:
-            if not turn.events:
-                turn.exchange.start(status, {})
-            turn.exchange.add(piece)
+        if not turn.events:
+            turn.exchange.start(status, {})
+        turn.exchange.add(piece)
         turn.events.append(piece)
         if frames.ends_reply(event):
             lane.popleft()
             self._histories.remember(turn.body, b"".join(turn.events), on_server=turn.is_unedited)
-            if turn.exchange:
-                turn.exchange.finish()
-                self._exchanges.settle(turn.exchange)
+            turn.exchange.finish()
 
-    async def _answer_locally(self, frame: Json, body: Json, exchange: LiveExchange | None) -> None:
-        response = exchange.served() if exchange else frames.warm_up_response(body)
-        if exchange:
-            self._exchanges.settle(exchange)
+    async def _answer_locally(self, frame: Json, body: Json, response: Response | None) -> None:
         if response:
             self._histories.remember(body, response.body, on_server=False)
         events = frames.events_of(response, frame) if response else []
