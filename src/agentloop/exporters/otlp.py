@@ -208,8 +208,9 @@ class _RunSpans:
         run, verdict = self._run, self._run.verdict
         attributes = _run_attributes(run) | self._take_new_events("agentloop.last_messages")
         span = self._span("invoke_agent", run.start.name or "", self.place, attributes)
-        span["parentSpanId"] = parent.id
-        if not parent.id:
+        if parent.id:
+            span["parentSpanId"] = parent.id
+        else:
             del span["parentSpanId"]
         if run.has_verdict:
             evaluation = {

@@ -23,7 +23,7 @@ from agentloop.stitch.runs import Envelope, Stitcher
 from agentloop.trace.blocks import as_blocks, is_call, prose_in
 from agentloop.trace.events import Event, Failure, Message, RunStart
 from agentloop.trace.fields import text_at
-from agentloop.trace.jsontext import dumps
+from agentloop.trace.jsontext import Json, dumps
 from agentloop.trace.reader import MAX_LINE_BYTES, Problem, Report
 from agentloop.trace.text import count, one_line
 
@@ -85,10 +85,7 @@ def _parse(
 
 def _stitch(exchanges: list[LoggedExchange], origin: str, report: Report) -> Iterator[Event]:
     """Yield the events of the runs in some exchanges, and report the requests that are left out."""
-    stitcher = Stitcher(RunStart(origin=origin))
-    # By reply, the API on which its conversation began. A request that takes that history to
-    # another provider goes on in the same run, or else its calls would be counted twice.
-    began_on: dict[int, list[Api]] = defaultdict(list)
+    stitcher, original_apis = Stitcher(RunStart(origin=origin)), _OriginalApis()
     others: Counter[tuple[str, bool]] = Counter()
     unlogged = 0
     for exchange in _with_deferred_replies(exchanges):
@@ -101,9 +98,7 @@ def _stitch(exchanges: list[LoggedExchange], origin: str, report: Report) -> Ite
             is_clearly_llm = holds_requests({"url": url.path}) or b'"model"' in exchange.body
             others[label, api is not None and is_clearly_llm] += 1
             continue
-        replies = (each for each in reversed(body["messages"]) if each["role"] == "assistant")
-        known = next((began_on[_reply_hash(each.get("content"))] for each in replies), [])
-        original_api = known[-1] if known and api not in known else api
+        original_api = original_apis.for_request(body, api)
         envelope = Envelope(host_of(url.geturl()), exchange.headers)
         placement = stitcher.begin(original_api, body, exchange.time, envelope)
         if api is not original_api and not api.is_read_only:
@@ -111,9 +106,8 @@ def _stitch(exchanges: list[LoggedExchange], origin: str, report: Report) -> Ite
         response = exchange.response or Failure(error=UNLOGGED)
         answer = api.read_reply(response) if isinstance(response, Response) else response
         stitcher.finish(placement, answer, exchange.seconds)
-        known = began_on[_reply_hash(answer.content)] if isinstance(answer, Message) else []
-        if original_api not in known:
-            known.append(original_api)
+        if isinstance(answer, Message):
+            original_apis.remember(answer, original_api)
         yield from (*placement.news, placement.request)
         if exchange.response:
             yield answer
@@ -145,6 +139,27 @@ def _with_deferred_replies(exchanges: Iterable[LoggedExchange]) -> list[LoggedEx
             deferred[name] = len(kept)
         kept.append(exchange)
     return kept
+
+
+class _OriginalApis:
+    """Maps each reply to the API on which its conversation began. That API identifies the run.
+
+    Without this, a request that takes a history to another provider would open a second run, and
+    the calls in that history would be counted in both.
+    """
+
+    def __init__(self) -> None:
+        self._by_reply: dict[int, list[Api]] = defaultdict(list)
+
+    def for_request(self, request: Json, asked: Api) -> Api:
+        replies = (each for each in reversed(request["messages"]) if each["role"] == "assistant")
+        latest = next(replies, None)
+        known = self._by_reply[_reply_hash(latest.get("content"))] if latest else []
+        return known[-1] if known and asked not in known else asked
+
+    def remember(self, reply: Message, original_api: Api) -> None:
+        if original_api not in (known := self._by_reply[_reply_hash(reply.content)]):
+            known.append(original_api)
 
 
 def _reply_hash(content: Any) -> int:

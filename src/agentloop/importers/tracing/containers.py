@@ -85,8 +85,9 @@ def _merge_repeats(spans: list[Span]) -> Iterable[Span]:
 
 
 def _ends_before(one: Span, other: Span) -> bool:
-    are_timed = one.start and other.start and one.start != other.start
-    return bool(are_timed and one.end and one.end <= (other.start or 0))
+    if not (one.start and one.end and other.start):
+        return False
+    return one.start != other.start and one.end <= other.start
 
 
 def _sorted_by_start(spans: Iterable[Span]) -> list[Span]:

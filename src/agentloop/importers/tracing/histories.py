@@ -172,7 +172,7 @@ class Histories:
         return next(filter(None, map(self._by_call_id.get, turn.ids)), None)
 
     def _merge_split_turns(self, turns: list[_Turn]) -> list[_Turn]:
-        """Find each turn's source, and merge those of one reply: some spans have one for a call."""
+        """Find each turn's source, and merge the turns of a reply that was logged call by call."""
         joined: list[_Turn] = []
         for turn in turns:
             last, turn.source = joined[-1] if joined else _Turn(), self._source_of(turn)
@@ -214,7 +214,8 @@ class Histories:
                 self._altered.add((execution.scope, execution.name))
             if text is not None:
                 self._as_sent[execution.name, logged.text] = sent[call_id]
-                self._failed.update([(call_id, text)] if logged.is_error else [])
+                if logged.is_error:
+                    self._failed.add((call_id, text))
         for result in results:
             if (result["tool_use_id"], result_of(result).text) in self._failed:
                 result["is_error"] = True

@@ -99,10 +99,10 @@ class _Tree:
             self._place(execution, above)
             return _Ancestors(tool=execution)
         above = above._replace(outermost=above.outermost or span)
-        if kind != "model" and (exchange or kind == "agent"):
-            above = above._replace(agent=span, model=above.model if exchange else None)
         if not exchange:
-            return above
+            return above._replace(agent=span, model=None) if kind == "agent" else above
+        if kind != "model":  # the exchange is an agent's own account of its run
+            above = above._replace(agent=span)
         self._place(exchange, above)
         if above.model:
             self._nested.setdefault(above.model, []).append(exchange)

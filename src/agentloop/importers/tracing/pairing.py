@@ -89,24 +89,27 @@ class Pairing:
     def _find_call(self, execution: Execution, trace: str) -> _Call | None:
         """Find the unanswered call with an execution's id, or else the likeliest with its name."""
         found = self._by_id.get((trace, execution.call_id))
-        # Some instrumentations give every call its tool's name as an id.
-        if found and (_is_open(*found) or execution.call_id != execution.name):
-            return found if _is_open(*found) else None
+        if found and _is_open(*found):
+            return found
+        # An id is not used twice, unless the instrumentation gives each call its tool's name.
+        if found and execution.call_id != execution.name:
+            return None
         waiting = self._by_name.get((trace, execution.name), deque())
         while waiting and not _is_open(*waiting[0]):
             waiting.popleft()
-        is_of_another_agent = not trace and execution.scope and execution.span.trace
-        likelihood = {
-            place: (
-                exchange.caller is execution.caller,
-                exchange is self._latest.get(exchange.scope),
-                call.get("input") == execution.arguments,
-                exchange.scope == execution.scope,
-            )
-            for place, (exchange, call) in enumerate(islice(waiting, _MAX_CANDIDATES))
-            if _is_open(exchange, call) and not (is_of_another_agent and exchange.scope)
-        }
-        return waiting[max(likelihood, key=likelihood.__getitem__)] if likelihood else None
+        candidates = [each for each in islice(waiting, _MAX_CANDIDATES) if _is_open(*each)]
+        if not trace and execution.scope and execution.span.trace:  # not another agent's calls
+            candidates = [(exchange, call) for exchange, call in candidates if not exchange.scope]
+        return max(candidates, key=lambda each: self._likelihood(execution, *each), default=None)
+
+    def _likelihood(self, execution: Execution, exchange: Exchange, call: Json) -> list[bool]:
+        """Return the signs that a call asked for an execution, the strongest first."""
+        return [
+            exchange.caller is execution.caller,
+            exchange is self._latest.get(exchange.scope),
+            call.get("input") == execution.arguments,
+            exchange.scope == execution.scope,
+        ]
 
     def _is_repeat(self, execution: Execution, last: Execution, trace: str) -> bool:
         """Whether an execution is a retry of a call, or a second instrumentation's span of it."""
@@ -155,7 +158,7 @@ class Pairing:
         whole.span, whole.reply, whole.failure = replace(whole.span, id="", end=None), None, None
 
     def _is_run_by_program(self, execution: Execution) -> bool:
-        """Whether an execution has no id, and is within a tool or where the model's calls show."""
+        """Whether the program ran a tool by itself, since no model's call would be missing here."""
         scope, calling = execution.scope, self._traces_with_calls
         is_within_tool = execution.caller and scope[1:] == (execution.caller.span.id,)
         are_calls_logged = execution.span.trace in calling if scope else calling

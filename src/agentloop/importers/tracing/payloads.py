@@ -65,6 +65,7 @@ class ParsedRequest(NamedTuple):
 
 
 def request_in(payload: Any) -> ParsedRequest:
+    """Parse a request's body, its list of messages, one message, or the text of a prompt."""
     value = parsed(payload)
     if isinstance(value, str):
         return ParsedRequest(_plain_text("user", value), {})
