@@ -1,7 +1,6 @@
 """The `agentloop export` command: convert a log to a trace, OTLP or ATIF."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -41,14 +40,14 @@ def export(
     from agentloop.diagnosis.settings import load_settings
     from agentloop.exporters.atif import as_atif
     from agentloop.exporters.destination import new_file, source_files
-    from agentloop.exporters.otlp import as_otlp
+    from agentloop.exporters.otlp import as_otlp, as_otlp_protobuf
     from agentloop.exporters.runs import Export
     from agentloop.present.joblog import inert
 
     is_protobuf = format == "otlp" and output is not None and output.suffix == ".pb"
     formats: dict[str, Callable[[Export], Iterator[bytes]]] = {
         "agentloop": Export.as_trace,
-        "otlp": partial(as_otlp, protobuf=is_protobuf),
+        "otlp": as_otlp_protobuf if is_protobuf else as_otlp,
         "atif": as_atif,
     }
     redaction = redact and options.redaction(redact, load_settings())

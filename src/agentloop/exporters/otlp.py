@@ -27,7 +27,7 @@ from agentloop.trace.events import (
     ToolEnd,
     ToolStart,
 )
-from agentloop.trace.fields import number_at, text_at
+from agentloop.trace.fields import non_empty_fields, number_at, text_at
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json, dumps, loads, show
 from agentloop.trace.text import one_line
@@ -35,6 +35,7 @@ from agentloop.trace.turns import TurnBuilder, is_reply
 
 _INTERNAL, _CLIENT = 1, 3
 _ERROR = 2
+_ERROR_MESSAGE = "status.message"
 _SECOND = 10**9
 _TICK = 1000
 """The smallest time difference that every viewer shows, in nanoseconds."""
@@ -65,44 +66,45 @@ class _Place(NamedTuple):
     end: int
 
 
-def as_otlp(export: Export, *, protobuf: bool = False) -> Iterator[bytes]:
-    """Yield one OTLP request, as JSON or protobuf, with a trace for each top-level run."""
+def as_otlp(export: Export) -> Iterator[bytes]:
+    """Yield one OTLP request as JSON, a span at a time, with a trace for each top-level run."""
+    runs = export.diagnosed_runs()
     try:  # to date a run without times, since viewers search by date
         written = int(Path(export.path).stat().st_mtime) * _SECOND
     except OSError:  # standard input, or a member of an archive
         written = int(time.time()) * _SECOND
-    spans: list[Json] = []
-    for run in export.diagnosed_runs():
-        start = max(_SECOND, written - (len(run.events) + 1) * _SECOND)
-        spans += _RunSpans(run, run.id("trace", 32), _Place("", start, written)).spans
-    scope = {"scope": {"name": "agentloop", "version": __version__}, "spans": spans}
+    scope = {"scope": {"name": "agentloop", "version": __version__}, "spans": ["SPANS"]}
     resource = {"attributes": _attributes({"service.name": "agentloop"})}
-    request = {"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}
-    try:
-        text = orjson.dumps(request, option=orjson.OPT_APPEND_NEWLINE)
-    except TypeError:  # a lone surrogate, for which a collector would refuse the whole request
-        text = f"{show(request)}\n".encode(errors="replace")
-    yield _as_protobuf(loads(text)) if protobuf else text
+    request = dumps({"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]})
+    before, after = request.split(b'"SPANS"')
+    for run in runs:
+        start = max(_SECOND, written - (len(run.events) + 1) * _SECOND)
+        for span in _RunSpans(run, run.id("trace", 32), _Place("", start, written)).spans:
+            yield before + span
+            before = b","
+    yield after + b"\n"
 
 
-def _as_protobuf(request: Json) -> bytes:
+def as_otlp_protobuf(export: Export) -> Iterator[bytes]:
     from google.protobuf.json_format import ParseDict
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
+    request = loads(b"".join(as_otlp(export)))
     # OTLP's JSON has ids in hex, where protobuf's own JSON has base64.
     for span in request["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
             span[key] = b64encode(bytes.fromhex(span[key])).decode()
-    return bytes(ParseDict(request, TracesData()).SerializeToString())
+    yield bytes(ParseDict(request, TracesData()).SerializeToString())
 
 
 class _RunSpans:
     """Builds a run's spans, under `parent`. A run without times spreads over its parent's."""
 
     def __init__(self, run: DiagnosedRun, trace: str, parent: _Place) -> None:
-        self.spans: list[Json] = []
-        """The run's own span, then those of its requests and calls, then its sub-agents'."""
-        self._run, self._trace, self._history, self._turns = run, trace, History(), TurnBuilder()
+        self.spans: list[bytes] = []
+        """As JSON: the run's own span, those of its requests and calls, and its sub-agents'."""
+        self._run, self._trace, self._parent = run, trace, parent
+        self._history, self._turns = History(), TurnBuilder()
         self._shared_attributes = _attributes(_shared_attributes(run))
         self._turn = self._requests = 0
         self._onset = run.onset_turn
@@ -124,18 +126,20 @@ class _RunSpans:
             self._add_event(event, moment)
         self._close_turn(moments[-1])
         if self._request_time is not None:
-            _fail(self._add_request(moments[-1]), "no_reply", "The request was never answered.")
+            self._add_request(
+                moments[-1], None, _error("no_reply", "The request was never answered.")
+            )
         for child in run.children:
             self._add_sub_agent(child)
-        self.spans.insert(0, self._agent_span(parent))
+        self.spans.insert(0, self._agent_span())
 
     def _add_event(self, event: Event, moment: int) -> None:
         remainder, parts = split_event(event)
         self._remainders.append(remainder)
         if is_reply(event):
             self._close_turn(self._request_time or moment)
-            span, settings = self._add_request(moment, event.seconds), self._history.settings
-            span["attributes"] += _attributes(_reply_attributes(event, parts, settings))
+            settings = self._history.settings
+            self._add_request(moment, event.seconds, _reply_attributes(event, parts, settings))
             self._turns.open(event, settings)
             self._times = {(Message, event.index): moment}
             self._turn += 1
@@ -144,7 +148,7 @@ class _RunSpans:
             self._turns.add(event)
             self._times[Message, event.index] = self._last_message_time = moment
         elif type(event) is Failure:
-            _fail(self._add_request(moment, event.seconds), event.error, event.message)
+            self._add_request(moment, event.seconds, _error(event.error, event.message))
         elif type(event) is Request:
             self._request_time = moment
         elif type(event) is Setup:
@@ -153,22 +157,23 @@ class _RunSpans:
         elif isinstance(event, ToolStart | ToolEnd):
             self._times[type(event), event.id] = moment
 
-    def _add_request(self, end: int, seconds: float | None = None) -> Json:
+    def _add_request(self, end: int, seconds: float | None, answer: Json) -> None:
+        """Add the span of a request. `answer` has the attributes of its reply or its failure."""
         start = self._request_time or self._last_message_time
         if self._request_time is None and seconds and 0 < seconds < (end - start) / _SECOND:
             start = end - _nanoseconds(seconds)
         settings = self._history.settings
         attributes = _request_attributes(settings, self._changed) | {"agentloop.turn": self._turn}
-        attributes |= self._take_new_events("gen_ai.input.messages")
-        span = self._span("chat", text_at(settings, "model"), self._place(start, end), attributes)
+        attributes |= self._take_new_events("gen_ai.input.messages") | answer
+        onset = None
         if self._onset == self._turn:
-            self._onset, summary = None, {"agentloop.summary": self._run.verdict.summary}
-            span["attributes"] += _attributes({"agentloop.onset": True})
-            span["events"] = [_span_event("agentloop.onset", start, summary)]
+            self._onset, attributes["agentloop.onset"] = None, True
+            summary = {"agentloop.summary": self._run.verdict.summary}
+            onset = _span_event("agentloop.onset", start, summary)
+        place = self._place(start, end)
+        self.spans.append(self._span("chat", text_at(settings, "model"), place, attributes, onset))
         self._changed, self._request_time, self._last_message_time = {}, None, end
         self._requests += 1
-        self.spans.append(span)
-        return span
 
     def _take_new_events(self, messages_key: str) -> Json:
         """Return the attributes that hold the events since the last request's span."""
@@ -190,9 +195,9 @@ class _RunSpans:
             end = times.get((ToolEnd, call.id)) or times.get((Message, call.result_message)) or now
             place = self._place(start, max(start, end))
             attributes = _call_attributes(call) | {"agentloop.turn": turn.number}
-            self.spans.append(self._span("execute_tool", call.name, place, attributes))
             if call.result and call.result.is_error:
-                _fail(self.spans[-1], "tool_error", one_line(call.result.text, 200))
+                attributes |= _error("tool_error", one_line(call.result.text, 200))
+            self.spans.append(self._span("execute_tool", call.name, place, attributes))
             self._calls.setdefault(turn.number, []).append((call, place))
 
     def _add_sub_agent(self, child: DiagnosedRun) -> None:
@@ -204,45 +209,55 @@ class _RunSpans:
             own.id, min(own.start, inner.place.start), max(own.end, inner.place.end)
         )
 
-    def _agent_span(self, parent: _Place) -> Json:
+    def _agent_span(self) -> bytes:
         run, verdict = self._run, self._run.verdict
         attributes = _run_attributes(run) | self._take_new_events("agentloop.last_messages")
-        span = self._span("invoke_agent", run.start.name or "", self.place, attributes)
-        if parent.id:
-            span["parentSpanId"] = parent.id
-        else:
-            del span["parentSpanId"]
-        if run.has_verdict:
-            evaluation = {
-                "gen_ai.evaluation.name": "runaway",
-                "gen_ai.evaluation.score.label": verdict.cause or "none",
-                "gen_ai.evaluation.explanation": run.headline,
-            }
-            span["events"] = [_span_event("gen_ai.evaluation.result", self.place.end, evaluation)]
         if verdict.runaway or verdict.outcome == "failed":
-            _fail(span, verdict.rule or verdict.outcome, run.headline)
-        return span
+            attributes |= _error(verdict.rule or verdict.outcome, run.headline)
+        evaluation = {
+            "gen_ai.evaluation.name": "runaway",
+            "gen_ai.evaluation.score.label": verdict.cause or "none",
+            "gen_ai.evaluation.explanation": run.headline,
+        }
+        result = _span_event("gen_ai.evaluation.result", self.place.end, evaluation)
+        event = result if run.has_verdict else None
+        return self._span("invoke_agent", run.start.name or "", self.place, attributes, event)
 
     def _place(self, start: int, end: int) -> _Place:
         return _Place(self._run.id(str(len(self.spans) + 1), 16), start, end)
 
-    def _span(self, operation: str, subject: str, place: _Place, attributes: Json) -> Json:
+    def _span(
+        self,
+        operation: str,
+        subject: str,
+        place: _Place,
+        attributes: Json,
+        event: Json | None = None,
+    ) -> bytes:
+        """Serialise a span at once: keeping them all as objects would take far more memory."""
+        error = attributes.pop(_ERROR_MESSAGE, None)
         own = _attributes({"gen_ai.operation.name": operation, **attributes})
-        return {
-            "traceId": self._trace,
-            "spanId": place.id,
-            "parentSpanId": self.place.id,
-            "name": f"{operation} {one_line(subject)}".strip(),
-            "kind": _CLIENT if operation == "chat" else _INTERNAL,
-            "startTimeUnixNano": str(place.start),
-            "endTimeUnixNano": str(place.end),
-            "attributes": own + self._shared_attributes,
-        }
+        span = non_empty_fields(
+            traceId=self._trace,
+            spanId=place.id,
+            parentSpanId=self._parent.id if place is self.place else self.place.id,
+            name=f"{operation} {one_line(subject)}".strip(),
+            kind=_CLIENT if operation == "chat" else _INTERNAL,
+            startTimeUnixNano=str(place.start),
+            endTimeUnixNano=str(place.end),
+            attributes=own + self._shared_attributes,
+            events=event and [event],
+            status=error and {"code": _ERROR, "message": error},
+        )
+        try:
+            return orjson.dumps(span)
+        except TypeError:  # a lone surrogate, for which a collector would refuse the whole request
+            return show(span).encode(errors="replace")
 
 
-def _fail(span: Json, kind: str, message: str) -> None:
-    span["attributes"] += _attributes({"error.type": kind})
-    span["status"] = {"code": _ERROR, "message": message or kind}
+def _error(kind: str, message: str) -> Json:
+    """Return the attributes of a failed span. `_span` moves the message to the span's status."""
+    return {"error.type": kind, _ERROR_MESSAGE: message or kind}
 
 
 def _span_event(name: str, moment: int, attributes: Json) -> Json:
