@@ -44,3 +44,18 @@ def proxied(cli):
             return cli("record", "-o", "t.jsonl", *options, *command, env=api.env)
 
     return record
+
+
+@pytest.fixture(scope="session")
+def record_once():
+    """Calls `record` to write `path` the first time for a key, and later copies what it wrote."""
+    traces = {}
+
+    def write(path, key, record):
+        path.unlink(missing_ok=True)
+        if key not in traces:
+            record()
+            traces[key] = path.read_bytes()
+        path.write_bytes(traces[key])
+
+    return write

@@ -1,6 +1,7 @@
 """`agentloop prove`, as a command against loopback servers."""
 
 import json
+import re
 import shlex
 import signal
 import sys
@@ -222,6 +223,7 @@ def test_mended_tools_are_themselves_the_change(stuck, prove):
     Path("tools.py").write_text(TOOLS.replace("RESULT", '"Refunds take 30 days."'))
     done, proof, _ = prove([heeds("30 days")], "--tools", "tools.py", "--samples", "4")
     assert (done.returncode, counts(proof)) == (0, {"control": (4, 0, 0, 0), "tools": (0, 0, 4, 0)})
+    assert re.findall("4 samples each of (.*)", done.stderr) == ["control, tools."]
 
 
 def test_steering_can_be_the_change(stuck, prove):

@@ -16,7 +16,21 @@ TRACE = Path("trace.jsonl")
 GATEWAY = "llm.corp.test"
 KEYS = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY"], "dummy-own-key")
 STUCK = calls(("search", {"query": "refunds"}))
-APP = ["--", sys.executable, TESTS / "configured_agent.py", "anthropic"]
+# A client on the standard library starts at once, where an SDK takes a second.
+CLIENT = """
+import json, os, sys, urllib.request as web
+sys.tracebacklimit = 0
+history = [{"role": "user", "content": "Find the policy."}]
+def turn(url):
+    body = json.dumps({"model": "claude-haiku-4-5", "max_tokens": 9, "messages": history}).encode()
+    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "content-type": "application/json"}
+    reply = json.load(web.urlopen(web.Request(url + "/v1/messages", body, headers)))["content"]
+    result = {"type": "tool_result", "tool_use_id": reply[0]["id"], "content": "[]"}
+    history.extend([{"role": "assistant", "content": reply}, {"role": "user", "content": [result]}])
+"""
+LOOPING = "while 1: turn(sys.argv[1].replace('default', '') or os.environ['ANTHROPIC_BASE_URL'])"
+MOVING = CLIENT + "for host in sys.argv[1:]: turn('https://' + host)"
+APP = ["--", sys.executable, "-c", CLIENT + LOOPING]
 
 
 @pytest.fixture
@@ -37,8 +51,9 @@ def run(cli, internet):
 
 
 @pytest.fixture
-def private(run):
-    run("record", "-o", TRACE, "--guard", *APP, "default", ANTHROPIC_BASE_URL=f"https://{GATEWAY}")
+def private(run, record_once):
+    arguments = ("record", "-o", TRACE, "--guard", *APP, "default")
+    record_once(TRACE, GATEWAY, lambda: run(*arguments, ANTHROPIC_BASE_URL=f"https://{GATEWAY}"))
 
 
 @pytest.mark.usefixtures("private")
@@ -72,21 +87,10 @@ def test_a_program_that_turns_to_the_provider_after_all_is_stopped(run, internet
 
 def test_a_run_on_one_providers_compatible_server_is_not_sent_to_another(run, internet):
     google = "generativelanguage.googleapis.com"
-    run("record", "-o", TRACE, "--guard", *APP[:-1], "openai-chat", f"https://{google}/v1")
+    app = [sys.executable, TESTS / "configured_agent.py", "openai-chat", f"https://{google}/v1"]
+    run("record", "-o", TRACE, "--guard", "--", *app)
     done = run("prove", TRACE)
     assert (done.returncode, internet.hosts, f"against {google}" in done.stderr) == (2, [], True)
-
-
-MOVING = """
-import anthropic, sys
-history = [{"role": "user", "content": "Find the policy."}]
-for host in sys.argv[1:]:
-    reply = anthropic.Anthropic(base_url="https://" + host).messages.create(
-        model="claude-haiku-4-5", max_tokens=9, messages=history)
-    result = {"type": "tool_result", "tool_use_id": reply.content[0].id, "content": "[]"}
-    history += [{"role": "assistant", "content": reply.content}]
-    history += [{"role": "user", "content": [result]}]
-"""
 
 
 def test_every_server_of_a_run_counts(run, internet):
@@ -105,8 +109,7 @@ def test_a_replay_of_one_run_is_offline_for_the_others_too(run, internet):
 
 
 def test_a_fork_names_the_apis_that_its_recording_did(run, internet):
-    script = 'test -n "$ANTHROPIC_BASE_URL" && exec "$@"'
-    command = ["--", "sh", "-c", script, "sh", *APP[1:], "default"]
+    command = [*APP, "default"]  # it fails unless its variable is set
     run("record", "-o", TRACE, "--guard", "--api", "anthropic", *command)
     assert "still runs away" in run("fork", TRACE, *command).stderr
 

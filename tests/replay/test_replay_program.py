@@ -40,6 +40,12 @@ def bare(code):
     return ["--", sys.executable, "-c", BARE + code]
 
 
+def replayed(words):
+    """Replays `t.jsonl` in this process, where a test can shorten the time that a program gets."""
+    runs = LoadedLog.load("t.jsonl", print).runs
+    return replay_program.replay_program(runs, words, Comparison(), RoutingOptions())
+
+
 def test_each_style_of_sdk_agent_replays_with_the_server_stopped(proxied, program, cli):
     agents = program("for style in STYLES: print(run(style))")
     steps = [step for n in range(5) for step in (SEARCH, overloaded(), SEARCH, f"Answer {n}.")]
@@ -52,14 +58,14 @@ def test_each_style_of_sdk_agent_replays_with_the_server_stopped(proxied, progra
     assert list(Path().iterdir()) == [Path("t.jsonl")]
 
 
-def test_a_changed_tool_is_shown_by_turn_field_and_values(proxied, program, cli):
-    proxied(program("run('streaming')"), SEARCH, "Done.")
-    changed = "import foreign_agent; foreign_agent.search = lambda query: '[]'; run('streaming')"
-    done = cli("replay", "t.jsonl", *program(changed))
+def test_a_changed_tool_is_shown_by_turn_field_and_values(proxied, cli):
+    code = "sys.tracebacklimit = 0; solve('Go.', iter(['Thirty days.', {!r}]).__next__)"
+    proxied(["--", *command(code.format("All about returns."))], SEARCH, SEARCH, "Done.")
+    done = cli("replay", "t.jsonl", "--", *command(code.format("[]")))
     assert done.returncode == 1
-    assert done.stderr.splitlines()[-4:] == [
-        "✗ Diverged at turn 1: the request differs.",
-        "  messages[2].content[1].content",
+    assert done.stderr.splitlines()[-7:-3] == [
+        "✗ Diverged at turn 2: the request differs.",
+        "  messages[4].content[0].content",
         '    recorded  "All about returns."',
         '    replayed  "[]"',
     ]
@@ -162,12 +168,16 @@ def test_nothing_goes_live_and_the_real_key_is_withheld(proxied, cli):
     assert "POST /v1/messages/count_tokens" in done.stderr
 
 
-def test_a_capped_run_is_the_same_up_to_its_end_even_if_the_program_stays(proxied, cli):
+def test_a_capped_run_is_the_same_up_to_its_end_even_if_the_program_stays(
+    proxied, cli, monkeypatch
+):
     code = "try: chat(99)\nexcept OSError: "
     proxied(bare(code + "sys.exit(3)"), "Again.", options=["--max-steps", "3"])
-    for reaction in ("sys.exit(3)", "time.sleep(600)"):
-        done = cli("replay", "t.jsonl", *bare(code + reaction))
-        assert (done.returncode, "3 turns, up to where" in done.stderr) == (0, True)
+    done = cli("replay", "t.jsonl", *bare(code + "sys.exit(3)"))
+    assert (done.returncode, "3 turns, up to where" in done.stderr) == (0, True)
+    monkeypatch.setattr(replay_program, "GRACE", 0.01)
+    playback, status, _ = replayed(bare(code + "time.sleep(600)")[1:])
+    assert (status, playback.replies, playback.divergence) == (0, 3, None)
 
 
 def test_a_run_inside_a_tool_outlives_the_end_of_a_capped_one(proxied, monkeypatch):
@@ -180,10 +190,7 @@ solve("Work.", lambda: (capped(), time.sleep(0.3))[0])
     steps = *[calls(("search", {"query": "it"}))] * 3, "Done."
     proxied(["--", *command(code)], *steps, options=["--max-steps", "2"])
     monkeypatch.setattr(replay_program, "GRACE", 0.01)
-    runs = LoadedLog.load("t.jsonl", print).runs
-    playback = replay_program.replay_program(
-        runs, command(code), Comparison(), RoutingOptions()
-    ).playback
+    playback = replayed(command(code)).playback
     assert (playback.divergence, playback.replies) == (None, 4)
 
 

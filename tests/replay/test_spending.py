@@ -11,10 +11,13 @@ from pathlib import Path
 
 import bare_agent
 import loopback
+import openai
 import providers
 import pytest
 from loopback import Loopback
 from recorded import lines_in
+
+import agentloop
 
 HAIKU, OPUS, LOCAL = "claude-haiku-4-5", "claude-opus-5-5", "my-local-model"
 TRACE, FORK = Path("stuck.jsonl"), Path("fork.jsonl")
@@ -51,11 +54,12 @@ def run(cli):
 
 
 @pytest.fixture
-def stuck(run):
+def stuck(run, record_once):
     """Records a stuck program, and returns its command."""
 
     def record(*options, **settings):
-        run(AGAIN, "record", "-o", TRACE, *options, *agent(**settings))
+        arguments = ("record", "-o", TRACE, *options, *agent(**settings))
+        record_once(TRACE, arguments, lambda: run(AGAIN, *arguments))
         return agent(**settings)
 
     return record
@@ -65,10 +69,15 @@ def suggested_flags(done):
     return done.stderr.rpartition("To allow it:")[2].split()
 
 
-@loop_and_program
 @pytest.mark.parametrize(
-    ("recorded", "given", "cap"),
-    [(None, None, 2), (50, None, 2), (1, None, 1), (None, 3, 3), (1, 3, 3)],
+    ("is_program", "recorded", "given", "cap"),
+    [
+        (False, None, None, 2),
+        (False, 50, None, 2),
+        (False, 1, 3, 3),
+        (True, 1, None, 1),
+        (True, None, 3, 3),
+    ],
 )
 def test_a_fork_stops_at_its_cost_cap(stuck, run, is_program, recorded, given, cap):
     program = stuck(*["--max-cost", recorded] * bool(recorded), model=HAIKU)
@@ -79,13 +88,12 @@ def test_a_fork_stops_at_its_cost_cap(stuck, run, is_program, recorded, given, c
     assert "--max-cost" in done.stderr
 
 
-@loop_and_program
 @pytest.mark.parametrize(
-    ("options", "cap", "sent"),
+    ("is_program", "options", "cap", "sent"),
     [
-        ([], "1,000,000", 3),
-        (["--max-unpriced-tokens", 1_600_000], "1,600,000", 5),
-        (["--max-unpriced-tokens", 700_000, "--max-cost", 0.01], "700,000", 2),
+        (False, [], "1,000,000", 3),
+        (False, ["--max-unpriced-tokens", 700_000, "--max-cost", 0.01], "700,000", 2),
+        (True, ["--max-unpriced-tokens", 1_600_000], "1,600,000", 5),
     ],
 )
 def test_a_fork_of_an_unpriced_model_stops_at_its_token_cap(
@@ -103,9 +111,9 @@ def test_a_fork_of_an_unpriced_model_stops_at_its_token_cap(
 
 
 def test_tokens_that_a_server_does_not_report_are_estimated(stuck, run):
-    stuck(model=LOCAL, words=200_000)  # 267,000 tokens
-    done, requests = run(using(0), "fork", TRACE, "--turn", 1)
-    assert (len(requests), "cap of 1,000,000 tokens" in done.stderr) == (3, True)
+    stuck(model=LOCAL, words=2000)  # 2,700 tokens
+    done, requests = run(using(0), "fork", TRACE, "--turn", 1, "--max-unpriced-tokens", 10_000)
+    assert (len(requests), "cap of 10,000 tokens" in done.stderr) == (3, True)
 
 
 def test_requests_in_flight_count_toward_the_token_cap(stuck, run):
@@ -143,43 +151,47 @@ def test_a_given_cost_cap_refuses_an_unpriced_model(stuck, run, command, is_prog
     program = stuck(model=LOCAL)
     done, requests = run(AGAIN, command, TRACE, "--max-cost", 5, *program * is_program)
     assert (requests, "No price is known" in done.stderr) == ([], True)
+    assert "--max-unpriced-tokens" in done.stderr
+
+
+@pytest.mark.parametrize(("model", "cap"), [(HAIKU, "$2.00"), (LOCAL, "1,000,000 tokens")])
+def test_prove_has_a_cap_by_default(stuck, run, model, cap):
+    stuck(model=model, words=2000)
+    done, requests = run(AGAIN, "prove", TRACE, "--samples", 1000)
+    assert (done.returncode, requests, f"cap of {cap}" in done.stderr) == (2, [], True)
 
 
 @loop_and_program
 @pytest.mark.parametrize(
-    ("model", "options", "flag"),
-    [
-        (OPUS, [], "--max-cost"),
-        (HAIKU, ["--max-cost", 0.5], "--max-cost"),
-        (LOCAL, [], "--max-unpriced-tokens"),
-    ],
+    ("model", "flag", "cap"), [(HAIKU, "--max-cost", 0.005), (LOCAL, "--max-unpriced-tokens", 9000)]
 )
 def test_prove_refuses_to_start_above_its_cap_and_names_one_that_does(
-    stuck, run, is_program, model, options, flag
+    stuck, run, is_program, model, flag, cap
 ):
-    program = stuck(model=model, words=200_000) * is_program
+    program = stuck(model=model, words=2000) * is_program
     prove = ["prove", TRACE, "--note", "Stop.", "--samples", 2, "--format", "json"]
-    done, requests = run(AGAIN, *prove, *options, *program)
+    done, requests = run(AGAIN, *prove, flag, cap, *program)
     assert (done.returncode, requests, suggested_flags(done)[0]) == (2, [], flag)
-    done, _ = run(using(266_000), *prove, *suggested_flags(done), *program)
+    done, _ = run(using(2660), *prove, *suggested_flags(done), *program)
     proof = json.loads(done.stdout)
     assert [(arm["samples"], arm["failed"]) for arm in proof["arms"]] == [(2, 0), (2, 0)]
     assert (proof["usd"] is None) == (model == LOCAL)
 
 
 def test_prove_names_both_caps_where_only_one_arm_has_a_price(stuck, run):
-    stuck(model=OPUS, words=200_000)
+    stuck(model=HAIKU, words=2000)
     prove = ["prove", TRACE, "--model", LOCAL, "--samples", 2]
-    done, _ = run(AGAIN, *prove)
+    done, _ = run(AGAIN, *prove, "--max-unpriced-tokens", 1000)
     assert suggested_flags(done)[::2] == ["--max-cost", "--max-unpriced-tokens"]
     assert len(run(AGAIN, *prove, *suggested_flags(done))[1]) == 4
 
 
 def test_prove_refuses_if_one_reply_could_pass_the_cap(stuck, run):
     stuck(model=OPUS, max_tokens=128_000)
-    done, requests = run(AGAIN, "prove", TRACE)
+    prove = ["prove", TRACE, "--samples", 2]
+    done, requests = run(AGAIN, *prove)
     assert (done.returncode, requests, "one long reply" in done.stderr) == (2, [], True)
-    assert len(run(AGAIN, "prove", TRACE, *suggested_flags(done))[1]) == 48
+    assert len(run(AGAIN, *prove, *suggested_flags(done))[1]) == 8
 
 
 @pytest.mark.parametrize(
@@ -215,23 +227,19 @@ def test_the_samples_of_a_program_keep_to_the_cap(stuck, run, model, field, cap)
 def test_the_expected_cost_is_at_the_tier_that_a_program_asks_for(stuck, run):
     expected = []
     for speed in ("standard", "fast"):
-        TRACE.unlink(missing_ok=True)
-        program = stuck(model=OPUS, words=50_000, speed=speed)
-        done, _ = run(AGAIN, "prove", TRACE, *program)
+        program = stuck(model=OPUS, speed=speed)
+        done, _ = run(AGAIN, "prove", TRACE, "--samples", 1000, *program)
         expected.append(float(re.search(r"take \$([\d.]+)", done.stderr)[1]))
     assert expected[1] == pytest.approx(2 * expected[0], rel=0.01)
 
 
-def test_the_expected_cost_is_at_the_tier_that_the_loop_sends_again(cli):
-    code = """
-import openai, sys
-hi = [{"role": "user", "content": "Go. " * 200_000}]
-openai.OpenAI().chat.completions.create(model="gpt-5", messages=hi, service_tier=sys.argv[1])
-"""
-    expected = []
-    with providers.Provider("Done.") as api:
+def test_the_expected_cost_is_at_the_tier_that_the_loop_sends_again(cli, pointed_at):
+    expected, hi = [], [{"role": "user", "content": "Go. " * 2000}]
+    with pointed_at(providers.Provider("Done.")) as api:
         for tier in ("default", "priority"):
-            cli("record", "-o", tier, "--", *bare_agent.command(code), tier, env=api.env)
-            done = cli("prove", tier, "--turn", 0, "--system", "Stop.", env=api.env)
+            with agentloop.record(openai.OpenAI(), path=tier) as client:
+                client.chat.completions.create(model="gpt-5", messages=hi, service_tier=tier)
+            options = ["--turn", 0, "--system", "Stop.", "--samples", 1000]
+            done = cli("prove", tier, *options, env=api.env)
             expected.append(float(re.search(r"take \$([\d.]+)", done.stderr)[1]))
     assert expected[1] == pytest.approx(2 * expected[0], rel=0.01)

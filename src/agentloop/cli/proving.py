@@ -2,10 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import closing, redirect_stdout
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.cli.console import progress_bar, tell, warn
@@ -37,30 +36,27 @@ def run_trial(
 ) -> int:
     """Run a trial, print its result, and return the exit status."""
     logging.getLogger("agentloop").setLevel(logging.ERROR)  # or each sample would report itself
+    if output and (output.is_file() or [*output.glob("control-0.*"), *output.glob("probe-0.*")]):
+        raise AgentloopError(
+            f"{output} is in use, and samples never overwrite. Choose a new folder."
+        )
     arms = _suggested_arms(suggested, point, sampler)
     # What the user's tools print is no part of the result.
-    with (
-        closing(sampler),
-        _folder(output) as folder,
-        redirect_stdout(sys.stderr),
-        raising_on_sigterm(),
-    ):
-        trial, signalled = Trial(point, sampler, changes, limits, folder, arms), None
+    with closing(sampler), redirect_stdout(sys.stderr), raising_on_sigterm():
+        trial, signalled = Trial(point, sampler, changes, limits, output, arms), None
         trial.require_room(samples)
         try:
             _announce(trial, samples)
-            arms = trial.arms
-            trial.settle_arms()
-            if trial.arms != arms:
-                tell(f"Your {trial.changes[0].name} did not do as recorded: that is the change.")
-                if suggested:
-                    tell("The reviewer's changes are for the recorded code, and are not tested.")
+            if trial.probe_program():
+                _announce(trial, samples)
+            if trial.changed_code and suggested:
+                tell("The reviewer's changes are for the recorded code, and are not tested.")
             with progress_bar("Sampling", samples * len(trial.arms)) as advance:
                 trial.sample(samples, advance)
         except (KeyboardInterrupt, SystemExit) as interruption:
             trial.sampling.abandon()
             signalled = signal_behind(interruption)
-            if not trial.count(trial.control).replies:
+            if not trial.count(trial.arms[0]).replies:
                 raise
         proof = trial.proof()
     _print_sample_notes(trial, output)
@@ -75,9 +71,9 @@ def run_trial(
 def _suggested_arms(changes: Sequence[Change], point: ForkPoint, sampler: Sampler) -> list[Arm]:
     if not changes:
         return []
-    agent, code = sampler.fork(control_of(point)).agent, (sampler.job, sampler.functions)
+    agent = sampler.fork(control_of(point)).agent
     arms, left_out = suggested_arms(
-        changes, point, agent, has_program=bool(code[0]), has_tools=bool(code[1])
+        changes, point, agent, has_program=bool(sampler.job), has_tools=bool(sampler.functions)
     )
     for change in left_out:
         warn(f"the reviewer's {change.kind} cannot be tested here: {one_line(change.text, 200)}")
@@ -105,22 +101,13 @@ def fork_command(point: ForkPoint, sampler: Sampler, tools: str | None) -> list[
     return [*words, "--", *Masker(uniform_placeholder).value(job.command)] if job else words
 
 
-@contextmanager
-def _folder(output: Path | None) -> Iterator[Path]:
-    if output is None:
-        # After Ctrl-C, a sample may still be writing there.
-        with TemporaryDirectory(prefix="agentloop-", ignore_cleanup_errors=True) as scratch:
-            yield Path(scratch)
-    elif output.is_file() or any(output.glob("control-0.*")) or any(output.glob("probe-0.*")):
-        raise AgentloopError(
-            f"{output} is in use, and samples never overwrite. Choose a new folder."
-        )
-    else:
-        yield output
-
-
 def _announce(trial: Trial, samples: int) -> None:
-    point, cost = trial.control.point, cost_text(*trial.expected(samples))
+    """Print the arms that are about to be sampled, and their expected cost."""
+    if trial.changed_code:
+        tell(
+            f"Your {trial.changed_code} did not behave as recorded, so that is the change to test."
+        )
+    point, cost = trial.arms[0].point, cost_text(*trial.expected(samples))
     names = ", ".join(arm.name for arm in trial.arms)
     tell(
         printable(

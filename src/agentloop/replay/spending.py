@@ -24,7 +24,12 @@ class ForkLimits(Limits):
     max_unpriced_tokens: int | None = None
 
     def refusal(self, model: str | None) -> str | None:
-        return None if self.max_unpriced_tokens else super().refusal(model)
+        if self.max_unpriced_tokens or not super().refusal(model):
+            return None
+        return (
+            f"No price is known for the model {model!r}, so --max-cost could not be enforced. "
+            "To cap its tokens instead, add --max-unpriced-tokens N."
+        )
 
 
 def with_caps(

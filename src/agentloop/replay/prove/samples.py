@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any, Literal, NamedTuple
@@ -66,10 +68,6 @@ class Sampler:
         self.cancelled = Event()
         self._clients: dict[str, ModelClient] = {}
 
-    @property
-    def has_code(self) -> bool:
-        return bool(self.functions or self.job)
-
     def fork(self, arm: Arm) -> LoopFork:
         functions = self.functions if arm.runs_code else None
         return LoopFork(arm.point, self.shared | arm.settings, functions, self.api)
@@ -86,36 +84,36 @@ class Sampler:
             client.close()
 
     def take(
-        self, arm: Arm, path: Path, seconds: float | None, usd: float, tokens: int | None
+        self, arm: Arm, path: Path | None, seconds: float | None, usd: float, tokens: int | None
     ) -> TakenSample:
-        """Take a sample into a trace at `path`, within these time, cost and token limits."""
+        """Take a sample within these time, cost and token limits, into a trace at any `path`."""
         limits = replace(self.limits, guard_mode=arm.guard_mode)
         limits = limits.or_else(MAX_STEPS, DEADLINE) if self.to_the_end else Limits(1, DEADLINE)
         limits = with_caps(replace(limits, deadline=seconds or limits.deadline), usd, tokens)
+        heard = SampleListener(limits)
+        open_recorder = partial(
+            Recorder, path, arm.name if path else None, limits, listener=heard.add
+        )
         if self.job and arm.runs_code:
-            return self._sample_program(arm, self.job, path, limits)
-        return self._sample_loop(arm, path, limits)
-
-    def _sample_loop(self, arm: Arm, path: Path, limits: ForkLimits) -> TakenSample:
-        fork, heard = self.fork(arm), SampleListener(limits)
+            recorder = open_recorder()
+            log = os.fdopen(create_file(path.with_suffix(".log")), "ab") if path else None
+            with log or nullcontext():
+                job = self.job._replace(background=Background(self.cancelled, log))
+                return self._sample_program(arm, job, recorder, heard)
+        fork = self.fork(arm)
         client = self.client_for(fork)._replace(close=lambda: None)
-        recorder = Recorder(path, arm.name, limits, secrets=client.secrets, listener=heard.add)
+        recorder = open_recorder(secrets=client.secrets)
         # The guard's warning would be a change of its own, and in the control too.
         carry_out(client, fork.agent, fork.resume(recorder, client, heard.cap.check, warns=False))
         (verdict,) = recorder.verdicts()
-        return self._classify(
-            arm.point.classifier(fork.agent.finish_tool), verdict, recorder, heard
-        )
+        classifier = arm.point.classifier(fork.agent.finish_tool)
+        return self._classify(classifier, verdict, recorder, heard)
 
-    def _sample_program(self, arm: Arm, job: Job, path: Path, limits: ForkLimits) -> TakenSample:
-        heard = SampleListener(limits)
-        fork = ProgramFork(
-            arm.point, lambda _: None, lambda *asked: _with_arm_settings(arm, *asked)
-        )
-        recorder = Recorder(path, arm.name, limits, listener=heard.add)
-        with os.fdopen(create_file(path.with_suffix(".log")), "ab") as output:
-            job = job._replace(background=Background(self.cancelled, output))
-            (status, gap), verdict = fork.carry_out(job, recorder, heard.cap.check)
+    def _sample_program(
+        self, arm: Arm, job: Job, recorder: Recorder, heard: "SampleListener"
+    ) -> TakenSample:
+        fork = ProgramFork(arm.point, lambda _: None, partial(_with_arm_settings, arm))
+        (status, gap), verdict = fork.carry_out(job, recorder, heard.cap.check)
         has_left_early = verdict is None and not status
         verdict = fork.verdict_before_the_turn(recorder) if has_left_early else verdict
         if verdict is None or fork.doubt or gap:

@@ -3,16 +3,17 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from math import ceil
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol
 
 from agentloop.agent.waiting import LONGEST_WAIT
 from agentloop.capture.program import Job
 from agentloop.errors import AgentloopError
-from agentloop.replay.prove.budget import DOLLARS, TOKENS, TrialBudget, Unit
+from agentloop.replay.prove.budget import TrialBudget
 from agentloop.replay.prove.samples import TakenSample
 from agentloop.trace.text import count, one_line
 
@@ -23,15 +24,7 @@ _EXIT_TIMEOUT = 15
 """Seconds to wait for a program that has been told to end."""
 
 
-class _Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-Item = TypeVar("Item", bound=_Named, contravariant=True)
-
-
-class Taker(Protocol[Item]):
+class Taker(Protocol):
     """An object that takes one sample of an arm, or one review of a run."""
 
     to_the_end: bool
@@ -39,28 +32,29 @@ class Taker(Protocol[Item]):
     cancelled: Event
 
     def take(
-        self, item: Item, path: Path, seconds: float | None, usd: float, tokens: int | None, /
+        self, arm: Any, path: Any, seconds: float | None, usd: float, tokens: int | None, /
     ) -> TakenSample: ...
 
 
-class _Running(NamedTuple):
-    name: str
-    allowances: dict[Unit, float]
-
-
-class Sampling(Generic[Item]):
+class Sampling:
     """Schedules samples, and keeps each arm's results even if the work is cut short."""
 
     def __init__(
-        self, sampler: Taker[Item], folder: Path, deadline: float | None, budgets: list[TrialBudget]
+        self,
+        sampler: Taker,
+        folder: Path | None,
+        deadline: float | None,
+        budgets: list[TrialBudget],
     ) -> None:
-        """The first of the `budgets` is in dollars."""
+        """Set up the sampling. The samples' traces go in `folder`, if there is one."""
         self.taken: dict[str, list[TakenSample]] = defaultdict(list)
         self.cut_short: str | None = None
         """What stopped the sampling, if not every sample was taken."""
         self._sampler, self._folder, self._budgets = sampler, folder, budgets
         self._deadline = deadline and time.monotonic() + deadline
-        self._done: SimpleQueue[tuple[_Running, TakenSample | BaseException]] = SimpleQueue()
+        self._done: SimpleQueue[tuple[str, list[float], TakenSample | BaseException]] = (
+            SimpleQueue()
+        )
         self._begun: Counter[str] = Counter()
         self._threads: list[Thread] = []
 
@@ -68,22 +62,19 @@ class Sampling(Generic[Item]):
     def samples(self) -> list[TakenSample]:
         return [sample for samples in self.taken.values() for sample in samples]
 
-    def take(self, arms: Iterable[Item], on_sample: Callable[[], object] = lambda: None) -> None:
-        """Take one sample of each of `arms`, starting them in order."""
+    def take(self, arms: Iterable[Any], on_sample: Callable[[], object] = lambda: None) -> None:
+        """Take one sample of each of `arms`, starting them in order. Each has a `name`."""
         waiting, under_way = list(arms)[::-1], 0
         while waiting or under_way:
-            obstacle = self._limit_reached(waiting[-1]) if waiting else None
+            obstacle = self._limit_reached(waiting[-1].name) if waiting else None
             if waiting and under_way < self._concurrency and not obstacle:
                 self._begin(waiting.pop(), self._concurrency - under_way)
                 under_way += 1
             elif under_way:
-                try:
-                    running, sample = self._done.get(timeout=LONGEST_WAIT)
-                except Empty:
-                    continue
-                under_way -= 1
-                self._record_result(running, sample)
-                on_sample()
+                with suppress(Empty):
+                    self._record_result(*self._done.get(timeout=LONGEST_WAIT))
+                    under_way -= 1
+                    on_sample()
             else:
                 self.cut_short = obstacle
                 return
@@ -106,39 +97,41 @@ class Sampling(Generic[Item]):
         has_reply = any(sample.reaction != "failed" for sample in self.samples)
         return _MAX_PARALLEL if has_reply and not self._sampler.to_the_end else 1
 
-    def _limit_reached(self, arm: Item) -> str | None:
+    def _limit_reached(self, name: str) -> str | None:
         if self._deadline and time.monotonic() >= self._deadline:
             return "the deadline"
-        return next((str(each) for each in self._budgets if not each.has_room(arm.name)), None)
+        return next((str(each) for each in self._budgets if not each.has_room(name)), None)
 
-    def _begin(self, arm: Item, free_slots: int) -> None:
-        path = self._folder / f"{arm.name}-{self._begun[arm.name]}.jsonl"
+    def _begin(self, arm: Any, free_slots: int) -> None:
+        path = self._folder and self._folder / f"{arm.name}-{self._begun[arm.name]}.jsonl"
         self._begun[arm.name] += 1
         seconds = self._deadline and max(self._deadline - time.monotonic(), 0.001)
-        allowances = {each.unit: each.reserve(arm.name, free_slots) for each in self._budgets}
-        running, usd = _Running(arm.name, allowances), allowances[DOLLARS]
-        tokens = ceil(allowances[TOKENS]) if TOKENS in allowances else None
+        allowances = [each.reserve(arm.name, free_slots) for each in self._budgets]
+        usd, tokens = allowances[0], ceil(allowances[1]) if allowances[1:] else None
         if self._sampler.to_the_end:
             # A run sends requests until its own cap is spent, so the last of them has to fit too.
             usd -= self._budgets[0].worst_case(arm.name, turns=1)
 
         def take() -> None:
             try:
-                self._done.put((running, self._sampler.take(arm, path, seconds, usd, tokens)))
+                sample = self._sampler.take(arm, path, seconds, usd, tokens)
+                self._done.put((arm.name, allowances, sample))
             except BaseException as error:
-                self._done.put((running, error))
+                self._done.put((arm.name, allowances, error))
 
         # A pool would make Python wait at exit for requests that Ctrl-C has abandoned.
         self._threads.append(Thread(target=take, daemon=True))
         self._threads[-1].start()
 
-    def _record_result(self, running: _Running, sample: TakenSample | BaseException) -> None:
+    def _record_result(
+        self, name: str, allowances: list[float], sample: TakenSample | BaseException
+    ) -> None:
         if isinstance(sample, BaseException):
             raise sample
-        name, spent = running.name, {DOLLARS: sample.usd, TOKENS: sample.unpriced_tokens}
         self.taken[name].append(sample)
-        for each in self._budgets:
-            each.settle(name, running.allowances[each.unit], spent[each.unit], sample.replies)
+        amounts = sample.usd, sample.unpriced_tokens
+        for budget, allowance, spent in zip(self._budgets, allowances, amounts, strict=False):
+            budget.settle(name, allowance, spent, sample.replies)
         failures = [each.failure for each in self.samples if each.reaction == "failed"]
         if len(failures) == len(self.samples) == _MAX_INITIAL_FAILURES:
             raise AgentloopError(

@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from agentloop.agent.config import Agent
 from agentloop.agent.defaults import MAX_TOKENS
+from agentloop.agent.messages import Halt
+from agentloop.agent.waiting import Waiter
 from agentloop.capture.estimate import estimate_tokens
 from agentloop.errors import AgentloopError
+from agentloop.replay.comparison import is_same_but_for_secrets as is_same
 from agentloop.replay.fork import ForkPoint
-from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.prove.arms import Arm, control_of, given_change, remedies
 from agentloop.replay.prove.budget import Estimate, budgets_for, require_room
-from agentloop.replay.prove.changed_tools import tools_have_changed
 from agentloop.replay.prove.proof import ArmCount, Proof, compare_arms
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.sampling import Sampling
 from agentloop.replay.spending import ForkLimits
+from agentloop.trace.blocks import Call, Result, result_of
 from agentloop.trace.jsontext import Json
 from agentloop.trace.prices import price
 from agentloop.trace.text import one_line
@@ -26,13 +31,19 @@ _SHORTEST_REPLY = 100
 
 
 class Trial:
+    """The arms that `prove` compares, and their samples.
+
+    If no change is given, and the user's code does not behave as recorded, the code is the change.
+    Tools are checked for that on creation. A program takes a sample to check: see `probe_program`.
+    """
+
     def __init__(
         self,
         point: ForkPoint,
         sampler: Sampler,
         changes: Json,
         limits: ForkLimits,
-        folder: Path,
+        folder: Path | None,
         suggested: Sequence[Arm] = (),
     ) -> None:
         """Choose the arms, and set up the budgets.
@@ -40,29 +51,34 @@ class Trial:
         `changes` are fields of `Agent`, and `limits` hold for all the samples together.
         The `suggested` arms are tested beside those changes, or beside the remedies.
         """
-        self.control = control_of(point)
-        self._sampler, self._fork = sampler, sampler.fork(self.control)
-        self.model = self._fork.agent.model
-        given = given_change(point, changes, steers=limits.guards_by("steer"))
-        self._is_given = given is not None
-        for_program = sampler.job is not None
-        self.changes = (
-            [given] if given else remedies(point, self._fork.agent, for_program=for_program)
-        )
-        self.changes += suggested
+        self._point, self._sampler, self._limits = point, sampler, limits
         self._turns = _TURNS_TO_THE_END if sampler.to_the_end else 1
         self._tokens: dict[str, Estimate] = {}
         self._usd: dict[str, Estimate] = {}
         """By arm, like `_tokens`, but without the arms whose model has no known price."""
-        for arm in self.arms:
-            fork = sampler.fork(arm)
-            if refusal := limits.refusal(fork.agent.model):
-                raise AgentloopError(refusal)
-            if not sampler.job:
-                sampler.client_for(fork)
-            self._estimate(arm, fork)
+        control = control_of(point)
+        self._fork = sampler.fork(control)
+        self.model = self._fork.agent.model
+        self._prepare(control)  # to fail before any of the user's tools is run
+        given = given_change(point, changes, steers=limits.guards_by("steer"))
+        own = [given] if given else remedies(point, self._fork.agent, for_program=bool(sampler.job))
+        self.arms = [control, *own, *suggested]
+        """The control first."""
+        self.changed_code: str | None = None
+        """`tools` or `program`, if the user's code is the change."""
+        self._probe = control._replace(name="probe") if sampler.job and not given else None
+        if sampler.functions and not given and self._tools_have_changed():
+            self._test_code("tools")
+        for_probe = [self._probe, control._replace(name="program")] if self._probe else []
+        for arm in (*self.arms, *for_probe):
+            self._prepare(arm)
         self._budgets = budgets_for(limits, self._tokens, self._usd, self._turns)
         self.sampling = Sampling(sampler, folder, limits.deadline, self._budgets)
+
+    @property
+    def server(self) -> str:
+        job = self._sampler.job
+        return job.server_of(self._fork.api) if job else self._sampler.client_for(self._fork).server
 
     def require_room(self, samples: int) -> None:
         """Raise if `samples` samples in each arm are expected to exceed a cap."""
@@ -70,44 +86,27 @@ class Trial:
 
     def expected(self, samples: int) -> tuple[int, float | None]:
         """Return the expected tokens and, if every price is known, dollars for the trial."""
+        names, requests = [arm.name for arm in self.arms], samples * self._turns
         tokens, usd = (
-            samples * self._turns * sum(each.expected for each in estimates.values())
+            requests * sum(estimates[name].expected for name in names if name in estimates)
             for estimates in (self._tokens, self._usd)
         )
-        return round(tokens), usd if self._usd.keys() == self._tokens.keys() else None
+        return round(tokens), usd if self._usd.keys() >= set(names) else None
 
-    @property
-    def arms(self) -> list[Arm]:
-        return [self.control, *self.changes]
-
-    @property
-    def server(self) -> str:
-        job = self._sampler.job
-        return job.server_of(self._fork.api) if job else self._sampler.client_for(self._fork).server
-
-    def settle_arms(self) -> None:
-        """Make the user's code the arm to test, if it has changed and no other change is given."""
-        sampler = self._sampler
-        if self._is_given or not sampler.has_code:
-            return
-        as_recorded = self.control._replace(runs_code=False)
-        if sampler.job:
-            # Its name keeps it out of the counts, since it is what the arms are chosen by.
-            self.sampling.take([self.control._replace(name="probe")])
-            has_changed = any(sample.differs for sample in self.sampling.samples)
-        else:
-            recorded = sampler.fork(as_recorded).agent
-            has_changed = tools_have_changed(self.control.point, self._fork.agent, recorded)
-        if has_changed:
-            sampler.client_for(self._fork)
-            name = "program" if sampler.job else "tools"
-            self.changes = [Arm(name, self.control.point, f"your {name}, as now written")]
-            self.control = as_recorded
-        elif not self.changes:
+    def probe_program(self) -> bool:
+        """Run the user's program once, if it may be the change. Return whether it is."""
+        if not self._probe:
+            return False
+        self.sampling.take([self._probe])  # it is in no arm, since the arms are chosen by it
+        if has_changed := any(sample.differs for sample in self.sampling.samples):
+            self._sampler.client_for(self._fork)
+            self._test_code("program")
+        elif len(self.arms) == 1:
             raise AgentloopError(
-                "the program does as recorded, and no remedy fits that turn. Give a change to "
+                "the program behaves as recorded, and no remedy fits that turn. Give a change to "
                 "test, or a later --turn."
             )
+        return has_changed
 
     def sample(self, each: int, on_sample: Callable[[], object]) -> None:
         """Sample the arms in rounds, so that they stay level if the trial is cut short."""
@@ -118,11 +117,10 @@ class Trial:
         return ArmCount(arm.name, arm.change, reactions.total(), **reactions)
 
     def proof(self) -> Proof:
-        samples, point = self.sampling.samples, self.control.point
+        samples, point = self.sampling.samples, self._point
         conclusion, best, arms = compare_arms(*map(self.count, self.arms))
         if not arms[0].replies:
-            failures = [sample.failure for sample in samples if sample.failure]
-            if failures:
+            if failures := [sample.failure for sample in samples if sample.failure]:
                 raise AgentloopError(f"the control got no reply: {one_line(failures[-1], 400)}")
             raise AgentloopError(f"{self.sampling.cut_short} left no room for a single sample.")
         usd = round(sum(sample.usd for sample in samples), 6)
@@ -140,32 +138,54 @@ class Trial:
             usd=usd if usd or self.expected(1)[1] == 0 else None,
         )
 
+    def _test_code(self, name: str) -> None:
+        """Make the user's code the only change, against a control that does not run it."""
+        control, self.changed_code = self.arms[0], name
+        change = Arm(name, control.point, f"your {name}, as now written")
+        self.arms = [control._replace(runs_code=False), change]
+
+    def _recorded_agent(self) -> Agent:
+        return self._sampler.fork(self.arms[0]._replace(runs_code=False)).agent
+
+    def _tools_have_changed(self) -> bool:
+        """Compare --tools with the recording, by rerunning the calls of the last kept turn."""
+        agent, run, turn = self._fork.agent, self._point.run, self._point.turn
+        if run.start.made_by_our_loop and agent.definitions != self._recorded_agent().definitions:
+            return True
+        calls = run.turn(turn - 1).calls if turn else ()
+        with closing(Waiter()) as waiter:
+            return any(_differs(agent, call, call.result, waiter) for call in calls if call.result)
+
     def _assumed(self) -> Iterator[str]:
         """Yield how the control may differ from the recorded turn, and an arm from the control."""
-        sampler = self._sampler
-        if sampler.job and self.control.runs_code:
+        sampler, (control, *changes) = self._sampler, self.arms
+        if sampler.job and control.runs_code:
             return  # every request is the program's own
-        yield from (shared := sampler.fork(self.control).assumed)
-        if not self.control.runs_code:
+        yield from (shared := sampler.fork(control).assumed)
+        if not control.runs_code:
             yield "The control is asked by the built-in loop, and gets the recorded results."
-        elif sampler.functions:
-            recorded = sampler.fork(self.control._replace(runs_code=False)).agent
-            if recorded.definitions != self._fork.agent.definitions:
-                yield "Every arm is offered the tools of --tools, and not the log's."
-        for arm in () if sampler.job else self.changes:
+        elif self._recorded_agent().definitions != self._fork.agent.definitions:
+            yield "Every arm is offered the tools of --tools, and not the log's."
+        for arm in () if sampler.job else changes:
             own = (text for text in sampler.fork(arm).assumed if text not in shared)
             yield from (f"Only in {arm.name}: {text}" for text in own)
 
-    def _estimate(self, arm: Arm, fork: LoopFork) -> None:
-        """Estimate the tokens and the dollars of one request of this arm."""
-        agent, history, run = fork.agent, fork.history, arm.point.run
+    def _prepare(self, arm: Arm) -> None:
+        """Check that an arm can be asked, and estimate the tokens and dollars of one request."""
+        sampler, run = self._sampler, arm.point.run
+        fork = sampler.fork(arm)
+        agent, history = fork.agent, fork.history
+        if refusal := self._limits.refusal(agent.model):
+            raise AgentloopError(refusal)
+        if not sampler.job:
+            sampler.client_for(fork)
         replies = [estimate_tokens(each) for each in history if each["role"] == "assistant"]
         read = estimate_tokens([agent.system, agent.definitions, history])
         longest = agent.max_tokens or MAX_TOKENS
         usual = min(max([_SHORTEST_REPLY, *replies[-3:]]), longest)
         self._tokens[arm.name] = Estimate(read + usual, longest - usual)
         # A program asks for its recorded tier, even one that our loop does not send.
-        settings = run.settings_at(len(run)) if self._sampler.job else agent.settings
+        settings = run.settings_at(len(run)) if sampler.job else agent.settings
         settings = settings | {"model": agent.model}
         usd, most = (
             price({"input_tokens": read, "output_tokens": written}, settings, host=run.start.host)
@@ -173,3 +193,18 @@ class Trial:
         )
         if usd is not None and most is not None:
             self._usd[arm.name] = Estimate(usd, most - usd)
+
+
+def _differs(agent: Agent, call: Call, recorded: Result, waiter: Waiter) -> bool:
+    """Run a call, and return whether its result is not the recorded one."""
+    tool = next((tool for tool in agent.tools if tool.name == call.name), None)
+    if tool is None or agent.toolbox.fault(call):
+        return not recorded.is_error
+    if (done := waiter.attempt(partial(tool.perform, call), agent.tool_timeout)) is None:
+        return not recorded.is_error
+    if isinstance(error := done.exception(), Halt):
+        raise AgentloopError(str(error.end.detail))
+    if error is not None:  # each loop words an error in its own way
+        message = str(error).strip()
+        return not (message in recorded.text or is_same(recorded.text.partition(": ")[2], message))
+    return not is_same(recorded.text, result_of(done.result()).text)
