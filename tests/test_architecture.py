@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -33,3 +34,20 @@ def test_the_files_that_the_page_names_exist():
     assert [
         name for name in named if not ((SOURCE / name).exists() or (ROOT / name).exists())
     ] == []
+
+
+def test_no_modules_import_each_other_as_they_load():
+    modules = {
+        ".".join(("agentloop", *path.with_suffix("").parts)).removesuffix(".__init__"): text
+        for path, text in FILES.items()
+    }
+    imports = {
+        name: {
+            whole if (whole := f"{node.module}.{alias.name}") in modules else node.module
+            for node in ast.parse(text).body
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        for name, text in modules.items()
+    }
+    assert set(TopologicalSorter(imports).static_order()) >= modules.keys()
