@@ -10,6 +10,7 @@ import zlib
 from codecs import BOM_UTF8
 from contextlib import suppress
 from copy import deepcopy
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -72,8 +73,15 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("way", SAVED)
-@pytest.mark.parametrize("format", [*LOGS, "agentloop"])
+# Every way of saving is tried on a trace, entries, messages and a document. Only the layout of the
+# JSON could matter to any other format.
+@pytest.mark.parametrize(
+    ("format", "way"),
+    [
+        *product(["agentloop", "claude-code", "openai-chat", "atif"], list(SAVED)[2:]),
+        *product([*LOGS, "agentloop"], ["as an array", "re-indented"]),
+    ],
+)
 def test_however_it_was_saved_a_log_reads_the_same(format, way):
     values = values_of(format)
     clean, saved = Read(as_lines(values)), Read(SAVED[way](values))
@@ -152,7 +160,7 @@ def test_a_stray_file_is_named_for_what_it_is(content, found):
 
 
 def test_big_stray_json_is_not_read_to_its_end(monkeypatch):
-    monkeypatch.setattr(detection, "_TELLING_BYTES", 1000)
+    monkeypatch.setattr(detection, "_MAX_SEARCH_BYTES", 1000)
     assert "no messages in its first" in str(refusal({"numbers": list(range(1000))}))
     assert len(Read({"messages": [ASK] * 1000}).messages) == 1000
 
@@ -189,6 +197,19 @@ def test_a_damaged_line_is_reported_and_the_rest_is_read(place):
     lines.insert(place, b'{"role": "us\n')
     log = Read(b"".join(lines))
     assert (len(log.messages), [problem.line for problem in log.problems]) == (3, [place + 1])
+
+
+@pytest.mark.parametrize("before", [b"", as_lines([CHAT])])
+def test_indented_lists_that_follow_each_other_are_each_a_run(before):
+    log = Read(before + as_lines([CHAT] * 2, indent=2))
+    assert (len(log.messages), log.problems) == (9 if before else 6, [])
+
+
+def test_an_indented_value_that_is_cut_off_among_others_is_one_error():
+    whole = as_lines([{"messages": CHAT}], indent=2)
+    cut = b"".join(whole.splitlines(keepends=True)[:-3])
+    log = Read(whole + cut + whole)
+    assert (len(log.messages), [problem.unread for problem in log.problems]) == (6, [True])
 
 
 def test_stream_json_is_found_among_a_jobs_output():

@@ -49,6 +49,14 @@ def test_another_trace_and_a_copy_of_a_file_stay_apart():
     assert [source for source, _, _ in summary("spans")] == ["spans/a0+4", "spans/b", "spans/c"]
 
 
+def test_a_file_with_spans_of_two_traces_joins_the_files_of_both():
+    one, other = stuck().spans, stuck(name="cd" * 16).spans
+    Path("spans").mkdir()
+    for name, spans in zip("abc", [one[:3], other[:3], one[3:] + other[3:]], strict=True):
+        Path("spans", name).write_bytes(SAVED["JSON"](spans))
+    assert summary("spans") == [("spans/a+2", TURNS, True)] * 2
+
+
 def test_a_file_for_each_of_openhands_requests_is_one_run():
     Path("llm_completions").mkdir()
     sent = [ASK]

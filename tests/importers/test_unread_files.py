@@ -93,6 +93,7 @@ def test_a_dangling_link_is_an_error():
 
 
 def test_a_gzip_file_that_is_cut_off_never_passes():
+    Path("job/sound.jsonl").unlink()
     for content in (Path(runaway("a")).read_bytes(), as_lines(conversation(progress(40), "Done."))):
         packed = gzip.compress(content)
         for end in range(12, len(packed), 7):
@@ -113,7 +114,7 @@ def test_a_trace_whose_middle_lines_are_missing_gets_no_tick():
 def test_a_small_file_that_unpacks_past_the_limit_is_refused_before_it_is_read(monkeypatch, pack):
     monkeypatch.setattr(compression, "MAX_UNPACKED_BYTES", 15 * 2**20)
     monkeypatch.setattr(compression, "_SUSPECT_RATIO", 2)
-    Path("bomb").write_bytes(pack(as_lines([ASK]) * 500_000))
+    Path("bomb").write_bytes(pack(as_lines([ASK]) * 2000) * 250)
     with Path("bomb").open("rb") as file, pytest.raises(AgentloopError, match="the limit of"):
         compression.decompressed(file).read(2**20)
 

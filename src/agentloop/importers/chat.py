@@ -24,8 +24,8 @@ from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
 from agentloop.importers.responses_items import is_responses_item
 from agentloop.trace.blocks import as_blocks, call_block, is_call, is_result, make_message
-from agentloop.trace.events import Event
-from agentloop.trace.fields import has, list_at, number_at, text_at, value_at
+from agentloop.trace.events import Event, Message
+from agentloop.trace.fields import has, list_at, text_at, value_at
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.written_calls import command_in
 
@@ -39,20 +39,13 @@ def _settings(request: Json) -> Json:
     return {"model": text_at(request, "response.body.model", "response.model")} | settings(request)
 
 
-def _add_response_metadata(run: RunBuilder, response: Json, request: Json) -> None:
-    """Add a response's usage, stop reason and cost to its reply, or record its error."""
-    reply, run.is_reply_open = run.reply, False
-    if error := value_at(response, "error") if response is not request else None:
-        run.add_failure(text_at(error, "type", "code"), text_at(response, "error.message", "error"))
-    elif reply and (response.keys() & {"choices", "output"} or is_chat_message(response)):
-        add_completion(reply, response)
-        if reason := text_at(response, "incomplete_details.reason"):
-            reply.stop_reason = stop_reason(reason, reply.content)
-        # A harness that gathers many turns into one `output` logs their total usage, not a reply's.
-        if any(text_at(item, "type").endswith("_output") for item in list_at(response, "output")):
-            reply.usage = None
-        reply.usd = number_at(request, "cost") or None
-        reply.tool_choice = settings(request).get("tool_choice")
+def _read_response(reply: Message, response: Json) -> None:
+    add_completion(reply, response)
+    if reason := text_at(response, "incomplete_details.reason"):
+        reply.stop_reason = stop_reason(reason, reply.content)
+    # A harness that gathers many turns into one `output` logs their total usage, not a reply's.
+    if any(text_at(item, "type").endswith("_output") for item in list_at(response, "output")):
+        reply.usage = None
 
 
 def _is_item(value: Any) -> bool:
@@ -73,7 +66,7 @@ def _is_anthropic(value: Any) -> bool:
     return any(is_call(part) or is_result(part) for part in parts)
 
 
-_ITEMS = Spelling(_is_item, Shape, None, settings=_settings, on_response=_add_response_metadata)
+_ITEMS = Spelling(_is_item, Shape, None, settings=_settings, read_response=_read_response)
 
 RESPONSES = list_format("openai-responses", "OpenAI Responses items", _ITEMS, _read, _is_responses)
 """OpenAI's Responses items: a list, one a line, or `input` with `output`."""
@@ -105,10 +98,10 @@ class _ConverseMessage(Shape):
     content: list[_ConverseBlock | str]
 
 
-def _add_converse_metadata(run: RunBuilder, response: Json, request: Json) -> None:
-    if run.reply and (decoded := converse.reply_in(response)):
-        run.reply.stop_reason, run.reply.usage = decoded.stop_reason, decoded.usage
-        run.reply.seconds, run.reply.tool_choice = decoded.seconds, run.settings.get("tool_choice")
+def _read_converse_response(reply: Message, response: Json) -> None:
+    if decoded := converse.reply_in(response):
+        reply.stop_reason, reply.usage = decoded.stop_reason, decoded.usage
+        reply.seconds = decoded.seconds
 
 
 _CONVERSE = Spelling(
@@ -116,7 +109,7 @@ _CONVERSE = Spelling(
     _ConverseMessage,
     lambda message: converse.messages_of(message.raw),
     settings=converse.settings,
-    on_response=_add_converse_metadata,
+    read_response=_read_converse_response,
 )
 CONVERSE = list_format("converse", "Bedrock Converse messages", _CONVERSE)
 """Bedrock Converse messages, or the body of a request."""

@@ -122,6 +122,8 @@ class _RunFacts:
 
 
 class ReadingCheck:
+    """Watches a log's events as they are read, and then says which runs were read in full."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._runs: dict[int, _RunFacts] = {}

@@ -36,7 +36,7 @@ _SHORT_LIST = 5
 """A list this short, such as a message's parts, is sampled whole even if its items are alike."""
 _KIND_KEYS = {"role", "type", "kind", "from", "source"}
 """The keys whose values say what an object is."""
-_TELLING_BYTES = 16 * 2**20
+_MAX_SEARCH_BYTES = 16 * 2**20
 """JSON that shows no sign of a log within this many bytes is read no further."""
 _MAX_RECORDS = 2_000_000
 _OBJECT_ON_A_LINE = re.compile(rb'^(\[?\{ ?|\{\r?\n[ \t]+)"', re.MULTILINE)
@@ -87,14 +87,16 @@ def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
     file = strip_log_prefixes(text, has_prefixes=is_output)
     head = file.peek()
     if OPENS_AS_JSON.match(head):
-        return _identify_json(with_peek_size(_TELLING_BYTES, file), name, report)
+        return _identify_json(with_peek_size(_MAX_SEARCH_BYTES, file), name, report)
     has_values = b"\0" not in head and _OBJECT_ON_A_LINE.search(head)
     found = _identify_non_json(file, report)
-    found = found or (_json_in_text(file, report, is_output=is_output) if has_values else None)
+    found = found or (
+        _identify_json_in_text(file, report, is_output=is_output) if has_values else None
+    )
     return found or _flag_if_named_as_log(_describe_file(head, is_output=is_output), name)
 
 
-def supported() -> str:
+def supported_formats() -> str:
     *titles, last = (format.title for format in FORMATS)
     return f"agentloop reads {', '.join(titles)} and {last}."
 
@@ -147,23 +149,27 @@ def _structure_key(value: Any, depth: int = 9) -> object:
 
 
 def _identify_json(file: io.BufferedReader, name: str, report: Report) -> Identified:
-    if len(start := file.peek()) == _TELLING_BYTES:
+    if len(start := file.peek()) == _MAX_SEARCH_BYTES:
         sample = list(islice(records_in(in_memory(start)), _SAMPLE))
-        if not (_detect_format(_values(sample)) or _damaged_log_error(sample)):
-            unknown = _as_unknown(sample)
-            nothing = f"JSON with no messages in its first {_TELLING_BYTES >> 20} MB"
+        if not (_detect_format(_parsed_values(sample)) or _damaged_log_error(sample)):
+            unknown = _describe_json(sample)
+            nothing = f"JSON with no messages in its first {_MAX_SEARCH_BYTES >> 20} MB"
             return unknown if unknown.advice else UnknownFile(nothing)
     entries = records_in(file)
     sample = list(islice(entries, _SAMPLE))
-    if format := _detect_format(_values(sample)):
+    if format := _detect_format(_parsed_values(sample)):
         return format, _valid_records(chain(sample, entries), report)
     if error := _damaged_log_error(sample):
         raise error
     is_damaged = Damage in map(type, sample)
-    return _flag_if_named_as_log(_as_unknown(sample), name) if is_damaged else _as_unknown(sample)
+    return (
+        _flag_if_named_as_log(_describe_json(sample), name)
+        if is_damaged
+        else _describe_json(sample)
+    )
 
 
-def _as_unknown(sample: list[Record | Damage]) -> UnknownFile:
+def _describe_json(sample: list[Record | Damage]) -> UnknownFile:
     values = [one.value if isinstance(one, Record) else one.salvage() for one in sample]
     texts = b"".join(one.valid_prefix for one in sample if isinstance(one, Damage) and one.unread)
     if holds_printed_objects(values):
@@ -173,23 +179,25 @@ def _as_unknown(sample: list[Record | Damage]) -> UnknownFile:
     return UnknownFile(sample[0].describe(), USE_KNOWN_FORMAT if holds_turns(values, 2) else "")
 
 
-def _json_in_text(file: io.BufferedReader, report: Report, *, is_output: bool) -> Identified | None:
+def _identify_json_in_text(
+    file: io.BufferedReader, report: Report, *, is_output: bool
+) -> Identified | None:
     """Detect JSON lines mixed into a program's output, but not an example in prose."""
     head = file.peek()
     is_prose = not is_output and b"```" in head[: head.find(b"{")]
     entries = records_in(file)
     sample = list(islice(entries, 10 * _SAMPLE))
-    values = _values(sample)
+    values = _parsed_values(sample)
     format = _detect_format(values[:_SAMPLE])
     # Spans may spread their turns over attributes, which `holds_turns` cannot see.
     are_spans = format in SPAN_FORMATS and format and sum(map(bool, map(format.detect, values))) > 2
     is_long = not is_prose and (are_spans or holds_turns(values, 3))
     if format and (format.among_text or 2 * len(values) > len(sample) or is_long):
         return format, _valid_records(chain(sample, entries), report)
-    return _as_unknown([one for one in sample if isinstance(one, Record)]) if is_long else None
+    return _describe_json([one for one in sample if isinstance(one, Record)]) if is_long else None
 
 
-def _values(sample: list[Record | Damage]) -> list[object]:
+def _parsed_values(sample: list[Record | Damage]) -> list[object]:
     return [entry.value for entry in sample if isinstance(entry, Record)]
 
 
@@ -225,7 +233,7 @@ def _describe_file(head: bytes, *, is_output: bool) -> UnknownFile:
         return UnknownFile("binary data")
     text = head.decode(errors="replace").lstrip()
     is_printed = text.startswith(("[{'", "{'")) or PRINTED_OBJECT.match(text.removeprefix('["'))
-    data = b"" if b"```" in head[: head.find(b"{")] else _data_in(head)
+    data = b"" if b"```" in head[: head.find(b"{")] else _json_like_lines(head)
     is_among_text = text_holds_turns(data, 3) and (is_output or 2 * len(data) > len(head))
     if (is_printed and text_holds_turns(head)) or (is_among_text and b"{'" in data[:300]):
         return UnknownFile("Python objects as `print` writes them, which is not JSON", SAVE_AS_JSON)
@@ -246,7 +254,7 @@ def _flag_if_named_as_log(unknown: UnknownFile, name: str) -> UnknownFile:
     return unknown._replace(advice="check the step that writes it, or remove the file")
 
 
-def _data_in(head: bytes) -> bytes:
+def _json_like_lines(head: bytes) -> bytes:
     return b"\n".join(_INDENTED_JSON.findall(head) or _LINE_OF_DATA.findall(head))
 
 

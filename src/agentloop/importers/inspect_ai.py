@@ -69,7 +69,7 @@ def _records_of_eval(archive: Zip, report: Report) -> Iterator[Record]:
             report(Problem(None, f"{name} is stored in chunks: {_CONVERT_ADVICE}", unread=True))
 
 
-def _read(sample: _Sample) -> Iterator[RunBuilder]:
+def _read_sample(sample: _Sample) -> Iterator[RunBuilder]:
     run = RunBuilder(f"{sample.id} (epoch {sample.epoch})" if sample.epoch > 1 else sample.id)
     run.at(sample.line)
     run.start.time = as_time(sample.started_at)
@@ -78,7 +78,7 @@ def _read(sample: _Sample) -> Iterator[RunBuilder]:
     model_events = _ModelEvents(events, attachments, text_at(sample.eval, "model"))
     run.configure(model=text_at(sample.eval, "model"))
     for item in _resolve_attachments(sample.messages, attachments):
-        event = chat_event(_as_chat(item))
+        event = chat_event(_as_chat_message(item))
         if isinstance(event, Message) and event.producer == "model":
             for earlier in model_events.match_reply(event, item):
                 run.add(earlier)
@@ -88,11 +88,11 @@ def _read(sample: _Sample) -> Iterator[RunBuilder]:
         run.add(event)
     for failure in model_events.failures(len(events)):
         run.add(failure)
-    _close(run, sample, events)
+    _close_run(run, sample, events)
     yield run
 
 
-def _as_chat(item: Json) -> Json:
+def _as_chat_message(item: Json) -> Json:
     for call in list_at(item, "tool_calls"):
         if error := text_at(call, "parse_error"):  # it quotes the text that did not parse
             call["arguments"] = error.partition(":\n\n")[2].rpartition("\n\nError")[0] or error
@@ -168,7 +168,7 @@ def _resolve_attachments(value: Any, attachments: Json) -> Any:
     return value
 
 
-def _close(run: RunBuilder, sample: _Sample, events: list[Any]) -> None:
+def _close_run(run: RunBuilder, sample: _Sample, events: list[Any]) -> None:
     run.at(sample.line, sample.completed_at)
     limits = [event for event in events if text_at(event, "event") == "sample_limit"]
     limit = sample.limit or next(iter(limits), {})
@@ -189,18 +189,18 @@ def _is_inspect(value: Any) -> bool:
     return has(value, "eval.task") or has(value, "epoch", "messages", "events")
 
 
-def _is_eval(names: list[str]) -> bool:
+def _is_eval_archive(names: list[str]) -> bool:
     has_parts = any(name.startswith(("samples/", "summaries.json")) for name in names)
     return "_journal/start.json" in names or ("header.json" in names and has_parts)
 
 
-def _unzipped(file: io.BufferedReader, report: Report) -> Iterator[Record] | None:
+def _unzip_records(file: io.BufferedReader, report: Report) -> Iterator[Record] | None:
     archive = open_archive(file)
     return _records_of_eval(archive, report) if isinstance(archive, Zip) else None
 
 
-_JSON = document_format("inspect", "Inspect", _is_inspect, _Sample, _read, _samples)
-INSPECT = _JSON._replace(unpack=_unzipped, owns_zip=_is_eval)
+_JSON = document_format("inspect", "Inspect", _is_inspect, _Sample, _read_sample, _samples)
+INSPECT = _JSON._replace(unpack=_unzip_records, owns_zip=_is_eval_archive)
 """An Inspect log, `.json` or `.eval`, with a run for each sample.
 
 Samples stored in chunks are reported and left out. A sub-agent that stands only in a sample's

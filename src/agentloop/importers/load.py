@@ -128,7 +128,9 @@ def _import_events(file: io.BufferedReader, log: Log, source: Source) -> Iterato
         if found.advice:
             what = f"it may be a log, and was not read: found {found.found}"
             raise NotUnderstoodError(f"{what}: {found.advice}.")
-        advice = f" {detection.supported()}" if found is not detection.EMPTY_FILE else _WHY_EMPTY
+        advice = (
+            f" {detection.supported_formats()}" if found is not detection.EMPTY_FILE else _WHY_EMPTY
+        )
         raise NotATrace(f"not a trace: found {found.found}.{advice * source.named}")
     format, records = found
     log.format, log.contiguous = format.name, format.contiguous
@@ -159,6 +161,7 @@ def _validate_types(events: Iterator[Event], title: str) -> Iterator[Event]:
 
 
 def _check_import(events: Iterator[Event], log: Log, source: Source) -> Iterator[Event]:
+    """Yield the events, and then report runs that are empty, or a log that gave no turn."""
     yield from log.check.watch_import(events)
     empty = log.check.empty
     if not log.check.found_nothing:

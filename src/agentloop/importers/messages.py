@@ -85,11 +85,17 @@ def chat_message(item: Any) -> Message | None:
     """Convert a message as far as it is understood. An unknown role stays in `logged`."""
     role = role_of(item)
     if role == "assistant":
-        calls = _calls(item)
-        message, used = _reply(item, calls), _REPLY_KEYS_WITH_CALLS if calls else _REPLY_KEYS
+        calls = _logged_calls(item)
+        message, used = (
+            _convert_reply(item, calls),
+            _REPLY_KEYS_WITH_CALLS if calls else _REPLY_KEYS,
+        )
     elif role == "tool" or text_at(item, "tool_call_id"):
         is_environment = text_at(item, "role").lower() in _ENVIRONMENT
-        message, used = _result(item), _RESULT_KEYS - {"role"} if is_environment else _RESULT_KEYS
+        message, used = (
+            _convert_result(item),
+            _RESULT_KEYS - {"role"} if is_environment else _RESULT_KEYS,
+        )
     elif role:
         message, used = make_message(role, blocks(content_of(item))), _COMMON_KEYS
     elif text_at(item, "role"):
@@ -151,10 +157,10 @@ def text_blocks(content: Any) -> list[Json]:
 
 def blocks(content: Any) -> list[Json]:
     """Convert a chat message's content. Anthropic's blocks, and unknown ones, stay as they are."""
-    return texts(content) if type(content) is str else list(map(_block, as_blocks(content)))
+    return texts(content) if type(content) is str else list(map(_convert_part, as_blocks(content)))
 
 
-def _block(part: Json) -> Json:
+def _convert_part(part: Json) -> Json:
     kind = text_at(part, "type")
     if kind in ("input_text", "output_text", "refusal") or (kind == "text" and "text" not in part):
         return text_block(text_at(part, "text", "refusal", "content", "value"))
@@ -180,7 +186,7 @@ def part_blocks(part: Json) -> list[Json]:
     return [unknown(part, kind or next(iter(part), ""))]
 
 
-def _reply(item: Json, calls: list[Any]) -> Message:
+def _convert_reply(item: Json, calls: list[Any]) -> Message:
     content = [*thinking(text_at(item, *_REASONING)), *blocks(content_of(item))]
     for call in calls or filter(None, [object_at(item, "function_call")]):
         name = text_at(call, "function.name", "custom.name", "name", "function")
@@ -196,7 +202,7 @@ def _reply(item: Json, calls: list[Any]) -> Message:
     return message
 
 
-def _calls(item: Json) -> list[Any]:
+def _logged_calls(item: Json) -> list[Any]:
     """Return the tool calls. A table may store the list, or each call, as JSON text."""
     calls = from_json_text(item.get("tool_calls"))
     if type(calls) is not list:
@@ -237,7 +243,7 @@ def content_of(item: Json) -> Any:
     return parts if are_blocks else content
 
 
-def _result(item: Json) -> Message:
+def _convert_result(item: Json) -> Message:
     content = content_of(item)
     if isinstance(content, list) and holds_result(as_blocks(content)):
         return make_message("user", blocks(content))

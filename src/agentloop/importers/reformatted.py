@@ -11,7 +11,7 @@ from agentloop.trace.jsontext import dumps
 from agentloop.trace.reader import Report, TraceReader, is_header
 
 
-def _read(records: Iterable[Record], report: Report) -> Iterator[Event]:
+def _read_trace(records: Iterable[Record], report: Report) -> Iterator[Event]:
     line = None
     reader = TraceReader(lambda problem: report(problem._replace(line=line)))
     for record in records:
@@ -26,5 +26,5 @@ def _is_trace_line(value: Any) -> bool:
     return is_header(value) or (kind == "message" and has(value, "run", "index", "producer"))
 
 
-TRACE = Format(OUR_FORMAT, "its own traces", _is_trace_line, _read)
-"""A trace of ours."""
+TRACE = Format(OUR_FORMAT, "its own traces", _is_trace_line, _read_trace)
+"""A trace, which is a log that agentloop recorded."""

@@ -22,7 +22,7 @@ def item_event(item: Any) -> Message | Note:
         text = "\n\n".join(text_at(part, "text") for part in parts)
         return make_message("assistant", thinking(text))
     if kind.endswith("_call") or kind == "program":
-        return make_message("assistant", [_call(item, kind.removesuffix("_call"))])
+        return make_message("assistant", [_convert_call(item, kind.removesuffix("_call"))])
     if kind.endswith(_OUTPUTS) and item.get("execution") != "server":
         output = value_at(item, "output.content", "output", "tools", "result", "content")
         failed = value_at(item, "output.success") is False or item.get("status") == "failed"
@@ -33,7 +33,7 @@ def item_event(item: Any) -> Message | Note:
     return chat_event(item)
 
 
-def _call(item: Json, kind: str) -> Json:
+def _convert_call(item: Json, kind: str) -> Json:
     if kind in _SERVER_TOOLS or item.get("execution") == "server":
         return {"type": "server_tool_use", "id": text_at(item, "id"), "name": kind, "input": item}
     arguments = value_at(item, "arguments", "action", "operation")

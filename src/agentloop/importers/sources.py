@@ -19,7 +19,7 @@ from typing import NoReturn
 from agentloop.errors import AgentloopError
 from agentloop.importers.files.archives import CachedArchive, Opener, Zip, open_archive
 from agentloop.importers.files.compression import HEAD_BYTES, in_memory, size_limited
-from agentloop.importers.split_logs import LogPart, as_part, group_by_trace, open_as_one
+from agentloop.importers.split_logs import LogPart, as_log_part, group_by_trace, open_as_one
 
 _SKIPPED_FOLDERS = {".git", ".venv", "node_modules"}
 _DANGLING_LINK = "it is a link to a file that does not exist: copy the file, or remove the link"
@@ -67,7 +67,7 @@ def find_sources(paths: Iterable[str]) -> Iterator[Source]:
 
 
 def _list_path(name: str) -> Iterator[_Listed]:
-    if found := _by_verdict_name(name):
+    if found := _find_by_verdict_name(name):
         yield _Listed(replace(found, named=True), "")
     elif name == "-" or not os.path.isdir(name):
         source = _named_source(name)
@@ -111,7 +111,7 @@ def _join_parts(folder: str, kind: str, files: list[_Listed]) -> None:
             file.is_absorbed = True
 
 
-def _by_verdict_name(name: str) -> Source | None:
+def _find_by_verdict_name(name: str) -> Source | None:
     """Find a source by its name in a verdict: `bundle.zip!inner/path`, or `spans.json+4`."""
     if os.path.exists(name):
         return None
@@ -126,12 +126,12 @@ def _by_verdict_name(name: str) -> Source | None:
 
 def _named_source(name: str) -> Source:
     if name != "-" and os.path.isfile(name):
-        return _on_disk(name, named=True)
+        return _file_source(name, named=True)
     try:
         with open(os.dup(0) if name == "-" else name, "rb") as pipe:
             return Source(name, True, _buffer_pipe(size_limited(pipe)))
     except (AgentloopError, OSError) as error:
-        return Source(name, True, partial(_fail, error))
+        return Source(name, True, partial(_raise, error))
 
 
 def _buffer_pipe(pipe: io.BufferedReader) -> Opener:
@@ -147,7 +147,7 @@ def _buffer_pipe(pipe: io.BufferedReader) -> Opener:
     copy.write(start)
     copyfileobj(pipe, copy)
     copy.flush()
-    return partial(_open, Path(copy.name))
+    return partial(_open_file, Path(copy.name))
 
 
 def _walk_folder(folder: str) -> Iterator[Source]:
@@ -164,11 +164,11 @@ def _walk_folder(folder: str) -> Iterator[Source]:
                 walked.append(real)
         for name in sorted(os.path.join(parent, file) for file in files):
             if not os.path.exists(name):
-                yield Source(name, False, partial(_fail, AgentloopError(_DANGLING_LINK)))
+                yield Source(name, False, partial(_raise, AgentloopError(_DANGLING_LINK)))
             elif os.path.isfile(name) and not _is_stdout(name):  # a pipe would never open
-                yield _on_disk(name, named=False)
+                yield _file_source(name, named=False)
     for error in refused:
-        yield Source(error.filename, False, partial(_fail, error))
+        yield Source(error.filename, False, partial(_raise, error))
 
 
 def _is_stdout(name: str) -> bool:
@@ -186,7 +186,7 @@ def _expand_archives(
         with opener() as file:
             archive = open_archive(file)
             if archive is None or (isinstance(archive, Zip) and _is_one_log(archive)):
-                yield _Listed(source, folder, None if archive else as_part(source.name, file))
+                yield _Listed(source, folder, None if archive else as_log_part(source.name, file))
                 return
             if depth == _MAX_ARCHIVE_DEPTH:
                 what = f"archives are nested deeper than the limit of {depth}"
@@ -198,7 +198,7 @@ def _expand_archives(
                 within = inner.name.rpartition("/")[0] if "/" in path else source.name
                 yield from _expand_archives(inner, partial(archive.open, member), within, depth + 1)
     except (AgentloopError, OSError) as error:
-        yield _Listed(replace(source, open=partial(_fail, error)), folder)
+        yield _Listed(replace(source, open=partial(_raise, error)), folder)
 
 
 def _is_one_log(archive: Zip) -> bool:
@@ -207,14 +207,14 @@ def _is_one_log(archive: Zip) -> bool:
     return any(format.owns_zip(archive.names) for format in FORMATS if format.owns_zip)
 
 
-def _on_disk(name: str, *, named: bool) -> Source:
+def _file_source(name: str, *, named: bool) -> Source:
     path = Path(name).absolute()
-    return Source(name, named, partial(_open, path), path)
+    return Source(name, named, partial(_open_file, path), path)
 
 
-def _open(path: Path) -> io.BufferedReader:
+def _open_file(path: Path) -> io.BufferedReader:
     return io.BufferedReader(io.FileIO(path), HEAD_BYTES)
 
 
-def _fail(error: Exception) -> NoReturn:
+def _raise(error: Exception) -> NoReturn:
     raise error

@@ -47,7 +47,7 @@ class LogPart(NamedTuple):
     """For a file that accompanies a log, such as its state: the name of that log."""
 
 
-def as_part(name: str, file: io.BufferedReader) -> LogPart | None:
+def as_log_part(name: str, file: io.BufferedReader) -> LogPart | None:
     """Return which part of a log a file may be, or None if it is whole, as most are."""
     if found := _BESIDE_EVENTS.fullmatch(name):  # the SDK's usage and ending, or copies of events
         return LogPart("state" if found[2] else "copy", (float("inf"), ""), f"{found[1]}events")
@@ -61,11 +61,11 @@ def as_part(name: str, file: io.BufferedReader) -> LogPart | None:
             return LogPart("binary spans")
         if (timed := _TIMED.search(name)) and re.search(rb'"(messages|input)": ?\[', head):
             return LogPart("request", (float(timed[1]), ""))
-        return _as_event(name, file)
+        return _as_openhands_event(name, file)
     return None
 
 
-def _as_event(name: str, file: io.BufferedReader) -> LogPart | None:
+def _as_openhands_event(name: str, file: io.BufferedReader) -> LogPart | None:
     head = file.peek()
     is_whole = len(head) < HEAD_BYTES
     if not (_HAS_A_SOURCE.search(head) if is_whole else _OPENS_WITH_A_SOURCE.match(head)):
@@ -104,7 +104,7 @@ def group_by_trace(openers: Iterable[Opener]) -> list[int]:
 
 def _ids_in(opener: Opener) -> tuple[set[bytes], set[bytes]]:
     with suppress(AgentloopError, OSError):  # reported later, when it is read as a log
-        data = _content(opener)
+        data = _read_decoded(opener)
         if b"\0" in data[:HEAD_BYTES]:
             pairs = BINARY_IDS.findall(data)
             return {trace for trace, _ in pairs}, {span for _, span in pairs}
@@ -113,7 +113,7 @@ def _ids_in(opener: Opener) -> tuple[set[bytes], set[bytes]]:
     return set(), set()
 
 
-def _content(opener: Opener) -> bytes:
+def _read_decoded(opener: Opener) -> bytes:
     with opener() as file:
         content = decompressed(file)
         return read_whole(content if BINARY_IDS.search(content.peek()) else as_utf8(content))
@@ -122,10 +122,10 @@ def _content(opener: Opener) -> bytes:
 def open_as_one(parts: Sequence[tuple[LogPart, Opener]]) -> io.BufferedReader:
     """Open the parts as one file. They are read in the order given: tar is slow to seek back."""
     if (kind := parts[0][0].kind).endswith("spans"):  # their order does not matter
-        return from_chunks(_content(opener) + b"\n" * (kind == "spans") for _, opener in parts)
+        return from_chunks(_read_decoded(opener) + b"\n" * (kind == "spans") for _, opener in parts)
     lines, size = [], 0
     for part, opener in parts:
-        lines.append((part.order, line := _content(opener).translate(_LINE_ENDS)))
+        lines.append((part.order, line := _read_decoded(opener).translate(_LINE_ENDS)))
         if (size := size + len(line)) > MAX_WHOLE_BYTES:
             limit = f"the limit of {MAX_WHOLE_BYTES >> 20} MB"
             raise AgentloopError(f"its files come to more than {limit}: join them into one file")

@@ -45,7 +45,7 @@ def _simulations(document: Json) -> list[Any]:
     ]
 
 
-def _read(simulation: _Simulation) -> Iterator[RunBuilder]:
+def _read_simulation(simulation: _Simulation) -> Iterator[RunBuilder]:
     raw = simulation.raw
     run = RunBuilder(simulation.id if simulation.task_id == "" else simulation.task_id)
     run.at(simulation.line)
@@ -56,7 +56,7 @@ def _read(simulation: _Simulation) -> Iterator[RunBuilder]:
     run.configure(model=text_at(raw, "info.agent_info.llm"), system=policy)
     for entry in simulation.messages:
         for message in entry.tool_messages or [entry]:
-            run.add(_event(message))
+            run.add(_convert_message(message))
     if reason := text_at(raw, "termination_reason", "run_info.termination_reason"):
         run.at(simulation.line, simulation.end_time)
         end = run.close("finished" if reason.endswith("_stop") else outcome_of(reason), reason)
@@ -64,12 +64,14 @@ def _read(simulation: _Simulation) -> Iterator[RunBuilder]:
     yield run
 
 
-def _event(message: _Message) -> Event:
+def _convert_message(message: _Message) -> Event:
     item = message.raw
     if message.role == "tool":
         item = {"tool_call_id": message.id} | {key: item[key] for key in item if key != "id"}
     if "user" in (message.role, message.requestor):
-        return _from_user({**item, "role": "assistant"} if item.get("tool_calls") else item)
+        return _convert_user_message(
+            {**item, "role": "assistant"} if item.get("tool_calls") else item
+        )
     event = chat_event(item)
     if isinstance(event, Message) and event.producer == "model":
         add_completion(event, object_at(item, "raw_data"))
@@ -78,7 +80,7 @@ def _event(message: _Message) -> Event:
     return event
 
 
-def _from_user(item: Json) -> Message:
+def _convert_user_message(item: Json) -> Message:
     """Convert a simulated user's message, so that its tool calls do not count as the agent's."""
     read = chat_message(item)
     assert read
@@ -99,7 +101,7 @@ def _is_tau2(value: Json) -> bool:
     )
 
 
-TAU2 = document_format("tau2", "tau2", _is_tau2, _Simulation, _read, _simulations)
+TAU2 = document_format("tau2", "tau2", _is_tau2, _Simulation, _read_simulation, _simulations)
 """A tau2 results file, with a run for each simulation. It lacks tools.
 
 A voice run that holds only `ticks` is reported and left out.

@@ -345,6 +345,19 @@ def test_a_logged_call_gives_its_settings_and_its_reply():
     assert (len(calls(log)), log.messages[-1].tool_choice) == (2, {"type": "any"})
 
 
+def test_a_logged_call_has_only_its_own_tool_choice_and_its_error_is_a_failure():
+    first, second = converse_turn("a"), converse_turn("b")
+    forced = {"messages": [ASK], "toolConfig": {"toolChoice": {"any": {}}}}
+    calls = [
+        (forced, {"output": {"message": first[0]}}),
+        ({"messages": [ASK, *first]}, {"output": {"message": second[0]}}),
+        ({"messages": [ASK, *first, *second]}, {"error": {"code": "ThrottlingException"}}),
+    ]
+    log = Read(as_lines({"request": request, "response": response} for request, response in calls))
+    assert [reply.tool_choice for reply in log.messages[1::2]] == [{"type": "any"}, None]
+    assert [failure.error for failure in log.all(Failure)] == ["ThrottlingException"]
+
+
 @pytest.mark.parametrize(
     "step",
     [

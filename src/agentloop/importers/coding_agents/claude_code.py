@@ -29,6 +29,7 @@ _BY_THE_USER = "interrupted by user"
 
 
 class _Entry(Shape, rename="camel"):
+    known_kinds = ("system", "progress", "stream_event", "control_request", "attachment")
     type: str
     subtype: str = ""
     uuid: str = ""
@@ -62,12 +63,6 @@ class _Result(_Entry):
     type: Literal["result"]
     terminal_reason: str = field(default="", name="terminal_reason")
     is_error: bool = field(default=False, name="is_error")
-
-
-class _Status(_Entry):
-    """A status entry. It may repeat a call or a message that has its own entry."""
-
-    type: Literal["system", "progress", "stream_event", "control_request", "attachment"]
 
 
 def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:
@@ -138,7 +133,7 @@ def _add_entry(run: RunBuilder, entry: _Entry) -> None:
     else:
         run.add_note(entry.raw)
         if isinstance(entry, _Result):
-            _close(run, entry)
+            _close_run(run, entry)
         elif text_at(entry.raw, "attachment.type") == "max_turns_reached":
             run.close("capped", "max_turns")
 
@@ -184,7 +179,7 @@ def _add_failure(run: RunBuilder, entry: Json, message: str) -> None:
     run.add_failure(error, message, status).wait = wait and wait / 1000
 
 
-def _close(run: RunBuilder, result: _Result) -> None:
+def _close_run(run: RunBuilder, result: _Result) -> None:
     """End the run. Prefer `terminal_reason`, as many unsuccessful runs have subtype `success`."""
     if (word := result.terminal_reason) in ("", "completed"):
         was_interrupted = run.end and run.end.reason == _BY_THE_USER

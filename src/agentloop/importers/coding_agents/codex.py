@@ -26,10 +26,13 @@ _HARNESS_PREFIXES = (
     "# AGENTS.md",
 )
 _OUTCOMES: dict[str, Outcome] = {"task_complete": "finished", "turn_aborted": "interrupted"}
+_BARE_ITEMS = ("message", "function_call", "custom_tool_call", "local_shell_call")
+"""Types of Responses items, which the first releases wrote with no envelope."""
 _ENVELOPES = ("session_meta", "response_item", "turn_context", "event_msg")
 
 
 class _Entry(Shape):
+    known_kinds = (*_BARE_ITEMS, "compacted", "realtime_item")
     type: str = ""
     timestamp: Time = None
 
@@ -37,18 +40,6 @@ class _Entry(Shape):
 class _Envelope(_Entry):
     type: Literal["session_meta", "response_item", "turn_context", "event_msg"]
     payload: Json
-
-
-class _BareItem(_Entry):
-    """A Responses item with no envelope, as the first releases wrote it."""
-
-    type: Literal["message", "function_call", "custom_tool_call", "local_shell_call"]
-
-
-class _CompactionOrVoice(_Entry):
-    """A compaction summary, or what was said aloud in voice mode."""
-
-    type: Literal["compacted", "realtime_item"]
 
 
 def _read_rollout(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:

@@ -31,6 +31,7 @@ class _ToolOutcome(Shape, rename="camel"):
 
 
 class _Event(Shape):
+    known_kinds = ("tool.execution_start", "tool.user_requested", "external_tool.requested")
     type: str
     timestamp: Time = None
 
@@ -43,12 +44,6 @@ class _MessageEvent(_Event):
 class _Completed(_Event):
     type: Literal["tool.execution_complete"]
     data: _ToolOutcome
-
-
-class _Repeat(_Event):
-    """An event that repeats a reply or a call. Undeclared, it would fail as an unknown turn."""
-
-    type: Literal["tool.execution_start", "tool.user_requested", "external_tool.requested"]
 
 
 def _read(events: Iterator[_Event]) -> Iterator[RunBuilder]:

@@ -146,7 +146,7 @@ class _Session(RunBuilder):
         for call in calls:
             self.time = as_time(call.timestamp) or self.time
             failed = call.status in ("error", "cancelled")
-            if result := _result(call):
+            if result := _own_result(call):
                 self.add_result(call.id, result["content"], is_error=failed or "is_error" in result)
             elif failed:
                 shown = text_at(call.raw, "resultDisplay", "status")
@@ -160,7 +160,7 @@ def _blocks(content: Any) -> list[Json]:
     return list(map(strip_wire, map(PartReader().block, parts)))
 
 
-def _result(call: _Call) -> Json | None:
+def _own_result(call: _Call) -> Json | None:
     """Return a call's own result. In a masked history, each call holds all its turn's results."""
     content = _blocks(call.result)
     results = list(filter(is_result, content))

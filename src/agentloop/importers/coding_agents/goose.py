@@ -24,6 +24,7 @@ class _Outcome(Shape):
 
 
 class _Part(Shape, rename="camel"):
+    known_kinds = ("toolConfirmationRequest", "actionRequired")  # these ask a person about a call
     type: str
     text: str = ""
     thinking: str = ""
@@ -39,12 +40,6 @@ class _Response(_Part):
     type: Literal["toolResponse"]
     id: str
     tool_result: _Outcome
-
-
-class _Confirmation(_Part):
-    """A request for a person to allow a call. Undeclared, it would fail as an unknown call."""
-
-    type: Literal["toolConfirmationRequest", "actionRequired"]
 
 
 class _Message(Shape):

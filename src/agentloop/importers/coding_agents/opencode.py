@@ -36,16 +36,11 @@ class _Tool(_Part):
     state: _State
 
 
-class _Message(Shape):
-    info: Json
-    parts: list[_Part]
-
-
 class _Export(Shape):
-    """A session with its messages, or else one message."""
+    """A session with its `messages`, or one message with its `parts`."""
 
     info: Json
-    messages: list[_Message] | None = None
+    messages: "list[_Export] | None" = None
     parts: list[_Part] | None = None
 
 
@@ -108,7 +103,7 @@ class _Session(RunBuilder):
         self._step: Message | None = None
         self._has_step_starts = False
 
-    def add_message(self, message: _Message | _Export) -> None:
+    def add_message(self, message: _Export) -> None:
         info, parts = message.info, [part for part in message.parts or () if not part.ignored]
         self.at(message.line, time_at(info, "time.created"))
         self._info, self._step = info, None

@@ -242,7 +242,7 @@ def _is_mid_conversation(event: Json) -> bool:
 
 
 def end_in_error(run: RunBuilder, error: str) -> None:
-    """End a run by an OpenHands error, which may also report a limit or a detected loop."""
+    """End a run with an OpenHands error, which may also report a limit or a detected loop."""
     code, _, message = error.partition(": ")
     outcome: Outcome = "failed"
     if _LIMIT.search(error):

@@ -36,6 +36,10 @@ class _Message(Shape, rename="camel"):
 
 
 class _Entry(Shape):
+    known_kinds = (
+        *("message_start", "message_update", "turn_end"),
+        *("tool_execution_start", "tool_execution_update"),
+    )
     type: str
     timestamp: Time = None
 
@@ -43,18 +47,6 @@ class _Entry(Shape):
 class _MessageEntry(_Entry):
     type: Literal["message", "message_end"]
     message: _Message
-
-
-class _Repeat(_Entry):
-    """An entry that repeats a reply or a call. Undeclared, it would fail as an unknown turn."""
-
-    type: Literal[
-        "message_start",
-        "message_update",
-        "turn_end",
-        "tool_execution_start",
-        "tool_execution_update",
-    ]
 
 
 def _read(entries: Iterator[_Entry]) -> Iterator[RunBuilder]:

@@ -50,11 +50,11 @@ def _read_swe_agent(logged: _Trajectory) -> Iterator[RunBuilder]:
         run.add(chat_event(item))
     for step in logged.trajectory:
         _add_step(run, step)
-    _close(run, text_at(logged.info, "exit_status"), logged.info)
+    _close_run(run, text_at(logged.info, "exit_status"), logged.info)
     yield run
 
 
-def _close(run: RunBuilder, status: str, info: Json) -> None:
+def _close_run(run: RunBuilder, status: str, info: Json) -> None:
     if status:
         # `submitted (exit_cost)`: a limit ended the run, and the harness submitted what it found.
         word = status.removesuffix(")").rpartition("(")[2]
@@ -109,7 +109,7 @@ def _read_mini(logged: _MiniTrajectory) -> Iterator[RunBuilder]:
             run.add_note(entry.raw, "The harness ended the run.")
         else:
             _add_mini_entry(run, entry)
-    _close(run, status, logged.info)
+    _close_run(run, status, logged.info)
     yield run
 
 

@@ -62,10 +62,8 @@ def in_memory(data: bytes) -> io.BufferedReader:
 
 def check_size(size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
-        raise AgentloopError(
-            f"it comes to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB. "
-            "If that is its real size, save it as a plain file first."
-        )
+        limit = f"the limit of {MAX_UNPACKED_BYTES >> 30} GB"
+        raise AgentloopError(f"it unpacks to more than {limit}: save it as a plain file first")
 
 
 def size_limited(file: IO[bytes], packed: io.BufferedReader | None = None) -> io.BufferedReader:
@@ -137,8 +135,8 @@ def read_whole(file: IO[bytes]) -> bytes:
         whole.write(chunk)
         if whole.tell() > MAX_WHOLE_BYTES:
             raise AgentloopError(
-                f"it is larger than the limit of {MAX_WHOLE_BYTES >> 20} MB for what is read "
-                "in one piece. Save it as JSON Lines, which are read a line at a time."
+                f"it is larger than the limit of {MAX_WHOLE_BYTES >> 20} MB for one document. "
+                "Save it as JSON Lines, which are read a line at a time."
             )
     return whole.getvalue()
 

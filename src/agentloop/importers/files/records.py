@@ -81,7 +81,7 @@ def records_in(file: io.BufferedReader) -> Iterator[Record | Damage]:
     opens_as_json = OPENS_AS_JSON.match(file.peek())
     lines = enumerate(lines_of(file), 1)
     number, text = next(((number, text) for number, text in lines if text.strip()), (1, b""))
-    first = _parse(text, number)
+    first = _parse_entry(text, number)
     if isinstance(first, Damage) and opens_as_json:
         return iter(_parse_multiline(text + read_whole(file), number))
     rest = _parse_lines(lines)
@@ -100,17 +100,17 @@ def _parse_lines(lines: Iterable[tuple[int, bytes]]) -> Iterator[Record | Damage
             continue
         is_closing = pending and text.rstrip() in (b"}", b"]")
         if pending:
-            yield _parse(bytes(pending + text if is_closing else pending), start)
+            yield _parse_entry(bytes(pending + text if is_closing else pending), start)
         start, pending = number, bytearray(text if text.rstrip() in (b"{", b"[") else b"")
         if text.strip() and not (pending or is_closing):
-            yield _parse(text, number)
+            yield _parse_entry(text, number)
     if pending:
-        yield _parse(bytes(pending), start)
+        yield _parse_entry(bytes(pending), start)
 
 
 def _parse_multiline(data: bytes, line: int) -> Iterable[Record | Damage]:
     """Parse one multi-line value, or else many that each start in column 1, as from `jq .`."""
-    whole = _parse(data, line)
+    whole = _parse_entry(data, line)
     if isinstance(whole, Record):
         is_array = isinstance(whole.value, list)
         return _array_items(data.decode(errors="surrogatepass"), line) if is_array else [whole]
@@ -130,19 +130,19 @@ def _array_items(array: str, line: int) -> Iterator[Record]:
         yield Record(value, line, None if array.count("\n", counted, end) else line)
 
 
-def _parse(text: bytes, line: int) -> Record | Damage:
-    entry = _value_of(text.rstrip(), line)
+def _parse_entry(text: bytes, line: int) -> Record | Damage:
+    entry = _parse_json(text.rstrip(), line)
     if isinstance(entry, Record):
         return entry
     plain = strip_log_prefix(text)
-    if plain != text and isinstance(stripped := _value_of(plain.rstrip(), line), Record):
+    if plain != text and isinstance(stripped := _parse_json(plain.rstrip(), line), Record):
         return stripped
     if entry.reason == CUT_OFF and not text.endswith(b"\n"):  # its writer was killed
         return entry._replace(unread=is_whole_run(text))
     return entry._replace(unread=text.startswith(b'{"') or text_holds_turns(text))
 
 
-def _value_of(text: bytes, line: int) -> Record | Damage:
+def _parse_json(text: bytes, line: int) -> Record | Damage:
     try:
         return Record(loads(text), line, None if b"\n" in text else line)
     except json.JSONDecodeError as error:

@@ -17,7 +17,7 @@ PRINTED_OBJECT = re.compile(
     r"\[?\w*(Message|Block|ToolCall|FunctionCall|Part|Call)(Param)?\(\w+=|content=.* tool_calls=\["
 )
 """Matches the start of the `str()` of an SDK's message, block or call."""
-USE_KNOWN_FORMAT = "save the messages as OpenAI or Anthropic spell them, or use `agentloop record`"
+USE_KNOWN_FORMAT = "save messages in OpenAI's or Anthropic's format, or use `agentloop record`"
 SAVE_AS_JSON = "save it with `json.dump(messages, file, default=lambda value: value.model_dump())`"
 
 # Quotes are single in a printed list, and escaped or doubled where JSON stands inside other text.
@@ -58,6 +58,7 @@ def is_whole_run(text: bytes) -> bool:
 
 
 def holds_turns(value: Any, enough: int = 1) -> bool:
+    """Return whether at least `enough` replies or calls are nested anywhere in a value."""
     return len(list(islice(filter(_is_turn, _walk(value)), enough))) == enough
 
 

@@ -86,7 +86,9 @@ def _convert(logged: _Message) -> list[Message]:
     """Convert a message. One UI message may hold many replies, with their results."""
     parts = _parts_of(logged)
     if logged.role == "assistant":
-        messages = [message for step in _steps(parts) for message in _step_messages(step)]
+        messages = [
+            message for step in _split_into_steps(parts) for message in _step_messages(step)
+        ]
     else:
         content = [block for part in parts for block in _blocks(part, is_wrapped=True)]
         messages = [make_message(logged.role, content)] if content or logged.role != "tool" else []
@@ -117,7 +119,7 @@ def _is_superseded(part: _Part, later: _Part) -> bool:
     return is_same and bool(part.tool_call_id) and _invocation_result(part) is None
 
 
-def _steps(parts: list[_Part]) -> Iterator[list[_Part]]:
+def _split_into_steps(parts: list[_Part]) -> Iterator[list[_Part]]:
     """Split parts into steps at each `step-start`. With under two of those, infer the splits."""
     markers = sum(part.type == "step-start" for part in parts)
     step: list[_Part] = []
@@ -160,7 +162,7 @@ def _blocks(part: _Part, *, is_wrapped: bool) -> list[Json]:
     if part.is_invocation or part.type == "tool-call":
         return [part.call, *filter(None, [_invocation_result(part)])]
     if part.type in _RESULTS:
-        return [] if part.raw.get("preliminary") else [_result(part, is_wrapped=is_wrapped)]
+        return [] if part.raw.get("preliminary") else [_result_block(part, is_wrapped=is_wrapped)]
     return [] if part.type.startswith(_NOT_FOR_THE_MODEL) else part_blocks(part.raw)
 
 
@@ -175,7 +177,7 @@ def _invocation_result(call: _Part) -> Json | None:
     return None
 
 
-def _result(part: _Part, *, is_wrapped: bool) -> Json:
+def _result_block(part: _Part, *, is_wrapped: bool) -> Json:
     call_id, output = str(part.tool_call_id), value_at(part.raw, "output", "result", "content")
     if part.type != "tool-result":
         error = value_at(part.raw, "error.message", "error")
@@ -200,13 +202,15 @@ def _last_versions(items: list[Item[_Message]]) -> Iterator[Item[_Message]]:
     is_growing = False
     for item, later in pairwise(items):
         # Equal messages that never grew are separate turns, from a server that reuses one id.
-        is_growing = (is_growing or item.value != later.value) and _grows(item.parsed, later.parsed)
+        is_growing = (is_growing or item.value != later.value) and _is_earlier_version(
+            item.parsed, later.parsed
+        )
         if not is_growing:
             yield item
     yield from items[-1:]
 
 
-def _grows(old: _Message | None, new: _Message | None) -> bool:
+def _is_earlier_version(old: _Message | None, new: _Message | None) -> bool:
     if not (old and new and has(old.raw, "id", "parts")):
         return False
     if (old.id, old.role) != (new.id, new.role):
@@ -285,10 +289,10 @@ def _read_steps(conversation: Conversation[_Step]) -> Iterator[RunBuilder]:
             yield run
             run = start_run(conversation)
         run.at(item.line)
-        request = _request(step) if step else {}
+        request = _decode_request(step) if step else {}
         messages = request.pop("messages", [])
         run.configure(**request)
-        if not run.turns and (prompt := _prompt(messages)):
+        if not run.turns and (prompt := _last_prompt(messages)):
             run.add_prompt(prompt)
         for event in item.events:
             run.add(event)
@@ -307,7 +311,7 @@ def _starts_new_run(run: RunBuilder, before: _Step, step: _Step) -> bool:
     return step.is_first is not False and (not made_calls or before.is_first is False)
 
 
-def _request(step: _Step) -> Json:
+def _decode_request(step: _Step) -> Json:
     """Return the settings and messages of a step's request, decoded from the provider's body."""
     body = object_at(step.request, "body") or object_in(text_at(step.request, "body")) or {}
     if "contents" in body:
@@ -317,7 +321,7 @@ def _request(step: _Step) -> Json:
     return named | non_empty_fields(model=model, messages=list_at(body, "messages", "input"))
 
 
-def _prompt(messages: list[Json]) -> list[Json]:
+def _last_prompt(messages: list[Json]) -> list[Json]:
     """Return the last message's content if it is a user's prompt. Earlier ones are other runs'."""
     if not messages or text_at(last := messages[-1], "role") != "user":
         return []

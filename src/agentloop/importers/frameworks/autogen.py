@@ -33,6 +33,7 @@ class _Result(Shape):
 
 
 class _Message(Shape):
+    known_kinds = ("ToolCallSummaryMessage",)  # it repeats calls and results for the other agents
     type: str
     source: str = ""
     content: Any = None
@@ -48,12 +49,6 @@ class _Calls(_Message):
 class _Results(_Message):
     type: Literal["ToolCallExecutionEvent", "FunctionExecutionResultMessage"]
     content: list[_Result]
-
-
-class _Summary(_Message):
-    """A message that repeats the preceding calls and results for the other agents."""
-
-    type: Literal["ToolCallSummaryMessage"]
 
 
 def _convert(logged: _Message) -> list[Event]:
@@ -80,7 +75,7 @@ def _is_message(value: Json) -> bool:
     return "content" in value and (is_chat or kind.startswith(_TOOL_TYPE_PREFIXES))
 
 
-def _thread(saved: Any) -> Any:
+def _message_thread(saved: Any) -> Any:
     """Reduce a team's state to its message thread, which the agents' own states partly repeat.
 
     A turn that raised never reached the thread, so its calls come from the agent's context.
@@ -98,5 +93,5 @@ def _call_id(message: Any) -> str:
 
 
 _SPELLING = Spelling(_is_message, _Message, _convert)
-AUTOGEN = list_format("autogen", "AutoGen's state", _SPELLING, unwrap=_thread)
+AUTOGEN = list_format("autogen", "AutoGen's state", _SPELLING, unwrap=_message_thread)
 """AutoGen's `save_state()` of a team or an agent, or a `TaskResult`. It lacks tools."""

@@ -39,9 +39,9 @@ def _is_content(value: Any) -> bool:
     )
 
 
-def _message_of(content: Any, reader: PartReader, *, is_reply: bool = False) -> Message:
+def _convert_content(content: Any, reader: PartReader, *, is_reply: bool = False) -> Message:
     """Convert a content. The `reader` remembers calls, to pair results that have no ids."""
-    parts = _parts(content)
+    parts = _parts_without_nulls(content)
     is_reply |= text_at(content, "role") in ("model", "assistant") or any(map(_is_call, parts))
     decoded = decode_message([{"role": "model" if is_reply else "user", "parts": parts}], reader)
     if holds_calls([block for block in decoded["content"] if block["type"] == "part"]):
@@ -49,11 +49,12 @@ def _message_of(content: Any, reader: PartReader, *, is_reply: bool = False) -> 
     return make_message(decoded["role"], decoded["content"])
 
 
-def _add_reply_metadata(reply: Message, response: Json, candidate: Json) -> None:
-    """Add the stop reason, usage and model from an API response, or its Python SDK dump."""
+def _read_response(reply: Message, response: Json) -> None:
+    """Add the stop reason, usage and model from an API response, or from an event of ADK."""
+    candidate = object_at(response, "candidates.0") or response
     # An enum that was saved with `str` has its class in front.
     word = str(field(candidate, "finishReason") or "").rpartition(".")[2]
-    content = {"role": "model", "parts": _parts(candidate.get("content"))}
+    content = {"role": "model", "parts": _parts_without_nulls(candidate.get("content"))}
     counts, names = field(response, "usageMetadata"), (f"{k}TokenCount" for k in _TOKEN_COUNTS)
     body = non_empty_fields(
         candidates=[non_empty_fields(content=content, finishReason=word)],
@@ -68,7 +69,7 @@ def _is_call(part: Json) -> bool:
     return isinstance(field(part, "functionCall"), dict)
 
 
-def _parts(content: Any) -> list[Json]:
+def _parts_without_nulls(content: Any) -> list[Json]:
     return list(map(_without_nulls, parts_of(content)))
 
 
@@ -81,7 +82,7 @@ def _without_nulls(fields: Json) -> Json:
 
 
 def _convert(content: _Content) -> list[Message]:
-    return [_message_of(content.raw, PartReader())]
+    return [_convert_content(content.raw, PartReader())]
 
 
 def _read_contents(conversation: Conversation[_Content]) -> Iterator[RunBuilder]:
@@ -89,15 +90,9 @@ def _read_contents(conversation: Conversation[_Content]) -> Iterator[RunBuilder]
     for item in conversation.items:
         for message in item.messages if item.parsed else ():
             reader = PartReader() if message.producer == "user" else reader
-            message.content = _message_of(item.value, reader).content
+            message.content = _convert_content(item.value, reader).content
     # A client sends a streamed reply back as a content for each chunk.
     yield build_run(conversation, in_parts=True)
-
-
-def _on_response(run: RunBuilder, response: Json, request: Json) -> None:
-    if run.reply and (candidate := object_at(response, "candidates.0")):
-        _add_reply_metadata(run.reply, response, candidate)
-        run.reply.tool_choice = run.settings.get("tool_choice")
 
 
 def _settings(request: Json) -> Json:
@@ -107,7 +102,9 @@ def _settings(request: Json) -> Json:
     return {"model": text_at(request, "model")} | {key: decoded.get(key) for key in _SETTINGS}
 
 
-_SPELLING = Spelling(_is_content, _Content, _convert, settings=_settings, on_response=_on_response)
+_SPELLING = Spelling(
+    _is_content, _Content, _convert, settings=_settings, read_response=_read_response
+)
 GEMINI_CONTENTS = list_format("gemini-contents", "Gemini contents", _SPELLING, _read_contents)
 """A Gemini chat's history, or the body of a request."""
 
@@ -126,10 +123,10 @@ def _convert_event(event: _AdkEvent, reader: PartReader | None = None) -> list[E
         return []
     if parts := parts_of(event.content):
         is_reply = event.author != "user" and not any(field(p, "functionResponse") for p in parts)
-        message = _message_of(event.content, reader or PartReader(), is_reply=is_reply)
+        message = _convert_content(event.content, reader or PartReader(), is_reply=is_reply)
         message.time = time
         if message.producer == "model":
-            _add_reply_metadata(message, raw, raw)
+            _read_response(message, raw)
             message.agent, calls = event.author, calls_in(message)
             if calls and all(call.name.startswith(_ADK_CALL_PREFIX) for call in calls):
                 message.producer = "loop"

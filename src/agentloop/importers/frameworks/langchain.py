@@ -88,9 +88,9 @@ def _convert(item: Shape) -> list[Message]:
     logged = parse(fields, _Message)
     match logged.role if kind in ("chat", "generic") else kind:
         case "ai" | "assistant":
-            return [_reply(logged)]
+            return [_convert_reply(logged)]
         case "tool" | "function":
-            return [make_message("user", [_result(logged)])]
+            return [make_message("user", [_result_block(logged)])]
         case "system" | "developer":
             return [make_message("system", _blocks(logged.content))]
         case "remove":  # an instruction to the graph, never sent to a model
@@ -98,7 +98,7 @@ def _convert(item: Shape) -> list[Message]:
     return [make_message("user", _blocks(logged.content))]
 
 
-def _reply(logged: _Message) -> Message:
+def _convert_reply(logged: _Message) -> Message:
     parts = text_blocks(logged.content)
     metadata, more = logged.response_metadata, logged.additional_kwargs
     # A call appears both among the parts, in its provider's format, and in `tool_calls`.
@@ -111,7 +111,7 @@ def _reply(logged: _Message) -> Message:
     duplicate_types = (*_CALL_PARTS, *(_OTHER_CALL_PARTS if calls else ()))
     rest = [p for p in parts if (p.get("type") or next(iter(p), "")) not in duplicate_types]
     thought = thinking(text_at(more, "reasoning_content"))
-    content = [*thought, *_blocks(rest), *texts(text_at(more, "refusal")), *map(_call, calls)]
+    content = [*thought, *_blocks(rest), *texts(text_at(more, "refusal")), *map(_call_block, calls)]
 
     message = reply(content, text_at(metadata, *_STOP_REASON_KEYS, "incomplete_details.reason"))
     if not message.stop_reason and metadata.get("status") == "completed":
@@ -126,13 +126,13 @@ def _reply(logged: _Message) -> Message:
     return message
 
 
-def _call(call: Any) -> Json:
+def _call_block(call: Any) -> Json:
     arguments = value_at(call, "args", "function.arguments", "arguments", "partial_json", "input")
     name = text_at(call, "name", "function.name")
     return call_block(text_at(call, "call_id", "id"), name, arguments)
 
 
-def _result(logged: _Message) -> Json:
+def _result_block(logged: _Message) -> Json:
     call_id, failed = str(logged.tool_call_id), logged.status == "error"
     parts = as_blocks(logged.content) if type(logged.content) is list else []
     if parts and all(part.get("type") in ("text", "image", "image_url") for part in parts):
@@ -209,11 +209,11 @@ def _is_chunk(value: Any) -> bool:
     return "tool_call_chunks" in fields or text_at(fields, "type").endswith("Chunk")
 
 
-def _identity(item: Shape) -> str:
+def _message_id(item: Shape) -> str:
     return "" if _is_chunk(item.raw) else text_at(unwrap(item.raw)[1], "id")
 
 
-SPELLING = Spelling(_is_message, Shape, _convert, _identity)
+SPELLING = Spelling(_is_message, Shape, _convert, _message_id)
 LANGCHAIN = list_format("langchain", "LangChain and LangGraph messages", SPELLING, _read)
 """LangChain's messages, however serialised. They lack tools and times.
 

@@ -75,7 +75,7 @@ def _convert(logged: _Message) -> list[Message]:
     """Convert a response to one reply, or a request to a message for each speaker in it."""
     kinds = {part.part_kind for part in logged.parts}
     if logged.kind == "response" or (not logged.kind and kinds & {"text", "thinking", "tool-call"}):
-        return [_reply(logged)]
+        return [_convert_response(logged)]
     messages = []
     for speaker, group in groupby(logged.parts, _speaker):
         parts = list(group)
@@ -94,7 +94,7 @@ def _speaker(part: _Part) -> str:
 
 def _request_blocks(part: _Part) -> list[Json]:
     if isinstance(part, _Return):
-        block = _result(part)
+        block = _result_block(part)
         return [block] if _speaker(part) == "tool" else texts(block["content"])
     items = part.content if type(part.content) is list else [part.content or part.transcript]
     return [block for item in items for block in _content_blocks(item)]
@@ -107,14 +107,14 @@ def _content_blocks(item: Any) -> list[Json]:
     return [] if is_marker else texts(text_at(item, "content") or as_text(item))
 
 
-def _result(part: _Return) -> Json:
+def _result_block(part: _Return) -> Json:
     content = part.content
     if part.has_failed and has(content, "0.loc", "0.msg"):  # logged without their heading
         content = f"{count(len(content), 'validation error')}: {as_text(content)}"
     return result(part.tool_call_id, content, is_error=part.has_failed)
 
 
-def _reply(logged: _Message) -> Message:
+def _convert_response(logged: _Message) -> Message:
     content = [block for part in logged.parts for block in _response_blocks(part)]
     message = reply(content, text_at(logged.raw, "finish_reason", "provider_details.finish_reason"))
     message.usage = tokens(
@@ -139,7 +139,7 @@ def _response_blocks(part: _Part) -> list[Json]:
             call = call_block(part.tool_call_id, part.tool_name, arguments)
             return [call if part.part_kind == "tool-call" else on_server(call)]
         case _Return():
-            return [on_server(_result(part))]
+            return [on_server(_result_block(part))]
         case _Part(part_kind="thinking"):
             return thinking(as_text(part.content))
         case _Part(part_kind="text" | "speech" | "file"):

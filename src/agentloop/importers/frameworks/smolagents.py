@@ -64,7 +64,7 @@ class _Step(Shape):
         return text_at(self.error, "type") == "AgentMaxStepsError" or self.error_text == _MAX_STEPS
 
 
-def _call(call: Any) -> Json:
+def _call_block(call: Any) -> Json:
     """Convert a call. A code agent's one call is its code, which is not meant to be JSON."""
     name = text_at(call, "function.name", "name")
     arguments = value_at(call, "function.arguments", "arguments")
@@ -73,7 +73,7 @@ def _call(call: Any) -> Json:
     return call_block(text_at(call, "id"), name, arguments)
 
 
-def _results(calls: list[Json], observed: str | None, error: str) -> list[Message]:
+def _result_messages(calls: list[Json], observed: str | None, error: str) -> list[Message]:
     """Convert a step's output to results. Each call gets a line if the counts match, else all."""
     text = "\n".join(filter(None, [observed, error]))
     if not calls:
@@ -93,7 +93,9 @@ def _convert_step(step: _Step) -> list[Message]:
     if step.task is not None:
         return [make_message("user", texts(step.task))]
     # A step whose tool raised lists no calls, though the model's message does.
-    calls = list(map(_call, step.tool_calls or list_at(raw, "model_output_message.tool_calls")))
+    calls = list(
+        map(_call_block, step.tool_calls or list_at(raw, "model_output_message.tool_calls"))
+    )
     prose = blocks(value_at(raw, "plan", "model_output", "model_output_message.content"))
     if step.is_at_limit or not (calls or prose or step.error or raw.get("model_output_message")):
         return []
@@ -106,7 +108,7 @@ def _convert_step(step: _Step) -> list[Message]:
     if step.plan is not None:
         return [message, from_harness(texts("Now proceed and carry out this plan."))]
     observed = None if step.observations is None else as_text(step.observations)
-    results = _results(calls, observed, step.error_text)
+    results = _result_messages(calls, observed, step.error_text)
     for each in results:
         each.time = step.ended
     return [message, *results]
@@ -154,7 +156,7 @@ def _build_task_run(conversation: Conversation[_Step], items: list[Item[_Step]])
     return run
 
 
-def _identity(step: _Step) -> str:
+def _step_identity(step: _Step) -> str:
     return f"{step.number} {value_at(step.raw, 'timing', 'start_time')}" if step.began else ""
 
 
@@ -164,7 +166,7 @@ def _is_step(value: Json) -> bool:
     return is_action or keys >= {"task", "task_images"} or keys >= {"plan", "model_output_message"}
 
 
-_STEPS = Spelling(_is_step, _Step, _convert_step, _identity)
+_STEPS = Spelling(_is_step, _Step, _convert_step, _step_identity)
 SMOLAGENTS = list_format("smolagents", "smolagents steps", _STEPS, _read_steps)
 """smolagents' steps or a `RunResult`, with a run for each task."""
 
@@ -176,7 +178,7 @@ class _ToolMessage(Shape):
 
 def _convert_message(logged: _ToolMessage) -> list[Message]:
     if logged.role == "tool-call":
-        return [make_message("assistant", _calls_in(_text(logged.raw)))]
+        return [make_message("assistant", _calls_in(_text_of(logged.raw)))]
     return [Message(role="user", producer="tool", content=blocks(logged.content))]
 
 
@@ -184,14 +186,14 @@ def _calls_in(text: str) -> list[Json]:
     if type(listed := parse_python_literal(text.removeprefix(_CALLING))) is not list:
         advice = "save `agent.memory.get_succinct_steps()` instead"
         raise ShapeError("the calls of a `tool-call` message cannot be read", advice=advice)
-    return [_call(call) for call in listed]
+    return [_call_block(call) for call in listed]
 
 
 def _read_messages(conversation: Conversation[_ToolMessage]) -> Iterator[RunBuilder]:
     run, items = start_run(conversation), conversation.items
     run.start.finish_tool = _FINISH_TOOL
     observed = None
-    written = [_text(item.value) for item in items]
+    written = [_text_of(item.value) for item in items]
     for item, (text, after) in zip(items, pairwise([*written, ""]), strict=True):
         run.at(item.line)
         has_call_id = after.startswith("Call id: ")
@@ -224,7 +226,9 @@ def _add_response(run: RunBuilder, text: str, printed: str | None) -> None:
         # A call that raised is left out, so rebuild it from its error message.
         name, arguments = named.groups() if (named := _FAILED_CALL.match(error)) else ("", "")
         run.extend_reply([call_block("", name, parse_python_literal(arguments))])
-    for message in _results(run.calls, printed if error else _OBSERVATION.sub("", text), error):
+    for message in _result_messages(
+        run.calls, printed if error else _OBSERVATION.sub("", text), error
+    ):
         run.add(message)
     if not error and any(map(_is_final_answer, run.calls)):
         run.close("finished", "finish_tool")
@@ -235,7 +239,7 @@ def _is_final_answer(call: Json) -> bool:
     return bool(in_code) or call.get("name") == _FINISH_TOOL
 
 
-def _text(message: Any) -> str:
+def _text_of(message: Any) -> str:
     return prose_in(blocks(value_at(message, "content")))
 
 

@@ -39,7 +39,7 @@ class FoundList(NamedTuple):
     @property
     def request(self) -> Json:
         """The object that holds the list, with the fields of any request inside or around it."""
-        return _with_request(self.holders[0]) if self.holders else {}
+        return _with_request_fields(self.holders[0]) if self.holders else {}
 
     @property
     def response(self) -> Json:
@@ -72,7 +72,7 @@ def find_lists(records: Iterable[Record], is_item: IsItem, report: Report) -> It
     for record in records:
         value = record.value
         is_loose = is_item(value) or is_chat_message(value)
-        if last and not (loose or last.returned) and _is_response(value):
+        if last and not (loose or last.returned) and _is_api_response(value):
             holders = ({**last.holders[0], "response": value},) if last.holders else (value,)
             last = _with_reply(last._replace(holders=holders), record, is_item)
         elif not is_loose and (lists := _lists_in(record, is_item)):
@@ -95,13 +95,15 @@ def _lists_in(record: Record, is_item: IsItem) -> list[FoundList]:
     return [each._replace(holders=(*each.holders, *path)) for each in lists]
 
 
-def _is_response(value: Any) -> bool:
+def _is_api_response(value: Any) -> bool:
     if is_chat_message(value):
         return value["role"] == "assistant" and "stop_reason" in value
-    return bool(object_at(value, *_REPLIES)) and not list_at(_with_request(value), *_USUAL_KEYS)
+    return bool(object_at(value, *_REPLIES)) and not list_at(
+        _with_request_fields(value), *_USUAL_KEYS
+    )
 
 
-def _with_request(holder: Json) -> Json:
+def _with_request_fields(holder: Json) -> Json:
     parts = [part for path in _REQUESTS if (part := object_at(holder, path))]
     return {key: part[key] for part in (*parts[::-1], holder) for key in part} if parts else holder
 
@@ -148,7 +150,7 @@ class _Finder:
 
     def _main_list(self, holder: Json) -> FoundList | None:
         """Return the list under a usual key, or a prompt joined with its completion or output."""
-        request = _with_request(holder)
+        request = _with_request_fields(holder)
         returned = from_json_text(holder.get("completion"))
         sent = from_json_text(request.get("prompt"))
         if not self._is_list(returned) and ("input" in request or "object" in holder):

@@ -73,7 +73,7 @@ def document_format(
                     unread.problems.append(shape_problem(title, error, record.line))
                     yield unread
 
-    return format_from_runs(name, title, _of_objects(detect), runs)
+    return format_from_runs(name, title, _for_objects_only(detect), runs)
 
 
 def entry_format(
@@ -90,7 +90,9 @@ def entry_format(
     def runs(records: Iterable[Record], report: Report) -> Iterator[RunBuilder]:
         return read_entries(records, title, shape, read, report)
 
-    return format_from_runs(name, title, _of_objects(detect), runs)._replace(among_text=among_text)
+    return format_from_runs(name, title, _for_objects_only(detect), runs)._replace(
+        among_text=among_text
+    )
 
 
 def read_entries(
@@ -157,5 +159,5 @@ def _events_of(run: RunBuilder) -> list[Event]:
     return [*events, run.end] if run.end else events
 
 
-def _of_objects(detect: Detect) -> Callable[[Any], object]:
+def _for_objects_only(detect: Detect) -> Callable[[Any], object]:
     return lambda value: type(value) is dict and detect(value)

@@ -8,7 +8,6 @@ from typing import Any, Generic, NamedTuple
 
 from agentloop.importers.files.records import Record
 from agentloop.importers.messages import from_json_text
-from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import AnyShape, ShapeError, parse
 from agentloop.importers.responses_items import item_event
 from agentloop.trace.blocks import is_call, is_result, prose_in, result_of
@@ -48,8 +47,8 @@ class Spelling(Generic[AnyShape]):
     identity: Callable[[AnyShape], str] = lambda item: text_at(item.raw, "id")
     settings: Callable[[Json], Json] = lambda request: {}
     """Reads the settings from the object that holds the list, which may be a logged request."""
-    on_response: Callable[[RunBuilder, Json, Json], None] = lambda run, response, request: None
-    """Adds what a logged API response says, such as its usage, to the run's latest reply."""
+    read_response: Callable[[Message, Json], None] = lambda reply, response: None
+    """Adds to a reply what the logged API response says of it, such as its usage."""
     summaries: dict[int, Summary] = field(default_factory=dict)
     """A cache, by a hash of the item. A log of requests holds each item many times."""
 
@@ -64,6 +63,8 @@ class Spelling(Generic[AnyShape]):
 
 class Item(Generic[AnyShape]):
     """One entry of a list. It is converted only when needed, since it may be a mere repeat."""
+
+    _summary: Summary | None = None
 
     def __init__(self, record: Record, spelling: Spelling[AnyShape], request: Json) -> None:
         self.value, self.line, self._spelling = record.value, record.line, spelling
@@ -87,12 +88,14 @@ class Item(Generic[AnyShape]):
     def messages(self) -> list[Message]:
         return [event for event in self.events if type(event) is Message]
 
-    @cached_property
+    @property
     def summary(self) -> Summary:
-        known, key = self._spelling.summaries, hash(dumps(self.value))
-        if len(known) > _MAX_SUMMARIES:
-            known.clear()
-        return known.get(key) or known.setdefault(key, self._summarise())
+        if self._summary is None:
+            known, key = self._spelling.summaries, hash(dumps(self.value))
+            if len(known) > _MAX_SUMMARIES:
+                known.clear()
+            self._summary = known.get(key) or known.setdefault(key, self._summarise())
+        return self._summary
 
     @cached_property
     def _converted(self) -> tuple[AnyShape | None, Sequence[Event], ShapeError | None]:
@@ -124,7 +127,7 @@ class Item(Generic[AnyShape]):
 class LoggedResponse(Item[AnyShape]):
     """The API response that held the preceding reply. It has metadata, but no events of its own."""
 
-    summary = Summary(None, "", "", ())
+    _summary = Summary(None, "", "", ())
     _converted = None, (), None
 
 

@@ -28,6 +28,9 @@ _MAX_OPEN = 256
 _MAX_RECENT = 8
 """How many of the latest items, or of the latest conversations, a piece is compared with."""
 
+_Ends = tuple[int | None, int | None]
+"""The content hashes of a conversation's first and last items."""
+
 
 class Piece(Generic[AnyShape]):
     """One logged list of items, which may be a whole conversation or a part of one."""
@@ -68,8 +71,8 @@ class Piece(Generic[AnyShape]):
     @cached_property
     def opening(self) -> int | None:
         """The content hash of the first message after the system prompt."""
-        opening = (item for item in self.content_items if item.summary.speakers != ("loop",))
-        return next((item.summary.digest for item in opening), None)
+        summaries = (item.summary for item in self.items if item.summary.speakers != ("loop",))
+        return next((each.digest for each in summaries if each.digest is not None), None)
 
     @property
     def has_prompt(self) -> bool:
@@ -137,9 +140,8 @@ class Conversation(Generic[AnyShape]):
             is_step = False
         else:
             last = self.last_content_item
-            is_waiting = last is not None and last.summary.speakers[-1] != "model"
-            is_short = new.replies < 2 or (is_waiting and self.is_growing)
-            is_step = is_short and (new.replies < 2 or "user" not in new.speakers)
+            is_waiting = self.is_growing and bool(last and last.summary.speakers[-1] != "model")
+            is_step = new.replies < 2 or (is_waiting and "user" not in new.speakers)
         return is_step and bool(self.items) and self._append(new, new.items)
 
     def _append(self, new: Piece[AnyShape], items: list[Item[AnyShape]]) -> bool:
@@ -161,14 +163,14 @@ class Conversation(Generic[AnyShape]):
         """Find the last item by its id, unless a server gives that id to several items."""
         if not (wanted := new.unique_id(last)):
             return None
-        if not (last.summary.own_id or self._shares_a_turn(new)):
+        if not (last.summary.own_id or self._content_agrees(new)):
             return None
         found = [item for item in new.content_items if new.unique_id(item) == wanted]
         uses = sum(new.unique_id(item) == wanted for item in self.items[-_MAX_RECENT:])
         return found[0] if len(found) == uses == 1 else None
 
-    def _shares_a_turn(self, new: Piece[AnyShape]) -> bool:
-        """Return whether the content agrees too, since a dataset's runs may share call ids."""
+    def _content_agrees(self, new: Piece[AnyShape]) -> bool:
+        """Return whether calls with the same ids are the same. A dataset's runs may share ids."""
         old = self.latest
         if new.hashes == old.hashes or (new.has_prompt and new.opening not in old.hashes):
             return False
@@ -217,15 +219,15 @@ class Conversation(Generic[AnyShape]):
             return False
         known = Counter(map(new.unique_id, self.items))
         if (last_id := new.unique_id(new.content_items[-1])) and known[last_id] == 1:
-            if not (new.content_items[-1].summary.own_id or self._shares_a_turn(new)):
+            if not (new.content_items[-1].summary.own_id or self._content_agrees(new)):
                 return False
             skipped = {"", *known}
             self.items[:0] = [one for one in new.content_items if new.unique_id(one) not in skipped]
-        elif not (new.has_prompt and (new.replies or self._direction < 0)) or not (
-            len(new.content_items) < len(self.first.content_items)
-            and _starts_with(self.first.content_items, new.content_items)
-        ):
-            return False
+        else:
+            whole, start = self.first.content_items, new.content_items
+            is_prefix = len(start) < len(whole) and _starts_with(whole, start)
+            if not (is_prefix and new.has_prompt and (new.replies or self._direction < 0)):
+                return False
         self._direction = self._direction or -1
         return True
 
@@ -243,48 +245,35 @@ def _count_replies(items: list[Item[AnyShape]]) -> int:
 def join_pieces(pieces: Iterable[Piece[AnyShape]]) -> Iterator[Conversation[AnyShape]]:
     """Yield the conversations in the order in which they began, holding few of them in memory."""
     queue: deque[Conversation[AnyShape]] = deque()
-    by_last_use: list[Conversation[AnyShape]] = []
+    ends: dict[Conversation[AnyShape], _Ends] = {}
     for piece in pieces:
-        if conversation := queue and _merge(piece, by_last_use[::-1]):
-            by_last_use.remove(conversation)
-        else:
+        conversation = _merge(piece, ends) if queue else None
+        if conversation is None:
             queue.append(conversation := Conversation(piece))
-        by_last_use.append(conversation)
+        last = conversation.last_content_item
+        ends.pop(conversation, None)
+        ends[conversation] = conversation.latest.opening, last.summary.digest if last else None
         while len(queue) > _MAX_RECENT and (len(queue) > _MAX_OPEN or not queue[0].is_growing):
-            by_last_use.remove(queue[0])
+            del ends[queue[0]]
             yield queue.popleft()
     yield from queue
 
 
 def _merge(
-    new: Piece[AnyShape], conversations: list[Conversation[AnyShape]]
+    new: Piece[AnyShape], ends: dict[Conversation[AnyShape], _Ends]
 ) -> Conversation[AnyShape] | None:
-    """Add a piece to the conversation that it continues, and return that. Give the latest first."""
-    related = [each for each in conversations if each.first.within == new.within]
+    """Add a piece to the conversation that it continues, if any. The latest is last in `ends`."""
+    related = [each for each in reversed(ends) if each.first.within == new.within]
     latest = next(iter(related), None)
     if any(new.thread):
         related = [each for each in related if each.thread == new.thread or not any(each.thread)]
         latest = next((each for each in related if each.thread == new.thread), None)
     if latest and latest.merge_overlap(new, is_latest=True):
         return latest
-    for each in dict.fromkeys([*_overlapped_by(new, related), *related[:1]]):
+    lengths = {(new.opening, digest): at for at, digest in enumerate(new.hashes)}
+    alike = [each for each in related if ends[each] in lengths]
+    alike.sort(key=lambda each: -lengths[ends[each]])
+    for each in related if new.previous_id else dict.fromkeys(alike[:_MAX_RECENT] + related[:1]):
         if each is not latest and each.merge_overlap(new, is_latest=False):
             return each
     return latest if latest and latest.append_step(new) else None
-
-
-def _overlapped_by(
-    new: Piece[AnyShape], conversations: list[Conversation[AnyShape]]
-) -> list[Conversation[AnyShape]]:
-    """Return the few conversations whose last item is in a piece, the longest overlap first."""
-    if new.previous_id:
-        return conversations
-    places = {digest: place for place, digest in enumerate(new.hashes)}
-    alike = [
-        (places[last.summary.digest], each)
-        for each in conversations
-        if each.latest.opening == new.opening
-        and (last := each.last_content_item)
-        and last.summary.digest in places
-    ]
-    return [each for _, each in sorted(alike, key=lambda pair: -pair[0])[:_MAX_RECENT]]

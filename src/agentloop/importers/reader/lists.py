@@ -15,13 +15,16 @@ from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import AnyShape
 from agentloop.trace.blocks import is_call
 from agentloop.trace.events import Message
-from agentloop.trace.fields import text_at
+from agentloop.trace.fields import number_at, text_at
+from agentloop.trace.jsontext import Json
 from agentloop.trace.reader import Report
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply
 
 _MAX_CALLERS = 100
 """How many of the latest runs are kept, so that a sub-agent can be linked to its caller."""
+_REPLY_FIELDS = {"choices", "output", "candidates", "role"}
+"""An API response that holds a reply has one of these."""
 _NAMES = (*THREAD_IDS, "name", "instance_id", "task_id", "row_id", "custom_id", "id")
 _ENDINGS = (
     *("exit_status", "info.exit_status", "termination_reason", "terminal_reason", "exit_reason"),
@@ -60,7 +63,7 @@ def list_format(
                 run.problems += errors
                 _report_unknown_roles(run)
             _check_for_lost_calls(conversation, built)
-            _add_ending(conversation, built[0] if built[-1].caller else built[-1])
+            _close_run(conversation, built[0] if built[-1].caller else built[-1])
             yield from built
 
     detect = detect or partial(sample_items, is_item=spelling.is_item)
@@ -81,13 +84,25 @@ def build_run(
         if item.request and item.request is not request:
             run.configure(**spelling.settings(request := item.request))
         if isinstance(item, LoggedResponse):
-            spelling.on_response(run, item.value, request or {})
+            _add_response(run, item.value, item.request, spelling)
         for event in item.events:
             add(event)
     return run
 
 
+def _add_response(run: RunBuilder, response: Json, request: Json, spelling: Spelling[Any]) -> None:
+    """Add a logged API response's metadata to the reply that it held, or record its error."""
+    if response is not request and (error := response.get("error")):
+        run.add_failure(text_at(error, "type", "code"), text_at(response, "error.message", "error"))
+    elif run.reply and any(map(response.get, _REPLY_FIELDS)):
+        spelling.read_response(run.reply, response)
+        run.reply.usd = number_at(request, "cost") or None
+        run.reply.tool_choice = spelling.settings(request).get("tool_choice")
+    run.is_reply_open = False
+
+
 def start_run(conversation: Conversation[AnyShape]) -> RunBuilder:
+    """Return an empty run, with the name that the log gives the conversation."""
     return RunBuilder(conversation.first.found.text_at(*_NAMES) or conversation.thread[0])
 
 
@@ -116,7 +131,8 @@ def _check_for_lost_calls(conversation: Conversation[AnyShape], runs: list[RunBu
         runs[0].warn(text, unread=True)
 
 
-def _add_ending(conversation: Conversation[AnyShape], run: RunBuilder) -> None:
+def _close_run(conversation: Conversation[AnyShape], run: RunBuilder) -> None:
+    """End the run at a final reply, or at a limit or an interruption named beside its messages."""
     run.close_if_answered()
     holder = conversation.latest.request
     for word in [] if run.end or not run.turns else (text_at(holder, path) for path in _ENDINGS):

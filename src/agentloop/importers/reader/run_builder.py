@@ -40,7 +40,7 @@ def outcome_of(word: str) -> Outcome:
 
 
 class RunBuilder:
-    """Collects one run's events. Call `at` for each entry, to set their line and time."""
+    """Collects one run's events. Call `at` before adding those of each entry."""
 
     def __init__(self, name: object = None) -> None:
         self.start = RunStart(name=None if name in (None, "") else str(name))
@@ -77,6 +77,7 @@ class RunBuilder:
         return last is not self.reply or bool(self.unanswered)
 
     def at(self, line: int | None, time: Any = None) -> None:
+        """Set the line and the time of the events that are added next."""
         self.line, self.time = line, as_time(time)
 
     def configure(self, **settings: Any) -> None:

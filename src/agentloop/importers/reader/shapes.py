@@ -2,7 +2,16 @@
 
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform, get_args, get_origin
+from typing import (
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 import msgspec
 from msgspec import Struct, StructMeta, field
@@ -33,13 +42,16 @@ class Shape(Struct, metaclass=_KeywordOnly, kw_only=True):
 
     For objects of several kinds, declare a base shape whose first field names the kind. Then give
     each kind a subclass that narrows this field to a `Literal`. An object of any other kind is
-    parsed as the base, unless it looks like a reply or a call.
+    parsed as the base, unless it looks like a reply or a call and is not in `known_kinds`.
     """
+
+    known_kinds: ClassVar[tuple[str, ...]] = ()
+    """Kinds that need no subclass, such as those that only repeat a reply or a call."""
 
     raw: Json = field(default_factory=dict, name="$raw")
     """The object as it was logged."""
     line: int | None = field(default=None, name="$line")
-    """The line of the file where the entry that holds this object stands."""
+    """The line of the file on which the entry that holds this object starts."""
 
 
 AnyShape = TypeVar("AnyShape", bound=Shape)
@@ -101,13 +113,15 @@ def _shape_for_kind(value: Json, base: type[AnyShape]) -> type[AnyShape]:
     if type(kind) is str and kind in plan.kinds:
         chosen: type[AnyShape] = plan.kinds[kind]
         return chosen
-    if type(kind) is str and looks_like_turn(value):
+    if type(kind) is str and kind not in base.known_kinds and looks_like_turn(value):
         what = f"the unknown `{plan.keys[0]}` {one_line(kind, 40)!r}"
         raise ShapeError(f"a reply or a call has {what}")
     return base
 
 
 class _Plan(NamedTuple):
+    """What `parse` needs to know of a shape's declaration."""
+
     keys: list[str]
     """The fields' names in the log."""
     nested: list[tuple[str, str, type[Shape]]]
@@ -118,20 +132,20 @@ class _Plan(NamedTuple):
 
 @cache
 def _plan(shape: type[Shape]) -> _Plan:
-    fields = _declared(shape)
+    fields = _declared_fields(shape)
     return _Plan(
         [each.encode_name for each in fields],
         [(each.name, each.encode_name, one) for each in fields for one in _shapes_in(each.type)],
         {
             kind: subclass
             for subclass in (shape.__subclasses__() if fields else ())
-            if get_origin(narrowed := _declared(subclass)[0].type) is Literal
+            if get_origin(narrowed := _declared_fields(subclass)[0].type) is Literal
             for kind in get_args(narrowed)
         },
     )
 
 
-def _declared(shape: type[Shape]) -> list[msgspec.structs.FieldInfo]:
+def _declared_fields(shape: type[Shape]) -> list[msgspec.structs.FieldInfo]:
     return [each for each in msgspec.structs.fields(shape) if each.name not in ("raw", "line")]
 
 

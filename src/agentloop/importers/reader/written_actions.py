@@ -66,14 +66,14 @@ def _offers_tools(event: Event) -> bool:
 
 
 def _convert_steps(messages: list[Message], *, has_tools: bool) -> None:
-    steps = list(_steps(messages))
+    steps = list(_answered_replies(messages))
     acted = [step for step in steps if step.action]
     labelled = {step.tool for step in acted if step.is_labelled}
     ran = [step for step in acted if step.tool in labelled or (labelled and _is_error(step))]
     if not (ran or has_tools) and _is_action_loop(steps):
         ran = acted
     for step in ran:
-        _convert(step)
+        _convert_step(step)
     if ran and is_reply(messages[-1]):
         _convert_last(messages[-1], {step.tool for step in ran})
 
@@ -82,7 +82,7 @@ def _convert_last(reply: Message, tools: set[str]) -> None:
     """Convert the action in a run's last reply. As text, it would pass for the final answer."""
     last = _Step(reply, [], action_in(prose_in(reply.content)), is_labelled=False)
     if last.action and last.action.is_certain and last.tool in tools:
-        _convert(last)
+        _convert_step(last)
 
 
 def _is_error(step: _Step) -> bool:
@@ -98,7 +98,7 @@ def _is_action_loop(steps: list[_Step]) -> bool:
     return len(actions) >= _USUAL_SHARE * len(steps) and 2 * certain > len(steps) > 3 * personal
 
 
-def _steps(messages: list[Message]) -> Iterator[_Step]:
+def _answered_replies(messages: list[Message]) -> Iterator[_Step]:
     places = [at for at, message in enumerate(messages) if is_reply(message)]
     for start, end in pairwise([*places, len(messages)]):
         reply = messages[start]
@@ -116,7 +116,7 @@ def _steps(messages: list[Message]) -> Iterator[_Step]:
         yield _Step(reply, answers, action, is_labelled)
 
 
-def _convert(step: _Step) -> None:
+def _convert_step(step: _Step) -> None:
     assert step.action
     calls = step.action.calls
     step.reply.content += [call_block("", *call) | {WRITTEN: ""} for call in calls]
