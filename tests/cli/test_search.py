@@ -59,6 +59,11 @@ def test_arguments_match_as_the_tool_got_them_and_as_json(everywhere, regex):
     assert [hit.label for hit in hits(regex, everywhere)] == ["arguments of bash"]
 
 
+def test_text_is_found_under_its_escapes():
+    path = saved(Run().search('Found {"name": "caf\\u00e9"}'))
+    assert [hit.match for hit in hits("café", path)] == ["café"]
+
+
 def test_each_place_that_is_printed_opens_its_message(cli):
     Path("job").mkdir()
     saved(Run(), Run().search("Policy: zebras only."), path="job/it's two.jsonl")

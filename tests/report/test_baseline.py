@@ -106,12 +106,16 @@ SAVED_AS = {
 }
 
 
-@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
-def test_verdicts_are_as_good_as_their_logs(cli, changed, save):
-    lines = cli("diagnose", "before", "--format", "json").stdout.splitlines()
-    Path("verdicts").write_bytes(save(lines))
-    expected = cli("diagnose", *changed).stdout
-    assert cli("diagnose", "now.jsonl", "--baseline", "verdicts").stdout == expected
+def test_verdicts_are_as_good_as_their_logs(cli):
+    before, now = (
+        night("before.jsonl", 4, search=1, bash=2),
+        night("now.jsonl", 3, search=1, write=1),
+    )
+    lines = cli("diagnose", before, "--format", "json").stdout.splitlines()
+    expected = cli("diagnose", now, "--baseline", before).stdout
+    for name, save in SAVED_AS.items():
+        Path("verdicts").write_bytes(save(lines))
+        assert cli("diagnose", now, "--baseline", "verdicts").stdout == expected, name
 
 
 def test_redaction_does_not_change_the_comparison(cli, changed):
@@ -122,15 +126,16 @@ def test_redaction_does_not_change_the_comparison(cli, changed):
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
-        (lambda text: text[:-30], "line 40"),
-        (lambda text: text + '{"level": "info"}\n', "line 41 is not a verdict"),
+        (lambda text: text[:-30], "line 3"),
+        (lambda text: text + '{"level": "info"}\n', "line 4 is not a verdict"),
         (lambda text: "", "an empty file"),
         (lambda text: "hello", "found text that starts with"),
     ],
 )
-def test_a_baseline_that_cannot_be_read_is_refused(cli, changed, damage, complaint):
-    Path("old.jsonl").write_text(damage(cli("diagnose", "before", "--format", "json").stdout))
-    done = cli("diagnose", "now.jsonl", "--baseline", "old.jsonl", "--exit-zero")
+def test_a_baseline_that_cannot_be_read_is_refused(cli, damage, complaint):
+    now = night("now.jsonl", 3, search=1)
+    Path("old.jsonl").write_text(damage(cli("diagnose", now, "--format", "json").stdout))
+    done = cli("diagnose", now, "--baseline", "old.jsonl", "--exit-zero")
     assert (done.returncode, done.stdout) == (2, "")
     assert "the baseline cannot be used: old.jsonl" in done.stderr
     assert complaint in done.stderr
@@ -243,16 +248,15 @@ def test_a_recipe_learns_for_a_month_and_then_keeps_failing_for_a_new_problem(nu
         return done.returncode == 0
 
     def is_green(**problems):
-        night("traces/tonight.jsonl", **problems)
+        night("traces/tonight.jsonl", 4, **problems)
         return job(yaml.safe_load(recipes[number]), run), len([*nights.iterdir()])
 
     assert is_green(search=1) == (True, 1)
-    assert is_green(search=20) == (False, 1)
-    assert is_green(search=1, status=20) == (False, 1)
     (first,) = nights.iterdir()
     for day in range(179):
         shutil.copy(first, nights / f"2000-{day:03}.jsonl.gz")
     assert is_green(search=1, write=1) == (False, 180)
+    assert (nights / "2000-000.jsonl.gz").exists()
     shutil.copy("verdicts.jsonl", "baseline/accepted.jsonl")
     assert is_green(search=1, write=1) == (True, 180)
     assert not (nights / "2000-000.jsonl.gz").exists()

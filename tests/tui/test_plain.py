@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 import sys
@@ -105,6 +106,12 @@ def test_standard_input_and_a_torn_tail(cli):
     done = cli("inspect", "-", input=Path(saved(sound())).read_text()[:-9])
     assert "Refunds take 30 days." in done.stdout
     assert "cut off in mid-write" in done.stderr
+
+
+def test_a_long_line_is_printed_whole_and_a_key_in_it_is_masked(walk):
+    words = "word " * 1000
+    text = walk(Run().search(f"{words}sk-ant-{'a1' * 20} end"))
+    assert re.search(rf"\n  {words}\[masked:\w+\] end\n", text)
 
 
 def test_controls_are_escaped(walk):

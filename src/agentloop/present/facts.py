@@ -138,14 +138,11 @@ def _findings(findings: Sequence[Finding], most: int | None) -> Iterator[Fact]:
 
 
 def _cost(verdict: Verdict) -> Iterator[Fact]:
-    if waste := verdict.wasted:
-        turns = [count(waste.turns, "turn")] if waste.turns else []
-        if amounts := ", ".join([*turns, *wording.spending(waste)]):
-            cached = waste.cached_tokens and f" ({waste.cached_tokens:,} tokens from the cache)"
-            yield Fact(
-                "Wasted",
-                f"{amounts}{cached or ''}" + ", not counting the first attempt" * bool(turns),
-            )
+    if (waste := verdict.wasted) and (amounts := wording.wasted(waste)):
+        amounts += (
+            f" ({waste.cached_tokens:,} tokens from the cache)" if waste.cached_tokens else ""
+        )
+        yield Fact("Wasted", amounts + ", not counting the first attempt" * bool(waste.turns))
 
 
 def review_facts(verdict: Verdict, *, whole: bool = False, quotes: bool = True) -> Iterator[Fact]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from agentloop.diagnosis.features.envelopes import strip_envelope
 from agentloop.diagnosis.features.phrases import FAILING, error_line, result_kind
 from agentloop.diagnosis.features.results import digest_middle
-from agentloop.present.wording import failure_label, inline
+from agentloop.present.wording import failure_label, inline, outcome_of
 from agentloop.trace.blocks import (
     WIRE,
     Call,
@@ -36,15 +36,6 @@ from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import one_line
 
 _ESCAPED_LETTERS = re.compile(r"(?<!\\)(?:\\u(?!00[0-9])[0-9a-fA-F]{4})+")
-
-_OUTCOMES = {
-    "finished": "the run finished",
-    "capped": "the run hit a limit",
-    "stopped": "the guard stopped the run",
-    "failed": "the run failed",
-    "interrupted": "the run was interrupted",
-    "unknown": "the log does not say how the run ended",
-}
 
 
 class Text(NamedTuple):
@@ -140,11 +131,6 @@ def _action_of(event: Intervention) -> str:
     forced = (event.tool_choice or {}).get("name")
     how = f"by {inline(str(forced))}" if forced else "with tools off"
     return f"Last answer asked for, {how}"
-
-
-def outcome_of(end: End) -> str:
-    """Return how a run ended, as a clause: `the run hit a limit (max_steps)`."""
-    return _OUTCOMES[end.outcome] + (f" ({one_line(end.reason)})" if end.reason else "")
 
 
 def parts_of(content: Any, raw_arguments: Mapping[str, str] | None = None) -> Iterator[Part]:

@@ -1,15 +1,15 @@
 """The words by which reports and the inspector name a run and its verdict, as plain text."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from agentloop.diagnosis.rules import RULES
 from agentloop.diagnosis.verdict import ACCEPTED_LOOP, Cause, Finding, SubAgent, Verdict, Waste
-from agentloop.trace.events import Failure, Message, Outcome
-from agentloop.trace.text import count, dollars, duration, one_line, printable
+from agentloop.trace.events import End, Failure, Message, Outcome
+from agentloop.trace.text import count, dollars, duration, one_line, printable, some_of
 
 Level = Literal["runaway", "unclear", "warning", "unfinished", "sound"]
 """A run's state, with the sound ones split by whether they have a warning or did not finish."""
@@ -38,12 +38,12 @@ CAUSES: dict[Cause, str] = {
 RUNAWAY_DEFINITION = "A runaway is a run in which the agent kept going without getting anywhere."
 
 _ENDINGS: dict[Outcome, str] = {
-    "finished": "The run finished",
-    "capped": "The run hit a limit",
-    "stopped": "The run was stopped by the guard",
-    "failed": "The run failed",
-    "interrupted": "The run was interrupted",
-    "unknown": "The log ends",
+    "finished": "the run finished",
+    "capped": "the run hit a limit",
+    "stopped": "the run was stopped by the guard",
+    "failed": "the run failed",
+    "interrupted": "the run was interrupted",
+    "unknown": "the log ends",
 }
 _NOT_READ = "not-read"
 _OTHER_TITLES = {ACCEPTED_LOOP: "a setting accepted a loop", _NOT_READ: "not read in full"}
@@ -145,6 +145,16 @@ def problem_title(cause: Cause | None, rule: str | None) -> str:
     return name if rule is None or cause in (None, "other") else f"{name}: {rule_title(rule)}"
 
 
+def tool_names(tools: Sequence[str]) -> str:
+    """Return `bash, edit, grep and 2 more`."""
+    return some_of(tools, most=3)
+
+
+def with_tools(title: str, tools: Sequence[str]) -> str:
+    """Return a problem's title, followed by its tools if it has any."""
+    return f"{title} ({tool_names(tools)})" if tools else title
+
+
 def title(verdict: Verdict) -> str:
     """Return the heading of a verdict."""
     if verdict.runaway:
@@ -221,12 +231,19 @@ def course(verdict: Verdict) -> str:
     length = f"{count(verdict.turns, 'turn')} and {count(verdict.calls, 'tool call')}"
     parts = [
         verdict.redacted and redacted(verdict.redacted),
-        f"{_ENDINGS[outcome]} after {length}",
+        f"{capitalised(_ENDINGS[outcome])} after {length}",
         None if verdict.parent else verdict.agent and f"agent: {verdict.agent}",
         verdict.model and f"model: {verdict.model}",
         *spending(verdict),
     ]
     return " · ".join(filter(None, parts))
+
+
+def outcome_of(end: End) -> str:
+    """Return how a run ended, as a clause: `the run hit a limit (max_steps)`."""
+    unknown = "the log does not say how the run ended"
+    ending = unknown if end.outcome == "unknown" else _ENDINGS[end.outcome]
+    return ending + (f" ({one_line(end.reason)})" if end.reason else "")
 
 
 def redacted(level: str) -> str:
@@ -241,6 +258,12 @@ def spending(spent: Verdict | Waste) -> Iterator[str]:
         yield duration(spent.seconds)
     if spent.usd is not None:
         yield dollars(spent.usd)
+
+
+def wasted(waste: Waste | None) -> str:
+    """Return `38 turns, 3,800 tokens, $0.40`, or nothing if no waste is known."""
+    turns = [count(waste.turns, "turn")] if waste and waste.turns else []
+    return ", ".join([*turns, *spending(waste)]) if waste else ""
 
 
 def inspect_command(source: str, run: int) -> str:

@@ -1,8 +1,7 @@
 """Comparing the problems of some runs with those of earlier runs: new, worse, known or gone."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,16 +24,6 @@ class EarlierRun(Struct, frozen=True, gc=False):
     cause: Cause | None
     rule: str | None
     tools: tuple[str, ...] = ()
-
-
-class GoneProblem(NamedTuple):
-    """A problem of the baseline that no run has now."""
-
-    title: str
-    tools: tuple[str, ...]
-    before: Rate
-    is_significant: bool
-    """Whether it was common enough that its absence is more than chance."""
 
 
 class Baseline:
@@ -81,22 +70,16 @@ class Baseline:
             for result in results
         ]
 
-    def gone(self, present: Collection[str], runs: int) -> list[GoneProblem]:
-        """Return the problems that are not `present` in these many runs, the commonest first."""
-        return [
-            self._gone(signature, runs)
-            for signature, _ in self._counts.most_common()
-            if signature not in present
-        ]
-
-    def _gone(self, signature: str, runs: int) -> GoneProblem:
-        example, before = self._examples[signature], self.rate_of(signature)
-        return GoneProblem(
-            wording.inline(wording.problem_title(example.cause, example.rule)),
-            tuple(map(wording.inline, example.tools)),
-            before,
-            p_higher(before, Rate(0, runs)) <= SIGNIFICANCE,
-        )
+    def gone(self, present: Collection[str], runs: int, *, with_names: bool) -> Iterator[str]:
+        """Yield a sentence on each problem that none of so many runs has, the commonest first."""
+        for signature, _ in self._counts.most_common():
+            if signature not in present:
+                example, before = self._examples[signature], self.rate_of(signature)
+                title = wording.problem_title(example.cause, example.rule)
+                title = wording.inline(wording.with_tools(title, example.tools * with_names))
+                is_rare = p_higher(before, Rate(0, runs)) > SIGNIFICANCE
+                doubt = ", so its absence may be chance" * is_rare
+                yield f"{title}. It was in {format_share(before)}{doubt}."
 
 
 def format_share(rate: Rate) -> str:

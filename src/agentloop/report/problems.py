@@ -12,9 +12,8 @@ from agentloop.present import wording
 from agentloop.present.facts import Fact, facts_of
 from agentloop.report.baseline import format_share
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
-from agentloop.trace.text import count, dollars, duration, some_of
+from agentloop.trace.text import count, dollars, duration
 
-_MOST_TOOLS = 3
 _IN_BRIEF = {"Cause", "Began at", "Started by", "Earlier", "Fix", "Test a fix", "Caveat", "Inspect"}
 _IN_BRIEF |= {"Review", "Its view", "Its fix"}
 """The labels of a verdict's facts that are worth their room where there are several problems."""
@@ -62,7 +61,7 @@ class DistinctProblem:
         self.tools = tuple(name for name in example.tools if name in shared)
         """The tools that every one of these runs called in its loop."""
         self.title = wording.problem_title(self.cause, example.rule)
-        self.title_with_tools = with_tools(self.title, self.tools)
+        self.title_with_tools = wording.with_tools(self.title, self.tools)
         self.level: wording.Level = "runaway" if criteria.fails(example) else "warning"
         """The level of its mark. Only a problem that fails the job has a cross."""
         self.rate = Rate(self.runs, all_runs)
@@ -94,7 +93,7 @@ class DistinctProblem:
     def facts(self, *, whole: bool) -> Iterator[Fact]:
         """Yield what to say below its title: with `whole`, all of the example's verdict."""
         if self.tools:
-            yield Fact("Tools" if self.tools[1:] else "Tool", tool_names(self.tools))
+            yield Fact("Tools" if self.tools[1:] else "Tool", wording.tool_names(self.tools))
         yield Fact("Seen in", self.extent)
         if self.trend:
             yield Fact("Baseline", self.trend)
@@ -106,16 +105,6 @@ class DistinctProblem:
             # Beside the waste of all the runs, that of the example would only confuse.
             if fact.label in _IN_BRIEF or (whole and fact.label != "Wasted"):
                 yield fact
-
-
-def tool_names(tools: Sequence[str]) -> str:
-    """Return `bash, edit, grep and 2 more`."""
-    return some_of(tools, _MOST_TOOLS)
-
-
-def with_tools(title: str, tools: Sequence[str]) -> str:
-    """Return a problem's title, followed by its tools if it has any."""
-    return f"{title} ({tool_names(tools)})" if tools else title
 
 
 def distinct_problems(

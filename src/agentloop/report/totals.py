@@ -9,9 +9,8 @@ from typing import NamedTuple
 from agentloop.batch import LogResult
 from agentloop.diagnosis.verdict import BaselineStatus, Verdict
 from agentloop.present import wording
-from agentloop.report.baseline import format_share
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
-from agentloop.report.problems import DistinctProblem, distinct_problems, with_tools
+from agentloop.report.problems import DistinctProblem, distinct_problems
 from agentloop.trace.text import count, some_of
 
 _MIDDLE_LEVELS = wording.LEVELS[1:-1]
@@ -136,23 +135,16 @@ class Totals(Counts):
         self._by_signature = {problem.signature: problem for problem in self.problems}
         self.in_order_of_problems = [run for problem in self.problems for run in problem.verdicts]
         self.in_order_of_problems += self.verdicts[len(self.runaways) :]
+        self.gone: list[str] = []
+        """A sentence on each problem of the baseline that no run has now."""
+        if baseline := criteria.baseline:
+            runs = len(self.verdicts)
+            self.gone += baseline.gone(self._statuses, runs, with_names=not self.redactions)
         self.is_one_verdict = len(self.verdicts) == 1 and not criteria.baseline
         """Whether a report is just that verdict. A comparison always goes by problem."""
 
     def problem_of(self, verdict: Verdict) -> DistinctProblem | None:
         return self._by_signature.get(verdict.signature or "") if verdict.runaway else None
-
-    @cached_property
-    def gone(self) -> list[str]:
-        """A sentence for each problem of the baseline that no run has now."""
-        baseline = self.criteria.baseline
-        gone = baseline.gone(self._statuses.keys(), len(self.verdicts)) if baseline else []
-        return [
-            with_tools(each.title, () if self.redactions else each.tools)
-            + f". It was in {format_share(each.before)}"
-            + ("." if each.is_significant else ", so its absence may be chance.")
-            for each in gone
-        ]
 
     @property
     def introduction(self) -> list[str]:

@@ -15,7 +15,7 @@ from agentloop.trace.blocks import Call, Result, call_of, calls_in, is_call
 from agentloop.trace.events import Event, Message, ToolEnd
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply, speaker_of
-from agentloop.tui.run import CallMarks, InspectedRun
+from agentloop.tui.run import InspectedRun
 
 _LOOK_BACK_MESSAGES = 20
 
@@ -137,9 +137,6 @@ class Entry:
         nearby = chain([self.reply] if self.reply else [], self.earlier())
         calls = (site for entry in nearby for site in entry.calls)
         return next((site for site in calls if site.call.id == call_id), None)
-
-    def marks_of(self, site: CallSite) -> CallMarks | None:
-        return None if site.slot is None else self.run.marks.marks_of(site.slot)
 
     def with_result(self, site: CallSite) -> Call:
         """Return the call with its result. For a call written as text, that is the follow-up."""

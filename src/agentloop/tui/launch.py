@@ -56,7 +56,7 @@ def open_scan(path: str, *, follow: bool = False) -> Scan:
         scan.close()
         _fail_if_unread(scan)
         raise AgentloopError(
-            "; ".join(filter(None, [f"{path} holds no run", scan.progress, *scan.problems[:3]]))
+            "; ".join(filter(None, [f"{path} holds no run", scan.progress, *scan.problems()[:3]]))
         )
     return scan
 
@@ -65,7 +65,7 @@ def _print_as_text(scan: Scan, number: int | None, message: int | None) -> None:
     scan.read(until=lambda: scan.caught_up)
     if number is None and isinstance(scan, FolderScan) and len(scan.verdicts) > 1:
         text.print_runs(scan)
-        _warn([*scan.warnings, "Add --run N to walk through one of these."])
+        _warn([*scan.warnings(), "Add --run N to walk through one of these."])
         return
     log, run = scan.open(number or 0)
     log.read(until=lambda: log.caught_up)
@@ -80,7 +80,7 @@ def _print_as_text(scan: Scan, number: int | None, message: int | None) -> None:
             text.print_run(run)
     else:
         text.print_run(run)
-    _warn(log.warnings)
+    _warn(log.warnings())
 
 
 def _run_app(scan: Scan, number: int | None, message: int | None) -> None:
@@ -128,7 +128,7 @@ def _attach_keyboard() -> bool:
 
 
 def _fail_if_unread(scan: Scan) -> None:
-    if errors := scan.errors:
+    if errors := scan.errors():
         _warn(errors[:-1])
         raise AgentloopError(errors[-1])
 

@@ -130,24 +130,10 @@ class InspectedRun:
         found: dict[int, list[Finding]] = {}
         for finding in self.verdict.findings if self.verdict else ():
             is_cause = finding.severity == "error"
-            if (
-                place := self.onset if is_cause else self.index.place_of(finding.first)
-            ) is not None:
+            place = self.onset if is_cause else self.index.place_of(finding.first)
+            if place is not None:
                 found.setdefault(place, []).append(finding)
         return found
-
-
-class CallMarks(NamedTuple):
-    """The engine's hashes and links for one call. A message number of -1 means none."""
-
-    call_key: int
-    result_key: int
-    """Equal for results that differ only in ids, times and the like."""
-    text_key: int
-    """Equal for results that are the same to the letter."""
-    result_message: int
-    echo: int
-    """The latest earlier reply with the same or a similar call."""
 
 
 class Frequency(NamedTuple):
@@ -158,9 +144,6 @@ class Frequency(NamedTuple):
     is_result: bool = False
     varies: bool = False
     """Whether the results are similar but not identical. `first` is then for the commonest text."""
-
-
-_FIELDS = len(CallMarks._fields)
 
 
 class Marks:
@@ -177,17 +160,24 @@ class Marks:
         self.added_tools: tuple[Json, ...] = ()
         """The tools that messages have defined in the middle of the run."""
         self._first_slots = array("l", [0])
-        self._calls = array("q")
+        self.call_keys = array("q")
+        """By slot, a hash that is equal for the same call."""
+        self.result_keys = array("q")
+        """By slot, a hash that is equal for results that differ only in ids, times and the like."""
+        self.echoes = array("l")
+        """By slot, the latest earlier reply with the same or a similar call, or else -1."""
+        self._text_keys = array("q")
+        """By slot, a hash of the result's exact text, or -1 if there is no result."""
 
     def add(self, scored: ScoredTurn) -> None:
         turn = scored.turn
         for each in scored.calls:
             self.added_tools = each.toolbox.added
-            answer = -1 if each.call.result_message is None else each.call.result_message
             earlier = each.same_call or (each.same_result if scored.weight else None)
-            echo = earlier.message if earlier else -1
-            keys = each.fingerprint.key, each.result.key, hash(each.text)
-            self._calls.fromlist([*keys, answer, echo])
+            self.call_keys.append(each.fingerprint.key)
+            self.result_keys.append(each.result.key)
+            self._text_keys.append(-1 if each.call.result_message is None else hash(each.text))
+            self.echoes.append(earlier.message if earlier else -1)
         if scored.calls and not turn.calls:
             self.written[turn.number] = replace(scored.calls[0].call, name="action", result=None)
         if turn.speaker and len(self.speakers) < 2:
@@ -205,36 +195,22 @@ class Marks:
     def turn_of(self, slot: int) -> int:
         return bisect_right(self._first_slots, slot) - 1
 
-    def marks_of(self, slot: int) -> CallMarks | None:
-        fields = self._calls[slot * _FIELDS : (slot + 1) * _FIELDS]
-        return CallMarks(*fields) if fields else None
-
-    def tally_calls(self, turns: range | None = None) -> list[Frequency]:
+    def tally_calls(self, turns: range) -> list[Frequency]:
         """Return the distinct calls, commonest first and then in the order of the run."""
-        slots = self._slots(turns)
-        keys = self._column("call_key", slots)
+        slots = range(self.first_slot(turns.start), self.first_slot(turns.stop))
+        keys = self.call_keys[slots.start : slots.stop]
         firsts = dict(zip(reversed(keys), reversed(slots), strict=True))
         return [Frequency(times, firsts[key]) for key, times in Counter(keys).most_common()]
 
     def tally_results(self) -> list[Frequency]:
         """Return the distinct results. Those that the engine takes for the same count as one."""
-        slots = self._slots(None)
-        columns = (self._column(f, slots) for f in ("result_key", "text_key", "result_message"))
         texts: dict[int, Counter[int]] = defaultdict(Counter)
         firsts: dict[int, int] = {}
-        for slot, key, text, message in zip(slots, *columns, strict=True):
-            if message >= 0:
-                texts[key][text] += 1
+        for slot, text in enumerate(self._text_keys[: self._first_slots[-1]]):
+            if text != -1:
+                texts[self.result_keys[slot]][text] += 1
                 firsts.setdefault(text, slot)
         return [
             Frequency(alike.total(), firsts[alike.most_common(1)[0][0]], True, len(alike) > 1)
             for alike in texts.values()
         ]
-
-    def _slots(self, turns: range | None) -> range:
-        turns = range(len(self.repeats)) if turns is None else turns
-        return range(self.first_slot(turns.start), self.first_slot(turns.stop))
-
-    def _column(self, field: str, calls: range) -> "array[int]":
-        start = calls.start * _FIELDS + CallMarks._fields.index(field)
-        return self._calls[start : calls.stop * _FIELDS : _FIELDS]

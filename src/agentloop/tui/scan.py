@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from threading import Lock
 from typing import Self
 
-from agentloop.batch import examine_and_link, sweep
+from agentloop.batch import LogResult, examine_and_link, sweep
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.per_run import PerRun
 from agentloop.diagnosis.settings import Settings
@@ -78,19 +78,22 @@ class Scan(IncrementalReader):
         self.name, self.sources, self.settings = name, sources, settings
         self.verdicts: list[Verdict | None] = []
         """One for each run found so far; None while it is being read."""
-        self.errors: list[str] = []
-        """For each log with turns that were not read, its name and why."""
-        self.warnings: list[str] = []
-        """Anything else that was left out, each with the name of its log."""
         self.caught_up = False
         """Whether all that there is so far has been read. A followed trace is never `done`."""
         self.update_seconds = 1.0
         self._open_files = ExitStack()
 
-    @property
+    @abstractmethod
+    def errors(self) -> list[str]:
+        """Return, for each log with turns that were not read, its name and why."""
+
+    @abstractmethod
+    def warnings(self) -> list[str]:
+        """Return anything else that was left out, each with the name of its log."""
+
     def problems(self) -> list[str]:
-        """The errors and then the warnings, as the screen shows them."""
-        return self.errors + self.warnings
+        """Return the errors and then the warnings, as the screen shows them."""
+        return self.errors() + self.warnings()
 
     @property
     def has_enough_to_show(self) -> bool:
@@ -158,7 +161,12 @@ class LogScan(Scan):
     def has_enough_to_show(self) -> bool:
         return self.caught_up or (self._is_long and self.runs[0].latest_verdict is not None)
 
-    @property
+    def errors(self) -> list[str]:
+        return list(filter(None, [self._log.error]))
+
+    def warnings(self) -> list[str]:
+        return [f"{self.name}: {problem}" for problem in self._log.warnings[:_MOST_WARNINGS]]
+
     def problems(self) -> list[str]:
         problems = sorted(self._log.problems[:_MOST_WARNINGS], key=lambda one: not one.unread)
         return list(map(str, problems))
@@ -254,7 +262,7 @@ class LogScan(Scan):
             run.provisional_due = events + min(events, _EVENTS_PER_PROVISIONAL)
 
     def _catch_up(self, changed: set[int]) -> None:
-        """Judge the changed runs that are still going, link sub-agents, and list the problems."""
+        """Judge the changed runs that are live, link sub-agents, and withhold unsafe verdicts."""
         log = self._log
         for number in changed & self._engines.keys():
             self.runs[number].live = True
@@ -264,8 +272,6 @@ class LogScan(Scan):
         for verdict in verdicts:
             is_trusted = verdict.run in trusted or not log.problems
             self._publish(verdict if is_trusted else wording.withheld(verdict))
-        self.errors = [log.error] if log.error else []
-        self.warnings = [f"{self.name}: {problem}" for problem in log.warnings[:_MOST_WARNINGS]]
         self.caught_up, self.update_seconds = True, 2 * _POLL_SECONDS
 
     def _publish(self, verdict: Verdict) -> None:
@@ -277,15 +283,23 @@ class FolderScan(Scan):
 
     def __init__(self, name: str, sources: list[Source], settings: Settings) -> None:
         super().__init__(name, sources, settings)
-        self._sources_read = self._skipped = 0
+        self._results: list[LogResult] = []
+        """One for each source that has been read."""
         self._found: list[tuple[Source, Verdict]] = []
         self._opened: LogScan | None = None
+
+    def errors(self) -> list[str]:
+        return [result.error for result in self._results if result.error]
+
+    def warnings(self) -> list[str]:
+        return [warning for result in self._results for warning in result.warnings]
 
     @property
     def progress(self) -> str | None:
         if not self.done:
-            return f"reading {self._sources_read:,} of {len(self.sources):,}"
-        return f"{count(self._skipped, 'other file')} skipped" if self._skipped else None
+            return f"reading {len(self._results):,} of {len(self.sources):,}"
+        skipped = sum(result.skipped for result in self._results)
+        return f"{count(skipped, 'other file')} skipped" if skipped else None
 
     def name_of(self, number: int) -> str:
         return wording.place(self._found[number][1]).removeprefix(self.name).lstrip("/!")
@@ -304,9 +318,6 @@ class FolderScan(Scan):
         for source, result in zip(self.sources, results, strict=True):
             self._found += [(source, verdict) for verdict in result.verdicts]
             self.verdicts += result.verdicts
-            self.warnings += result.warnings
-            self.errors += filter(None, [result.error])
-            self._skipped += result.skipped
-            self._sources_read += 1
+            self._results.append(result)
             yield
         self.caught_up = True

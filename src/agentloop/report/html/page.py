@@ -18,7 +18,7 @@ from agentloop.present.facts import facts_of
 from agentloop.report import layout
 from agentloop.report.criteria import DEFAULT_CRITERIA, Criteria
 from agentloop.report.html import packing
-from agentloop.report.problems import TotalWaste, tool_names
+from agentloop.report.problems import TotalWaste
 from agentloop.report.totals import Totals
 from agentloop.trace.text import count
 
@@ -30,7 +30,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals |= {"wording": wording, "layout": layout, "version": __version__}
-TEMPLATES.globals |= {"count": count, "facts_of": facts_of, "tool_names": tool_names}
+TEMPLATES.globals |= {"count": count, "facts_of": facts_of}
 
 # The files are joined in this order, and share one scope.
 _SCRIPTS = (

@@ -21,6 +21,7 @@ from agentloop.tui.pages.lines import (
     field,
     line,
 )
+from agentloop.tui.run import InspectedRun
 
 _CONTEXT_LINES = 2
 _LOOK_AHEAD = 200
@@ -51,49 +52,40 @@ def _compare_prose(entry: Entry) -> Page:
 
 
 def _compare_call(entry: Entry, site: CallSite) -> Page:
-    name = (site.call.name, f"bold {NAME}")
-    earlier = _earlier_match(entry, site)
-    if earlier is None and (later := _next_repeat(entry, site)):
-        earlier, site = site, later
-    if earlier is None:
+    name, marks = (site.call.name, f"bold {NAME}"), entry.run.marks
+    slots = None if site.slot is None else _similar_pair(entry.run, site.slot, site.message)
+    if slots is None:
         yield line(name, (f" in message {site.message} is like no call near it.", MUTED))
         return
-    yield line(name, (f" from message {earlier.message} to message {site.message}", STRONG))
-    now, then = entry.marks_of(site), entry.marks_of(earlier)
-    assert now
-    assert then
-    arguments = _arguments_text(earlier.call), _arguments_text(site.call)
-    yield from _section("Arguments", *arguments, alike=now.call_key == then.call_key)
-    old, new = entry.with_result(earlier).result, entry.with_result(site).result
+    then, now = (find_call(entry.run, slot)[1] for slot in slots)
+    yield line(name, (f" from message {then.message} to message {now.message}", STRONG))
+    alike = len({marks.call_keys[slot] for slot in slots}) == 1
+    yield from _section("Arguments", _arguments_text(then.call), _arguments_text(now.call), alike)
+    old, new = entry.with_result(then).result, entry.with_result(now).result
     if old and new:
-        yield from _section("Result", old.text, new.text, alike=now.result_key == then.result_key)
+        alike = len({marks.result_keys[slot] for slot in slots}) == 1
+        yield from _section("Result", old.text, new.text, alike)
     else:
         yield field("Result", ("not recorded for both", MUTED), width=11)
 
 
-def _earlier_match(entry: Entry, site: CallSite) -> CallSite | None:
-    """Return the most similar call in the earlier reply that the engine says this repeats."""
-    marks = entry.marks_of(site)
-    place = entry.run.index.place_of(marks.echo) if marks else None
-    if not marks or place is None:
-        return None
-
-    def likeness(other: CallSite) -> tuple[bool, bool]:
-        theirs = entry.marks_of(other)
-        return bool(theirs and theirs.call_key == marks.call_key), other.call.name == site.call.name
-
-    return max(Entry(entry.run, place).all_calls, key=likeness, default=None)
-
-
-def _next_repeat(entry: Entry, site: CallSite) -> CallSite | None:
-    """Return the next call that repeats this one, for a call with no earlier match."""
-    for slot in range(site.slot + 1, site.slot + _LOOK_AHEAD) if site.slot is not None else ():
-        marks = entry.run.marks.marks_of(slot)
-        if marks and marks.echo == site.message:
-            _, later = find_call(entry.run, slot)
-            if _earlier_match(entry, later) == site:
-                return later
+def _similar_pair(run: InspectedRun, slot: int, message: int) -> tuple[int, int] | None:
+    """Return the slots of the call that this one repeats and of this, or of this and its repeat."""
+    for later, echo in enumerate(run.marks.echoes[slot : slot + _LOOK_AHEAD], start=slot):
+        earlier = _repeated_by(run, later) if later == slot or echo == message else None
+        if earlier is not None and slot in (earlier, later):
+            return earlier, later
     return None
+
+
+def _repeated_by(run: InspectedRun, slot: int) -> int | None:
+    """Return the slot of the most similar call in the earlier reply that this call repeats."""
+    if (place := run.index.place_of(run.marks.echoes[slot])) is None:
+        return None
+    keys, tool = run.marks.call_keys, find_call(run, slot)[1].call.name
+    calls = Entry(run, place).all_calls
+    names = {site.slot: site.call.name for site in calls if site.slot is not None}
+    return max(names, key=lambda at: (keys[at] == keys[slot], names[at] == tool), default=None)
 
 
 def _arguments_text(call: Call) -> str:
@@ -105,7 +97,7 @@ def _arguments_text(call: Call) -> str:
     )
 
 
-def _section(name: str, old: str, new: str, *, alike: bool = False) -> Page:
+def _section(name: str, old: str, new: str, alike: bool = False) -> Page:
     old, new = mask_keys(old), mask_keys(new)  # before they are cut
     if old == new:
         yield field(

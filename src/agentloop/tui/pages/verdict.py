@@ -15,7 +15,7 @@ from agentloop.present.facts import (
     parent_and_subagent_facts,
     review_heading,
 )
-from agentloop.trace.text import count, dollars, duration
+from agentloop.trace.text import count
 from agentloop.tui.pages.lines import (
     BAD,
     DOT,
@@ -29,7 +29,6 @@ from agentloop.tui.pages.lines import (
     field,
     joined,
     line,
-    short_number,
 )
 
 _LEVEL_STYLES = {
@@ -68,7 +67,8 @@ def verdict_in_brief(
         yield brief("Cause", (verdict.summary, STRONG))
         if verdict.onset:
             began = Fact("", onset_words(verdict)).text + " (◆)" * keys
-            yield brief("Began at", *joined([began, *_waste(verdict)]))
+            waste = wording.wasted(verdict.wasted)
+            yield brief("Began at", began, *((DOT, f"wasted {waste}") if waste else ()))
     elif main:
         yield brief("Found", main.summary, (f"  (from message {main.first})", MUTED))
     elif not (live or verdict.ended_itself or verdict.outcome == "finished"):
@@ -126,15 +126,3 @@ def _headline(verdict: Verdict, live: bool) -> Line:
     so_far = f"following, {count(verdict.turns, 'turn')} so far"
     course = so_far if live else wording.course(verdict)
     return line(marked(verdict, wording.title(verdict)), DOT, (course, MUTED))
-
-
-def _waste(verdict: Verdict) -> Iterator[Styled]:
-    if waste := verdict.wasted:
-        amounts = [
-            waste.turns and count(waste.turns, "turn"),
-            waste.tokens and f"{short_number(waste.tokens)} tokens",
-            waste.seconds and duration(waste.seconds),
-            waste.usd and dollars(waste.usd),
-        ]
-        if spent := ", ".join(amount for amount in amounts if amount):
-            yield f"wasted {spent}"

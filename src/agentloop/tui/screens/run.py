@@ -102,7 +102,7 @@ class RunScreen(Screen[None]):
         else:
             turns = count(len(self.run.index.turn_places), "turn")
             yield line(("No verdict yet", STRONG), (f" · {log_scan.progress}, {turns}", MUTED))
-        yield from warning_lines(log_scan.problems, "v shows")
+        yield from warning_lines(log_scan.problems(), "v shows")
 
     @property
     def _entry(self) -> Entry:

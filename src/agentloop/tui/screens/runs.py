@@ -120,7 +120,7 @@ class RunsScreen(Screen[None]):
             facts += [self.run_filter.progress or "", f"{len(self._list.runs):,} with “{typed}”"]
         title = line(*joined([*filter(None, facts), (scan.name, STRONG)]))
         definition = line((wording.RUNAWAY_DEFINITION, MUTED))
-        self._totals.show([title, definition, *warning_lines(scan.problems, "--plain lists")])
+        self._totals.show([title, definition, *warning_lines(scan.problems(), "--plain lists")])
         self._update_preview()
 
     def _update_preview(self) -> None:

@@ -110,7 +110,7 @@ class Detail(Widget):
         if tab in _ROW_PAGES and place is not None:
             return _ROW_PAGES[tab](Entry(self._run, place))
         if tab == "Verdict" and self._run.verdict:
-            return verdict_page(self._run.verdict, self._log_scan.problems, live=self._run.live)
+            return verdict_page(self._run.verdict, self._log_scan.problems(), live=self._run.live)
         return [line(("Nothing to show yet.", MUTED))]
 
 
@@ -129,7 +129,7 @@ class _Repeats(Listing):
         marks = self._run.marks
         if len(marks.repeats) != self._turns:
             self._turns = len(marks.repeats)
-            calls, results = marks.tally_calls(), marks.tally_results()
+            calls, results = marks.tally_calls(range(self._turns)), marks.tally_results()
             self._summary = f"{_summary(calls, 'call')}; {_summary(results, 'result')}"
             self._tallies = sorted(calls + results, key=lambda each: (-each.times, each.first))
             self.reset(len(self._tallies), self.cursor)
