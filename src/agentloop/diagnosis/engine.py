@@ -108,17 +108,17 @@ class Engine:
 
     @property
     def should_stop(self) -> bool:
-        """The guard's view: whether the run is a runaway as it now stands, by its past alone."""
+        """Whether the guard should stop the run now, judging by its turns so far."""
         return self._trouble() is not None
 
     @property
     def is_clear(self) -> bool:
-        """Whether the run has left any stall well behind."""
+        """Whether the run is in no stall, and has made enough progress since the last one."""
         return not (self._facts.forcing or (self._stalls.current and self._stalls.pressure >= 1))
 
     @property
     def in_outage(self) -> bool:
-        """Whether the guard's trouble is requests that fail, which no model can hear about."""
+        """Whether the run is stuck on failing requests, so that no note could reach the model."""
         return for_guard(self._facts, self._stalls).outage is not None
 
     @property
@@ -136,7 +136,7 @@ class Engine:
 
     @property
     def awaits_finish_tool(self) -> bool:
-        """Whether the latest reply calls a finish tool, which the turn before did not try too."""
+        """Whether the latest reply has an unanswered finish call, and the turn before had none."""
         turn, recent = self._turns.so_far(), self._stalls.recent
         if turn is None or (recent and any(call.finishing for call in recent[-1].calls)):
             return False

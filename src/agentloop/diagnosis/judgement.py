@@ -151,6 +151,7 @@ def _iso_timestamp(time: float | None) -> str | None:
 
 
 def how_it_ended(facts: Facts, *, ended_itself: bool) -> str:
+    """Return a sentence on the run's size and on how it ended."""
     end = facts.end
     size = f"{count(facts.spent.turns, 'turn')} and {count(facts.calls, 'call')}"
     if ended_itself or facts.outcome == "finished":

@@ -1,4 +1,4 @@
-"""Feeding each run of a log to an engine of its own, in one pass over the log's events."""
+"""Feeds each run of a log to an engine of its own, in one pass over the log's events."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -21,8 +21,9 @@ Reader = TypeVar("Reader", bound=_RunReader)
 
 
 class PerRun(Generic[Reader, T]):
-    """Feeds each run of a log to a reader of its own, and lets that go once it has concluded.
+    """Feeds each run of a log to its own reader, such as an engine, and collects their results.
 
+    `start` makes a run's reader. When the run ends, `conclude` turns the reader into a result.
     With `contiguous`, a run is over when the next one starts, even if it has no `End`.
     """
 
@@ -36,7 +37,7 @@ class PerRun(Generic[Reader, T]):
         self._start, self._conclude, self._contiguous = start, conclude, contiguous
         self._readers: dict[int, Reader] = {}
         self.concluded: dict[int, T] = {}
-        """By run. They are all there once the events have been consumed."""
+        """The results by run number. They are all there once the events have been consumed."""
 
     def watching(self, events: Iterable[Event]) -> Iterator[Event]:
         """Yield the events, and feed each to its reader on the way."""
@@ -53,7 +54,7 @@ class PerRun(Generic[Reader, T]):
         self._finish(readers)
 
     def read(self, events: Iterable[Event]) -> list[T]:
-        """Return what was concluded of each run, in the order of the runs."""
+        """Consume the events, and return each run's result, in the order of the runs."""
         deque(self.watching(events), maxlen=0)
         return [self.concluded[run] for run in sorted(self.concluded)]
 

@@ -97,6 +97,7 @@ _INSTRUCTION = (
 
 
 def remedies_for(rule: str | None, stall: Stall) -> Remedies:
+    """Return the messages that may get a model out of this stall."""
     cause = RULES[rule].cause if rule else None
     wording = _BY_RULE.get(rule or "") or _BY_CAUSE[cause or "other"]
     call = stall.mostly(lambda call: call.failed, share=0) or stall.mostly(bool, share=0)

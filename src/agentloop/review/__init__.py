@@ -1,1 +1,1 @@
-"""Having a model read a summary of a run, and checking what it says."""
+"""Asks a model to review a summary of a run, and checks its answer."""

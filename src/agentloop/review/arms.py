@@ -1,4 +1,4 @@
-"""Turning the changes that a reviewer suggests into arms for `prove` to test."""
+"""Turns the changes that a reviewer suggests into arms for `prove` to test."""
 
 from collections import Counter
 from collections.abc import Sequence

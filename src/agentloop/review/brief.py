@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import cache
 from hashlib import sha256
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from msgspec import Struct
 
@@ -263,13 +263,13 @@ def _zoom_for(wanted: list[ScoredTurn], needed: list[ScoredTurn]) -> int:
     The needed ones must fit for certain, so each of their texts counts with its whole width.
     """
     distinct = {_key_of(turn): turn for turn in wanted}.values()
-    texts = [(len(text), width) for turn in distinct for *_, text, width in _texts(turn)]
     widths = sum(width for turn in needed for *_, width in _texts(turn))
-    for zoom in range(_MOST_ZOOM, 1, -1):
-        likely = sum(min(size, width * zoom) + 40 for size, width in texts)
-        if max(likely, widths * zoom) <= _MAX_CHARS:
-            return zoom
-    return 1
+    for zoom in range(2, _MOST_ZOOM + 1):
+        texts = (each for turn in distinct for each in _texts(turn))
+        sizes = accumulate(min(len(text), width * zoom) + 40 for *_, text, width in texts)
+        if widths * zoom > _MAX_CHARS or any(size > _MAX_CHARS for size in sizes):
+            return zoom - 1
+    return _MOST_ZOOM
 
 
 def _cut_texts(turn: ScoredTurn, zoom: int) -> list[tuple[int, str, str]]:

@@ -1,4 +1,4 @@
-"""Sending briefs to a reviewing model, in parallel and within the caps, as `prove` samples do."""
+"""Sends briefs to a reviewing model, in parallel and within the caps, as `prove` sends samples."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -59,11 +59,15 @@ class ReviewOptions(NamedTuple):
 
 
 class Question(NamedTuple):
-    """One brief, and the API and model to send it to."""
+    """One brief, where to send it, and what that is expected to cost."""
 
     brief: Brief
     api: Api
     model: str
+    cache_key: str
+    tokens: Estimate
+    usd: Estimate | None
+    """None if the model has no known price."""
 
     @property
     def name(self) -> str:
@@ -96,9 +100,6 @@ class Reviewer:
                 self._prepare(verdict, brief)
             except AgentloopError as error:
                 self.failures[brief.digest] = str(error)
-        self._tokens = {each.name: self._estimate(each) for each in self.questions}
-        priced = ((each, _in_dollars(each, self._tokens[each.name])) for each in self.questions)
-        self._usd = {each.name: usd for each, usd in priced if usd}
 
     @property
     def readers(self) -> list[str]:
@@ -110,14 +111,15 @@ class Reviewer:
 
     def expected(self) -> tuple[int, float | None]:
         """Return the tokens and, if every price is known, the dollars for all the questions."""
-        tokens, usd = (
-            sum(one.expected for one in each.values()) for each in (self._tokens, self._usd)
-        )
-        return round(tokens), usd if len(self._usd) == len(self._tokens) else None
+        tokens = sum(question.tokens.expected for question in self.questions)
+        usd = [question.usd.expected for question in self.questions if question.usd]
+        return round(tokens), sum(usd) if len(usd) == len(self.questions) else None
 
     def ask(self, on_answer: Callable[[], object] = lambda: None) -> None:
         """Send the questions. If that is cut short, the answers so far are kept."""
-        budgets = budgets_for(self._options.limits, self._tokens, self._usd, turns=1)
+        tokens = {question.name: question.tokens for question in self.questions}
+        usd = {question.name: question.usd for question in self.questions if question.usd}
+        budgets = budgets_for(self._options.limits, tokens, usd, turns=1)
         # After Ctrl-C, a request may still be writing there.
         with TemporaryDirectory(prefix="agentloop-", ignore_cleanup_errors=True) as folder:
             sampling = Sampling(self, Path(folder), self._options.limits.deadline, budgets)
@@ -154,17 +156,18 @@ class Reviewer:
             why = str(error) if sample.failure else f"its answer does not fit the schema: {error}"
             self.failures[question.name] = one_line(why, 300)
             return sample._replace(reaction="failed", failure=why)
-        spent = sample.tokens or None, round(sample.usd, 6) if question.name in self._usd else None
+        spent = sample.tokens or None, round(sample.usd, 6) if question.usd else None
         reviewed = check_answer(answer, question.brief, question.model, *spent)
         self.reviewed[question.name] = reviewed
         if not is_scripted(question.model):
             with suppress(OSError):  # a read-only home costs the next review, and not this one
-                store.keep(question.brief, self._cache_key(question), reviewed)
+                store.keep(question.brief, question.cache_key, reviewed)
         return sample
 
     def _exchange(
         self, question: Question, path: Path, limits: ForkLimits, with_schema: bool
     ) -> tuple[Message | Failure | None, TakenSample]:
+        """Send one request, and return its reply or failure, and what it cost."""
         client = self._clients[question.api.name, question.model]._replace(close=lambda: None)
         format = question.api.answer_format(schema_of(self._shape)) if with_schema else {}
         agent = Agent(
@@ -183,6 +186,7 @@ class Reviewer:
         return heard.latest.get(0), heard.sample("answered", recorder, why)
 
     def _prepare(self, verdict: Verdict, brief: Brief) -> None:
+        """Choose a run's reviewer, and take its cached review or else queue a question."""
         model, api, base_url, limits, _ = self._options
         own = likely_api(brief.start, verdict.model)
         if brief.start.has_exact_requests and not api_named(brief.start.api).is_read_only:
@@ -192,39 +196,36 @@ class Reviewer:
         if base_url and model:  # which key is set may choose the API, but never a provider
             api = api or likely_api(brief.start, model)
         api = api or makers_api(model) or own
-        question = Question(brief, api, model or defaults.MODELS[api.name])
-        if kept := store.find(brief, self._cache_key(question)):
+        reviewer = model or defaults.MODELS[api.name]
+        url = base_url or os.environ.get(api.provider.variables[0].name)
+        cache_key = "\n".join([reviewer, api.name, url or "", self._instructions])
+        if kept := store.find(brief, cache_key):
             self.reviewed[brief.digest] = kept
             return
-        if not is_scripted(question.model):
+        if not is_scripted(reviewer):
             # Only by naming a provider's model does the user choose it for a log with no server.
             name = model or verdict.model or "its model"
             require_server(RunOrigin(list(brief.hosts), own, verdict.model), api, name, base_url)
-        if refusal := limits.refusal(question.model):
+        if refusal := limits.refusal(reviewer):
             raise AgentloopError(refusal)
-        if (key := (api.name, question.model)) not in self._clients:
-            self._clients[key] = connect(question.model, base_url, api)
-        self.questions.append(question)
-
-    def _cache_key(self, question: Question) -> str:
-        url = self._options.base_url or os.environ.get(question.api.provider.variables[0].name)
-        return "\n".join([question.model, question.api.name, url or "", self._instructions])
-
-    def _estimate(self, question: Question) -> Estimate:
-        read = estimate_tokens([self._instructions, question.brief.text])
-        return Estimate(read + _USUAL_ANSWER, _LONGEST_ANSWER - _USUAL_ANSWER)
+        if (api.name, reviewer) not in self._clients:
+            self._clients[api.name, reviewer] = connect(reviewer, base_url, api)
+        cost = _estimate(reviewer, estimate_tokens([self._instructions, brief.text]))
+        self.questions.append(Question(brief, api, reviewer, cache_key, *cost))
 
 
-def _in_dollars(question: Question, tokens: Estimate) -> Estimate | None:
-    read, settings = round(tokens.expected) - _USUAL_ANSWER, {"model": question.model}
+def _estimate(model: str, read: int) -> tuple[Estimate, Estimate | None]:
+    """Return the tokens and, if the price is known, the dollars to answer `read` tokens."""
+    tokens = Estimate(read + _USUAL_ANSWER, _LONGEST_ANSWER - _USUAL_ANSWER)
     usual, most = (
-        price({"input_tokens": read, "output_tokens": written}, settings)
+        price({"input_tokens": read, "output_tokens": written}, {"model": model})
         for written in (_USUAL_ANSWER, _LONGEST_ANSWER)
     )
-    return None if usual is None or most is None else Estimate(usual, most - usual)
+    return tokens, None if usual is None or most is None else Estimate(usual, most - usual)
 
 
 def _text_of(reply: Message | Failure | None, sample: TakenSample) -> str:
+    """Return the reviewer's answer, or raise `ValueError` with the reason that there is none."""
     if sample.failure or not isinstance(reply, Message):
         status = f"{reply.status}: " if isinstance(reply, Failure) and reply.status else ""
         raise ValueError(f"{status}{sample.failure}")

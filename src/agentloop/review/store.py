@@ -1,4 +1,4 @@
-"""Caching reviews in the user's cache folder, so that an unchanged run is never paid for twice."""
+"""Caches reviews in the user's cache folder, so that an unchanged run is never paid for twice."""
 
 import os
 from contextlib import suppress
