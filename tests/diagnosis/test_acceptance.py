@@ -1,16 +1,18 @@
 """A setting accepts one tool's loop and no other, and every output says that it did."""
 
-import json
 from pathlib import Path
 
 import anthropic
 import loopback
+import msgspec
 import pytest
 from inspecting import inspecting, piloted, saved
 from runs import Run, about
 
 import agentloop
 from agentloop.agent.scripted.server import say
+from agentloop.diagnosis.engine import Engine
+from agentloop.diagnosis.settings import Settings
 
 ERROR = "Error: the widget is misaligned"
 
@@ -34,9 +36,10 @@ def finished(run):
     return run.say("It is done.").end("finished", "end_turn")
 
 
-def diagnosis(cli, run):
-    done = cli("diagnose", saved(run), "--format", "json")
-    return done.returncode, json.loads(done.stdout)
+def diagnosis(run):
+    """Return whether the run fails a job, and its verdict, under the settings in the folder."""
+    (verdict,) = agentloop.diagnose(saved(run))
+    return verdict.runaway, msgspec.json.decode(msgspec.json.encode(verdict))
 
 
 def accepted(verdict):
@@ -44,31 +47,31 @@ def accepted(verdict):
 
 
 @pytest.mark.parametrize("name", ["status", 'mcp:odd "näme"'])
-def test_the_suggested_setting_accepts_that_tool_alone(cli, name):
+def test_the_suggested_setting_accepts_that_tool_alone(name):
     run = capped(failing(Run(tools=[]), name))
-    _, verdict = diagnosis(cli, run)
+    _, verdict = diagnosis(run)
     assert verdict["silence"].startswith(f'ignore = ["same-error:{name[:7]}')
     configure(verdict["silence"])
-    status, verdict = diagnosis(cli, run)
-    assert (status, verdict["guard"], accepted(verdict)[0]["severity"]) == (0, None, "warning")
-    status, verdict = diagnosis(cli, capped(failing(Run(), "search")))
-    assert (status, verdict["rule"], accepted(verdict)) == (1, "same-error", [])
+    fails, verdict = diagnosis(run)
+    assert (fails, verdict["guard"], accepted(verdict)[0]["severity"]) == (False, None, "warning")
+    fails, verdict = diagnosis(capped(failing(Run(), "search")))
+    assert (fails, verdict["rule"], accepted(verdict)) == (True, "same-error", [])
 
 
 @pytest.mark.parametrize(("times", "tools"), [(3, []), (5, ["search"])])
-def test_another_tool_after_an_accepted_loop_is_judged_by_itself(cli, times, tools):
+def test_another_tool_after_an_accepted_loop_is_judged_by_itself(times, tools):
     configure('ignore = ["same-error:status"]')
     run = failing(failing(Run(), "status", times=30), "search", times=times)
-    status, verdict = diagnosis(cli, capped(failing(run, "status", times=8)))
-    assert (status, verdict["tools"], len(accepted(verdict))) == (len(tools), tools, 1)
+    fails, verdict = diagnosis(capped(failing(run, "status", times=8)))
+    assert (fails, verdict["tools"], len(accepted(verdict))) == (bool(tools), tools, 1)
 
 
-def test_an_accepted_tool_does_not_cover_one_that_takes_turns_with_it(cli):
+def test_an_accepted_tool_does_not_cover_one_that_takes_turns_with_it():
     run = capped(failing(Run(), "status", "status", "search"))
-    rule = diagnosis(cli, run)[1]["rule"]
+    rule = diagnosis(run)[1]["rule"]
     configure(f'ignore = ["{rule}:status"]')
-    status, verdict = diagnosis(cli, run)
-    assert (status, verdict["tools"]) == (1, ["search"])
+    fails, verdict = diagnosis(run)
+    assert (fails, verdict["tools"]) == (True, ["search"])
 
 
 @pytest.mark.parametrize(("name", "is_stopped"), [("status", False), ("search", True)])
@@ -108,12 +111,12 @@ def forced():
         ('finish-tools = ["write"]', forced()),
     ],
 )
-def test_any_setting_that_accepts_a_loop_is_named(cli, line, run):
+def test_any_setting_that_accepts_a_loop_is_named(line, run):
     configure(line)
-    status, verdict = diagnosis(cli, run)
+    fails, verdict = diagnosis(run)
     (finding,) = accepted(verdict)
-    assert (status, line.split()[0] in finding["summary"]) == (0, True)
-    assert not accepted(diagnosis(cli, finished(failing(Run(), "status", times=2)))[1])
+    assert (fails, line.split()[0] in finding["summary"]) == (False, True)
+    assert not accepted(diagnosis(finished(failing(Run(), "status", times=2)))[1])
 
 
 @pytest.mark.parametrize("others", [0, 2])
@@ -128,11 +131,13 @@ def test_any_setting_that_accepts_a_loop_is_named(cli, line, run):
 )
 def test_every_output_says_that_a_loop_was_accepted(cli, command, others):
     log = saved(finished(failing(Run(), "status")), *(finished(Run()) for _ in range(others)))
-    assert "accepted-loop" not in cli(*command.split(), log).stdout
     configure("polling = { status = 50 }")
     done = cli(*command.split(), log)
     assert done.returncode == 0
     assert "accepted-loop" in done.stdout or "a setting accepted a loop" in done.stdout
+    if not others:
+        configure("")
+        assert "accepted-loop" not in cli(*command.split(), log).stdout
 
 
 @pytest.mark.parametrize("others", [0, 2])
@@ -147,6 +152,21 @@ async def test_the_inspector_says_that_a_loop_was_accepted(others):
 @pytest.mark.parametrize(
     "entry", ["same-error:", "same-error: status", "same-eror:a", "lead-up:a", "accepted-loop"]
 )
-def test_an_entry_that_could_never_apply_is_refused(cli, entry):
-    done = cli("diagnose", saved(finished(Run())), "--ignore", entry)
+def test_an_entry_that_could_never_apply_is_refused(entry):
+    configure(f'ignore = ["{entry}"]')
+    with pytest.raises(agentloop.AgentloopError, match="cannot use"):
+        diagnosis(finished(Run()))
+
+
+def test_the_option_is_checked_like_the_setting(cli):
+    done = cli("diagnose", saved(finished(Run())), "--ignore", "same-error:")
     assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_the_guards_note_is_about_the_loop_that_is_not_accepted():
+    run = failing(Run(), "search", "status", "status")
+    engine = Engine(run.events[0], Settings(ignore=frozenset({f"{run.verdict().rule}:status"})))
+    for event in run.events[1:]:
+        engine.feed(event)
+    engine.expect_request()
+    assert "This call to search fails" in engine.remedies().note

@@ -384,23 +384,17 @@ def check_evidence(evidence, turns, since):
 
 @examples(100)
 @given(runs(), formats)
-def test_the_counts_and_quotations_of_a_summary_are_true(turns, write):
-    check_summaries(verdict_on(turns, write), turns)
-
-
-@examples(60)
-@given(runs(), formats)
-def test_evidence_counts_what_it_quotes_and_points_at_it(turns, write):
+def test_all_that_a_verdict_says_of_a_run_is_true(turns, write):
     verdict = verdict_on(turns, write)
+    check_summaries(verdict, turns)
+    check_sizes_and_places(verdict, turns)
+    check_no_turn_is_wasted_twice(verdict, turns)
     assert bool(verdict.evidence) == verdict.runaway
     for evidence in verdict.evidence:
         check_evidence(evidence, turns, verdict.onset.turn)
 
 
-@examples(30)
-@given(runs(), formats)
-def test_sizes_and_places_are_those_of_the_run(turns, write):
-    verdict = verdict_on(turns, write)
+def check_sizes_and_places(verdict, turns):
     assert (verdict.turns, verdict.calls) == (len(turns), len(calls_in(turns)))
     if onset := verdict.onset:
         assert onset.message == 2 * onset.turn + 1
@@ -408,10 +402,7 @@ def test_sizes_and_places_are_those_of_the_run(turns, write):
         assert set(verdict.tools) <= {call.tool for call in calls_in(turns[onset.turn :])}
 
 
-@examples(30)
-@given(runs(), formats)
-def test_no_turn_is_wasted_twice(turns, write):
-    verdict = verdict_on(turns, write)
+def check_no_turn_is_wasted_twice(verdict, turns):
     loops = [each for each in verdict.findings if each.rule in ("escaped-loop", verdict.rule)]
     spans = sorted((each.first, each.last) for each in loops)
     assert all(last < first for (_, last), (first, _) in pairwise(spans))

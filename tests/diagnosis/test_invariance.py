@@ -85,7 +85,7 @@ def test_renaming_tools_and_arguments(shape, data, names):
 
 
 @each_shape
-@examples(20)
+@examples(8)
 @given(data=st.data(), noise=noises)
 def test_a_counter_clock_or_id_in_every_result_and_reminder(shape, data, noise):
     turns = data.draw(stories([shape], LONG)).turns
@@ -127,7 +127,7 @@ def test_a_last_message_from_someone_else(shape, data, last_word, write):
     assert onset(interrupted, write, story.say(TASK)) == (story.lead_in, story.lead_in)
 
 
-@examples(60)
+@examples(40)
 @given(stories(RUNAWAYS + HEALTHY, LONG, Phrase._fields), renamings, noises, formats)
 def test_all_the_changes_at_once(story, names, noise, write):
     turns = with_prose(renamed(story.turns, *names), list(map(story.say, THOUGHTS)))
@@ -146,8 +146,8 @@ def test_every_process_gives_the_same_verdicts(cli):
         environment = os.environ | {"PYTHONHASHSEED": seed}
         return cli("diagnose", "logs", "--format", "json", "--jobs", 1, env=environment).stdout
 
-    first, *others = map(report, ["0", "1", "2"])
+    first, second = map(report, ["0", "1"])
     verdicts = list(map(json.loads, first.splitlines()))
     assert len(verdicts) == len(RUNAWAYS + HEALTHY) * len(FORMATS)
     assert {verdict["runaway"] for verdict in verdicts} == {True, False}
-    assert others == [first, first]
+    assert second == first

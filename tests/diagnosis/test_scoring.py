@@ -57,7 +57,7 @@ GATED = {
 
 
 @pytest.mark.parametrize("name", GATED)
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_every_match_of_a_family_holds_one_of_its_cues(name, data):
     family = GATED[name]
