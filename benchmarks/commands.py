@@ -4,7 +4,8 @@ python benchmarks/commands.py [LOG ...] [--only TEXT]
 
 The generated inputs are traces of one healthy run, with results of 2 KB of each kind of content in
 `synthetic.py`, at 1,000 and at 10,000 turns. Both sides are CPU time of a whole process, with its
-start-up, and the best of two rounds. `speed.py` has the same method for `diagnose`.
+start-up, and the best of two rounds. The columns with brackets are programs that call the Python
+API. `speed.py` has the same method for `diagnose` on many runs.
 """
 
 import argparse
@@ -17,6 +18,9 @@ from speed import AGENTLOOP, PARSE_ONLY, measure
 from synthetic import CONTENTS, steps, write_runs_as_trace
 
 COMMANDS = {
+    "diagnose": "diagnose LOG --jobs 1",
+    "stats": "stats LOG",
+    "search": "search zebra LOG --jobs 1",
     "plain": "inspect --plain LOG",
     "diff": "diff LOG LOG",
     "html": "diagnose LOG --format html --jobs 1",
@@ -24,6 +28,10 @@ COMMANDS = {
     "atif": "export LOG --format atif",
     "personal": "export LOG --redact personal",
     "all": "export LOG --redact all",
+}
+PROGRAMS = {
+    f"{name}()": f"import sys, agentloop; agentloop.{name}(sys.argv[1])"
+    for name in ("diagnose", "load")
 }
 
 
@@ -35,7 +43,9 @@ def report(label: str, log: Path) -> None:
     print(f"{label:28}{log.stat().st_size / 1e6:5.0f}{parsing:8.3f}", end="")
     for command in COMMANDS.values():
         words = [str(log) if word == "LOG" else word for word in command.split()]
-        print(f"{seconds([AGENTLOOP, *words]) / parsing:9.0f}", end="", flush=True)
+        print(f"{seconds([AGENTLOOP, *words]) / parsing:11.0f}", end="", flush=True)
+    for program in PROGRAMS.values():
+        print(f"{seconds([sys.executable, '-c', program, str(log)]) / parsing:11.0f}", end="")
     print()
 
 
@@ -44,7 +54,8 @@ def main(scratch: Path) -> None:
     parser.add_argument("logs", nargs="*", type=Path, metavar="LOG", help="real logs, of one run")
     parser.add_argument("--only", default="", metavar="TEXT", help="such as `prose` or `real`")
     options = parser.parse_args()
-    print(f"{'':28}{'MB':>5}{'parse':>8}" + "".join(f"{name:>9}" for name in COMMANDS))
+    names = "".join(f"{name:>11}" for name in COMMANDS | PROGRAMS)
+    print(f"{'':28}{'MB':>5}{'parse':>8}{names}")
     for log in options.logs if options.only in "real" else ():
         report(log.name, log)
     for content in CONTENTS:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from agentloop.diagnosis.verdict import Verdict
     from agentloop.errors import AgentloopError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AgentloopError",
     "Run",
