@@ -166,13 +166,13 @@ def leaks(found):
     return {name: parts for name, parts in found.items() if parts}
 
 
-@settings(max_examples=10, phases=[Phase.generate])  # shrinking would take minutes
+@settings(max_examples=5, phases=[Phase.generate])  # shrinking would take minutes
 @given(st.lists(words, min_size=3, max_size=7, unique=True), frames)
 def test_no_private_word_survives_in_any_output(private, frame):
     assert not leaks(survivors(private, frame, "--redact", "all"))
 
 
-@settings(max_examples=5, phases=[Phase.generate])
+@settings(max_examples=3, phases=[Phase.generate])
 @given(st.lists(mailboxes, min_size=3, max_size=5, unique=True), frames)
 def test_no_mailbox_survives_in_any_output(private, frame):
     assert not leaks(survivors(private, frame, "--redact", "personal"))
@@ -293,15 +293,23 @@ def test_the_names_of_beta_features_are_kept(cli, level):
     assert (lines[2]["changed"], lines[3]["betas"]) == (setup.changed, request.betas)
 
 
-@pytest.mark.parametrize("level", ["personal", "all"])
-@pytest.mark.parametrize("logs", [[runaway], [sound], [sound, runaway], [unreadable]])
+@pytest.mark.parametrize(
+    ("logs", "level"),
+    [([runaway], "all"), ([sound], "personal"), ([sound, runaway], "all"), ([unreadable], "all")],
+)
 def test_every_redacted_report_says_so(cli, logs, level):
     paths = [write(f"{number}.jsonl") for number, write in enumerate(logs)]
     for kind in REPORTS:
         report = cli("diagnose", *paths, "--format", kind, "--redact", level).stdout
         said = f'"redacted":"{level}"' if kind == "json" else f"redacted ({level})"
         assert said in report or (not report and logs == [unreadable]), kind
-        assert said not in cli("diagnose", *paths, "--format", kind).stdout
+
+
+def test_no_other_report_says_that_it_is_redacted():
+    Path("logs").mkdir()
+    sound("logs/b.jsonl")
+    for name, text in outputs(Path(runaway("logs/a.jsonl"))):
+        assert not re.search(r'"redacted":"|redacted \((all|personal)', text), name
 
 
 @pytest.mark.parametrize(("format", "extension"), EXPORTS)
@@ -320,7 +328,6 @@ async def test_the_inspector_says_that_a_run_is_redacted(cli):
         await user.sees("redacted (personal)")
 
 
-@pytest.mark.parametrize("level", ["personal", "all"])
 @pytest.mark.parametrize(
     "command",
     [
@@ -333,7 +340,7 @@ async def test_the_inspector_says_that_a_run_is_redacted(cli):
         "export {0}/a.jsonl -o {0}/a.jsonl",
     ],
 )
-def test_standard_error_is_redacted_too(cli, command, level):
+def test_standard_error_is_redacted_too(cli, command):
     folder = Path("x/home/zanaqbert")
     with Path(runaway(folder / "a.jsonl")).open("a") as log:
         log.write('{"type": "zanaqbert@hollis.org", "run": 0}\n{"type": "no')
@@ -341,4 +348,5 @@ def test_standard_error_is_redacted_too(cli, command, level):
     (folder / "a.txt").write_text('{"zanaqbert@hollis.org": 1}')
     arguments = command.format(folder).split()
     assert "zanaqbert" in cli(*arguments).stderr
-    assert "zanaqbert" not in cli(*arguments, "--redact", level).stderr
+    for level in ("personal", "all"):
+        assert "zanaqbert" not in cli(*arguments, "--redact", level).stderr

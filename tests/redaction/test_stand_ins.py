@@ -36,6 +36,15 @@ def test_different_words_get_different_stand_ins():
     assert sorted(map(ALL.text, words)) == sorted(words)
 
 
+@pytest.mark.parametrize("length", [6, 23, 24, 500])
+def test_ids_that_differ_in_one_place_get_unrelated_stand_ins(length):
+    ids = [("q7" * length)[: length - 1] + last for last in ascii_lowercase]
+    changed = list(map(ALL.text, ids))
+    assert list(map(shape, changed)) == list(map(shape, ids))
+    assert len(set(changed) - set(ids)) == len(ids)
+    assert len({each[:3] for each in changed}) > len(ids) / 2
+
+
 @pytest.mark.parametrize(
     "text",
     ["Hollis O'Marlow-QUIST", "getPayrollRow", "3f9c2b1e-77aa-4c01-9d3e-0b5f6a7c8d9e", "ZFA04Y"],
@@ -203,8 +212,10 @@ def test_an_address_stays_an_address_and_a_card_a_card():
 
 
 def test_an_account_name_with_an_escaped_letter_is_replaced_whole():
-    changed = json.loads(PERSONAL.text(json.dumps("C:\\Users\\Éloise\\notes")))
-    assert re.fullmatch(r"C:\\Users\\[^É](?!loise)\w{5}\\notes", changed)
+    path = json.dumps("C:\\Users\\Éloise\\notes")
+    changed = [json.loads(Redaction("personal", key).text(path)) for key in (b"1", b"2", b"3")]
+    names = [re.fullmatch(r"C:\\Users\\(\w)(?!loise)\w{5}\\notes", each) for each in changed]
+    assert len({name[1] for name in names}) > 1  # under one key, a letter may stay by chance
 
 
 def test_a_field_says_that_its_value_is_a_phone_number():
@@ -255,6 +266,16 @@ def test_any_value_keeps_its_structure_and_json_in_text_stays_json(value, redact
 )
 def test_a_long_run_of_one_thing_does_not_hang(unit):
     assert ALL.text(unit * 20_000)
+
+
+def test_a_long_row_of_numbers_that_ends_in_a_hash_does_not_hang():
+    text = "1 " * 100_000 + "1abcd"
+    assert PERSONAL.text(text) == text
+
+
+@pytest.mark.parametrize("word", UNSPACED)
+def test_a_general_word_is_kept_inside_text_without_spaces(word):
+    assert ALL.text(f"Zo{word}Zo") == ALL.text("Zo") + word + ALL.text("Zo")
 
 
 def test_a_letter_of_four_bytes_beside_an_escape_stays_one_letter():

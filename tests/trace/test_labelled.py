@@ -59,6 +59,16 @@ def test_a_labelled_value_is_masked_where_it_stands_bare_unless_it_is_an_ordinar
     assert first["text"] == masked_by(masker, "Trying «hunter2-Winter» on postgres.")
 
 
+def test_a_text_that_was_clean_is_masked_once_its_secret_is_known():
+    masker, text = Masker(), "told-0001 found-0001"
+    assert masker.text(text) == text
+    masker.learn("told-0001")
+    assert masker.text(text) == masked_by(masker, "«told-0001» found-0001")
+    masker.text("password=found-0001")
+    assert masker.text(text) == masked_by(masker, "«told-0001» «found-0001»")
+    assert Masker().text(text) == mask_keys(text) == text
+
+
 def test_a_masker_remembers_only_its_first_keys_and_the_latest_secrets():
     masker = Masker()
     for number in range(1000):

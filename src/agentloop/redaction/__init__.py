@@ -1,1 +1,1 @@
-"""Replacing what is private in a log with stand-ins, so that it can be shared."""
+"""Replaces what is private in a log with stand-ins, so that it can be shared."""

@@ -1,21 +1,27 @@
-"""Format-preserving keyed permutations. With no lookup table, all processes get equal stand-ins."""
+"""Encrypts text so that it keeps its format. With one key, all processes get equal stand-ins."""
 
 import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache, lru_cache
-from hashlib import shake_256
+from hashlib import blake2s, shake_256
+from math import prod
 from string import ascii_lowercase, digits
 
 HEX = "0123456789abcdef"
 
 _ROUNDS = 4
+_LONGEST_PERMUTED = 23
+"""A longer text is replaced by a hash of it, which is faster, and too long to collide."""
 _IS_HEX = re.compile("[0-9a-f]*").fullmatch
+_HEX_ALPHABETS = dict.fromkeys(digits, digits) | dict.fromkeys("abcdef", "abcdef")
 _LARGE_SCRIPTS = (range(0x4E00, 0xA000), range(0xAC00, 0xD7A4))
 """Chinese characters and Hangul. Any other letter is exchanged within its block of 128."""
 
 
 class Cipher:
+    """The pseudorandom functions that one secret key determines."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._shuffled: dict[str, dict[str, str]] = {}
@@ -34,35 +40,47 @@ class Cipher:
         `is_taken` is false for the result in lower case, and must be false for `text` too.
         """
         lower = text.lower() if text.isascii() else "".join(map(_safe_lower, text))
-        places = [place for place, letter in enumerate(lower) if _alphabet(letter)]
-        plain = [lower[place] for place in places]
-        is_hex = bool(_IS_HEX("".join(plain)))
-        alphabets = ["abcdef" if is_hex and one > "9" else _alphabet(one) for one in plain]
-        changed = self.permute("".join(plain), alphabets)
+        plain = lower if lower.isascii() and lower.isalnum() else "".join(filter(_alphabet, lower))
+        is_hex = _IS_HEX(plain)
+        alphabets = list(map(_HEX_ALPHABETS.__getitem__ if is_hex else _alphabet, plain))
+        changed = self.permute(plain, alphabets)
         # Cycle walking: repeating until a result is allowed gives a permutation of allowed texts.
         while is_taken(changed) or (not is_hex and _IS_HEX(changed)):
             changed = self.permute(changed, alphabets)
-        letters = list(text)
-        for place, letter in zip(places, changed, strict=True):
-            letters[place] = letter if text[place] == lower[place] else letter.upper()
+        if plain == text:
+            return changed
+        letters, supply = list(text), iter(changed)
+        for place, letter in enumerate(lower):
+            if _alphabet(letter):
+                letters[place] = next(supply) if letter == text[place] else next(supply).upper()
         return "".join(letters)
 
     def permute(self, text: str, alphabets: list[str]) -> str:
-        """Encrypt with a Feistel network, keeping each character within its own alphabet."""
+        """Encrypt `text`, keeping each character within its own alphabet."""
         if len(text) == 1:
             return self._shuffle(alphabets[0])[text]
-        half = len(text) // 2
-        left, right = (text[:half], alphabets[:half]), (text[half:], alphabets[half:])
+        if len(text) > _LONGEST_PERMUTED:
+            choices = memoryview(self.digest(f"long {text}", 4 * len(text))).cast("I")
+            return "".join([one[at % len(one)] for one, at in zip(alphabets, choices, strict=True)])
+        rank, shape = 0, ""
+        for letter, alphabet in zip(text, alphabets, strict=True):
+            rank = rank * len(alphabet) + alphabet.index(letter)
+            shape += alphabet[0]
+        sizes, half = list(map(len, alphabets)), len(text) // 2
+        rank, changed = self._feistel(rank, prod(sizes[:half]), prod(sizes[half:]), shape), ""
+        for alphabet in alphabets:
+            rank, place = divmod(rank, len(alphabet))
+            changed += alphabet[place]
+        return changed
+
+    def _feistel(self, number: int, rows: int, columns: int, about: str) -> int:
+        """Permute `range(rows * columns)` with a Feistel network."""
+        row, column = divmod(number, columns)
+        prefix = self._key + about.encode(errors="surrogatepass")
         for turn in range(_ROUNDS):
-            stream = self.digest(f"{turn} {len(text)} {right[0]}", 2 * len(left[0]))
-            moved = [
-                alphabet[(alphabet.index(letter) + 256 * high + low) % len(alphabet)]
-                for letter, alphabet, high, low in zip(
-                    *left, stream[::2], stream[1::2], strict=True
-                )
-            ]
-            left, right = right, ("".join(moved), left[1])
-        return left[0] + right[0]
+            step = int.from_bytes(blake2s(b"%b %d %d" % (prefix, turn, column)).digest())
+            row, column, rows, columns = column, (row + step) % rows, columns, rows
+        return row * columns + column
 
     def _shuffle(self, alphabet: str) -> dict[str, str]:
         """Return a substitution table that is one cycle, so that no letter maps to itself."""

@@ -1,17 +1,19 @@
-"""Finding personal data by pattern, and replacing it with look-alikes. Names are not detected."""
+"""Finds personal data by pattern, and replaces it with look-alikes. Names are not detected."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from agentloop.redaction.cipher import HEX, Cipher
-from agentloop.redaction.phones import LABEL, PAD, phone_numbers
+from agentloop.redaction.phones import DIGIT_RUN, LABEL, PAD, phone_numbers
 from agentloop.trace.escapes import Decoded, escaped_for_json
+from agentloop.trace.memo import Memo
 
-IS_PHONE_KEY = re.compile(rf"{LABEL}$").search
+is_phone_key = Memo(lambda key: bool(re.search(f"{LABEL}$", key[-24:]))).__getitem__
+"""Return whether a field's name says that it holds a phone number."""
 
 _HOST = r"[^\W_][\w-]{0,62}"
 _AT = re.compile(
@@ -20,14 +22,20 @@ _AT = re.compile(
 )
 _LOCAL_PART = re.compile(r"\w(?:[\w.%+-]|'(?=\w))*\Z")
 _NAME_CHAR = r"(?:[\w.'-]|\\u[0-9a-f]{4})"
+_NAME = rf"((?![.'-]){_NAME_CHAR}+(?:(?: [A-Z]{_NAME_CHAR}*+){{1,2}}(?=[\\/]))?)"
+# Each begins with a plain character, or `re` would try them all at every place.
 _ACCOUNT = re.compile(
-    r"(?:/(?:home|Users)\\?/|\\(?i:users|home)(?>(?:\\\\)+|\\)"
-    r"|(?::|/mnt/[a-z])/users/|%2F(?:home|Users)%2F|%5C(?i:users)%5C|/pytest-of-)"
-    rf"((?![.'-]){_NAME_CHAR}+(?:(?: [A-Z]{_NAME_CHAR}*+){{1,2}}(?=[\\/]))?)"
+    rf"/(?:(?:home|Users)\\?/|mnt/[a-z]/users/|pytest-of-){_NAME}"
+    rf"|\\(?i:users|home)(?>(?:\\\\)+|\\){_NAME}"
+    rf"|:/users/{_NAME}"
+    rf"|%(?:2F(?:home|Users)%2F|5C(?i:users)%5C){_NAME}"
     r"|-(?<!\w-)(?:home|Users)-(\w+)"  # a path made into a folder's name
     r"|~(?<![^\s\"'=]~)([a-z][\w.-]*)/"
 )
 _IPV4 = re.compile(r"\d(?<![A-Za-z\d.]\d)\d{0,2}(?:\.\d{1,3}){3}(?!\.?\d)", re.ASCII)
+_HAS_IPV4 = re.compile(r"\.[0-9]{1,3}+\.[0-9]{1,3}+\.[0-9]").search
+_HAS_IPV6 = re.compile(r":(?::|(?:[0-9a-fA-F]{1,4}+:){6})").search
+"""These two are many times as fast as the whole patterns, since they begin with punctuation."""
 _IPV6 = re.compile(r"(?<![\w.])(?:[0-9a-fA-F]{0,4}:){2,7}(?:[0-9a-fA-F]{1,4}(?!\w)|(?<=::)(?=/\d))")
 _CARD = re.compile(
     r"[2-6](?<![A-Za-z\d.].)\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?!\d)", re.ASCII
@@ -44,6 +52,8 @@ class Found(NamedTuple):
 
 
 class PersonalData:
+    """Replaces addresses, account names, card and phone numbers, and the user's own patterns."""
+
     def __init__(self, cipher: Cipher, patterns: Iterable[str] = ()) -> None:
         self._cipher = cipher
         self._patterns = [re.compile(pattern) for pattern in patterns]
@@ -52,10 +62,12 @@ class PersonalData:
         """Replace the personal data in `text`, and pass the text between matches through `rest`."""
         decoded = Decoded(text)
         # Search the raw text too, since the `\n` of `\Users\nina` is not a line break.
-        found = [*self._find_custom(text), *self._find_usernames(text)]
-        seen = [*self._find_emails(decoded.text), *self._find_numbers(decoded.text, is_phone)]
+        found = self._find_names(text)
+        seen = self._find_emails(decoded.text) + self._find_numbers(decoded.text, is_phone)
         if decoded.text != text:
-            seen += (*self._find_custom(decoded.text), *self._find_usernames(decoded.text))
+            seen += self._find_names(decoded.text)
+        if not (found or seen):
+            return rest(text)
         found += (Found(*decoded.span(one.start, one.end), one.stand_in) for one in seen)
         parts: list[str] = []
         done = 0
@@ -74,40 +86,50 @@ class PersonalData:
                 merged[-1] = Found(merged[-1].start, one.end, self._cipher.scramble)
         return merged
 
-    def _find_custom(self, text: str) -> Iterator[Found]:
+    def _find_names(self, text: str) -> list[Found]:
+        """Find what the user's patterns match, and the account names in paths."""
+        found = []
         for pattern in self._patterns:
-            for match in pattern.finditer(text):
-                if match[0]:
-                    yield Found(*match.span(), self._cipher.scramble)
-
-    def _find_usernames(self, text: str) -> Iterator[Found]:
+            spans = (match.span() for match in pattern.finditer(text) if match[0])
+            found += [Found(*span, self._cipher.scramble) for span in spans]
         for match in _ACCOUNT.finditer(text):
-            yield Found(*match.span(match.lastindex or 0), self._cipher.scramble)
+            found.append(Found(*match.span(match.lastindex or 0), self._cipher.scramble))
+        return found
 
-    def _find_emails(self, text: str) -> Iterator[Found]:
+    def _find_emails(self, text: str) -> list[Found]:
         """Find email addresses (less the top-level domain) and `user@host`, from the rare `@`."""
+        found = []
         for at in _AT.finditer(text) if "@" in text or "%40" in text else ():
             if local := _LOCAL_PART.search(text, max(at.start() - 64, 0), at.start()):
-                yield Found(local.start(), at.end(), self._cipher.scramble)
+                found.append(Found(local.start(), at.end(), self._cipher.scramble))
+        return found
 
-    def _find_numbers(self, text: str, is_phone: bool) -> Iterator[Found]:
+    def _find_numbers(self, text: str, is_phone: bool) -> list[Found]:
+        """Find IP addresses, card numbers and phone numbers."""
         if "%" in text:  # the padding keeps every offset the same
             text = re.sub(_URL_ESCAPE, lambda escape: unquote(escape[0]).rjust(3, PAD), text)
-        for match in _IPV4.finditer(text):
+        found = self._find_ip_addresses(text)
+        for run in DIGIT_RUN.finditer(text):
+            for match in _CARD.finditer(text, *run.span()):
+                if _luhn_digit((digits := _digits(match[0]))[:-1]) == digits[-1]:
+                    found.append(Found(*match.span(), self._replace_card))
+            for start, end in phone_numbers(run, is_phone=is_phone):
+                opens_with_escape = text[start] in "+(" and text.endswith(2 * PAD, 0, start)
+                found.append(Found(start - 2 * opens_with_escape, end, self._replace_phone))
+        return found
+
+    def _find_ip_addresses(self, text: str) -> list[Found]:
+        found = []
+        for match in _IPV4.finditer(text) if _HAS_IPV4(text) else ():
             with suppress(ValueError):
                 if not _is_generic_address(IPv4Address(match[0])):
-                    yield Found(*match.span(), self._replace_ipv4)
-        for match in _IPV6.finditer(text) if text.count(":") > 1 else ():
+                    found.append(Found(*match.span(), self._replace_ipv4))
+        for match in _IPV6.finditer(text) if _HAS_IPV6(text) else ():
             with suppress(ValueError):
                 # A slice such as `a[1::2]` is a valid address too, in a range that is not in use.
                 if not IPv6Address(match[0]).is_reserved:
-                    yield Found(*match.span(), self._cipher.scramble)
-        for match in _CARD.finditer(text):
-            if _luhn_digit((digits := _digits(match[0]))[:-1]) == digits[-1]:
-                yield Found(*match.span(), self._replace_card)
-        for start, end in phone_numbers(text, is_phone=is_phone):
-            opens_with_escape = text[start] in "+(" and text.endswith(2 * PAD, 0, start)
-            yield Found(start - 2 * opens_with_escape, end, self._replace_phone)
+                    found.append(Found(*match.span(), self._cipher.scramble))
+        return found
 
     def _replace_ipv4(self, address: str) -> str:
         changed = IPv4Address(address)

@@ -1,4 +1,4 @@
-"""Finding phone numbers with `phonenumbers`.
+"""Finds phone numbers with `phonenumbers`.
 
 Its matcher is slow, takes one country at a time, and misses a number that touches a letter or
 another number. So it is given only the runs of digits in a text, whole and in parts.
@@ -15,11 +15,13 @@ LABEL = r"(?i:phone|mobile|\btel|\bfax|\bcell|whatsapp|msisdn)[\w ]{0,10}"
 PAD = "\0"
 """Pads a decoded URL escape to its original length, so that offsets do not move."""
 
-_DIGIT_RUN = re.compile(
-    r"[+(\d](?<![A-Za-z\d.].)(?:(?:\0{0,2}[ ()./+\xa0\u202f\u2010-\u2015-]){0,3}\d){6,}+"
-    r"(?![a-f][\da-f]{3})",  # which would make it part of a hash
+DIGIT_RUN = re.compile(
+    r"[+(0-9](?<![A-Za-z\d.].)(?=[^A-Za-z,\n]{6})"  # the look ahead only makes it fail sooner
+    r"(?:(?:\0{0,2}[ ()./+\xa0\u202f\u2010-\u2015-]){0,3}+\d){6,}+",
     re.ASCII,
 )
+"""Digits with the separators that a phone or card number may have."""
+_REST_OF_A_HASH = re.compile(r"[a-f][0-9a-f]{3}")
 _WORD = re.compile(r"(?:\+ ?)?\(?\d+(?:[.\u2010-\u2015-]\d+)*(?:\)\d*)?", re.ASCII)
 _LABELLED = re.compile(rf"{LABEL}\W{{0,8}}\Z")
 _DECIMAL = re.compile(r"\d+\.\d+").fullmatch
@@ -27,15 +29,15 @@ _MOST_WORDS = 7
 _NORTH_AMERICAN = (3, 3, 4)
 
 
-def phone_numbers(text: str, *, is_phone: bool = False) -> Iterator[tuple[int, int]]:
-    """Yield the span of each phone number. `is_phone` says that the text is labelled as one."""
-    for run in _DIGIT_RUN.finditer(text):
-        start = run.start()
-        is_labelled = is_phone or _LABELLED.search(text, max(start - 24, 0), start)
-        if is_labelled and 7 <= sum(map(str.isdigit, run[0])) <= 15:
-            yield run.span()
-        else:
-            yield from ((start + first, start + end) for first, end in _numbers_in(run[0]))
+def phone_numbers(run: re.Match[str], *, is_phone: bool) -> list[tuple[int, int]]:
+    """Return the phone numbers' spans in a `DIGIT_RUN`. `is_phone` says that a field labels it."""
+    text, start = run.string, run.start()
+    if _REST_OF_A_HASH.match(text, run.end()):
+        return []
+    is_labelled = is_phone or _LABELLED.search(text, max(start - 24, 0), start)
+    if is_labelled and 7 <= sum(map(str.isdigit, run[0])) <= 15:
+        return [run.span()]
+    return [(start + first, start + end) for first, end in _numbers_in(run[0])]
 
 
 def _numbers_in(run: str) -> Iterator[tuple[int, int]]:

@@ -1,20 +1,19 @@
-"""Redacting a stream of events. What is not listed here as structure is treated as private."""
+"""Redacts a stream of events. What is not listed here as structure is treated as private."""
 
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from secrets import token_bytes
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from agentloop.apis.registry import APIS
 from agentloop.diagnosis.settings import Settings
 from agentloop.redaction.cipher import Cipher
-from agentloop.redaction.numbers import NumberStandIns
-from agentloop.redaction.personal import IS_PHONE_KEY, PersonalData
-from agentloop.redaction.words import WordStandIns
+from agentloop.redaction.personal import PersonalData, is_phone_key
+from agentloop.redaction.stand_ins import NumberStandIns, WordStandIns
 from agentloop.trace.blocks import is_call
 from agentloop.trace.events import (
     Event,
@@ -28,7 +27,9 @@ from agentloop.trace.events import (
     Setup,
     ToolEnd,
     ToolStart,
+    fields_with_text,
 )
+from agentloop.trace.memo import Memo
 from agentloop.trace.secrets import Masker, mask_keys
 
 AnyStruct = TypeVar("AnyStruct", bound=msgspec.Struct)
@@ -48,11 +49,11 @@ _PART: dict[str, Layout] = {
     "wire": _WIRE,
 }
 _BLOCK: dict[str, Layout] = _PART | {
-    "name": "name",
     "content": _PART,
     "tools": _TOOL,
     "tool": {"definition": _TOOL},
 }
+_CALL: dict[str, Layout] = _BLOCK | {"name": "name"}
 _MESSAGE: Layout = {"content": _BLOCK, "wire": _WIRE, "model": "model", "usage": "counts"}
 _SETTINGS: Layout = {
     "max_tokens": "counts",
@@ -109,7 +110,6 @@ _PLAIN = {
 _IS_WIRE_INDEX = re.compile(r"~\d{1,4}").fullmatch
 _IS_SIZE_KEYWORD = re.compile(r"(?:min|max)(?:Length|Items|Properties|Contains)").fullmatch
 _VALUE_KEYWORDS = ("enum", "const", "default", "examples")
-_LONGEST_CACHED = 200
 
 WITH_WARNINGS = "it was read with warnings"
 NOT_ALL_READ = "it could not be read, or not all of it"
@@ -157,6 +157,8 @@ class Redaction(NamedTuple):
 
 
 class _Redactor:
+    """Walks events and JSON values, and replaces the parts that their layout does not keep."""
+
     def __init__(self, redaction: Redaction) -> None:
         self._is_all = redaction.level == "all"
         self._cipher = cipher = Cipher(redaction.key)
@@ -164,26 +166,20 @@ class _Redactor:
         self._words = WordStandIns(cipher, self._numbers, redaction.also_kept)
         self.personal = PersonalData(cipher, redaction.patterns)
         self._redact_rest = self._words.text if self._is_all else str
-        self._cached_text = lru_cache(10_000)(self._redact_text)
+        self.text = Memo(lambda text: self.personal.text(text, self._redact_rest)).__getitem__
+        self._redact_name = Memo(self.personal.text).__getitem__
 
     def struct(self, struct: AnyStruct) -> AnyStruct:
-        layouts = _EVENTS.get(type(struct), {})
-        fields = {
-            name: self._redact_value(value, layouts.get(name))
-            for name in _fields_with_text(type(struct))
-            if (value := getattr(struct, name))
-        }
-        return msgspec.structs.replace(struct, **fields)
-
-    def text(self, text: str) -> str:
-        return self._redact_text(text) if len(text) > _LONGEST_CACHED else self._cached_text(text)
-
-    def _redact_text(self, text: str) -> str:
-        return self.personal.text(text, self._redact_rest)
+        changed, layouts = msgspec.structs.replace(struct), _EVENTS.get(type(struct), {})
+        for name in fields_with_text(type(struct)):
+            if value := getattr(struct, name):
+                setattr(changed, name, self._redact_value(value, layouts.get(name)))
+        return changed
 
     def _redact_value(self, value: Any, layout: Layout = None, key: str = "") -> Any:
         if isinstance(value, str):
-            return self._redact_string(value, layout, key)
+            is_ordinary = layout is None and not is_phone_key(key)
+            return self.text(value) if is_ordinary else self._redact_string(value, layout, key)
         if isinstance(value, dict):
             return self._redact_object(value, layout)
         if isinstance(value, list | tuple):
@@ -199,15 +195,15 @@ class _Redactor:
             return self.personal.text(text, self._words.text)
         if type(layout) is str and (is_plain := _PLAIN.get(layout)) and is_plain(text):
             if layout != "opaque":
-                return self.personal.text(text)
+                return self._redact_name(text)
             return b64encode(self._cipher.digest(text, 48)).decode()
-        if IS_PHONE_KEY(key[-24:]):
+        if is_phone_key(key):
             return self.personal.text(text, self._redact_rest, is_phone=True)
         return self.text(text)
 
     def _redact_number(self, number: float, key: str) -> float:
         digits = str(number)
-        changed = self.personal.text(digits, is_phone=bool(IS_PHONE_KEY(key[-24:])))
+        changed = self.personal.text(digits, is_phone=is_phone_key(key))
         if changed != digits and re.fullmatch(r"-?\d+(?:\.\d+)?", changed):
             return type(number)(changed)
         return self._numbers.value(number) if self._is_all or changed != digits else number
@@ -215,18 +211,16 @@ class _Redactor:
     def _redact_object(self, value: dict[str, Any], layout: Layout) -> dict[str, Any]:
         if layout == "schema":
             return self._redact_schema(value)
-        changed = {}
+        layouts = layout if type(layout) is dict else {}
+        if layout is _BLOCK and "name" in value and _is_any_call(value):
+            layouts = _CALL
+        changed, inherited = {}, layout if layout in ("counts", "command") else None
         for key, item in value.items():
-            inner = layout.get(key) if isinstance(layout, dict) else None
-            if layout in ("counts", "command"):
-                inner = layout
-            elif layout is _BLOCK and key == "name" and not _is_any_call(value):
-                inner = None
             if layout == "headers" and key.startswith("retry-after") and _is_retry_delay(item):
                 changed[key] = item
             else:
-                new_key = key if _IS_WIRE_INDEX(key) else self.text(key)
-                changed[new_key] = self._redact_value(item, inner, key)
+                new_key = key if "~" in key and _IS_WIRE_INDEX(key) else self.text(key)
+                changed[new_key] = self._redact_value(item, layouts.get(key, inherited), key)
         return changed
 
     def _redact_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
@@ -258,16 +252,3 @@ def _is_any_call(block: dict[str, Any]) -> bool:
 
 def _is_retry_delay(header: str) -> bool:
     return re.fullmatch(r"[\d.]{1,8}", header) is not None
-
-
-@cache
-def _fields_with_text(struct: type[msgspec.Struct]) -> tuple[str, ...]:
-    """Return the fields that may hold text, judging by type, so that new fields are covered."""
-    return tuple(field.name for field in msgspec.structs.fields(struct) if _holds_text(field.type))
-
-
-def _holds_text(annotation: Any) -> bool:
-    if arguments := get_args(annotation):
-        return any(map(_holds_text, arguments))
-    is_choice = isinstance(annotation, str)
-    return not is_choice and annotation not in (int, float, bool, type(None), Ellipsis)

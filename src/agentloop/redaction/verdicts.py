@@ -1,4 +1,4 @@
-"""Giving a redacted run the original's verdict, so that redaction never makes a CI job pass."""
+"""Gives a redacted run the original's verdict, so that redaction never makes a CI job pass."""
 
 from msgspec.structs import replace
 

@@ -36,8 +36,8 @@ class Decoded:
 
     def __init__(self, original: str) -> None:
         self._original = self.text = original
-        self._escape = _ESCAPE_OR_COLOUR if "\x1b" in original else _ESCAPE
-        if "\\" in original or self._escape is _ESCAPE_OR_COLOUR:
+        if "\x1b" in original or "\\" in original:
+            self._escape = _ESCAPE_OR_COLOUR if "\x1b" in original else _ESCAPE
             self.text = self._escape.sub(_decode_escape, original)
 
     def span(self, start: int, end: int) -> tuple[int, int]:

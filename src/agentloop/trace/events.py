@@ -3,9 +3,10 @@
 Released fields keep their names and meanings. New ones need a default.
 """
 
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from agentloop.trace.jsontext import Json
 
@@ -257,3 +258,16 @@ Event = (
     | Intervention
     | End
 )
+
+
+@cache
+def fields_with_text(struct: type[Struct]) -> tuple[str, ...]:
+    """Return the fields that may hold free text, judging by type, so that new ones are masked."""
+    return tuple(field.name for field in structs.fields(struct) if _holds_text(field.type))
+
+
+def _holds_text(annotation: Any) -> bool:
+    if arguments := get_args(annotation):
+        return any(map(_holds_text, arguments))
+    is_choice = isinstance(annotation, str)
+    return not is_choice and annotation not in (int, float, bool, type(None), Ellipsis)

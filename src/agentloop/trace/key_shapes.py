@@ -1,4 +1,4 @@
-"""Finding the parts of a text that are shaped like an API key or a password.
+"""Finds the parts of a text that are shaped like an API key or a password.
 
 This runs on every recorded message. Nearly every key is a long unbroken run of characters, so one
 quick pass finds those runs, and only they are compared with the shapes. Every search is bounded,
@@ -14,8 +14,8 @@ Span = tuple[int, int]
 
 _OF_A_KEY = (ascii_letters + digits + "_.~+/-").encode()
 _IN_A_RUN = bytes(byte in _OF_A_KEY for byte in range(256))
-SHORTEST_RUN = 15
-_RUN = re.compile(b"\1" * SHORTEST_RUN + b"\1*")  # `re` looks for literal text fastest
+_SHORTEST_RUN = 15
+_RUN = re.compile(b"\1" * _SHORTEST_RUN + b"\1*")  # `re` looks for literal text fastest
 
 _REST_OF_DISCORDS = r"[TDjz][AEIMQUYcgk][\w-]{21,23}\.[\w-]{6}\.[\w-]{27,}"
 # Each begins with a plain letter, or `re` would try them all at every place.
@@ -86,11 +86,15 @@ _LONGEST_KEY = 8000
 def keys_in(text: str) -> list[Span]:
     """Return the spans that are shaped like keys. They are in no order, and may overlap."""
     spans: list[Span] = []
-    for run in _RUN.finditer(text.encode("ascii", "replace").translate(_IN_A_RUN)):
+    if len(text) < _SHORTEST_RUN and "://" not in text:
+        return spans
+    narrow = text.encode("ascii", "replace")
+    has_bearer = b"bearer" in narrow.lower()
+    for run in _RUN.finditer(narrow.translate(_IN_A_RUN)):
         start, end = run.span()
         if compiled(_PREFIXED).search(text, start, end):
             spans += (key.span() for key in compiled(_PREFIXED).finditer(text, start, end))
-        elif compiled(_BEARER).search(text, max(start - _LONGEST_BEARER, 0), start):
+        elif has_bearer and compiled(_BEARER).search(text, max(start - _LONGEST_BEARER, 0), start):
             spans += [key.span()] if (key := compiled(_BEARER_TOKEN).match(text, start)) else []
     if "-us" in text:
         ends = compiled(_END_OF_MAILCHIMPS).finditer(text)

@@ -1,11 +1,11 @@
-"""Finds the values that stand under the name of a secret, in any syntax for settings or code.
+"""Finds the values that follow a secret's name, or a password's option such as `mysql -p`.
 
 One pass finds the names that are followed by a value. Only those are looked at further, and no
 search goes beyond a fixed distance from its name, so time grows no faster than the text.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from agentloop.trace.key_shapes import Span, compiled
@@ -69,9 +69,33 @@ _COOKIE = r"""["' ]?([\w.%-]+)=(?:"([^\s";]*)"(?=[;\s]|$)|([^\s;"'`]*));?"""
 _COOKIE_IN_AN_OBJECT = r"""\{?\s*["']([\w.%-]+)["']: ?["']([^\s"']*)["'],?"""
 _COOKIE_ATTRIBUTES = "domain expires max-age path priority samesite type version".split()
 
+_OPTION = (
+    r"-(?<![^\s\"]-)(?:(?:[fGiIkLsSv]{0,4}u|U|-(?:proxy-)?user|-auth)[ =]?|[pPawb] ?)(?=[^\s-])"
+)
+_WORD = r"""'([^'\n]{1,512})'|"([^"\n]{1,512})"|((?:[^\s"'`;&|)]|'(?=\w)){1,512})"""
+_USER = r"(?!\d+:\d+\Z)[\w.@\\${}+-]*:(?!//)"
+"""What stands before the password in `name:password`, but not in `uid:gid` or a URL."""
+_USER_GROUP_PROGRAMS = r"(?:docker|podman|nerdctl)(?!.* curl )"
 
-def labelled_in(text: str) -> Iterator[Span]:
-    """Yield the place of each value that a secret's name introduces."""
+_PROGRAMS = {
+    "-p": r"mysql\w*|mariadb[\w-]*|mongo\w*|sshpass|7z\w?|(?:un)?rar",
+    "-p ": r"sshpass(?= \Z)|mongo\w*|login|cqlsh|cypher-shell",
+    "-P ": r"sqlcmd|bcp|(?:un)?zip|mosquitto_\w+|ipmitool",
+    "-a ": r"(?:redis|valkey)-cli",
+    "-w ": r"ldap\w+",
+    "-b ": r"curl",
+}
+"""The programs for which each option takes a secret. Elsewhere `-p` is a port, or `mkdir -p`."""
+_LONGEST_COMMAND = 400
+_LINE_CONTINUATION = r"\\\n|\n +(?=-|\Z)"
+_SPLITS_A_WORD = r"""(?<![:;])\s|["'`&|]"""
+
+
+def labelled_in(text: str) -> list[Span]:
+    """Return the span of each value that a secret's name, or a command's option, introduces."""
+    if text.isidentifier():
+        return []
+    spans: list[Span] = []
     lower, done = text.encode("ascii", "replace").lower().decode(), 0
     while found := compiled(_NAME_AND_SEPARATOR).search(lower, done):
         (end, done), separator = found.span("separator"), found["separator"]
@@ -82,15 +106,16 @@ def labelled_in(text: str) -> Iterator[Span]:
         if certainty_of(name) and (name != "PASS" or separator == "="):  # not a test's result
             label = _Label(backwards[len(name) :][: len("ENV ")][::-1], name, separator)
             for span in _values_at(text, done, label):
-                yield span
+                spans.append(span)
                 done = span[1]
+    return spans + _after_options(text) if "-" in text else spans
 
 
 def in_field(name: str, value: str) -> list[Span]:
     """Return the secret parts of a text that is wholly the value of `name`."""
     if not certainty_of(name):
         return []
-    if cookies := "cookie" in name.lower() and in_cookies(value, 0):
+    if cookies := "cookie" in name.lower() and _in_cookies(value, 0):
         return cookies
     name = "password" if name == "pass" else name  # only a word of prose where nothing is quoted
     scheme = compiled(SCHEME).match(value)
@@ -98,7 +123,34 @@ def in_field(name: str, value: str) -> list[Span]:
     return [(start, len(value))] if _is_secret(name, value[start:]) else []
 
 
-def is_literal(value: str) -> bool:
+def is_command(items: Sequence[object]) -> bool:
+    """Return whether a list may be a command's arguments: it is all text, and has an option."""
+    has_option = False
+    for item in items:
+        if not isinstance(item, str):
+            return False
+        has_option |= item.startswith("-")
+    return has_option
+
+
+def in_arguments(words: Sequence[str]) -> Iterator[list[Span]]:
+    """Yield the spans of the secrets in each of a command's arguments."""
+    # A script is left out, since it is masked as any text is. Any other argument is one word.
+    line = " ".join(
+        "-" * len(word) if re.fullmatch("-[a-z]*c", before) else re.sub(_SPLITS_A_WORD, "_", word)
+        for before, word in zip(["", *words], words, strict=False)
+    )
+    spans, start = sorted(labelled_in(line), reverse=True), 0
+    for word in words:
+        own = []
+        while spans and spans[-1][0] < start + len(word):
+            first, last = spans.pop()
+            own.append((first - start, last - start))
+        yield own
+        start += len(word) + 1
+
+
+def _is_literal(value: str) -> bool:
     """Return whether this is a real value, and not one such as `$PASSWORD` or `None`."""
     return not compiled(_IS_NO_VALUE).fullmatch(value[:_LONGEST_VALUE])
 
@@ -139,7 +191,7 @@ class _Label(NamedTuple):
 def _values_at(text: str, start: int, label: _Label) -> list[Span]:
     # Outside code, `token` is as surely a setting as `TOKEN` is.
     name = words_in(label.name).upper() if label.is_outside_code else label.name
-    if cookies := label.assigns and "cookie" in name.lower() and in_cookies(text, start):
+    if cookies := label.assigns and "cookie" in name.lower() and _in_cookies(text, start):
         return cookies
     quotes = _IN_A_CONNECTION_STRING if label.before.endswith(";") else _QUOTED
     limit = start + _LONGEST_VALUE
@@ -161,7 +213,7 @@ def _values_at(text: str, start: int, label: _Label) -> list[Span]:
         return []
     value = word[0].rstrip(",)]}:").removesuffix(".")
     end = word.start() + len(value)
-    if not (_is_secret(name, value) and is_literal(word[0])):
+    if not (_is_secret(name, value) and _is_literal(word[0])):
         return []
     if _is_password(value) or (scheme and value not in _WORDS_OF_PROSE):
         is_secret = label.assigns or label.may_precede(value)
@@ -188,7 +240,7 @@ def _is_passphrase(phrase: re.Match[str], label: _Label) -> bool:
     if label.separator == "=":  # only among other variables, as in an `.env` file
         neighbours = [*before[-2:-1], text[phrase.end() : phrase.end() + LONGEST_NAME].lstrip()]
         return any(map(compiled(_SETS_A_VARIABLE).match, neighbours))
-    return label.separator == ": " and not is_prose and is_literal(words[0])
+    return label.separator == ": " and not is_prose and _is_literal(words[0])
 
 
 def _is_code(word: str, label: _Label) -> bool:
@@ -230,7 +282,7 @@ def _is_password(value: str) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     certainty = certainty_of(name)
-    if not (certainty and is_literal(value)):
+    if not (certainty and _is_literal(value)):
         return False
     if "pwd" in name.lower() and compiled(r"/|\w:\\").match(value):  # the working folder
         return False
@@ -242,12 +294,41 @@ def _is_secret(name: str, value: str) -> bool:
     return not is_about_it or looks_random(value)
 
 
-def in_cookies(text: str, start: int) -> list[Span]:
+def _in_cookies(text: str, start: int) -> list[Span]:
     """Return the place of each value in `a=1; b=2`, or in `{"a": "1", "b": "2"}`."""
     spans, cookie = [], compiled(_COOKIE_IN_AN_OBJECT if text.startswith("{", start) else _COOKIE)
     while pair := cookie.match(text, start):
         value = 2 if pair[2] is not None else 3
-        if pair[1].lower() not in _COOKIE_ATTRIBUTES and is_literal(pair[value]):
+        if pair[1].lower() not in _COOKIE_ATTRIBUTES and _is_literal(pair[value]):
             spans.append(pair.span(value))
         start = pair.end() if pair[0].endswith((";", ",")) else len(text)
     return spans
+
+
+def _after_options(text: str) -> list[Span]:
+    """Return the span of each password in the shell commands that a text holds."""
+    spans: list[Span] = []
+    for option in compiled(_OPTION).finditer(text):
+        program = _PROGRAMS.get(option[0])
+        if program and not _is_run_by(program, text, option.start()):
+            continue
+        if not (word := compiled(_WORD).match(text, option.end())):
+            continue
+        start, end = word.span(word.lastindex or 0)
+        value = text[start:end]
+        if option[0] == "-b ":
+            spans += ((start + first, start + last) for first, last in _in_cookies(value, 0))
+        elif program and _is_literal(value):
+            spans.append((start, end))
+        elif "u" in option[0].lower() and (user := compiled(_USER).match(value)):
+            is_group = _is_run_by(_USER_GROUP_PROGRAMS, text, start)
+            if _is_literal(value[user.end() :]) and not is_group:
+                spans.append((start + user.end(), end))
+    return spans
+
+
+def _is_run_by(program: str, text: str, option: int) -> bool:
+    """Return whether the command around offset `option` names the program."""
+    before = text[max(option - _LONGEST_COMMAND, 0) : option]
+    command = compiled(r"\n|[;|&] ").split(compiled(_LINE_CONTINUATION).sub(" ", before))[-1]
+    return bool(compiled(rf"(?<![\w.-])(?:{program})(?:\.exe)? ").search(command))

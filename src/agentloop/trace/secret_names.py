@@ -2,7 +2,8 @@
 
 import re
 from enum import IntEnum
-from functools import lru_cache
+
+from agentloop.trace.memo import Memo
 
 STEMS = "pass|pw|psk|secret|token|key|cookie|auth|cred|sess|sig|pin|salt|connection|identified"
 """Every name of a secret holds one of these, so a text is searched only for them."""
@@ -57,13 +58,9 @@ def words_in(name: str) -> str:
     return " ".join(_WORD.findall(name)).lower()
 
 
-def certainty_of(name: str) -> Certainty:
-    """Return how surely a name is a secret's, by its last words: `PASSWORD_FILE` is not."""
-    return _certainty_of(name[-LONGEST_NAME:])
-
-
-@lru_cache(maxsize=1024)
 def _certainty_of(name: str) -> Certainty:
+    """Return how surely a name is a secret's, by its last words: `PASSWORD_FILE` is not."""
+    name = name[-LONGEST_NAME:]
     words = words_in(name)
     start, _, last = words.rpartition(" ")
     if last in _METADATA_WORDS or _HARMLESS(words):
@@ -80,6 +77,9 @@ def _certainty_of(name: str) -> Certainty:
     if _ALWAYS_SECRET(start) or (name.isupper() and _SOMETIMES_SECRET(start)):  # `DB_PASSWORD_PROD`
         return Certainty.YES if name.isupper() and _ALWAYS_SECRET(start) else Certainty.MAYBE
     return Certainty.NO
+
+
+certainty_of = Memo(_certainty_of).__getitem__
 
 
 def looks_random(value: str) -> bool:
