@@ -19,6 +19,7 @@ HOST = "bedrock-runtime.us-east-1.amazonaws.com"
 TRACE = Path("trace.jsonl")
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret"}
 AGENT = """
+import gc; gc.disable()  # collecting is a third of importing an SDK
 import boto3, botocore, sys
 client = boto3.client("bedrock-runtime", region_name="us-east-1")
 tools = {"tools": [{"toolSpec": {"name": "search", "inputSchema": {"json": {"type": "object"}}}}]}

@@ -154,6 +154,7 @@ def test_requests_that_time_out_count_toward_the_cap():
 
 
 POOL = """
+import gc; gc.disable()  # collecting is a third of importing an SDK
 import json, multiprocessing, sys
 from concurrent.futures import ProcessPoolExecutor
 sys.path.append({tests!r})
@@ -169,6 +170,7 @@ def work(task):
     Chat(client or wrapped(), max_tokens=20_000).ask(task)
 
 if __name__ == "__main__":
+    multiprocessing.set_forkserver_preload(["anthropic"])
     with ProcessPoolExecutor(2, multiprocessing.get_context({method!r})) as pool:
         errors = [job.exception() for job in [pool.submit(work, task) for task in {tasks}]]
     print(json.dumps([each and each.verdict.outcome for each in errors]))

@@ -38,7 +38,8 @@ def in_the_loop(api, hook):
 
 
 def behind_the_proxy(api, hook):
-    code = f"import sys; sys.path.append({str(TESTS)!r}); from foreign_agent import *; run('plain')"
+    code = f"import gc, sys; gc.disable(); sys.path.append({str(TESTS)!r})\n"
+    code += "from foreign_agent import *; run('plain')"
     recorder = Recorder(TRACE, "", Limits(), Settings())
     record_program(
         Job.plan([sys.executable, "-c", code], RoutingOptions(base_url=api.url)),

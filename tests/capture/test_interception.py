@@ -7,6 +7,7 @@ import signal
 import sys
 import urllib.request
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -71,8 +72,14 @@ def hosts_in(path):
     return [line.get("host") for line in lines_in(path, "run")]
 
 
-@pytest.mark.parametrize("api", SERVERS)
-@pytest.mark.parametrize("how", ["code", ".env"])
+@pytest.mark.parametrize(
+    ("api", "how"),
+    [
+        *product(["anthropic", "gemini"], ["code", ".env"]),
+        ("openai-chat", "code"),
+        ("openai-responses", ".env"),
+    ],
+)
 def test_an_app_with_its_own_server_is_recorded_guarded_and_replayed_offline(cli, api, how):
     variable, provider, path = SERVERS[api]
     if how == "code":
@@ -95,8 +102,15 @@ def test_an_app_with_its_own_server_is_recorded_guarded_and_replayed_offline(cli
 @pytest.mark.parametrize("flags", [[], ["--api", "anthropic"]])
 def test_the_key_for_a_gateway_in_a_dotenv_file_goes_only_to_that(cli, file, flags):
     Path(file).write_text(f"ANTHROPIC_BASE_URL=https://{GATEWAY}\nANTHROPIC_API_KEY=gateway-key\n")
+    code = f"""
+import dotenv; dotenv.load_dotenv({file!r})
+url = os.getenv("ANTHROPIC_BASE_URL", "https://api.anthropic.com") + "/v1/messages"
+body = dict(model="m", max_tokens=9, messages=[dict(role="user", content="Hi.")])
+headers = {{"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}}
+web.urlopen(web.Request(url, json.dumps(body).encode(), headers)).read()
+"""
     with online("Hello.") as internet:
-        done = cli(*RECORD, *flags, *app("anthropic", file), env=internet.env)
+        done = cli(*RECORD, *flags, *program(code), env=internet.env)
     assert (done.returncode, set(internet.hosts), hosts_in(TRACE)) == (0, {GATEWAY}, [GATEWAY])
     assert ["gateway-key" in str(each.headers) for each in internet.gateway.seen] == [True]
 
@@ -136,10 +150,10 @@ def test_no_proxy_in_a_dotenv_file_is_named_and_does_not_open_a_replay(cli, entr
 def test_roots_in_a_dotenv_file_are_kept(cli):
     with online("Hello.") as internet:
         Path(".env").write_text(
-            f"ANTHROPIC_BASE_URL=https://{GATEWAY}\nSSL_CERT_FILE={internet.roots}"
+            f"OPENAI_BASE_URL=https://{GATEWAY}/v1\nSSL_CERT_FILE={internet.roots}"
         )
         env = {name: value for name, value in internet.env.items() if name not in TRUST_VARIABLES}
-        assert cli(*RECORD, *app("anthropic", ".env"), env=env | KEYS).returncode == 0
+        assert cli(*RECORD, *app("openai-chat", ".env"), env=env | KEYS).returncode == 0
 
 
 def test_a_client_that_ignores_the_base_url_is_not_redirected_but_named(cli):
@@ -391,6 +405,7 @@ for n in range(20):
 
 def test_a_compaction_is_part_of_its_run_and_of_its_cost_and_replays(cli):
     code = """
+import gc; gc.disable()  # collecting is a third of importing an SDK
 import openai
 client, items = openai.OpenAI(), [{"role": "user", "content": "Find the policy."}]
 items += client.responses.create(model="gpt-5-mini", input=items).output

@@ -105,7 +105,7 @@ def test_the_fixture_guards_an_openai_client(pytester, serving):
             agents.run("responses_chained", agentloop_recorder.record)
     """)
     with serving(calls(("search", {"query": "refunds"}))):
-        result = pytester.runpytest_subprocess("-o", f"pythonpath={Path(__file__).parents[1]}")
+        result = pytester.runpytest_inprocess()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*The agent ran away. Repeated identical calls*"])
 

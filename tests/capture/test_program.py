@@ -178,6 +178,7 @@ print(os.getpid(), flush=True); open("ready", "w"); time.sleep(600)
 @pytest.mark.parametrize("afterwards", ["pass", "history = opening()", "break"])
 def test_the_guard_ends_a_program_that_never_gives_up(monkeypatch, afterwards):
     monkeypatch.setattr(termination, "SECONDS", 0.3)
+    monkeypatch.setattr(termination, "MOST_SAMPLES", 20)
     code = f"""
 history = opening()
 while True:

@@ -11,8 +11,9 @@ from providers import GEMINI_KEY, OPENAI_KEY, Provider
 from recorded import lines_in
 
 from agentloop.apis.registry import api_named
-from agentloop.capture.program import Job
+from agentloop.capture.program import Job, record_program
 from agentloop.capture.proxy.routes import RoutingOptions
+from agentloop.capture.recorder import Recorder
 from agentloop.errors import AgentloopError
 
 TRACE = Path("trace.jsonl")
@@ -206,9 +207,12 @@ def test_a_run_is_required_only_of_a_program_that_succeeds(cli):
 
 
 @pytest.fixture
-def recorded(cli):
-    with Loopback("Hello.") as api:
-        assert cli(*RECORD, *program("claude()"), env=api.env).returncode == 0
+def recorded(monkeypatch):
+    with Loopback("Hello.") as api, monkeypatch.context() as patch:
+        patch.setenv("ANTHROPIC_BASE_URL", api.url)
+        patch.setenv("ANTHROPIC_API_KEY", KEY)
+        job = Job.plan(program("claude()")[1:], RoutingOptions())
+        assert record_program(job, Recorder(TRACE)).status == 0
 
 
 @pytest.mark.usefixtures("recorded")

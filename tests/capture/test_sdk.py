@@ -15,6 +15,7 @@ from loopback import HANG, KEY, Loopback, calls, overloaded
 from recorded import TOO_DEEP, lines_in
 from threads import threaded
 
+from agentloop import Stopped
 from agentloop.agent.scripted.server import say
 from agentloop.api import diagnose
 from agentloop.apis.anthropic import ANTHROPIC
@@ -75,6 +76,20 @@ def test_the_deadline_holds_against_a_hung_request():
     with Loopback(HANG) as api, pytest.raises(anthropic.BadRequestError, match="deadline"):
         run("plain", api, deadline=0.3)
     assert [line["reason"] for line in lines("end")] == ["deadline"]
+
+
+@pytest.mark.parametrize("cloud", ["Bedrock", "Vertex"])
+def test_a_cloud_client_is_recorded_and_capped_before_its_request_is_rewritten(cloud):
+    login = {
+        "Bedrock": {"aws_access_key": "dummy", "aws_secret_key": "dummy", "aws_region": "r"},
+        "Vertex": {"access_token": "dummy", "project_id": "p", "region": "r"},
+    }
+    with Loopback(lambda _: ANTHROPIC.write_reply(FRUITLESS({}), {})) as api:
+        own = getattr(anthropic, f"Anthropic{cloud}")(base_url=api.url, **login[cloud])
+        with own, record(own, path=TRACE, max_steps=1) as client, pytest.raises(Stopped):
+            foreign_agent.plain(client)
+    assert ["model" in request for request in api.requests] == [False]
+    assert [(each.model, each.outcome) for each in diagnose(TRACE)] == [(HELLO["model"], "capped")]
 
 
 def test_a_compressed_stream_reaches_both():
@@ -149,6 +164,7 @@ def test_a_folder_that_cannot_be_written_only_warns(caplog):
 
 def test_runs_are_ended_at_exit():
     program = f"""
+import gc; gc.disable()  # collecting is a third of importing an SDK
 import anthropic, agentloop
 client = agentloop.record(anthropic.Anthropic())
 for _ in range(2):

@@ -19,7 +19,7 @@ from agentloop.capture.proxy.routes import RoutingOptions
 from agentloop.capture.recorder import Recorder
 
 TRACE = Path("trace.jsonl")
-GRACE = 0.5
+GRACE = 0.25
 HELPERS = f"""
 def stuck(task="Loop."):
     try: solve(task, "[]", turns=99)
@@ -121,6 +121,7 @@ def test_a_server_is_never_terminated_for_one_of_its_conversations(caplog):
 
 def test_a_run_that_is_cut_short_by_another_s_retries_is_not_blamed(monkeypatch, caplog):
     monkeypatch.setattr(termination, "SECONDS_BESIDE_A_TOOL", GRACE)
+    monkeypatch.setattr(termination, "MOST_SAMPLES", 20)
     status, runs = guarded("together(retrying, lambda: solve('Work.', lambda: long_tool(600)))")
     assert (status, runs[:2]) == (1, [("interrupted", False), STOPPED])
     assert "kept resending" in caplog.text

@@ -15,6 +15,7 @@ TESTS = Path(__file__).parents[1]
 TRACE = Path("trace.jsonl")
 STUCK = calls(("search", {"query": "refunds"}))
 OPENING = f"""
+import gc; gc.disable()  # collecting is a third of importing an SDK
 import sys; sys.path.append({str(TESTS)!r}); sys.tracebacklimit = 0
 import openai
 from providers.agents import *

@@ -19,6 +19,7 @@ from agentloop.apis.base import Response
 
 TRACE = Path("trace.jsonl")
 KEEPING = """
+import gc; gc.disable()  # collecting is a third of importing an SDK
 import json, sys; sys.path.append({tests!r})
 import foreign_agent
 history = foreign_agent.opening("Find the policy.")

@@ -3,10 +3,10 @@
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 
 import pytest
+from bare_agent import command
 from loopback import Loopback, calls, overloaded
 from recorded import lines_in, started, wait_until
 
@@ -14,18 +14,15 @@ from agentloop.api import diagnose
 
 TRACE = Path("trace.jsonl")
 PRELUDE = """
-import anthropic
-client = anthropic.Anthropic()
 def ask(*texts, **settings):
     roles = ["user", "assistant"]
     messages = [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
-    reply = client.messages.create(model="m", max_tokens=9, messages=messages, **settings)
-    print(reply.content[0].text)
+    print(post(messages, **settings)[0]["text"])
 """
 
 
 def guarded(cli, api, code):
-    program = (sys.executable, "-c", PRELUDE + code)
+    program = command(PRELUDE + code)
     return cli("record", "--guard", "-o", TRACE, "--", *program, env=api.env)
 
 
@@ -41,10 +38,13 @@ def test_one_few_shot_prompt_may_be_sent_ten_times(cli, settings):
 def test_jobs_with_one_prompt_go_on_after_an_outage_that_two_gave_up_on(cli):
     code = """
 for _ in range(20):
-    try:
-        ask("Write a haiku.")
-    except anthropic.APIStatusError as error:
-        print(error.status_code)
+    for retries_left in (2, 1, 0):
+        try:
+            ask("Write a haiku.")
+            break
+        except OSError as error:
+            if not retries_left:
+                print(error.code)
 """
     with Loopback(*[overloaded()] * 6, "Snow.") as api:
         done = guarded(cli, api, code)
@@ -59,7 +59,7 @@ def judged(cli):
 
 
 def test_a_recording_in_progress_and_then_ctrl_c_inside_a_tool_is_no_hang(cli):
-    program = (sys.executable, "-c", PRELUDE + "import time\nask('Go.')\ntime.sleep(600)")
+    program = command(PRELUDE + "ask('Go.')\ntime.sleep(600)")
     with (
         Loopback(calls(("search", {"query": "refunds"}), text="Looking.")) as api,
         started("record", "-o", TRACE, "--", *program, env=api.env, start_new_session=True) as job,

@@ -3,10 +3,10 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from bare_agent import command
 from loopback import HANG, KEY, Loopback, calls
 from recorded import lines_in, started, wait_until
 
@@ -135,13 +135,8 @@ def test_a_closed_pipe_loses_nothing():
 
 
 def test_a_program_keeps_its_output_and_status(cli):
-    program = (
-        "import anthropic, sys; client = anthropic.Anthropic()\n"
-        "messages = [{'role': 'user', 'content': 'Hi'}]\n"
-        "reply = client.messages.create(model='m', max_tokens=9, messages=messages)\n"
-        "print(reply.content[0].text); sys.exit(7)"
-    )
+    program = command("print(solve('Hi')[0]['text']); sys.exit(7)")
     with Loopback("Hello.") as api:
-        done = cli("record", "-o", "t.jsonl", "--", sys.executable, "-c", program, env=api.env)
+        done = cli("record", "-o", "t.jsonl", "--", *program, env=api.env)
     assert (done.returncode, done.stdout) == (7, "Hello.\n")
     assert "Trace: t.jsonl" in done.stderr

@@ -165,6 +165,7 @@ class Budget:
             return balance.used
 
     def spend(self, usd: float) -> None:
+        """Add a reply's cost to the balance."""
         with self._ledger.balance() as balance:
             balance.spent += usd
             balance.costliest_reply = max(balance.costliest_reply, usd)

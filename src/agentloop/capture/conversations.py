@@ -105,6 +105,7 @@ class Conversations:
         return run.number if run and not self._restart_reason(asked, run) else self.stitcher.opened
 
     def place(self, api: Api, envelope: Envelope, body: Json) -> Placement:
+        """Add a request to its conversation's run, or to a new one if that has ended."""
         asked, run = self.stitcher.find(api, body, time.time())
         if run is None:
             placement = self.stitcher.place(asked, None, envelope)

@@ -58,6 +58,7 @@ class LiveExchange:
         return self.api.write_reply(answer, self.request)
 
     def start(self, status: int, headers: Mapping[str, str]) -> None:
+        """Note the response's status and headers, before any of its body."""
         self._head = Response(status, headers, b"")
         if status != 200:
             self.rewrite = None

@@ -65,11 +65,13 @@ class LiveRun:
     model: str | None = None
     host: str | None = None
     asked: bool = False
+    """Whether it has sent a request. Replies before that are history, and are not steps."""
     unanswered: int = 0
     """Requests that have had neither a reply nor a failure."""
     steps: int = 0
     usd: float | None = None
     work: Json = field(default_factory=dict)
+    """The latest text and tool results, which its `End` keeps."""
     end: End | None = None
     has_inherited_turns: bool = False
     interventions: list[Intervention] = field(default_factory=list)
@@ -216,6 +218,7 @@ class Recorder:
             self.destination.close()
 
     def _process_event(self, event: Event, *, live: bool) -> None:
+        """Mask, charge, write and diagnose one event. An inherited one is not `live`."""
         if isinstance(event, End) and (guard_end := self.runs[event.run].guard_end):
             event = replace(guard_end, run=event.run, time=event.time, work=event.work)
         event = self.masker.event(event)
@@ -265,11 +268,12 @@ class Recorder:
             self.budget.spend(usd)
 
     def _charge(self, run: LiveRun, event: Event) -> None:
+        """Count a live event's step and cost against the limits."""
         if isinstance(event, Request):
             run.asked = True
             run.unanswered += 1
         elif isinstance(event, Message) and event.producer == "model":
-            run.steps += run.asked  # replies that came with the first request are history
+            run.steps += run.asked
             if event.usage:
                 event.usd = price(
                     event.usage, run.history.settings, event.reply, event.time, run.host

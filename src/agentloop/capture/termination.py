@@ -131,11 +131,13 @@ class ProcessFamily:
         self._members |= found
 
     def living(self) -> list[psutil.Process]:
+        """Return the processes that still run. If none is known, look for orphans first."""
         if not any(map(_is_alive, self._members)):
             self._add_orphans()
         return list(filter(_is_alive, self._members))
 
     async def terminate(self) -> None:
+        """Send SIGTERM to every process, and then SIGKILL to any that outlives the grace."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             self._add_orphans()
             self.add_children()

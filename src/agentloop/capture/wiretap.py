@@ -216,6 +216,7 @@ class Wiretap:
         return exchange
 
     def _open_exchange(self, body: Json, send: Send, sent: _Awaited) -> LiveExchange:
+        """Return the exchange for a request that the hooks let through."""
         api, placement = sent.api, sent.placement
         if send.edited and api.signs_history and self.recorder.runs[placement.run].interventions:
             edited, history = self._thinking.restore(send.edited)
@@ -227,6 +228,7 @@ class Wiretap:
         return exchange
 
     def _fetch_deferred(self, path: str) -> LiveExchange | None:
+        """Return an exchange if this GET polls for the reply to a background request."""
         names = (api.fetches(path) for api in self.apis)
         with self.recorder.lock:
             if (name := next((name for name in names if name in self._deferred), None)) is None:

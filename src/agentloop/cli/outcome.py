@@ -1,4 +1,4 @@
-"""Running `record`, `replay` and `fork` to their end, printing the outcome, and exiting."""
+"""Runs `record`, `replay` and `fork` to their end, prints the outcome, and exits."""
 
 import os
 import shlex
@@ -52,6 +52,7 @@ def run_agent(client: "ModelClient", agent: "Agent", loop_run: "LoopRun") -> int
 
 
 def exit_with(status: int) -> NoReturn:
+    """Exit with this status, without waiting for a tool that was abandoned."""
     from agentloop.agent.waiting import anything_abandoned
 
     if anything_abandoned():
@@ -62,6 +63,7 @@ def exit_with(status: int) -> NoReturn:
 
 
 def run_program(job: "Job", limits: Limits, output: Path | None, *, require_run: bool) -> NoReturn:
+    """Record a program, print its verdicts, and exit with its status."""
     from agentloop.capture.program import record_program
 
     words = [Path(word).name for word in job.command if "=" not in word]  # one may be a secret

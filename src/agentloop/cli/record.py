@@ -39,13 +39,14 @@ def record(
 ) -> None:
     """Record the built-in loop on a PROMPT, or any program that calls a model.
 
-    A program is recorded on the APIs of Anthropic, OpenAI, Gemini and Bedrock, all at once. We
-    are its HTTPS proxy, decrypt only its connections to model hosts, and change no destination.
+    A program's requests to the APIs of Anthropic, OpenAI, Gemini and Bedrock are all recorded.
+    agentloop acts as its HTTPS proxy, decrypts only its connections to model hosts, and never
+    changes where a request goes.
 
     Exits with 0 if the run finished, 1 if it did not, and 2 if it could not start or be written.
     A program keeps its own output and exit status, unless a limit or the guard ended it. Its 0
-    becomes 2 if nothing was recorded, if a model was out of reach of a guard or a limit, or if the
-    trace could not be written whole.
+    becomes 2 if nothing was recorded, if a model request bypassed the guard or a limit, or if part
+    of the trace could not be written.
 
     \b
     Examples:
