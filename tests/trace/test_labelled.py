@@ -12,6 +12,7 @@ from loopback import Loopback, calls
 from sample_logs import write_chat
 
 from agentloop.trace.events import Message
+from agentloop.trace.secret_names import END_OF_A_STEM, STEMS
 from agentloop.trace.secrets import PLACEHOLDER, Masker, mask_keys
 
 
@@ -26,6 +27,10 @@ def test_the_value_is_masked_and_nothing_else(case):
     assert masked == masked_by(masker, case)
     assert Masker().text(masked) == masked
     assert masker.text(json.dumps({"out": clear(case)})) == json.dumps({"out": masked})
+
+
+def test_the_fast_search_finds_every_stem():
+    assert all(re.search(f"(?:{END_OF_A_STEM})$", stem) for stem in STEMS.split("|"))
 
 
 @pytest.mark.parametrize("text", ORDINARY)

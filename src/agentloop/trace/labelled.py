@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from agentloop.trace.key_shapes import Span, compiled
 from agentloop.trace.secret_names import (
+    END_OF_A_STEM,
     LONGEST_NAME,
     STEMS,
     Certainty,
@@ -22,7 +23,7 @@ _LONGEST_VALUE = 512
 """A longer value is judged by its start, and masked up to its first space or quote."""
 
 _NAME_AND_SEPARATOR = (
-    rf"(?:{STEMS})[\w-]{{0,40}}+(?:(?<=identified) by)?(?P<separator>"
+    rf"(?:{END_OF_A_STEM})[\w-]{{0,40}}+(?:(?<=identified) by)?(?P<separator>"
     r"(?:[\"']?,?\s{1,40}|[\"'],)[\"']?value[\"']?[:=] ?"  # after `name: DB_PASSWORD`
     r"|: [\w.\[\] |]{1,30}? = (?=[\"'])"  # after a type
     r"|: [|>]-?\r?\n +"
