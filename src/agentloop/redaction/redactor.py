@@ -142,6 +142,7 @@ class Redaction(NamedTuple):
             yield changed
 
     def text(self, text: str) -> str:
+        """Return a text with its secrets masked, and then redacted."""
         return _redactor(self).text(mask_keys(text))
 
     def own_words(self, text: str) -> str:

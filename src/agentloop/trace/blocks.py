@@ -40,6 +40,7 @@ class Call(Struct, frozen=True, gc=False):
     result_message: int | None = None
 
     def describe(self, width: int = 80) -> str:
+        """Format the call as `name(arguments)` on one line, with its secrets masked."""
         if self.raw is not None:
             arguments = self.raw
         else:
@@ -67,6 +68,7 @@ def image_block(media_type: Any, data: Any) -> Json:
 
 
 def thinking(text: str) -> list[Json]:
+    """Return a list of one thinking block, or of none if there is no text."""
     return [{"type": "thinking", "thinking": text}] if text else []
 
 
@@ -81,6 +83,7 @@ def make_message(role: str, content: list[Json]) -> Message:
 
 
 def from_harness(content: list[Json]) -> Message:
+    """Return a user message that the harness wrote, and not a person."""
     return Message(role="user", producer="loop", content=content)
 
 

@@ -34,6 +34,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def value_at(value: Any, *paths: str) -> Any:
+    """Return the first field at these paths that is not null."""
     for path in paths:
         if (found := _at(value, path)) is not None:
             return found
@@ -41,6 +42,7 @@ def value_at(value: Any, *paths: str) -> Any:
 
 
 def has(value: Any, *paths: str) -> bool:
+    """Return whether all these paths lead to a field that is not null."""
     for path in paths:  # noqa: SIM110 - a generator takes twice as long
         if _at(value, path) is None:
             return False
@@ -63,6 +65,7 @@ def number_at(value: Any, *paths: str) -> float | None:
 
 
 def object_at(value: Any, *paths: str) -> Json:
+    """Return the first non-empty object at these paths, or an empty one."""
     for path in paths:
         if type(found := _at(value, path)) is dict and found:
             return found
@@ -70,6 +73,7 @@ def object_at(value: Any, *paths: str) -> Json:
 
 
 def list_at(value: Any, *paths: str) -> list[Any]:
+    """Return the first non-empty list at these paths, or an empty one."""
     for path in paths:
         if type(found := _at(value, path)) is list and found:
             return found

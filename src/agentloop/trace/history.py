@@ -19,6 +19,7 @@ class History:
         self.spans: list[Span] = []
 
     def apply(self, event: Setup | Request) -> None:
+        """Update the settings or the spans from an event of a trace."""
         if isinstance(event, Request):
             self.spans[event.kept :] = event.messages
         else:
@@ -43,6 +44,7 @@ class History:
         return Request(time=time, kept=kept, messages=spans[kept:])
 
     def holds(self, index: int) -> bool:
+        """Return whether the latest request includes message `index`."""
         spans = self.spans
         if spans and spans[-1][0] <= index <= spans[-1][1]:  # nearly always, and asked every turn
             return True
@@ -63,6 +65,7 @@ def _equal_as_json(one: object, other: object) -> bool:
 
 
 def spans_of(indexes: Iterable[int], after: Iterable[Span] = ()) -> list[Span]:
+    """Return message numbers as spans of consecutive ones, appended to the spans `after`."""
     spans = list(after)
     for index in indexes:
         if spans and spans[-1][1] == index - 1:

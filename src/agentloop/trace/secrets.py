@@ -43,6 +43,7 @@ def mask_keys(text: str) -> str:
 
 
 def uniform_placeholder(_secret: str) -> str:
+    """Return the same placeholder for every secret."""
     return "[masked:00000000]"
 
 
@@ -157,6 +158,7 @@ class Masker:
         self._remember(_distinctive(new))
 
     def text(self, text: str) -> str:
+        """Return a text with its secrets masked."""
         found = self._found_in[text]
         return self._mask_text(text, found) if found else text
 

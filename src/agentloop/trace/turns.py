@@ -157,6 +157,7 @@ def usual_stop_reason(*, has_calls: bool) -> str:
 
 
 def was_cut_off(reply: Message) -> bool:
+    """Return whether the reply hit its token limit or the context window."""
     return reply.stop_reason in ("max_tokens", "model_context_window_exceeded")
 
 
@@ -189,6 +190,7 @@ def forces_call(tool_choice: object) -> bool:
 
 
 def forbids_calls(tool_choice: Json | None) -> bool:
+    """Return whether a request offered no tools, or told the model not to call one."""
     return tool_choice is None or tool_choice.get("type") == "none"
 
 

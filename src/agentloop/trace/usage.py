@@ -28,6 +28,7 @@ class Tokens(Struct, frozen=True, gc=False):
         return self.context + self.output
 
     def plus(self, other: "Tokens", times: int = 1) -> "Tokens":
+        """Return these counts with `times` of the other's added."""
         return Tokens(
             self.input + other.input * times,
             self.output + other.output * times,

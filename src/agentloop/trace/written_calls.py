@@ -80,6 +80,7 @@ def action_in(prose: str) -> Action | None:
 
 
 def written_calls(prose: str) -> list[Call]:
+    """Return the tool calls that a reply wrote as text. They have no ids."""
     action = action_in(prose)
     return [Call("", *call, None) for call in action.calls] if action else []
 
