@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import threading
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -63,6 +64,17 @@ def prove(cli):
         return done, json.loads(done.stdout or "null"), api.requests
 
     return run
+
+
+@pytest.fixture
+def recorded_program(cli, record_once):
+    def record(**settings):
+        command = bare_agent.command(f"solve('Go.', '[]', **{settings})")
+        with Loopback(AGAIN) as api:
+            run = partial(cli, "record", "-o", TRACE, "--", *command, env=api.env)
+            record_once(TRACE, str(command), run)
+
+    return record
 
 
 def counts(proof):
@@ -240,18 +252,11 @@ def test_steering_can_be_the_change(stuck, prove):
     ],
     ids=["a note", "a mended tool", "a loop that gives up"],
 )
-def test_a_program_runs_to_its_end_in_each_sample(cli, prove, options, code, expected):
-    with Loopback(AGAIN) as api:
-        cli("record", "-o", TRACE, "--", *bare_agent.command("solve('Go.', '[]')"), env=api.env)
+def test_a_program_runs_to_its_end_in_each_sample(recorded_program, prove, options, code, expected):
+    recorded_program()
     arguments = [*options, "--samples", "3", "--", *bare_agent.command(code)]
     done, proof, _ = prove([heeds("30 days")], *arguments)
     assert (done.returncode, counts(proof)) == (0, {"control": (3, 0, 0, 0), **expected})
-
-
-def recorded_program(cli, **settings):
-    with Loopback(AGAIN) as api:
-        command = bare_agent.command(f"solve('Go.', '[]', **{settings})")
-        cli("record", "-o", TRACE, "--", *command, env=api.env)
 
 
 @pytest.mark.parametrize(
@@ -263,8 +268,8 @@ def recorded_program(cli, **settings):
     ],
     ids=["a lower cap", "noise in the results", "a call written as text"],
 )
-def test_a_program_that_only_hides_the_stall_is_as_stuck_as_the_control(cli, prove, code, reply):
-    recorded_program(cli)
+def test_a_program_that_only_hides_the_stall_is_as_stuck_as_the_control(recorded_program, prove, code, reply):
+    recorded_program()
     _, proof, _ = prove([reply], "--samples", "1", "--", *bare_agent.command(code))
     assert counts(proof) == {"control": (1, 0, 0, 0), "program": (1, 0, 0, 0)}
     assert "built-in loop" in proof["assumed"][-1]
@@ -281,8 +286,8 @@ def test_a_program_is_not_run_outside_the_limits(stuck, prove):
     assert (done.returncode, requests, "leaves out" in done.stderr) == (2, [], True)
 
 
-def test_an_unchanged_program_is_its_own_control_where_the_log_is_rebuilt(cli, prove):
-    recorded_program(cli)
+def test_an_unchanged_program_is_its_own_control_where_the_log_is_rebuilt(recorded_program, prove):
+    recorded_program()
     Path("chat.json").write_text(json.dumps(agentloop.load(TRACE)[0].request(11)["messages"]))
     same = bare_agent.command("solve('Go.', '[]', system='Be brief.')")
     _, proof, requests = prove([AGAIN], "--samples", "1", "--", *same, path="chat.json")
@@ -290,10 +295,10 @@ def test_an_unchanged_program_is_its_own_control_where_the_log_is_rebuilt(cli, p
     assert {request["system"] for request in requests} == {"Be brief."}
 
 
-def test_the_control_has_the_settings_of_the_run_or_names_those_that_it_lacks(cli, prove):
+def test_the_control_has_the_settings_of_the_run_or_names_those_that_it_lacks(recorded_program, prove):
     named = {"type": "tool", "name": "search"}
     choice = named | {"disable_parallel_tool_use": True}
-    recorded_program(cli, tool_choice=choice, stop_sequences=["Observation:"])
+    recorded_program(tool_choice=choice, stop_sequences=["Observation:"])
     _, proof, requests = prove([AGAIN], "--samples", "1")
     assert [request["tool_choice"] for request in requests] == [named, {"type": "auto"}]
     assert requests[0]["stop_sequences"] == ["Observation:"]

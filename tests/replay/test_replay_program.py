@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 from uuid import uuid4
 
-import pytest
 from bare_agent import command
 from loopback import KEY, Loopback, calls, error, overloaded
 from threads import threaded
@@ -71,33 +70,27 @@ def test_a_changed_tool_is_shown_by_turn_field_and_values(proxied, cli):
     ]
 
 
-def test_a_wait_is_not_kept_and_a_broken_stream_breaks_again(program, cli):
-    whole = ANTHROPIC.write_reply(say("Cut off."), {"stream": True})
-    broken = whole.body[: whole.body.index(b"event: content_block_stop")]
+def test_a_failure_fails_again_without_its_wait(proxied, program, cli):
+    """One program meets a broken stream, and then a broken connection in each style."""
+    streamed, plain = (ANTHROPIC.write_reply(say("Cut."), {"stream": s}) for s in (True, False))
+    broken = streamed.body[: streamed.body.index(b"event: content_block_stop")]
     broken += b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":"x"}}\n\n'
-    agent = program(
-        "try: run('streaming')\nexcept anthropic.APIStatusError as error: print(error.body)"
-    )
-    slow = error(429, "rate_limit_error", "Wait.", retry_after_ms="1")
-    with Loopback(slow, whole._replace(body=broken)) as api:
-        recorded = cli("record", "-o", "t.jsonl", *agent, env=api.env)
+    steps = [error(429, "rate_limit_error", "Wait.", retry_after_ms="1")]
+    steps.append(streamed._replace(body=broken))
+    for whole in (streamed, plain):
+        headers = {**whole.headers, "content-length": str(len(whole.body))}
+        steps.append(Response(200, headers, whole.body[:-60]))
+    agent = program("""
+for number, style in enumerate([streaming, streaming, plain]):
+    try: print(style(anthropic.Anthropic(), f"Task {number}."))
+    except Exception as error: print(type(error).__name__, getattr(error, "body", ""))
+""")
+    recorded = proxied(agent, *steps, "Second try.")
     trace = Path("t.jsonl")
     trace.write_text(trace.read_text().replace('"retry-after-ms":"1"', '"retry-after":"3600"'))
-    assert cli("replay", trace, *agent).stdout == recorded.stdout
-    assert "api_error" in recorded.stdout
-
-
-@pytest.mark.parametrize("style", ["plain", "streaming"])
-def test_a_connection_that_broke_breaks_again(proxied, program, cli, style):
-    whole = ANTHROPIC.write_reply(say("Cut off."), {"stream": style == "streaming"})
-    headers = {**whole.headers, "content-length": str(len(whole.body))}
-    agent = program(
-        f"try: print(run({style!r}))\nexcept Exception as error: print(type(error).__name__)"
-    )
-    recorded = proxied(agent, Response(200, headers, whole.body[:-60]), "Second try.")
-    done = cli("replay", "t.jsonl", *agent)
+    done = cli("replay", trace, *agent)
     assert (done.returncode, done.stdout) == (0, recorded.stdout)
-    assert "1 failed attempt" in done.stderr
+    assert ("api_error" in done.stdout, "4 failed attempts" in done.stderr) == (True, True)
 
 
 def test_runs_are_served_in_any_order_or_one_alone(proxied, cli):
@@ -134,6 +127,14 @@ together(*[lambda n=n: work(n) for n in ORDER])
     done = cli("replay", "t.jsonl", "--", *command("ORDER = 3, 0, 2, 1" + code))
     assert (done.returncode, done.stdout) == (0, "++++")
     assert "16 turns in 4 runs" in done.stderr
+
+
+def test_runs_whose_openings_differ_only_in_fresh_values_are_told_apart_too(proxied, cli):
+    code = "for result in {}: solve(stamped('Go.'), result)"
+    steps = calls(("search", {"query": "it"})), "Done."
+    proxied(["--", *command(code.format(["One.", "Two."]))], *steps * 2)
+    done = cli("replay", "t.jsonl", "--", *command(code.format(["Two.", "One."])))
+    assert (done.returncode, "4 turns in 2 runs" in done.stderr) == (0, True), done.stderr
 
 
 def test_a_program_that_ends_early_or_asks_for_more(proxied, cli):

@@ -1,14 +1,12 @@
-"""Choosing a turn deep in a stall, and classifying a new reply as stuck, moved on or answered.
+"""Classifying a new reply to a stalled run as stuck, moved on or answered.
 
 The engine scores a turn by its results. A reply that is only sampled has none, so here a call is
 compared with the calls of the stall alone.
 """
 
 import re
-from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.features.calls import are_similar, compare, fingerprint
 from agentloop.diagnosis.features.prose import (
     SeenProse,
@@ -20,52 +18,19 @@ from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.scoring import NEW_RESULT
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
-from agentloop.diagnosis.steps import ScoredTurn, Step
+from agentloop.diagnosis.steps import Step
 from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.trace.blocks import WRITTEN, Call, calls_in, prose_in
-from agentloop.trace.events import Event, Message, RunStart
+from agentloop.trace.events import Message
 from agentloop.trace.toolbox import Toolbox
 from agentloop.trace.turns import had_malformed_call, was_cut_off
 from agentloop.trace.written_calls import written_calls
 
 Reaction = Literal["stuck", "moved_on", "answered"]
 
-_ENOUGH_STALE_TURNS = 8
-"""After this many stale turns a model seldom recovers by itself, and more turns only cost more."""
 _MADE_UP_RESULT = r"<(?:tool|function)_re"
 _NEW_SHARE = 0.4
 """A reply with more than this share of new words says something else."""
-
-
-def scored_turns(start: RunStart, events: Iterable[Event], settings: Settings) -> list[ScoredTurn]:
-    turns: list[ScoredTurn] = []
-    engine = Engine(start, settings, turns.append)
-    for event in events:
-        engine.feed(event)
-    engine.finish()
-    return turns
-
-
-def deep_turn(turns: Sequence[ScoredTurn], onset: int, last: int) -> int:
-    """Return a turn well into the stall, at which the model was stuck. It is at most `last`."""
-    deepest, behind = last, 0
-    for number in range(onset + 1, last + 1):
-        behind += turns[number - 1].stale
-        if all(turn.stale for turn in turns[number - 1 : number + 1]):
-            deepest = number
-            if behind >= _ENOUGH_STALE_TURNS:
-                break
-    return deepest
-
-
-def stall_around(turns: Sequence[ScoredTurn], onset: int, turn: int, *, is_reviewed: bool) -> Stall:
-    """Return the stalled turns shortly before and after `turn`.
-
-    If only a review found the runaway, its turns brought new results, and they count all the same.
-    """
-    span = Thresholds.final_phase
-    near = turns[min(max(onset, turn - 2 * span), turn) : turn + span]
-    return Stall(each for each in near if is_reviewed or each.stale or each.turn.number == onset)
 
 
 def _was_written_as_text(call: Step) -> bool:

@@ -70,13 +70,15 @@ class _Position(NamedTuple):
 class Comparison:
     """Compares a recorded value, on the left, with another. Null is the same as absent."""
 
-    def __init__(self, masks: Iterable[str] = (), fresh: FreshValues | None = None) -> None:
+    def __init__(
+        self, masks: Iterable[str | re.Pattern[str]] = (), fresh: FreshValues | None = None
+    ) -> None:
         self.ignored: set[Ignored] = set()
         """The fresh values in the pairs that `is_same` has accepted."""
         # Every request resends the history, with the same fresh values in it.
         self._aligned = fresh and lru_cache(maxsize=4096)(fresh.aligned)
         try:
-            self._masks = [re.compile(mask) for mask in masks]
+            self.masks = [re.compile(mask) for mask in masks]
         except re.error as error:
             reason = f"{error.pattern!r} is not a regular expression: {error}"
             raise AgentloopError(f"--mask {reason}.") from None
@@ -100,7 +102,7 @@ class Comparison:
 
     def without_masks(self, text: str, stand_in: str = " ") -> str:
         """Return the text with `stand_in` in place of each match of the user's patterns."""
-        for mask in self._masks:
+        for mask in self.masks:
             text = mask.sub(lambda match: match[0] and stand_in, text)
         return text
 

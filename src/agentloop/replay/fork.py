@@ -8,17 +8,19 @@ from agentloop.agent.tools import escape_surrogates
 from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named
 from agentloop.capture.limits import Limits
+from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import load_settings
 from agentloop.diagnosis.stalls import Stall
 from agentloop.diagnosis.steps import ScoredTurn
+from agentloop.diagnosis.thresholds import Thresholds
 from agentloop.diagnosis.verdict import REVIEWED, Verdict
 from agentloop.errors import AgentloopError
-from agentloop.replay.classify_reply import ReplyClassifier, deep_turn, scored_turns, stall_around
+from agentloop.replay.classify_reply import ReplyClassifier
 from agentloop.replay.edits import Replacement
 from agentloop.replay.live_secrets import ReversibleMasker
 from agentloop.replay.rebuild.run import rebuild
 from agentloop.replay.recorded import LoadedLog, as_settings, first_requested_turn
-from agentloop.trace.blocks import Call, calls_in
+from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import Event, Parent
 from agentloop.trace.fields import text_at
 from agentloop.trace.index import RunIndex
@@ -26,6 +28,8 @@ from agentloop.trace.secrets import Masker
 from agentloop.trace.text import count, one_line
 from agentloop.trace.turns import results_came_as_text
 
+_ENOUGH_STALE_TURNS = 8
+"""After this many stale turns a model seldom recovers by itself, and more turns only cost more."""
 _STALL_RULES = ("escaped-loop", "possible-stall")
 _LOOP_CODE_RULES = (
     *("broken-history", "evicted-result", "futile-compaction", "hung-tool", "provider-outage"),
@@ -88,7 +92,7 @@ class ForkPoint(NamedTuple):
         log = log._replace(runs=[run if each is logged else each for each in log.runs])
         replaced = [_parse_replacement(option, run, logged) for option in replacements]
         needed = max((each.turn + 1 for each in replaced), default=0)
-        turns, onset = scored_turns(run.start, run, load_settings()), _onset(verdict, logged)
+        turns, onset = _scored_turns(run), _onset(verdict, logged)
         if turn is None:
             turn = needed or _default_turn(verdict, run, turns, onset, deep=deep or bool(note))
             turn = max(turn, first_requested_turn(run))
@@ -96,10 +100,11 @@ class ForkPoint(NamedTuple):
             raise AgentloopError(
                 f"--result names a call of turn {needed - 1}, which --turn {turn} does not keep."
             )
-        _check_turn(run, turn)
-        stall = Stall()
-        if onset is not None:
-            stall = stall_around(turns, onset, turn, is_reviewed=verdict.rule == REVIEWED)
+        if not (first := first_requested_turn(run)) <= turn <= (last := _last_turn(run)):
+            raise AgentloopError(
+                f"turn {turn} cannot be asked anew: give a --turn from {first} to {last}."
+            )
+        stall = Stall() if onset is None else _stall_around(turns, onset, turn, verdict)
         return ForkPoint(
             log, run, verdict, turn, stall, masker.values, replaced, note, assumed, logged
         )
@@ -154,28 +159,34 @@ def _parse_replacement(option: str, run: RunIndex, logged: RunIndex) -> Replacem
     name, equals, text = option.partition("=")
     if not equals:
         raise AgentloopError("--result takes CALL=TEXT, as in --result '0=Nothing matched.'")
-    calls = _calls_of(run)
-    named = {call.id: number for number, (_, call) in enumerate(_calls_of(logged))}
-    named |= {str(number): number for number in range(max(len(calls), len(named)))}
+    places = [(turn, place) for turn in logged.turns() for place in range(len(turn.calls))]
+    named = {turn.calls[place].id: (turn.number, place) for turn, place in places}
+    named |= {str(turn.calls_before + place): (turn.number, place) for turn, place in places}
     if name not in named:
         raise AgentloopError(
             f"--result: there is no call {one_line(name)}. The run has "
-            f"{count(len(calls), 'call')}; name one by its number, from 0, or by its id."
+            f"{count(len(places), 'call')}; name one by its number, from 0, or by its id."
         )
-    if not calls or results_came_as_text(run.turn(calls[named[name]][0])):
+    turn, place = run.turn(named[name][0]), named[name][1]
+    if place >= len(turn.calls) or results_came_as_text(turn):
         raise AgentloopError(
             f"--result: call {one_line(name)} has no result to replace, since the agent answered "
-            "it with plain text. Add to that with --note, or mend the tool and give -- COMMAND."
+            "it with plain text. Add to that with --note, or fix the tool and give -- COMMAND."
         )
-    turn, call = calls[named[name]]
-    is_shared = sum(other.id == call.id for _, other in calls) > 1
+    call = turn.calls[place]
+    is_shared = sum(other.id == call.id for each in run.turns() for other in each.calls) > 1
     by_place = is_shared or call.id in dict(run.renamed_calls())
-    return Replacement(named[name], turn, call, escape_surrogates(text), by_place)
+    number = turn.calls_before + place
+    return Replacement(number, turn.number, call, escape_surrogates(text), by_place)
 
 
-def _calls_of(run: RunIndex) -> list[tuple[int, Call]]:
-    """Return each tool call with its turn number, in the order in which verdicts number calls."""
-    return [(turn.number, call) for turn in run.turns() for call in turn.calls]
+def _scored_turns(run: RunIndex) -> list[ScoredTurn]:
+    turns: list[ScoredTurn] = []
+    engine = Engine(run.start, load_settings(), turns.append)
+    for event in run:
+        engine.feed(event)
+    engine.finish()
+    return turns
 
 
 def _onset(verdict: Verdict, run: RunIndex) -> int | None:
@@ -189,10 +200,9 @@ def _onset(verdict: Verdict, run: RunIndex) -> int | None:
 def _default_turn(
     verdict: Verdict, run: RunIndex, turns: list[ScoredTurn], onset: int | None, *, deep: bool
 ) -> int:
+    """Return the turn to fork at by default: the onset, or one `deep` in the stall."""
     if deep and onset is not None:
-        is_answered = turns and turns[-1].turn.last_message > turns[-1].turn.reply.index
-        last = _last_turn(run) if is_answered else max(len(turns) - 1, 0)
-        return max(deep_turn(turns, onset, last), onset)
+        return max(_deep_turn(run, turns, onset), onset)
     if verdict.onset:
         return verdict.onset.turn
     if verdict.outcome == "finished":
@@ -201,6 +211,20 @@ def _default_turn(
             f"--turn N, from 0 to {max(verdict.turns - 1, 0)}."
         )
     return _last_turn(run)
+
+
+def _deep_turn(run: RunIndex, turns: list[ScoredTurn], onset: int) -> int:
+    """Return a turn well into the stall, at which the model was stuck."""
+    is_answered = turns and turns[-1].turn.last_message > turns[-1].turn.reply.index
+    deepest = last = _last_turn(run) if is_answered else max(len(turns) - 1, 0)
+    stale = 0
+    for number in range(onset + 1, last + 1):
+        stale += turns[number - 1].stale
+        if all(turn.stale for turn in turns[number - 1 : number + 1]):
+            deepest = number
+            if stale >= _ENOUGH_STALE_TURNS:
+                break
+    return deepest
 
 
 def _last_turn(run: RunIndex) -> int:
@@ -213,9 +237,11 @@ def _last_turn(run: RunIndex) -> int:
     return last
 
 
-def _check_turn(run: RunIndex, turn: int) -> None:
-    first, last = first_requested_turn(run), _last_turn(run)
-    if not first <= turn <= last:
-        raise AgentloopError(
-            f"turn {turn} cannot be asked anew: give a --turn from {first} to {last}."
-        )
+def _stall_around(turns: list[ScoredTurn], onset: int, turn: int, verdict: Verdict) -> Stall:
+    """Return the stalled turns shortly before and after `turn`.
+
+    If only a review found the runaway, its turns brought new results, and they count all the same.
+    """
+    span, is_reviewed = Thresholds.final_phase, verdict.rule == REVIEWED
+    near = turns[min(max(onset, turn - 2 * span), turn) : turn + span]
+    return Stall(each for each in near if is_reviewed or each.stale or each.turn.number == onset)

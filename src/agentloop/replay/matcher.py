@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from agentloop.apis.base import Api
 from agentloop.replay.comparison import Comparison
@@ -22,7 +22,10 @@ from agentloop.replay.tape import Exchange, Tape, exchanges_in, latest_input
 from agentloop.trace.blocks import as_blocks
 from agentloop.trace.index import RunIndex
 from agentloop.trace.jsontext import Json, dumps
+from agentloop.trace.secrets import PLACEHOLDER
 from agentloop.trace.text import STAMP, count
+
+T = TypeVar("T")
 
 _UNSPACED = "\u2e80-\ud7ff"
 """Scripts without spaces, in which each character counts as a word."""
@@ -30,35 +33,27 @@ _WORD = rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]"
 
 
 class Opening(NamedTuple):
-    """The features of a run's first request, by which similar ones are found."""
+    """The words and the outline of a run's first request, without its ids and times."""
 
     api: Api
     task: frozenset[str]
     """The alphabetic words of the messages."""
     numbers: frozenset[str]
     """Their words with a digit, which may name the task or merely count something."""
-    stamps: frozenset[str]
-    """The ids and times, which are usually new in each run, but may also name the task."""
     setup: frozenset[str]
     """The words of the system prompt and of the model's name."""
     tools: frozenset[str]
     replies: int
-    digest: int
 
-    def distance(self, other: "Opening") -> tuple[int, ...]:
+    def distance(self, other: "Opening") -> tuple[int, int, int]:
         """Return a sort key that is lower for a more similar opening."""
-        return (
-            len(self.task ^ other.task),
-            len(self.setup ^ other.setup) + len(self.tools ^ other.tools),
-            -len(self.numbers & other.numbers),
-            -len(self.stamps & other.stamps),
-            self.digest != other.digest,
-        )
+        setup = len(self.setup ^ other.setup) + len(self.tools ^ other.tools)
+        return len(self.task ^ other.task), setup, -len(self.numbers & other.numbers)
 
     def may_be_same_agent(self, other: "Opening") -> bool:
         """Return whether a fix could turn one into the other, which seldom replaces every tool."""
         shares_tools = self.tools == other.tools or not self.tools.isdisjoint(other.tools)
-        is_similar = self.task == other.task or (shares_tools and self.replies == other.replies)
+        is_similar = (shares_tools and self.replies == other.replies) or self.task == other.task
         return self.api is other.api and is_similar
 
     def is_mostly_in(self, other: "Opening", apart_from: frozenset[str] = frozenset()) -> bool:
@@ -72,42 +67,42 @@ class Matcher:
 
     def __init__(self, tapes: list[Tape], comparison: Comparison) -> None:
         self.tapes, self._comparison = tapes, comparison
+        self._without_stamps = Comparison([*comparison.masks, STAMP], FreshValues())
         self.openings = {tape: self.opening_of(tape.api, tape.request) for tape in tapes}
+        self._details = {tape: _details_of(tape.request) for tape in tapes}
         self._by_opening: dict[Opening, list[Tape]] = defaultdict(list)
+        self._by_words: dict[frozenset[str], list[Opening]] = defaultdict(list)
         for tape, opening in self.openings.items():
             self._by_opening[opening].append(tape)
-        self._by_task: dict[object, list[Opening]] = defaultdict(list)
         for opening in self._by_opening:
-            self._by_task[opening.task, opening.numbers].append(opening)
+            self._by_words[opening.task | opening.numbers].append(opening)
+        self._vocabulary = frozenset[str]().union(*self._by_words)
 
     def opening_of(self, api: Api, request: Json) -> Opening:
-        """Extract the features of a first request."""
-        messages = request["messages"]
-        prompt, setup = _text_in(messages), _text_in([request.get("system"), request.get("model")])
-        words = _words_in(self._comparison.without_masks(prompt))
+        """Extract the words and the outline of a first request."""
+        words = _words_in(self._comparison.without_masks(_text_in(request["messages"])))
         return Opening(
             api=api,
             task=(task := frozenset(filter(str.isalpha, words))),
             numbers=words - task,
-            stamps=frozenset(re.findall(STAMP, f"{setup}\n{prompt}")),
-            setup=_words_in(setup),
+            setup=_words_in(_text_in([request.get("system"), request.get("model")])),
             tools=frozenset(str(tool.get("name")) for tool in as_blocks(request.get("tools"))),
-            replies=sum(message["role"] == "assistant" for message in messages),
-            digest=hash(dumps(request, sort_keys=True)),
+            replies=sum(message["role"] == "assistant" for message in request["messages"]),
         )
 
-    def twins_of(self, opening: Opening) -> list[Tape]:
+    def twins_of(self, api: Api, request: Json) -> list[Tape]:
         """Return the tapes whose first requests tie for the most similar to this one."""
-        if opening in self._by_opening:
-            return self._by_opening[opening]
-        # Comparing with every recorded opening would take quadratic time, so it is the last resort.
-        shortlist = self._by_task.get((opening.task, opening.numbers)) or self._by_opening
-        distances = {
-            each: opening.distance(each) for each in shortlist if opening.may_be_same_agent(each)
-        }
-        least = min(distances.values(), default=None)
-        nearest = (each for each, distance in distances.items() if distance == least)
-        return [tape for each in nearest for tape in self._by_opening[each]]
+        opening, (stamps, digest) = self.opening_of(api, request), _details_of(request)
+        # Comparing with every opening takes quadratic time. A word that none has favours none.
+        known = (opening.task | opening.numbers) & self._vocabulary
+        shortlist = self._by_words.get(known) or self._by_opening
+        nearest = _least(filter(opening.may_be_same_agent, shortlist), opening.distance)
+
+        def distance(tape: Tape) -> tuple[int, bool]:
+            own_stamps, own_digest = self._details[tape]
+            return -len(stamps & own_stamps), digest != own_digest
+
+        return _least((tape for each in nearest for tape in self._by_opening[each]), distance)
 
     def follow(
         self, tape: Tape, request: Json, fits: Callable[[Tape, Json], bool], twins: Iterable[Tape]
@@ -118,7 +113,7 @@ class Matcher:
         behind = {
             other: kept
             for other in twins
-            if other is not tape and (kept := _exchanges_behind(other, tape)) is not None
+            if other.left and (kept := _exchanges_behind(other, tape)) is not None
         }
         asked = latest_input(request)
         for other in sorted(behind, key=lambda each: each.left[behind[each]].input != asked):
@@ -134,22 +129,22 @@ class Matcher:
         """Return the tape whose next request is exactly this one. `followed` served its run."""
         if followed and self.follow(followed, request, Tape.matches, self.tapes):
             return followed
-        twins = [] if followed else self.twins_of(self.opening_of(api, request))
+        twins = [] if followed else self.twins_of(api, request)
         tapes = (tape for tape in chain(twins, self.tapes) if tape.api is api)
         return next((tape for tape in tapes if tape.matches(request)), None)
 
     def closest(self, api: Api, request: Json) -> Tape | None:
         """Return the tape that is most like a request which matches none, if any is on its API."""
-        tapes = self.twins_of(self.opening_of(api, request))
+        tapes = self.twins_of(api, request)
         tapes = tapes or [tape for tape in self.tapes if tape.api is api]
         return min(
             tapes, key=lambda tape: (len(tape.differences(request)), not tape.left), default=None
         )
 
     def _are_alike(self, one: Exchange, other: Exchange) -> bool:
-        """Return whether two exchanges had the same request and the same calls."""
+        """Return whether two exchanges had the same calls and requests, ignoring ids and times."""
         return one.has_same_calls(other) and not any(
-            self._comparison.differences(one.client_part(), other.client_part())
+            self._without_stamps.differences(one.client_part(), other.client_part())
         )
 
 
@@ -188,7 +183,7 @@ class ForkedRunFinder:
     def match(self, api: Api, request: Json) -> Match:
         """Match a new run to a tape that no other run holds, by its first request."""
         opening = self._matcher.opening_of(api, request)
-        twins = self._matcher.twins_of(opening)
+        twins = self._matcher.twins_of(api, request)
         is_known = twins and self._matcher.openings[twins[0]].is_mostly_in(opening)
         if not (is_known or self._tape in twins) and self._opening.may_be_same_agent(opening):
             twins = [self._tape]  # the fix may have rewritten the prompt
@@ -277,12 +272,25 @@ class ForkedRunFinder:
 def _exchanges_behind(other: Tape, tape: Tape) -> int | None:
     """Count the exchanges that bring `other` level with `tape` in replies. None if none follows."""
     missing = len(tape.replies) - len(other.replies)
-    if tape.replies and missing >= 0 and other.api is tape.api:
+    if tape.replies and missing >= 0 and other is not tape and other.api is tape.api:
         for behind, exchange in enumerate(other.left):
             if not missing:
                 return behind
             missing -= exchange.reply is not None
     return None
+
+
+def _least(items: Iterable[T], key: Callable[[T], tuple[int, ...]]) -> list[T]:
+    """Return all the items that tie for the lowest key."""
+    keys = {item: key(item) for item in items}
+    least = min(keys.values(), default=None)
+    return [item for item in keys if keys[item] == least]
+
+
+def _details_of(request: Json) -> tuple[set[str], int]:
+    """Return what tells apart openings with the same words: their ids and times, and a digest."""
+    text = _text_in([request.get("system"), request["messages"]])
+    return set(re.findall(STAMP, text)), hash(dumps(request, sort_keys=True))
 
 
 def _text_in(value: Any) -> str:
@@ -295,5 +303,5 @@ def _text_in(value: Any) -> str:
 
 @lru_cache(maxsize=16)  # many runs have one long system prompt
 def _words_in(text: str) -> frozenset[str]:
-    """Return the words of a text in lower case, without its ids and times."""
-    return frozenset(re.findall(_WORD, re.sub(STAMP, " ", text).lower()))
+    """Return the words of a text in lower case, without ids, times and placeholders."""
+    return frozenset(re.findall(_WORD, re.sub(f"{STAMP}|{PLACEHOLDER}", " ", text).lower()))
