@@ -1,8 +1,8 @@
-import sys
 from pathlib import Path
 
 import pytest
 from loopback import KEY, Loopback
+from warm import PYTHON
 
 import agentloop
 
@@ -29,10 +29,9 @@ def looped(monkeypatch):
 @pytest.fixture
 def program():
     """The command for some Python that has the SDK agents of `foreign_agent` at hand."""
-    preamble = "import gc; gc.disable()\n"  # collecting is a third of importing an SDK
-    preamble += f"import sys; sys.path.append({str(TESTS)!r}); from foreign_agent import *\n"
+    preamble = f"import sys; sys.path.append({str(TESTS)!r}); from foreign_agent import *\n"
     preamble += "sys.tracebacklimit = 0\n"  # `cli` would take the program's traceback for ours
-    return lambda code: ["--", sys.executable, "-c", preamble + code]
+    return lambda code: ["--", *PYTHON, "-c", preamble + code]
 
 
 @pytest.fixture

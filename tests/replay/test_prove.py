@@ -268,7 +268,9 @@ def test_a_program_runs_to_its_end_in_each_sample(recorded_program, prove, optio
     ],
     ids=["a lower cap", "noise in the results", "a call written as text"],
 )
-def test_a_program_that_only_hides_the_stall_is_as_stuck_as_the_control(recorded_program, prove, code, reply):
+def test_a_program_that_only_hides_the_stall_is_as_stuck_as_the_control(
+    recorded_program, prove, code, reply
+):
     recorded_program()
     _, proof, _ = prove([reply], "--samples", "1", "--", *bare_agent.command(code))
     assert counts(proof) == {"control": (1, 0, 0, 0), "program": (1, 0, 0, 0)}
@@ -295,7 +297,9 @@ def test_an_unchanged_program_is_its_own_control_where_the_log_is_rebuilt(record
     assert {request["system"] for request in requests} == {"Be brief."}
 
 
-def test_the_control_has_the_settings_of_the_run_or_names_those_that_it_lacks(recorded_program, prove):
+def test_the_control_has_the_settings_of_the_run_or_names_those_that_it_lacks(
+    recorded_program, prove
+):
     named = {"type": "tool", "name": "search"}
     choice = named | {"disable_parallel_tool_use": True}
     recorded_program(tool_choice=choice, stop_sequences=["Observation:"])

@@ -8,6 +8,7 @@ import pytest
 from internet import PROVIDER_HOSTS, Internet
 from providers import Provider, calls
 from recorded import lines_in
+from warm import PYTHON
 
 import agentloop
 
@@ -87,7 +88,7 @@ def test_a_program_that_turns_to_the_provider_after_all_is_stopped(run, internet
 
 def test_a_run_on_one_providers_compatible_server_is_not_sent_to_another(run, internet):
     google = "generativelanguage.googleapis.com"
-    app = [sys.executable, TESTS / "configured_agent.py", "openai-chat", f"https://{google}/v1"]
+    app = [*PYTHON, TESTS / "configured_agent.py", "openai-chat", f"https://{google}/v1"]
     run("record", "-o", TRACE, "--guard", "--", *app)
     done = run("prove", TRACE)
     assert (done.returncode, internet.hosts, f"against {google}" in done.stderr) == (2, [], True)
@@ -187,7 +188,7 @@ except anthropic.BadRequestError: sys.exit(1)
 
 
 def test_beta_headers_and_cache_markers_are_sent_again_and_move_with_the_history(run, internet):
-    run("record", "-o", TRACE, "--guard", "--", sys.executable, "-c", MARKING)
+    run("record", "-o", TRACE, "--guard", "--", *PYTHON, "-c", MARKING)
     recorded = internet.api.seen[2].body
     run("fork", TRACE, "--turn", 2, "--max-steps", 2)
     first, second = internet.api.seen
@@ -215,7 +216,7 @@ except openai.BadRequestError: sys.exit(1)
 
 
 def test_tools_in_the_input_are_tools_however_long_the_run(run, internet):
-    run("record", "-o", TRACE, "--max-steps", 40, "--", sys.executable, "-c", LISTING)
+    run("record", "-o", TRACE, "--max-steps", 40, "--", *PYTHON, "-c", LISTING)
     (setup,) = lines_in(TRACE, "setup")
     assert [tool["name"] for tool in setup["changed"]["tools"]] == ["search"]
     assert setup["changed"]["system"] == "Answer from the handbook."
@@ -224,6 +225,6 @@ def test_tools_in_the_input_are_tools_however_long_the_run(run, internet):
     run("prove", TRACE, "--samples", 1)
     assert [each.body["input"][0] for each in internet.api.seen] == [listing] * 4
 
-    run("record", "--guard-mode", "steer", "--", sys.executable, "-c", LISTING)
+    run("record", "--guard-mode", "steer", "--", *PYTHON, "-c", LISTING)
     last = internet.api.seen[-1].body
     assert (last["tool_choice"], last["input"][0], "tools" in last) == ("none", listing, False)
