@@ -20,7 +20,7 @@ from synthetic import CONTENTS, steps, write_runs_as_trace
 COMMANDS = {
     "diagnose": "diagnose LOG --jobs 1",
     "stats": "stats LOG",
-    "search": "search zebra LOG --jobs 1",
+    "search": "search zebra LOG",
     "plain": "inspect --plain LOG",
     "diff": "diff LOG LOG",
     "html": "diagnose LOG --format html --jobs 1",
