@@ -21,12 +21,13 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, gettempdir
+from uuid import uuid4
 
 import relay
 
 SLOW = "anthropic anthropic.lib.tools boto3 google.genai jsonschema openai rich.progress yaml"
 PATIENCE = 120
-_ADDRESS = str(Path(gettempdir(), f"agentloop-tests-{os.getpid()}"))
+_ADDRESS = str(Path(gettempdir(), f"agentloop-tests-{uuid4().hex[:12]}"))
 PYTHON = [sys.executable, "-S", relay.__file__, _ADDRESS]
 
 
