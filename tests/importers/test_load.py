@@ -50,9 +50,19 @@ def with_margin(margin, values, **options):
     return b"".join(margin + line for line in as_lines(values, **options).splitlines(keepends=True))
 
 
+def hanging(values):
+    """Indent each value, but keep its first key on the line of its opening brace."""
+    return as_lines(values, indent=2).replace(b"{\n  ", b"{")
+
+
 SAVED = {
     "as an array": lambda values: json.dumps(values, indent=1).encode(),
     "re-indented": lambda values: as_lines(values, indent=2),
+    "indented by nothing": lambda values: as_lines(values, indent=0),
+    "with hanging indents": hanging,
+    "appended": lambda values: "".join(map(json.dumps, values)).encode(),
+    "indented, appended": lambda values: "".join(json.dumps(v, indent=4) for v in values).encode(),
+    "with CR alone": lambda values: as_lines(values).replace(b"\n", b"\r"),
     "with a BOM": lambda values: BOM_UTF8 + as_lines(values),
     "on Windows": lambda values: BOM_UTF8 + as_lines(values, indent=2).replace(b"\n", b"\r\n"),
     "with blank lines": lambda values: b"\n" + as_lines(values).replace(b"\n", b"\n \n"),
@@ -179,9 +189,9 @@ def test_a_document_in_another_encoding_is_an_error_that_says_so():
 
 
 @pytest.mark.parametrize("format", ["agentloop", "claude-code", "openai-chat"])
-def test_lines_that_end_in_a_carriage_return_are_an_error_that_says_so(format):
+def test_damaged_lines_that_end_in_a_carriage_return_are_an_error_that_says_so(format):
     content = as_lines(values_of(format), separators=(",", ":")).replace(b"\n", b"\r")
-    assert "its lines end in CR alone" in str(refusal(content))
+    assert "its lines end in CR alone" in str(refusal(content[:-5]))
 
 
 @pytest.mark.parametrize(("slip", "words"), [(b",", "comma before"), (b" // hm", "a comment")])
@@ -205,8 +215,16 @@ def test_indented_lists_that_follow_each_other_are_each_a_run(before):
     assert (len(log.messages), log.problems) == (9 if before else 6, [])
 
 
-def test_an_indented_value_that_is_cut_off_among_others_is_one_error():
-    whole = as_lines([{"messages": CHAT}], indent=2)
+@pytest.mark.parametrize("way", ["indented by nothing", "appended", "indented, appended"])
+def test_damage_that_indentation_cannot_confine_refuses_the_log(way):
+    content = SAVED[way]([{"messages": CHAT * 40}] * 2).rstrip(b'"]}\n ')
+    for end in range(-30, 0):
+        assert "openai-chat log cannot be read" in str(refusal(content[:end]))
+
+
+@pytest.mark.parametrize("way", ["re-indented", "with hanging indents"])
+def test_an_indented_value_that_is_cut_off_among_others_is_one_error(way):
+    whole = SAVED[way]([{"messages": CHAT}])
     cut = b"".join(whole.splitlines(keepends=True)[:-3])
     log = Read(whole + cut + whole)
     assert (len(log.messages), [problem.unread for problem in log.problems]) == (6, [True])

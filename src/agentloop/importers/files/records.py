@@ -1,9 +1,10 @@
-"""Parsing text into JSON values: JSON Lines, one array, or pretty-printed values."""
+"""Parsing text into JSON values: JSON Lines, one array, or values that follow each other."""
 
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from agentloop.trace.text import one_line
 # A tuple that was saved as a list may have a few short names before its first object.
 OPENS_AS_JSON = re.compile(rb'\s*(\[[\s\[\],]*("[\w:|.-]{1,200}"[\s\[\],]+){0,8})?\{\s*"')
 CUT_OFF = "the JSON is cut off"
-_START_OF_AN_ITEM = re.compile(r"[^\s,]")
+_START_OF_A_VALUE = re.compile(r"[^\s,]")
 
 
 class Record(NamedTuple):
@@ -92,16 +93,17 @@ def records_in(file: io.BufferedReader) -> Iterator[Record | Damage]:
 
 
 def _parse_lines(lines: Iterable[tuple[int, bytes]]) -> Iterator[Record | Damage]:
-    """Parse numbered lines as a value each, except that a pretty-printed value takes several."""
+    """Parse numbered lines as a value each, except that an indented value takes several."""
     start, pending = 0, bytearray()
     for number, text in lines:
         if pending and text[:1].isspace():
             pending += text
             continue
-        is_closing = pending and text.rstrip() in (b"}", b"]")
+        is_closing = pending and text.startswith((b"}", b"]"))
         if pending:
             yield _parse_entry(bytes(pending + text if is_closing else pending), start)
-        start, pending = number, bytearray(text if text.rstrip() in (b"{", b"[") else b"")
+        is_opening = text.startswith((b"{", b"[")) and text.rstrip().endswith((b"{", b"[", b","))
+        start, pending = number, bytearray(text if is_opening else b"")
         if text.strip() and not (pending or is_closing):
             yield _parse_entry(text, number)
     if pending:
@@ -109,25 +111,31 @@ def _parse_lines(lines: Iterable[tuple[int, bytes]]) -> Iterator[Record | Damage
 
 
 def _parse_multiline(data: bytes, line: int) -> Iterable[Record | Damage]:
-    """Parse one multi-line value, or else many that each start in column 1, as from `jq .`."""
+    """Parse values in any layout. If some text is not JSON, find the values by indentation."""
     whole = _parse_entry(data, line)
-    if isinstance(whole, Record):
-        is_array = isinstance(whole.value, list)
-        return _array_items(data.decode(errors="surrogatepass"), line) if is_array else [whole]
+    if isinstance(whole, Record) and not isinstance(whole.value, list):
+        return [whole]
+    with suppress(ValueError, RecursionError):
+        text = data.decode(errors="surrogatepass")
+        if isinstance(whole, Record):
+            return _values_in(text, line, text.index("[") + 1, text.rindex("]"))
+        return list(_values_in(text, line, 0, len(text)))
     pieces = list(_parse_lines(enumerate(io.BytesIO(data), line)))
     # Do not read the items of a broken array: a missing message would go unnoticed.
     is_broken_array = isinstance(pieces[0], Damage) and data.lstrip().startswith(b"[")
-    return [whole] if is_broken_array or Record not in map(type, pieces) else pieces
+    values = (piece.value for piece in pieces if isinstance(piece, Record))
+    has_values = any(value and isinstance(value, dict | list) for value in values)
+    return pieces if has_values and not is_broken_array else [whole]
 
 
-def _array_items(array: str, line: int) -> Iterator[Record]:
-    """Yield the items of a valid JSON array, with their line numbers."""
-    decoder, counted, end = json.JSONDecoder(), 0, array.index("[") + 1
-    while (found := _START_OF_AN_ITEM.search(array, end)) and found[0] != "]":
-        line += array.count("\n", counted, found.start())
+def _values_in(text: str, line: int, start: int, end: int) -> Iterator[Record]:
+    """Yield the values that follow each other in a range of text, with their line numbers."""
+    decoder, counted = json.JSONDecoder(), 0
+    while found := _START_OF_A_VALUE.search(text, start, end):
+        line += text.count("\n", counted, found.start())
         counted = found.start()
-        value, end = decoder.raw_decode(array, counted)
-        yield Record(value, line, None if array.count("\n", counted, end) else line)
+        value, start = decoder.raw_decode(text, counted)
+        yield Record(value, line, None if text.count("\n", counted, start) else line)
 
 
 def _parse_entry(text: bytes, line: int) -> Record | Damage:
