@@ -1,6 +1,8 @@
 """Logs in which a loop could hide: shared ids, a reversed order, pieces, and extra layers."""
 
 import json
+import time
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -470,3 +472,14 @@ def test_a_span_may_give_calls_with_no_message_around_them(output):
     trace = Trace()
     trace.add("llm", {"openinference.span.kind": "LLM", "input": [ASK], "output": output})
     assert summary(trace.spans) == [(1, 1, False)]
+
+
+def test_joining_a_sliding_window_takes_linear_time():
+    def seconds(length):
+        turns = [chat(n, f"call_{n}x0123456789abcdef", {"q": n}, "[]") for n in range(length)]
+        windows = ([ASK, *chain(*turns[max(end - 3, 0) : end])] for end in range(length + 1))
+        content, start = as_lines(windows), time.process_time()
+        assert len(Read(content).messages) == 1 + 2 * length
+        return time.process_time() - start
+
+    assert seconds(2400) < 24 * seconds(300)

@@ -5,7 +5,7 @@ whole state after each step, oldest or newest first, or only what the step added
 lists would count each call many times, or hide every loop.
 """
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby, islice
@@ -102,6 +102,11 @@ class Conversation(Generic[AnyShape]):
     def last_content_item(self) -> Item[AnyShape] | None:
         return next((one for one in reversed(self.items) if one.summary.digest is not None), None)
 
+    @cached_property
+    def _digests(self) -> dict[str, list[int | None]]:
+        """The content hashes of the items with each id. A search of `items` would be quadratic."""
+        return _index_by_id(self.items, defaultdict(list))
+
     def merge_overlap(self, new: Piece[AnyShape], *, is_latest: bool) -> bool:
         """Merge a piece that overlaps this conversation, and return whether it was merged.
 
@@ -145,6 +150,7 @@ class Conversation(Generic[AnyShape]):
         return is_step and bool(self.items) and self._append(new, new.items)
 
     def _append(self, new: Piece[AnyShape], items: list[Item[AnyShape]]) -> bool:
+        _index_by_id(items, self._digests)
         self.items += items
         if any(item.summary.speakers or type(item) is LoggedResponse for item in items):
             self.latest, self._direction = new, 1
@@ -174,9 +180,8 @@ class Conversation(Generic[AnyShape]):
         old = self.latest
         if new.hashes == old.hashes or (new.has_prompt and new.opening not in old.hashes):
             return False
-        made = {item.summary.call_ids: item.summary.digest for item in self.items}
-        marked = [item.summary for item in new.content_items if item.summary.call_ids]
-        return all(made.get(each.call_ids, each.digest) == each.digest for each in marked)
+        shared = (one.summary for one in new.content_items if one.summary.call_ids in self._digests)
+        return all(self._digests[each.call_ids][-1] == each.digest for each in shared)
 
     def _find_in_window(self, new: Piece[AnyShape]) -> Item[AnyShape] | None:
         """Find the last item in a window that has dropped the latest piece's oldest turns."""
@@ -217,12 +222,13 @@ class Conversation(Generic[AnyShape]):
         """If `new` is an earlier state, restore the items trimmed since, and return True."""
         if self._direction > 0 and not (new.has_prompt and new.content_items[-1].summary.own_id):
             return False
-        known = Counter(map(new.unique_id, self.items))
-        if (last_id := new.unique_id(new.content_items[-1])) and known[last_id] == 1:
+        if len(self._digests.get(new.unique_id(new.content_items[-1]), ())) == 1:
             if not (new.content_items[-1].summary.own_id or self._content_agrees(new)):
                 return False
-            skipped = {"", *known}
-            self.items[:0] = [one for one in new.content_items if new.unique_id(one) not in skipped]
+            marked = filter(new.unique_id, new.content_items)
+            trimmed = [item for item in marked if new.unique_id(item) not in self._digests]
+            _index_by_id(trimmed, self._digests)
+            self.items[:0] = trimmed
         else:
             whole, start = self.first.content_items, new.content_items
             is_prefix = len(start) < len(whole) and _starts_with(whole, start)
@@ -230,6 +236,15 @@ class Conversation(Generic[AnyShape]):
                 return False
         self._direction = self._direction or -1
         return True
+
+
+def _index_by_id(
+    items: list[Item[AnyShape]], index: dict[str, list[int | None]]
+) -> dict[str, list[int | None]]:
+    for item in items:
+        for key in filter(None, (item.summary.own_id, item.summary.call_ids)):
+            index[key].append(item.summary.digest)
+    return index
 
 
 def _starts_with(items: list[Item[AnyShape]], start: list[Item[AnyShape]]) -> bool:
