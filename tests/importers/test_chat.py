@@ -194,7 +194,7 @@ def test_the_items_of_one_responses_reply_are_one_turn():
         ("tool_calls", {"tool_calls": "[Call(name='bash')]"}),
     ],
 )
-def test_calls_in_an_unknown_spelling_are_reported_with_their_lines(word, fields):
+def test_calls_in_an_unknown_format_are_reported_with_their_lines(word, fields):
     log = Read(as_lines([ASK, *[{"role": "assistant", **fields}] * 2]))
     assert [(problem.line, problem.unread) for problem in log.problems] == [(2, True), (3, True)]
     assert f"`{word}` holds tool calls" in log.problems[0].text

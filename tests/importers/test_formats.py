@@ -178,7 +178,7 @@ def test_atif_reports_a_source_that_it_does_not_know():
     assert [problem.text.split()[2] for problem in log.problems] == ["'critic'"]
 
 
-def test_inspect_spells_the_servers_tools_as_calls_and_they_are_none():
+def test_inspect_logs_the_servers_tools_as_calls_and_they_are_none():
     log = deepcopy(LOGS["inspect"])
     search = {"type": "tool_use", "tool_type": "web_search", "id": "w", "name": "web_search"}
     log["samples"][0]["messages"][1]["content"] = [search]

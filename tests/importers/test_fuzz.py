@@ -121,7 +121,7 @@ def test_a_damaged_runaway_is_found_or_refused(family):
         ("langfuse", "startTime"),
     ],
 )
-def test_turns_whose_spelling_changes_midway_are_an_error(family, field):
+def test_turns_whose_format_changes_midway_are_an_error(family, field):
     values = json.loads(json.dumps(LOGS[family](TURNS)))
     found = [(path, holder) for path, holder, key in places(values) if key == field]
     for holder in [holder for path, holder in found if path == found[0][0]][3:]:

@@ -6,6 +6,7 @@ import pytest
 from foreign_logs import ASK, LOGS, Read, answering, as_lines, calling, claude_line, codex_line
 
 import agentloop
+from agentloop.importers.reader.run_builder import outcome_of
 from agentloop.trace.blocks import call_block, make_message, result_block, text_block
 from agentloop.trace.events import End, RunStart
 from agentloop.trace.turns import TurnBuilder
@@ -181,6 +182,27 @@ def test_cline_is_interrupted_unless_the_model_replies_again():
 def test_an_exit_status_that_names_a_limit_or_a_loop_is_the_outcome(format, status, outcome):
     log = LOGS[format] if format != "openai-chat" else {"messages": LOGS[format]}
     assert ending(log | {"info": {"exit_status": status}}) == [(outcome, status)]
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        ("Rate limit exceeded", "failed"),
+        ("RateLimitError: requests limit reached, try again in 20s", "failed"),
+        ("You have reached your specified API usage limits.", "failed"),
+        ("('Connection aborted.', RemoteDisconnected())", "failed"),
+        ("`max_tokens` must be greater than `thinking.budget_tokens`", "failed"),
+        ("KeyError: 'budget'", "failed"),
+        ("Max turns (10) exceeded", "capped"),
+        ("UsageLimitExceeded: Exceeded the total_tokens_limit of 500", "capped"),
+        ("litellm.BudgetExceededError: Budget has been exceeded!", "capped"),
+        ("KeyboardInterrupt", "interrupted"),
+    ],
+)
+def test_an_error_beside_the_messages_is_a_cap_only_if_the_harness_set_the_limit(error, outcome):
+    log = {"messages": [ASK, calling("c"), answering("c")], "error": error}
+    assert ending(log) == ([] if outcome == "failed" else [(outcome, error)])
+    assert outcome_of(error) == outcome
 
 
 def test_a_recorded_result_of_an_earlier_call_is_not_given_to_a_later_one():

@@ -13,16 +13,16 @@ from agentloop.importers.messages import (
     content_of,
     from_json_text,
     is_chat_message,
+    is_responses_item,
     role_of,
     settings,
 )
 from agentloop.importers.reader.finding import sample_items, sample_lists
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape
-from agentloop.importers.responses_items import is_responses_item
 from agentloop.trace.blocks import as_blocks, call_block, is_call, is_result, make_message
 from agentloop.trace.events import Event, Message
 from agentloop.trace.fields import has, list_at, text_at, value_at
@@ -66,7 +66,7 @@ def _is_anthropic(value: Any) -> bool:
     return any(is_call(part) or is_result(part) for part in parts)
 
 
-_ITEMS = Spelling(_is_item, Shape, None, settings=_settings, read_response=_read_response)
+_ITEMS = ItemFormat(_is_item, Shape, None, settings=_settings, read_response=_read_response)
 
 RESPONSES = list_format("openai-responses", "OpenAI Responses items", _ITEMS, _read, _is_responses)
 """OpenAI's Responses items: a list, one a line, or `input` with `output`."""
@@ -104,7 +104,7 @@ def _read_converse_response(reply: Message, response: Json) -> None:
         reply.seconds = decoded.seconds
 
 
-_CONVERSE = Spelling(
+_CONVERSE = ItemFormat(
     converse.is_message,
     _ConverseMessage,
     lambda message: converse.messages_of(message.raw),
@@ -151,6 +151,6 @@ def _is_sharegpt(value: Any) -> bool:
     return bool(sample_items(value, _is_known_turn)) and not sample_items(value, is_chat_message)
 
 
-_SHAREGPT = Spelling(_is_turn, _ShareGptTurn, _convert_turn, lambda turn: "", _sharegpt_settings)
+_SHAREGPT = ItemFormat(_is_turn, _ShareGptTurn, _convert_turn, lambda turn: "", _sharegpt_settings)
 SHAREGPT = list_format("sharegpt", "ShareGPT", _SHAREGPT, detect=_is_sharegpt)
 """ShareGPT's `conversations`, with `function_call` turns or with Hermes' `<tool_call>` tags."""

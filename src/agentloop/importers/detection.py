@@ -88,11 +88,9 @@ def identify(file: io.BufferedReader, name: str, report: Report) -> Identified:
     head = file.peek()
     if OPENS_AS_JSON.match(head):
         return _identify_json(with_peek_size(_MAX_SEARCH_BYTES, file), name, report)
-    has_values = b"\0" not in head and _OBJECT_ON_A_LINE.search(head)
     found = _identify_non_json(file, report)
-    found = found or (
-        _identify_json_in_text(file, report, is_output=is_output) if has_values else None
-    )
+    if not found and b"\0" not in head and _OBJECT_ON_A_LINE.search(head):
+        found = _identify_json_in_text(file, report, is_output=is_output)
     return found or _flag_if_named_as_log(_describe_file(head, is_output=is_output), name)
 
 
@@ -161,12 +159,8 @@ def _identify_json(file: io.BufferedReader, name: str, report: Report) -> Identi
         return format, _valid_records(chain(sample, entries), report)
     if error := _damaged_log_error(sample):
         raise error
-    is_damaged = Damage in map(type, sample)
-    return (
-        _flag_if_named_as_log(_describe_json(sample), name)
-        if is_damaged
-        else _describe_json(sample)
-    )
+    unknown = _describe_json(sample)
+    return _flag_if_named_as_log(unknown, name) if Damage in map(type, sample) else unknown
 
 
 def _describe_json(sample: list[Record | Damage]) -> UnknownFile:

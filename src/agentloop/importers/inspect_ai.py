@@ -97,7 +97,7 @@ def _as_chat_message(item: Json) -> Json:
         if error := text_at(call, "parse_error"):  # it quotes the text that did not parse
             call["arguments"] = error.partition(":\n\n")[2].rpartition("\n\nError")[0] or error
     for part in list_at(item, "content"):
-        if text_at(part, "tool_type"):  # spelled `tool_use`, but the server ran it
+        if text_at(part, "tool_type"):  # its type is `tool_use`, but the server ran it
             part["type"] = "server_tool_use"
         elif value_at(part, "redacted") and not text_at(part, "summary"):
             # Its `reasoning` is ciphertext, which differs however the model repeats itself.

@@ -128,9 +128,8 @@ def _import_events(file: io.BufferedReader, log: Log, source: Source) -> Iterato
         if found.advice:
             what = f"it may be a log, and was not read: found {found.found}"
             raise NotUnderstoodError(f"{what}: {found.advice}.")
-        advice = (
-            f" {detection.supported_formats()}" if found is not detection.EMPTY_FILE else _WHY_EMPTY
-        )
+        is_empty = found is detection.EMPTY_FILE
+        advice = _WHY_EMPTY if is_empty else f" {detection.supported_formats()}"
         raise NotATrace(f"not a trace: found {found.found}.{advice * source.named}")
     format, records = found
     log.format, log.contiguous = format.name, format.contiguous

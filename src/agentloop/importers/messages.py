@@ -1,4 +1,4 @@
-"""Converting logged chat messages, in OpenAI's format or a variant of it, to trace messages.
+"""Converting logged chat messages and Responses API items, and variants of them, to events.
 
 Many programs write these, so they have no declared shape. Anything that could hide a call raises.
 """
@@ -66,6 +66,40 @@ _RESULT_KEYS = {*_COMMON_KEYS, "tool_call_id", "is_error"}
 _REPLY_KEYS = {*_COMMON_KEYS, *_REASONING, "function_call"}
 _REPLY_KEYS |= {"id", "model", "usage", "stop_reason", "finish_reason"}
 _REPLY_KEYS_WITH_CALLS = {*_REPLY_KEYS, "tool_calls"}
+_SERVER_TOOLS = "web_search file_search code_interpreter image_generation mcp hosted_tool".split()
+_CALL_ID = ("call_id", "callId", "id")
+_OUTPUTS = ("_output", "_call_result", "function_result")
+"""The Agents SDK for JavaScript says `result` where the API says `output`."""
+
+
+def item_event(item: Any) -> Message | Note:
+    """Convert a Responses item, or else a chat message. Callers merge the items of one reply."""
+    kind = text_at(item, "type")
+    if kind == "reasoning":
+        parts = [*list_at(item, "summary"), *list_at(item, "content")]
+        text = "\n\n".join(text_at(part, "text") for part in parts)
+        return make_message("assistant", thinking(text))
+    if kind.endswith("_call") or kind == "program":
+        return make_message("assistant", [_convert_call_item(item, kind.removesuffix("_call"))])
+    if kind.endswith(_OUTPUTS) and item.get("execution") != "server":
+        output = value_at(item, "output.content", "output", "tools", "result", "content")
+        failed = value_at(item, "output.success") is False or item.get("status") == "failed"
+        failed |= says_error(value_at(item, "output.0.outcome")) or says_error(item.get("extra"))
+        if error := text_at(item, "error.message", "error"):
+            output, failed = output or error, True
+        return result_message(text_at(item, *_CALL_ID), output, is_error=failed)
+    return chat_event(item)
+
+
+def _convert_call_item(item: Json, kind: str) -> Json:
+    if kind in _SERVER_TOOLS or item.get("execution") == "server":
+        return {"type": "server_tool_use", "id": text_at(item, "id"), "name": kind, "input": item}
+    arguments = value_at(item, "arguments", "action", "operation")
+    if kind == "custom_tool":  # its input is free text, and not meant to be JSON
+        arguments = {"input": item.get("input")}
+    elif kind == "program":
+        arguments = {"code": item.get("code")}
+    return call_block(text_at(item, *_CALL_ID), text_at(item, "name") or kind, arguments)
 
 
 def chat_event(item: Any) -> Message | Note:
@@ -86,16 +120,12 @@ def chat_message(item: Any) -> Message | None:
     role = role_of(item)
     if role == "assistant":
         calls = _logged_calls(item)
-        message, used = (
-            _convert_reply(item, calls),
-            _REPLY_KEYS_WITH_CALLS if calls else _REPLY_KEYS,
-        )
+        message = _convert_reply(item, calls)
+        used = _REPLY_KEYS_WITH_CALLS if calls else _REPLY_KEYS
     elif role == "tool" or text_at(item, "tool_call_id"):
         is_environment = text_at(item, "role").lower() in _ENVIRONMENT
-        message, used = (
-            _convert_result(item),
-            _RESULT_KEYS - {"role"} if is_environment else _RESULT_KEYS,
-        )
+        message = _convert_result(item)
+        used = _RESULT_KEYS - {"role"} if is_environment else _RESULT_KEYS
     elif role:
         message, used = make_message(role, blocks(content_of(item))), _COMMON_KEYS
     elif text_at(item, "role"):
@@ -300,4 +330,18 @@ def role_of(value: Any) -> str | None:
 def is_chat_message(value: Any) -> bool:
     return role_of(value) is not None and (
         "content" in value or "tool_calls" in value or "function_call" in value
+    )
+
+
+def is_responses_item(value: Any) -> bool:
+    """Return whether the item is specific to the Responses API. A plain chat message is not."""
+    kind = text_at(value, "type")
+    if kind == "function_call" and "name" in value and "arguments" in value:
+        return True  # some harnesses log no ids
+    if kind.endswith(("_call", "_call_output")) or kind in ("program", "program_output"):
+        return "call_id" in value
+    if kind.endswith("_call_result"):
+        return "callId" in value
+    return (kind == "reasoning" and "summary" in value) or (
+        is_chat_message(value) and text_at(value, "content.0.type") in ("input_text", "output_text")
     )

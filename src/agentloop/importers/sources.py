@@ -74,7 +74,7 @@ def _list_path(name: str) -> Iterator[_Listed]:
         yield from _expand_archives(source, source.open, os.path.dirname(name) or ".")
     else:
         for source in _walk_folder(name):
-            # The folder that was given keeps its spelling, such as a slash at the end.
+            # The folder that was given keeps its name as typed, with any slash at the end.
             is_deeper = os.sep in source.name.removeprefix(name).lstrip(os.sep)
             folder = os.path.dirname(source.name) if is_deeper else name
             yield from _expand_archives(source, source.open, folder)

@@ -1,4 +1,4 @@
-"""One small run in each framework's spelling, and what each can say beyond it."""
+"""One small run in each framework's format, and what each can say beyond it."""
 
 import pytest
 from foreign_logs import Read, as_lines
@@ -240,7 +240,7 @@ def test_the_pieces_of_a_stream_are_refused():
         Read(as_lines([[piece, {"langgraph_node": "model"}]] * 2))
 
 
-def test_a_call_in_an_unknown_spelling_is_refused():
+def test_a_call_in_an_unknown_format_is_refused():
     with pytest.raises(AgentloopError, match="novel-tool-call"):
         Read([pydantic("response", "novel-tool-call", tool_name="find")])
 

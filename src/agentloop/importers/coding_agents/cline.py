@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agentloop.importers.messages import chat_event, is_chat_message
 from agentloop.importers.reader.finding import sample_items
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -50,6 +50,6 @@ def _is_history(value: object) -> bool:
     return any(_is_details(part) for each in messages for part in list_at(each, "content"))
 
 
-_SPELLING = Spelling(is_chat_message, _Message, _convert)
-CLINE = list_format("cline", "Cline's API history", _SPELLING, _read, _is_history)
+_ITEMS = ItemFormat(is_chat_message, _Message, _convert)
+CLINE = list_format("cline", "Cline's API history", _ITEMS, _read, _is_history)
 """`api_conversation_history.json` of Cline or Roo Code, with calls as blocks or as XML."""

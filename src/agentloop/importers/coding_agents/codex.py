@@ -8,11 +8,10 @@ from typing import Any, Literal
 
 from agentloop.apis.content import server_call, texts
 from agentloop.apis.openai.common import usage
-from agentloop.importers.messages import says_error
+from agentloop.importers.messages import item_event, says_error
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder
 from agentloop.importers.reader.shapes import Shape, ShapeError, Time
-from agentloop.importers.responses_items import item_event
 from agentloop.trace.blocks import prose_in, stand_in, thinking
 from agentloop.trace.events import Message, Outcome
 from agentloop.trace.fields import has, non_empty_fields, object_at, text_at, value_at

@@ -272,9 +272,7 @@ def _add_stream_entry(run: RunBuilder, entry: _StreamEntry) -> None:
             run.add_result(call_id, text, is_error=entry.status == "error")
         case _StreamEntry(type="init"):
             run.configure(model=text_at(entry.raw, "model"))
-        case _StreamEntry(
-            type="result"
-        ):  # a run that was stopped for looping is reported as a success
+        case _StreamEntry(type="result"):  # a run stopped for looping is reported as a success
             _add_notice(run, "result", text := text_at(entry.raw, "error.message"), entry.raw)
             if not run.end:
                 reason = text_at(entry.raw, "error.type", "status")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from agentloop.apis.content import texts
 from agentloop.importers.messages import result_message, settings
 from agentloop.importers.reader.finding import sample_items
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -86,6 +86,6 @@ def _is_goose(value: Any) -> object:
     return has(value, "message.role", "message.created") or sample_items(value, _is_message)
 
 
-_SPELLING = Spelling(_is_message, _Message, _convert, settings=settings)
-GOOSE = list_format("goose", "Goose sessions", _SPELLING, _read, _is_goose, _message_in)
+_ITEMS = ItemFormat(_is_message, _Message, _convert, settings=settings)
+GOOSE = list_format("goose", "Goose sessions", _ITEMS, _read, _is_goose, _message_in)
 """A Goose session, its export, or its `stream-json` output. It lacks usage and the ending."""

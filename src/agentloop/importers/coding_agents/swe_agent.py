@@ -9,11 +9,10 @@ from itertools import takewhile
 from typing import Any
 
 from agentloop.apis.content import texts
-from agentloop.importers.messages import add_completion, blocks, chat_event, says_error
+from agentloop.importers.messages import add_completion, blocks, chat_event, item_event, says_error
 from agentloop.importers.reader.format import document_format
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import Shape, ShapeError
-from agentloop.importers.responses_items import item_event
 from agentloop.trace.blocks import call_block, prose_in
 from agentloop.trace.events import Message, Note
 from agentloop.trace.fields import has, list_at, number_at, object_at, text_at, value_at

@@ -11,7 +11,7 @@ from agentloop.apis.content import on_server, reply, result, texts, tokens
 from agentloop.apis.converse import messages as converse
 from agentloop.apis.gemini.api import GEMINI
 from agentloop.importers.messages import add_completion, blocks, part_blocks, settings, text_blocks
-from agentloop.importers.reader.items import Item, Spelling
+from agentloop.importers.reader.items import Item, ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -236,8 +236,8 @@ def _is_message(value: Json) -> bool:
     )
 
 
-SPELLING = Spelling(_is_message, _Message, _convert, settings=settings)
-AI_SDK = list_format("ai-sdk", "AI SDK messages", SPELLING, _read)
+ITEMS = ItemFormat(_is_message, _Message, _convert, settings=settings)
+AI_SDK = list_format("ai-sdk", "AI SDK messages", ITEMS, _read)
 """The AI SDK's model or UI messages, of versions 4 to 7."""
 
 
@@ -346,6 +346,6 @@ def _is_step(value: Json) -> bool:
     return has_main_fields and all(has(call, "toolName") for call in list_at(value, "toolCalls"))
 
 
-_STEPS = Spelling(_is_step, _Step, _convert_step, _step_identity)
+_STEPS = ItemFormat(_is_step, _Step, _convert_step, _step_identity)
 AI_SDK_STEPS = list_format("ai-sdk-steps", "AI SDK steps", _STEPS, _read_steps)
 """The AI SDK's `result.steps`."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from agentloop.apis.content import as_text, result, texts
 from agentloop.apis.openai.common import usage
 from agentloop.importers.messages import note
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.lists import list_format
 from agentloop.importers.reader.shapes import Shape
 from agentloop.trace.blocks import call_block, make_message, thinking
@@ -92,6 +92,6 @@ def _call_id(message: Any) -> str:
     return text_at(message, "content.0.call_id", "content.0.id")
 
 
-_SPELLING = Spelling(_is_message, _Message, _convert)
-AUTOGEN = list_format("autogen", "AutoGen's state", _SPELLING, unwrap=_message_thread)
+_ITEMS = ItemFormat(_is_message, _Message, _convert)
+AUTOGEN = list_format("autogen", "AutoGen's state", _ITEMS, unwrap=_message_thread)
 """AutoGen's `save_state()` of a team or an agent, or a `TaskResult`. It lacks tools."""

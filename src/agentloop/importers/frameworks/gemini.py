@@ -8,7 +8,7 @@ from agentloop.apis.gemini.api import GEMINI
 from agentloop.apis.gemini.contents import decode_message, parts_of
 from agentloop.apis.gemini.parts import PartReader, field
 from agentloop.importers.files.turn_heuristics import holds_calls
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -102,10 +102,10 @@ def _settings(request: Json) -> Json:
     return {"model": text_at(request, "model")} | {key: decoded.get(key) for key in _SETTINGS}
 
 
-_SPELLING = Spelling(
+_ITEMS = ItemFormat(
     _is_content, _Content, _convert, settings=_settings, read_response=_read_response
 )
-GEMINI_CONTENTS = list_format("gemini-contents", "Gemini contents", _SPELLING, _read_contents)
+GEMINI_CONTENTS = list_format("gemini-contents", "Gemini contents", _ITEMS, _read_contents)
 """A Gemini chat's history, or the body of a request."""
 
 
@@ -202,6 +202,6 @@ def _is_adk_event(value: Json) -> bool:
     return type(value.get("author")) is str and (is_marked or _is_content(value.get("content")))
 
 
-_ADK_EVENTS = Spelling(_is_adk_event, _AdkEvent, _convert_event)
+_ADK_EVENTS = ItemFormat(_is_adk_event, _AdkEvent, _convert_event)
 ADK = list_format("adk", "Google ADK sessions", _ADK_EVENTS, _read_adk)
 """A Google ADK session with its hand-offs, and then each branch. It lacks tools."""

@@ -13,10 +13,10 @@ from agentloop.apis.openai.common import usage
 from agentloop.errors import AgentloopError
 from agentloop.importers.messages import add_completion, part_blocks, text_blocks
 from agentloop.importers.reader.format import document_format
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format
-from agentloop.importers.reader.run_builder import RunBuilder
+from agentloop.importers.reader.run_builder import RunBuilder, names_a_limit
 from agentloop.importers.reader.shapes import Id, Shape, parse
 from agentloop.trace.blocks import (
     as_blocks,
@@ -170,7 +170,7 @@ def _read(conversation: Conversation[Shape]) -> Iterator[RunBuilder]:
     for task in (t for each in conversation.latest.found.holders for t in list_at(each, "tasks")):
         if error := value_at(task, "error"):
             detail = one_line(text_at(error, "message") or str(error), 200)
-            if re.search("Recursion limit|GraphRecursionError", detail):
+            if names_a_limit(detail):
                 run.close("capped", "max_steps", detail)
             else:
                 run.close("failed", "error", detail)
@@ -213,8 +213,8 @@ def _message_id(item: Shape) -> str:
     return "" if _is_chunk(item.raw) else text_at(unwrap(item.raw)[1], "id")
 
 
-SPELLING = Spelling(_is_message, Shape, _convert, _message_id)
-LANGCHAIN = list_format("langchain", "LangChain and LangGraph messages", SPELLING, _read)
+ITEMS = ItemFormat(_is_message, Shape, _convert, _message_id)
+LANGCHAIN = list_format("langchain", "LangChain and LangGraph messages", ITEMS, _read)
 """LangChain's messages, however serialised. They lack tools and times.
 
 Also LangGraph's state, history, checkpoints, and `values` or `updates` streams.

@@ -14,7 +14,7 @@ from agentloop.apis.content import (
     tokens,
     unknown,
 )
-from agentloop.importers.reader.items import Spelling
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -175,6 +175,6 @@ def _is_message(value: Json) -> bool:
     return has_kind or has(value, "parts.0.part_kind")
 
 
-SPELLING = Spelling(_is_message, _Message, _convert)
-PYDANTIC_AI = list_format("pydantic-ai", "pydantic-ai messages", SPELLING, _read)
+ITEMS = ItemFormat(_is_message, _Message, _convert)
+PYDANTIC_AI = list_format("pydantic-ai", "pydantic-ai messages", ITEMS, _read)
 """pydantic-ai's requests and responses. They lack tools."""

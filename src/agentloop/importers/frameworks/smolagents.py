@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from agentloop.apis.content import as_text, reply, result, texts, tokens
 from agentloop.importers.messages import add_completion, blocks, parse_python_literal
-from agentloop.importers.reader.items import Item, Spelling, is_descending
+from agentloop.importers.reader.items import Item, ItemFormat, is_descending
 from agentloop.importers.reader.joining import Conversation
 from agentloop.importers.reader.lists import build_run, list_format, start_run
 from agentloop.importers.reader.run_builder import RunBuilder
@@ -166,7 +166,7 @@ def _is_step(value: Json) -> bool:
     return is_action or keys >= {"task", "task_images"} or keys >= {"plan", "model_output_message"}
 
 
-_STEPS = Spelling(_is_step, _Step, _convert_step, _step_identity)
+_STEPS = ItemFormat(_is_step, _Step, _convert_step, _step_identity)
 SMOLAGENTS = list_format("smolagents", "smolagents steps", _STEPS, _read_steps)
 """smolagents' steps or a `RunResult`, with a run for each task."""
 
@@ -247,7 +247,7 @@ def _is_tool_message(value: Json) -> bool:
     return value.get("role") in ("tool-call", "tool-response")
 
 
-_MESSAGES = Spelling(_is_tool_message, _ToolMessage, _convert_message)
+_MESSAGES = ItemFormat(_is_tool_message, _ToolMessage, _convert_message)
 SMOLAGENTS_MESSAGES = list_format(
     "smolagents-messages", "smolagents messages", _MESSAGES, _read_messages
 )

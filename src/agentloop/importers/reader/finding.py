@@ -98,9 +98,8 @@ def _lists_in(record: Record, is_item: IsItem) -> list[FoundList]:
 def _is_api_response(value: Any) -> bool:
     if is_chat_message(value):
         return value["role"] == "assistant" and "stop_reason" in value
-    return bool(object_at(value, *_REPLIES)) and not list_at(
-        _with_request_fields(value), *_USUAL_KEYS
-    )
+    has_reply = bool(object_at(value, *_REPLIES))
+    return has_reply and not list_at(_with_request_fields(value), *_USUAL_KEYS)
 
 
 def _with_request_fields(holder: Json) -> Json:

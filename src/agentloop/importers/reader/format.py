@@ -90,9 +90,8 @@ def entry_format(
     def runs(records: Iterable[Record], report: Report) -> Iterator[RunBuilder]:
         return read_entries(records, title, shape, read, report)
 
-    return format_from_runs(name, title, _for_objects_only(detect), runs)._replace(
-        among_text=among_text
-    )
+    format = format_from_runs(name, title, _for_objects_only(detect), runs)
+    return format._replace(among_text=among_text)
 
 
 def read_entries(

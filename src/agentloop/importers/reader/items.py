@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 from agentloop.importers.files.records import Record
-from agentloop.importers.messages import from_json_text
+from agentloop.importers.messages import from_json_text, item_event
 from agentloop.importers.reader.shapes import AnyShape, ShapeError, parse
-from agentloop.importers.responses_items import item_event
 from agentloop.trace.blocks import is_call, is_result, prose_in, result_of
 from agentloop.trace.events import Event, Message
 from agentloop.trace.fields import text_at
@@ -36,7 +35,7 @@ class Summary(NamedTuple):
 
 
 @dataclass
-class Spelling(Generic[AnyShape]):
+class ItemFormat(Generic[AnyShape]):
     """How to recognise, parse and convert the list items of one program's logs."""
 
     is_own: Callable[[Json], object]
@@ -66,8 +65,8 @@ class Item(Generic[AnyShape]):
 
     _summary: Summary | None = None
 
-    def __init__(self, record: Record, spelling: Spelling[AnyShape], request: Json) -> None:
-        self.value, self.line, self._spelling = record.value, record.line, spelling
+    def __init__(self, record: Record, item_format: ItemFormat[AnyShape], request: Json) -> None:
+        self.value, self.line, self._format = record.value, record.line, item_format
         self.request = request
         """The object that held the item's list, with the settings."""
 
@@ -91,7 +90,7 @@ class Item(Generic[AnyShape]):
     @property
     def summary(self) -> Summary:
         if self._summary is None:
-            known, key = self._spelling.summaries, hash(dumps(self.value))
+            known, key = self._format.summaries, hash(dumps(self.value))
             if len(known) > _MAX_SUMMARIES:
                 known.clear()
             self._summary = known.get(key) or known.setdefault(key, self._summarise())
@@ -100,9 +99,9 @@ class Item(Generic[AnyShape]):
     @cached_property
     def _converted(self) -> tuple[AnyShape | None, Sequence[Event], ShapeError | None]:
         try:
-            if self._spelling.convert and self._spelling.is_item(self.value):
-                parsed = parse(self.value, self._spelling.shape, self.line)
-                return parsed, self._spelling.convert(parsed), None
+            if self._format.convert and self._format.is_item(self.value):
+                parsed = parse(self.value, self._format.shape, self.line)
+                return parsed, self._format.convert(parsed), None
             return None, [item_event(self.value)], None
         except ShapeError as error:
             return None, [], error
@@ -114,7 +113,7 @@ class Item(Generic[AnyShape]):
         # A client may shorten old results, so a result is known by its text only if it has no id.
         texts = [result_of(b).text for b in blocks if is_result(b) and not b.get("tool_use_id")]
         prose = prose_in(blocks).strip()
-        own_id = self._spelling.identity(self.parsed) if self.parsed else ""
+        own_id = self._format.identity(self.parsed) if self.parsed else ""
         speakers = tuple(message.producer for message in self.messages)
         return Summary(
             hash(dumps([prose, calls, ids, texts], sort_keys=True)) if ids or prose else None,

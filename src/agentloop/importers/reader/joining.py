@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from typing import Generic
 
 from agentloop.importers.reader.finding import FoundList
-from agentloop.importers.reader.items import Item, LoggedResponse, Spelling, is_newest_first
+from agentloop.importers.reader.items import Item, ItemFormat, LoggedResponse, is_newest_first
 from agentloop.importers.reader.shapes import AnyShape
 from agentloop.trace.fields import text_at
 from agentloop.trace.text import shared_start
@@ -35,16 +35,16 @@ _Ends = tuple[int | None, int | None]
 class Piece(Generic[AnyShape]):
     """One logged list of items, which may be a whole conversation or a part of one."""
 
-    def __init__(self, found: FoundList, spelling: Spelling[AnyShape]) -> None:
-        self.found, self.spelling = found, spelling
+    def __init__(self, found: FoundList, item_format: ItemFormat[AnyShape]) -> None:
+        self.found, self.item_format = found, item_format
         self.request, response = found.request, found.response
-        self.items = [Item(entry, spelling, self.request) for entry in found.entries]
+        self.items = [Item(entry, item_format, self.request) for entry in found.entries]
         if is_newest_first(self.items):
             self.items.reverse()
         self.sent = self.items[: len(self.items) - found.returned]
         if self.items and response:
             record = found.entries[-1]._replace(value=response)
-            self.items.append(LoggedResponse(record, spelling, self.request))
+            self.items.append(LoggedResponse(record, item_format, self.request))
         self.response_id = text_at(response, "id")
         self.previous_id = text_at(self.request, "previous_response_id")
         self.thread = tuple(found.text_at(*ids) for ids in (THREAD_IDS, _TASK_IDS, ["trial"]))

@@ -9,7 +9,7 @@ from agentloop.importers.files.records import Record
 from agentloop.importers.files.turn_heuristics import USE_KNOWN_FORMAT, holds_calls, holds_turns
 from agentloop.importers.reader.finding import find_lists, sample_items
 from agentloop.importers.reader.format import Format, format_from_runs, shape_problem
-from agentloop.importers.reader.items import Item, LoggedResponse, Spelling
+from agentloop.importers.reader.items import Item, ItemFormat, LoggedResponse
 from agentloop.importers.reader.joining import THREAD_IDS, Conversation, Piece, join_pieces
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of
 from agentloop.importers.reader.shapes import AnyShape
@@ -36,7 +36,7 @@ _ENDINGS = (
 def list_format(
     name: str,
     title: str,
-    spelling: Spelling[AnyShape],
+    item_format: ItemFormat[AnyShape],
     read: Callable[[Conversation[AnyShape]], Iterable[RunBuilder]] | None = None,
     detect: Callable[[Any], object] | None = None,
     unwrap: Callable[[Any], Any] = lambda value: value,
@@ -48,9 +48,9 @@ def list_format(
 
     def runs(records: Iterable[Record], report: Report) -> Iterator[RunBuilder]:
         callers: dict[object, RunBuilder] = {}
-        records = (Record(unwrap(value), *lines) for value, *lines in records)
-        lists = find_lists(records, spelling.is_item, report)
-        for conversation in join_pieces(Piece(found, spelling) for found in lists):
+        records = (record._replace(value=unwrap(record.value)) for record in records)
+        lists = find_lists(records, item_format.is_item, report)
+        for conversation in join_pieces(Piece(found, item_format) for found in lists):
             built = list(read(conversation) if read else [build_run(conversation)])
             thread, within = conversation.thread, conversation.first.within
             if within and (caller := callers.get((thread, within[:-1]))):
@@ -66,7 +66,7 @@ def list_format(
             _close_run(conversation, built[0] if built[-1].caller else built[-1])
             yield from built
 
-    detect = detect or partial(sample_items, is_item=spelling.is_item)
+    detect = detect or partial(sample_items, is_item=item_format.is_item)
     return format_from_runs(name, title, detect, runs)
 
 
@@ -77,27 +77,29 @@ def build_run(
     in_parts: bool = False,
 ) -> RunBuilder:
     """Build a run of all the items, or of some. With `in_parts`, replies in a row become one."""
-    run, request, spelling = start_run(conversation), None, conversation.first.spelling
+    run, request, item_format = start_run(conversation), None, conversation.first.item_format
     add = run.add_part if in_parts else run.add
     for item in conversation.items if items is None else items:
         run.at(item.line)
         if item.request and item.request is not request:
-            run.configure(**spelling.settings(request := item.request))
+            run.configure(**item_format.settings(request := item.request))
         if isinstance(item, LoggedResponse):
-            _add_response(run, item.value, item.request, spelling)
+            _add_response(run, item.value, item.request, item_format)
         for event in item.events:
             add(event)
     return run
 
 
-def _add_response(run: RunBuilder, response: Json, request: Json, spelling: Spelling[Any]) -> None:
+def _add_response(
+    run: RunBuilder, response: Json, request: Json, item_format: ItemFormat[Any]
+) -> None:
     """Add a logged API response's metadata to the reply that it held, or record its error."""
     if response is not request and (error := response.get("error")):
         run.add_failure(text_at(error, "type", "code"), text_at(response, "error.message", "error"))
     elif run.reply and any(map(response.get, _REPLY_FIELDS)):
-        spelling.read_response(run.reply, response)
+        item_format.read_response(run.reply, response)
         run.reply.usd = number_at(request, "cost") or None
-        run.reply.tool_choice = spelling.settings(request).get("tool_choice")
+        run.reply.tool_choice = item_format.settings(request).get("tool_choice")
     run.is_reply_open = False
 
 

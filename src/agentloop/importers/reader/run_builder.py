@@ -22,21 +22,30 @@ from agentloop.trace.turns import is_final, is_reply
 
 AnyEvent = TypeVar("AnyEvent", bound=Event)
 
-_OUTCOMES: dict[Outcome, str] = {
-    "finished": r"^(success|completed?|submitted|done|finished|ok)$",
-    "interrupted": r"abort|cancel|interrupt|stuck|loop.?detect|doom.?loop",
-    "capped": (
-        r"max\w*.?(step|turn|iter|round|action|budget|cost|call)|max\w* number of|exit_cost"
-        r"|(step|turn|iteration|round|recursion|request|usage|call|cost|time)s?.?limit"
-        r"|limits?.?exceeded|budget|time.?exceeded|execution.time|^time.?out$"
-    ),
-}
+_LIMIT = re.compile(
+    r"(?i)max\w*.?(step|turn|iter|round|action|budget|cost|call)|max\w* number of|exit_cost"
+    r"|(step|turn|iteration|round|recursion|request|call|cost|time)s?.?limit|graphrecursion"
+    r"|^\w*(budget|usagelimit|limits?.?exceeded)|budget.{,20}(exceed|exhaust|reach)"
+    r"|time.?exceeded|execution.time|^time.?out$"
+)
+_PROVIDER_ERROR = re.compile(r"(?i)rate.?limit|too many requests|quota|connection")
+"""These errors may speak of a limit or of aborting, though the harness did not end the run."""
+_INTERRUPTION = re.compile(r"(?i)abort|cancel|interrupt|stuck|loop.?detect|doom.?loop")
+_SUCCESS = re.compile(r"(?i)success|completed?|submitted|done|finished|ok")
+
+
+def names_a_limit(text: str) -> bool:
+    """Return whether a stop reason or an error says that the harness's own limit ended the run."""
+    return bool(_LIMIT.search(text)) and not _PROVIDER_ERROR.search(text)
 
 
 def outcome_of(word: str) -> Outcome:
     """Map a program's own stop reason, such as `max_steps`, to an outcome (default `failed`)."""
-    named = (outcome for outcome, words in _OUTCOMES.items() if re.search(words, word.lower()))
-    return next(named, "failed")
+    if _INTERRUPTION.search(word) and not _PROVIDER_ERROR.search(word):
+        return "interrupted"
+    if names_a_limit(word):
+        return "capped"
+    return "finished" if _SUCCESS.fullmatch(word) else "failed"
 
 
 class RunBuilder:

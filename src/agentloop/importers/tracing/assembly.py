@@ -1,17 +1,17 @@
 """Builds runs from spans, in the same way for every tracing tool."""
 
-import re
 from collections.abc import Iterator
 from itertools import chain
 
 from agentloop.apis.openai.chat import OpenAiChat
 from agentloop.importers.checks import INCOMPLETE
+from agentloop.importers.reader.run_builder import names_a_limit
 from agentloop.importers.tracing.conventions import error_in
 from agentloop.importers.tracing.gaps import usable_exchanges
 from agentloop.importers.tracing.histories import Histories
 from agentloop.importers.tracing.nesting import find_work
 from agentloop.importers.tracing.pairing import Pairing
-from agentloop.importers.tracing.span import Exchange, Execution, Run, Span
+from agentloop.importers.tracing.span import AssembledRun, Execution, Span, SpanExchange
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Placement, Stitcher
 from agentloop.trace.blocks import is_result, make_message
@@ -31,17 +31,12 @@ from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import count, one_line
 from agentloop.trace.turns import is_final, is_reply
 
-_LIMIT_ERROR = re.compile(
-    r"(?i)(recursion|request|usage|step|turn|iteration|calls?).?limit|max\w*.?(turn|step|iter)"
-    r"|max\w* number of"
-)
-
 
 def assemble(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
     """Yield the events of all the runs in some spans, and report what the spans lack."""
     exchanges, incomplete = usable_exchanges(Pairing(find_work(spans)), spans, report)
     # Go one trace at a time, so that concurrent agents are not mistaken for one another.
-    traces: dict[str, list[Exchange]] = {}
+    traces: dict[str, list[SpanExchange]] = {}
     for exchange in exchanges:
         traces.setdefault(exchange.span.trace, []).append(exchange)
     assembly = _Assembly(origin)
@@ -59,7 +54,7 @@ def assemble(spans: list[Span], origin: str, report: Report) -> Iterator[Event]:
         report(Problem(None, f"the spans lack the results of some calls in {count(gapped, 'run')}"))
 
 
-def _is_misleading(event: Event, run: Run) -> bool:
+def _is_misleading(event: Event, run: AssembledRun) -> bool:
     """Whether an event would show a fault that is really only data missing from the spans."""
     if event is run.request and not run.last.is_answered:
         return run.last.span.end is not None
@@ -69,7 +64,7 @@ def _is_misleading(event: Event, run: Run) -> bool:
 class _LinkedChatApi(OpenAiChat):
     """A chat API in which a request can name the reply it follows, as with server-held history."""
 
-    follows: Exchange | None = None
+    follows: SpanExchange | None = None
 
     def continued_from(self, request: Json) -> str | None:
         return str(id(self.follows.reply)) if self.follows else None
@@ -82,14 +77,14 @@ class _Assembly:
     """Stitches exchanges into runs, with a stitcher for each tool call that made requests."""
 
     def __init__(self, origin: str) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[AssembledRun] = []
         self.splits: list[Span] = []
         """The requests that opened a run only because the reply before them was not captured."""
         self._origin, self._api, self._histories = origin, _LinkedChatApi(), Histories()
-        self._stitchers: dict[Execution | None, tuple[Stitcher, list[Run]]] = {}
+        self._stitchers: dict[Execution | None, tuple[Stitcher, list[AssembledRun]]] = {}
         """By the enclosing execution, if any: a stitcher, and its runs in its own numbering."""
 
-    def add(self, exchange: Exchange) -> Iterator[Event]:
+    def add(self, exchange: SpanExchange) -> Iterator[Event]:
         for each in (*self._histories.lost_exchanges(exchange), exchange):
             yield from self._stitch(each)
 
@@ -110,7 +105,7 @@ class _Assembly:
                     end.run = run.number
                     yield end
 
-    def _stitch(self, exchange: Exchange) -> Iterator[Event]:
+    def _stitch(self, exchange: SpanExchange) -> Iterator[Event]:
         if exchange.caller not in self._stitchers:
             self._stitchers[exchange.caller] = Stitcher(RunStart(origin=self._origin)), []
         span, (stitcher, runs) = exchange.span, self._stitchers[exchange.caller]
@@ -133,7 +128,7 @@ class _Assembly:
             exchange.run, exchange.turn = run, run.turns - 1
             self._histories.remember(exchange)
 
-    def _begin(self, stitcher: Stitcher, exchange: Exchange) -> Placement:
+    def _begin(self, stitcher: Stitcher, exchange: SpanExchange) -> Placement:
         earlier, messages = self._histories.request_of(exchange)
         self._api.follows, start = earlier, exchange.span.start
         if earlier is None:
@@ -150,7 +145,9 @@ class _Assembly:
             self.splits.append(exchange.span)
         return placement._replace(news=news)
 
-    def _open_run(self, start: RunStart, exchange: Exchange, siblings: list[Run]) -> Run:
+    def _open_run(
+        self, start: RunStart, exchange: SpanExchange, siblings: list[AssembledRun]
+    ) -> AssembledRun:
         """Register a new run. Its parent is the one that the stitcher found, or else the spans'."""
         asker = exchange.caller and exchange.caller.asked_by
         outer, turn = (asker.run, asker.turn) if asker else (None, None)
@@ -158,11 +155,11 @@ class _Assembly:
             outer, turn = siblings[start.parent.run], start.parent.turn
         start.parent = Parent(run=outer.number, turn=turn) if outer else None
         start.name, start.depth = exchange.span.trace or None, outer.depth + 1 if outer else 0
-        self.runs.append(Run(len(self.runs), start.depth, exchange))
+        self.runs.append(AssembledRun(len(self.runs), start.depth, exchange))
         return self.runs[-1]
 
 
-def _end_from_error(last: Exchange) -> End | None:
+def _end_from_error(last: SpanExchange) -> End | None:
     """Return a failed or capped end if the enclosing span failed before a final reply."""
     failed = (each.failed_span for each in (last, *last.executions.values()))
     enclosing = next(filter(None, failed), None)
@@ -171,7 +168,7 @@ def _end_from_error(last: Exchange) -> End | None:
         return None
     return End(
         time=enclosing.end and round(enclosing.end, 3),
-        outcome="capped" if _LIMIT_ERROR.search(" ".join(error)) else "failed",
+        outcome="capped" if names_a_limit(" ".join(error).strip()) else "failed",
         reason=error[0] or None,
         detail=one_line(error[1], 300) or None,
     )

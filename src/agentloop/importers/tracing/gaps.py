@@ -11,7 +11,7 @@ from agentloop.importers.tracing.conventions import (
     kind_of,
 )
 from agentloop.importers.tracing.pairing import Pairing
-from agentloop.importers.tracing.span import Exchange, Span
+from agentloop.importers.tracing.span import Span, SpanExchange
 from agentloop.trace.reader import Problem, Report
 from agentloop.trace.text import count, one_line
 
@@ -39,7 +39,7 @@ _DEFAULT_ADVICE = f"set {_GENAI_ENV_VARS} (for OpenLLMetry, TRACELOOP_TRACE_CONT
 
 def usable_exchanges(
     pairing: Pairing, spans: list[Span], report: Report
-) -> tuple[list[Exchange], set[str]]:
+) -> tuple[list[SpanExchange], set[str]]:
     """Return the exchanges of agents with captured content, and the ids of incomplete traces.
 
     A trace is incomplete if it lacks enough to hide a loop. What is missing is reported.
@@ -87,7 +87,7 @@ def _no_model_error(spans: list[Span]) -> AgentloopError:
     )
 
 
-def _unrecognised_call_spans(exchanges: list[Exchange], spans: list[Span]) -> list[Span]:
+def _unrecognised_call_spans(exchanges: list[SpanExchange], spans: list[Span]) -> list[Span]:
     """Return the unclassified spans with calls that start after a trace's last known calls."""
     ends = {
         trace: max(each.span.end or 0 for each in (last, *last.executions.values()))
@@ -102,7 +102,7 @@ def _holds_calls(span: Span) -> bool:
     return holds_calls(span.attributes) or any(map(_CALL_ATTRIBUTE.search, span.attributes))
 
 
-def _is_captured(exchange: Exchange) -> bool:
+def _is_captured(exchange: SpanExchange) -> bool:
     """Whether a reply was captured. A call needs arguments or a result, or all would look alike."""
     if exchange.reply is None:
         return False
@@ -123,7 +123,7 @@ def _how_to_capture(span: Span) -> str:
     if any(t.startswith(("[{", '{"')) and not t.rstrip().endswith(("]", "}")) for t in texts):
         return "raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, since its messages are cut off"
     if has_calls_outside_content(span):
-        return "log each reply with its calls as OpenAI or Anthropic spell them"
+        return "log each reply with its calls in OpenAI's or Anthropic's format"
     for start, advice in _CAPTURE_ADVICE.items():
         if any(name.startswith(start) for name in span.attributes):
             return advice

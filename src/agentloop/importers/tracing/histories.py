@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from agentloop.importers.tracing.span import Exchange
+from agentloop.importers.tracing.span import SpanExchange
 from agentloop.trace.blocks import is_call, is_result, make_message, prose_in, result_of
 from agentloop.trace.events import Message
 from agentloop.trace.fields import text_at
@@ -30,7 +30,7 @@ class _Turn:
     """None if the history has no message for the reply."""
     results: list[Json] = field(default_factory=list)
     rest: list[Message] = field(default_factory=list)
-    source: Exchange | None = None
+    source: SpanExchange | None = None
     """The exchange that made the calls, if it is known."""
 
     @property
@@ -54,9 +54,9 @@ class Histories:
     """Remembers the replies so far, to repair or to complete the histories that follow them."""
 
     def __init__(self) -> None:
-        self._latest: dict[tuple[str, ...], Exchange] = {}
-        self._by_reply_id: dict[str, Exchange] = {}
-        self._by_call_id: dict[str, Exchange] = {}
+        self._latest: dict[tuple[str, ...], SpanExchange] = {}
+        self._by_reply_id: dict[str, SpanExchange] = {}
+        self._by_call_id: dict[str, SpanExchange] = {}
         self._times_made: Counter[str] = Counter()
         self._failed: set[tuple[str, str]] = set()
         """The id and the text of each result whose execution failed."""
@@ -65,13 +65,13 @@ class Histories:
         self._altered: set[tuple[tuple[str, ...], str]] = set()
         """The scope and name of each tool that had a result sent differently from its span's."""
 
-    def remember(self, exchange: Exchange) -> None:
+    def remember(self, exchange: SpanExchange) -> None:
         self._latest[exchange.scope] = self._by_reply_id[exchange.reply_id] = exchange
         for call in exchange.calls:
             self._by_call_id[call["id"]] = exchange
             self._times_made[call["id"]] += 1
 
-    def lost_exchanges(self, exchange: Exchange) -> Iterator[Exchange]:
+    def lost_exchanges(self, exchange: SpanExchange) -> Iterator[SpanExchange]:
         """Yield an exchange for each of a history's last turns that has no span of its own."""
         turns = self._turns(exchange.messages)
         since = turns[max((at for at, turn in enumerate(turns) if turn.source), default=0) :]
@@ -82,14 +82,14 @@ class Histories:
         if all(turn.calls and turn.results for turn in since):
             span = replace(exchange.span, id="", end=None)
             for before, turn in pairwise(since):
-                lost = Exchange(
+                lost = SpanExchange(
                     span, exchange.caller, exchange.scope, settings={**exchange.settings}
                 )
                 lost.messages = [make_message("user", before.results), *before.rest]
                 lost.reply = make_message("assistant", turn.reply or [])
                 yield lost
 
-    def request_of(self, exchange: Exchange) -> tuple[Exchange | None, list[Json]]:
+    def request_of(self, exchange: SpanExchange) -> tuple[SpanExchange | None, list[Json]]:
         """Return None and all the messages that a request sent.
 
         If its span lacks them, return the exchange that it continues and only the new messages.
@@ -110,7 +110,7 @@ class Histories:
         self._compare_with_tool_spans(news.results, earlier)
         return earlier, list(news.messages())
 
-    def results_of(self, exchange: Exchange, *, are_last: bool = False) -> list[Json]:
+    def results_of(self, exchange: SpanExchange, *, are_last: bool = False) -> list[Json]:
         """Return the results of an exchange's calls, as the model would be sent them.
 
         A harness may reword or drop results. A run's last result, in the span's wording, would then
@@ -126,8 +126,8 @@ class Histories:
         return results
 
     def _continued_exchange(
-        self, exchange: Exchange, turns: list[_Turn], answered: Exchange | None
-    ) -> Exchange | None:
+        self, exchange: SpanExchange, turns: list[_Turn], answered: SpanExchange | None
+    ) -> SpanExchange | None:
         """Return the exchange that this one continues, if its own span lacks the history."""
         latest = self._latest.get(exchange.scope)
         if previous_id := exchange.settings.pop("previous_response_id", None):
@@ -168,7 +168,7 @@ class Histories:
         is_same_source = not turn.calls or self._source_of(turn) is self._source_of(following)
         return is_same_source and set(turn.ids).isdisjoint(following.ids)
 
-    def _source_of(self, turn: _Turn) -> Exchange | None:
+    def _source_of(self, turn: _Turn) -> SpanExchange | None:
         return next(filter(None, map(self._by_call_id.get, turn.ids)), None)
 
     def _merge_split_turns(self, turns: list[_Turn]) -> list[_Turn]:
@@ -202,7 +202,7 @@ class Histories:
             turn.reply = source.reply.content
         self._compare_with_tool_spans(turn.results, source)
 
-    def _compare_with_tool_spans(self, results: list[Json], source: Exchange | None) -> None:
+    def _compare_with_tool_spans(self, results: list[Json], source: SpanExchange | None) -> None:
         """Learn how the harness words each tool's results, and mark those whose span failed."""
         sent = {result["tool_use_id"]: result for result in results}
         for call_id, execution in source.executions.items() if source else ():
@@ -234,12 +234,12 @@ def _fill_result_ids(results: list[Json], calls: list[Json]) -> None:
         result["tool_use_id"] = next(unanswered, given) if not given or given in foreign else given
 
 
-def _is_prompt_only(exchange: Exchange) -> bool:
+def _is_prompt_only(exchange: SpanExchange) -> bool:
     speakers = {message.producer for message in exchange.messages}
     return exchange.is_whole and speakers <= {"user", "loop"}
 
 
-def _omits_history(exchange: Exchange, latest: Exchange) -> bool:
+def _omits_history(exchange: SpanExchange, latest: SpanExchange) -> bool:
     """Whether a span holds only a prompt, though the same agent has just made calls."""
     is_same_agent = exchange.settings.get("system") == latest.settings.get("system")
     if not (latest.calls and is_same_agent and _is_prompt_only(exchange)):
@@ -255,7 +255,7 @@ def _omits_history(exchange: Exchange, latest: Exchange) -> bool:
     return growth >= max(len(now) - len(before), 0) + _MIN_TURN_TOKENS
 
 
-def _has_results_as_text(exchange: Exchange, latest: Exchange) -> bool:
+def _has_results_as_text(exchange: SpanExchange, latest: SpanExchange) -> bool:
     """Whether a history has the latest tool results as plain text, and not as result blocks."""
     blocks = [block for message in exchange.messages for block in message.content]
     if not latest.executions or any(map(is_result, blocks)):

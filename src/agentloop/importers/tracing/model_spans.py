@@ -1,4 +1,4 @@
-"""Converts the span of a model request to an `Exchange`: its messages, settings and reply."""
+"""Converts the span of a model request to a `SpanExchange`: its messages, settings and reply."""
 
 import re
 from collections import Counter
@@ -6,12 +6,12 @@ from itertools import takewhile
 from string import digits
 from zlib import crc32
 
-from agentloop.apis.content import reply, stop_reason, tokens
+from agentloop.apis.content import parse_arguments, reply, stop_reason, tokens
 from agentloop.apis.openai.common import usage
 from agentloop.importers.tracing import conventions, payloads
 from agentloop.importers.tracing.conventions import INPUTS, OUTPUTS, hit_attribute_limit
 from agentloop.importers.tracing.payloads import ParsedRequest, request_in
-from agentloop.importers.tracing.span import Exchange, Execution, Span, calls_among, parsed
+from agentloop.importers.tracing.span import Execution, Span, SpanExchange, calls_among, parsed
 from agentloop.trace.blocks import holds_result, is_call, is_result, prose_in
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.fields import list_at, non_empty_fields, number_at, text_at, value_at
@@ -46,8 +46,8 @@ _TOKEN_NAMES = (
 _STATUS = re.compile(r"(?i)(?:^|error code:? |status(?:.code)?[:=]? ?|http )([45]\d\d)\b")
 
 
-def exchange_of(span: Span) -> Exchange:
-    exchange = Exchange(span, reply_id=span.text("gen_ai.response.id"))
+def exchange_of(span: Span) -> SpanExchange:
+    exchange = SpanExchange(span, reply_id=span.text("gen_ai.response.id"))
     request, exchange.is_whole = _request(span)
     exchange.messages, exchange.settings = request.messages, _settings(span) | request.settings
     exchange.is_verbatim = "model" in request.settings and "tools" in request.settings
@@ -76,7 +76,7 @@ def _assign_call_ids(message: Message) -> None:
         name = hashed_id if is_numbered else text_at(call, "id") or hashed_id
         call["id"] = f"{name}.{taken[name]}" if taken[name] else name
         taken[name] += 1
-    message.raw_arguments = reply(message.content).raw_arguments or message.raw_arguments
+    parse_arguments(message)
 
 
 def _request(span: Span) -> tuple[ParsedRequest, bool]:
@@ -130,7 +130,7 @@ def _has_whole_calls(message: Json) -> bool:
     return all(value_at(call, "function.arguments", "arguments") is not None for call in calls)
 
 
-def _set_reply(exchange: Exchange, messages: list[Message]) -> None:
+def _set_reply(exchange: SpanExchange, messages: list[Message]) -> None:
     """Set the reply from a span's output, which may be several messages or a whole conversation."""
     while messages and messages[-1].role != "assistant":
         for result in filter(is_result, messages.pop().content):
@@ -159,7 +159,7 @@ def _set_reply(exchange: Exchange, messages: list[Message]) -> None:
     exchange.reply, exchange.reply_id = answer, text_at(answer.reply, "id")
 
 
-def _split_off_reply(exchange: Exchange) -> None:
+def _split_off_reply(exchange: SpanExchange) -> None:
     """Split off a reply logged at the end of the request. No request ends in unanswered calls."""
     messages, last = _split_at_last_reply(exchange.messages)
     ids = {call.get("id") for call in calls_among(last)}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agentloop.importers.tracing.conventions import error_in, kind_of
 from agentloop.importers.tracing.model_spans import exchange_of
-from agentloop.importers.tracing.span import Exchange, Execution, Span, Work, calls_among
+from agentloop.importers.tracing.span import Execution, Span, SpanExchange, Work, calls_among
 from agentloop.importers.tracing.tool_spans import execution_of, name_of
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.jsontext import dumps
@@ -21,7 +21,7 @@ class _Ancestors(NamedTuple):
     tool: Execution | None = None
     agent: Span | None = None
     """Set only if it is itself inside `tool`. Likewise, `model` is inside both."""
-    model: Exchange | None = None
+    model: SpanExchange | None = None
     outermost: Span | None = None
     """The outermost span within `tool`."""
 
@@ -49,13 +49,13 @@ class _Tree:
             for span, exchange in self._exchanges.items()
             for call in exchange.calls
         }
-        self._nested: dict[Exchange, list[Exchange]] = {}
+        self._nested: dict[SpanExchange, list[SpanExchange]] = {}
         self.work: dict[Span, Work] = {**self._exchanges}
         self._visit_all(spans)
         for outer in reversed(self._nested):
             self._collapse_nested(outer)
 
-    def _exchanges_from_agent_spans(self) -> Iterator[tuple[Span, Exchange]]:
+    def _exchanges_from_agent_spans(self) -> Iterator[tuple[Span, SpanExchange]]:
         """Read exchanges from the agents' own spans, in the traces that have no model span."""
         # Where each request is a trace of its own, an agent's span may only repeat them.
         alone = [exchange for span, exchange in self._exchanges.items() if not span.parent]
@@ -118,12 +118,12 @@ class _Tree:
         if outermost and self._kinds[outermost] != "model" and error_in(outermost):
             work.failed_span = outermost
 
-    def _collapse_nested(self, outer: Exchange) -> None:
+    def _collapse_nested(self, outer: SpanExchange) -> None:
         """Replace a model span with those nested in it, unless only the outer one has a reply.
 
         The nested spans are the same request, its retries or its steps.
         """
-        inner: list[Exchange] = []
+        inner: list[SpanExchange] = []
         for child in self._nested[outer]:
             inner += [child] if child.span in self.work else self._nested[child]
         answered = [each for each in inner if not each.failure]
@@ -135,12 +135,12 @@ class _Tree:
         self._nested[outer] = inner
 
 
-def _tools_called(exchange: Exchange) -> set[str]:
+def _tools_called(exchange: SpanExchange) -> set[str]:
     return {str(call.get("name")) for call in (*calls_among(exchange.messages), *exchange.calls)}
 
 
 def _is_blank(work: Work) -> bool:
-    return isinstance(work, Exchange) and not (work.reply or work.messages)
+    return isinstance(work, SpanExchange) and not (work.reply or work.messages)
 
 
 def _merge(kept: Work, other: Work) -> None:
@@ -148,7 +148,7 @@ def _merge(kept: Work, other: Work) -> None:
     if isinstance(kept, Execution) and isinstance(other, Execution):
         kept.call_id, kept.result = kept.call_id or other.call_id, kept.result or other.result
         kept.arguments = other.arguments if kept.arguments is None else kept.arguments
-    elif isinstance(kept, Exchange) and isinstance(other, Exchange):
+    elif isinstance(kept, SpanExchange) and isinstance(other, SpanExchange):
         if (other.is_whole, bool(other.messages)) > (kept.is_whole, bool(kept.messages)):
             kept.messages, kept.is_whole = other.messages, other.is_whole
         if other.reply and (not kept.reply or (other.calls and not kept.calls)):
@@ -164,11 +164,11 @@ def _deduplicate(work: Iterator[Work]) -> Iterator[Work]:
     for each in work:
         keys = _match_keys(each)
         alike = [latest[key] for key in keys if key in latest]
-        if isinstance(each, Exchange) and last and _is_blank(last) != _is_blank(each):
+        if isinstance(each, SpanExchange) and last and _is_blank(last) != _is_blank(each):
             alike.append(last)
         first = next((other for other in alike if _are_duplicates(other.span, each.span)), each)
         latest |= dict.fromkeys(keys, first)
-        last = first if isinstance(each, Exchange) else last
+        last = first if isinstance(each, SpanExchange) else last
         if first is each:
             yield each
         else:

@@ -8,14 +8,14 @@ from collections import deque
 from dataclasses import replace
 from itertools import groupby, islice
 
-from agentloop.importers.tracing.span import Exchange, Execution, Span, Work, calls_among
+from agentloop.importers.tracing.span import Execution, Span, SpanExchange, Work, calls_among
 from agentloop.trace.blocks import call_block, is_call, make_message, prose_in
 from agentloop.trace.jsontext import Json
 
 _MAX_CANDIDATES = 32
 """The most waiting calls, or earlier executions, that one execution is compared with."""
 
-_Call = tuple[Exchange, Json]
+_Call = tuple[SpanExchange, Json]
 """A call's block, with the exchange whose reply holds it."""
 
 
@@ -23,21 +23,21 @@ class Pairing:
     """Goes through the work in order, and pairs each execution with the call that asked for it."""
 
     def __init__(self, work: list[Work]) -> None:
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[SpanExchange] = []
         """All exchanges, including inferred ones that have no model span."""
         self.unasked: list[Execution] = []
         """The executions that no reply asked for, as far as the spans show."""
         self._by_id: dict[tuple[str, str], _Call] = {}
         self._by_name: dict[tuple[str, str], deque[_Call]] = {}
         """Calls by trace and name, the latest reply's first. The trace "" stands for any."""
-        self._latest: dict[tuple[str, ...], Exchange] = {}
+        self._latest: dict[tuple[str, ...], SpanExchange] = {}
         self._last_execution: dict[tuple[str, str], Execution] = {}
         self._lone_argument: dict[str, str] = {}
         """The name of the parameter, for each tool that was seen to take only one."""
-        self._final_replies: dict[tuple[str, ...], Exchange] = {}
+        self._final_replies: dict[tuple[str, ...], SpanExchange] = {}
         """By scope, the reply of a span that encloses its tools, held until they have all run."""
 
-        logged = [each for each in work if isinstance(each, Exchange)]
+        logged = [each for each in work if isinstance(each, SpanExchange)]
         _recover_replies(logged)
         with_history = [each for each in logged if calls_among(each.messages)]
         self._history_ids = {call["id"] for e in with_history for call in calls_among(e.messages)}
@@ -46,13 +46,13 @@ class Pairing:
         self._traces_with_calls = {each.span.trace for each in logged if each.calls}
         self._traces_with_calls |= {each.span.trace for each in with_history}
         for each in work:
-            if isinstance(each, Exchange):
+            if isinstance(each, SpanExchange):
                 self._add_exchange(each)
             else:
                 self._add_execution(each)
         self.exchanges += self._final_replies.values()
 
-    def _add_exchange(self, exchange: Exchange) -> None:
+    def _add_exchange(self, exchange: SpanExchange) -> None:
         if answer := self._final_replies.pop(exchange.scope, None):
             self._append(answer)
         earlier, calls = self._latest.get(exchange.scope), exchange.calls
@@ -68,7 +68,7 @@ class Pairing:
                 waiting = self._by_name.setdefault((trace, str(call.get("name"))), deque())
                 waiting.appendleft((exchange, call))
 
-    def _append(self, exchange: Exchange) -> Exchange:
+    def _append(self, exchange: SpanExchange) -> SpanExchange:
         self.exchanges.append(exchange)
         self._latest[exchange.scope] = exchange
         return exchange
@@ -102,7 +102,7 @@ class Pairing:
             candidates = [(exchange, call) for exchange, call in candidates if not exchange.scope]
         return max(candidates, key=lambda each: self._likelihood(execution, *each), default=None)
 
-    def _likelihood(self, execution: Execution, exchange: Exchange, call: Json) -> list[bool]:
+    def _likelihood(self, execution: Execution, exchange: SpanExchange, call: Json) -> list[bool]:
         """Return the signs that a call asked for an execution, the strongest first."""
         return [
             exchange.caller is execution.caller,
@@ -140,7 +140,7 @@ class Pairing:
             if self._is_run_by_program(execution) or self._is_covered_by_history(execution):
                 return None
             unlogged = Span(span.trace, "", span.parent, start=span.start, line=span.line)
-            exchange = self._append(Exchange(unlogged, execution.caller, execution.scope))
+            exchange = self._append(SpanExchange(unlogged, execution.caller, execution.scope))
         call_id = execution.call_id
         if not call_id or call_id in exchange.executions:
             call_id = f"{execution.name}#{len(exchange.executions)}"
@@ -149,7 +149,7 @@ class Pairing:
         reply.stop_reason, exchange.has_inferred_calls = reply.stop_reason and "tool_use", True
         return exchange, reply.content[-1]
 
-    def _defer_final_reply(self, whole: Exchange) -> None:
+    def _defer_final_reply(self, whole: SpanExchange) -> None:
         """Split a span around a whole loop into its first request and a deferred last reply."""
         if whole.reply:
             last = replace(whole.span, start=whole.span.end)
@@ -169,7 +169,7 @@ class Pairing:
         last_history = self._last_history.get(execution.scope, 0)
         return execution.call_id in self._history_ids or (execution.span.start or 0) < last_history
 
-    def _pair(self, execution: Execution, exchange: Exchange, call: Json) -> None:
+    def _pair(self, execution: Execution, exchange: SpanExchange, call: Json) -> None:
         """Link an execution to its call, and fill in any arguments that the call lost."""
         exchange.executions[call["id"]], execution.asked_by = execution, exchange
         is_malformed = exchange.reply and call["id"] in (exchange.reply.raw_arguments or {})
@@ -186,11 +186,11 @@ class Pairing:
         return {self._lone_argument.get(execution.name, "input"): execution.arguments}
 
 
-def _is_open(exchange: Exchange, call: Json) -> bool:
+def _is_open(exchange: SpanExchange, call: Json) -> bool:
     return call["id"] not in exchange.executions
 
 
-def _is_whole_loop(exchange: Exchange, tool: Span) -> bool:
+def _is_whole_loop(exchange: SpanExchange, tool: Span) -> bool:
     """Whether a model span encloses a tool span, though it shows no calls."""
     span = exchange.span
     ends_within = tool.end and span.end and tool.end < span.end and tool.starts_during(span)
@@ -198,7 +198,7 @@ def _is_whole_loop(exchange: Exchange, tool: Span) -> bool:
     return is_around and not (exchange.calls or calls_among(exchange.messages))
 
 
-def _may_have_called(exchange: Exchange, execution: Execution) -> bool:
+def _may_have_called(exchange: SpanExchange, execution: Execution) -> bool:
     """Whether an exchange's reply may have made a call that its span does not show."""
     reply = exchange.reply
     if exchange.failure or reply is None:
@@ -211,7 +211,7 @@ def _may_have_called(exchange: Exchange, execution: Execution) -> bool:
     return hints_at_call and not exchange.calls
 
 
-def _continues_reply(earlier: Exchange, exchange: Exchange) -> bool:
+def _continues_reply(earlier: SpanExchange, exchange: SpanExchange) -> bool:
     """Whether a span continues the earlier reply: it has new calls, and no request messages."""
     is_unended = earlier.reply and not earlier.reply.stop_reason and not earlier.executions
     is_sibling = earlier.span.parent and earlier.span.parent == exchange.span.parent
@@ -221,9 +221,9 @@ def _continues_reply(earlier: Exchange, exchange: Exchange) -> bool:
     return all(call["id"] not in made and "#" not in call["id"] for call in exchange.calls)
 
 
-def _recover_replies(exchanges: list[Exchange]) -> None:
+def _recover_replies(exchanges: list[SpanExchange]) -> None:
     """Fill in each missing reply, or its missing calls, from the next request's history."""
-    latest: dict[tuple[str, ...], Exchange] = {}
+    latest: dict[tuple[str, ...], SpanExchange] = {}
     made: set[str] = set()
     for exchange in exchanges:
         earlier = latest.get(exchange.scope)
@@ -234,7 +234,7 @@ def _recover_replies(exchanges: list[Exchange]) -> None:
         latest[exchange.scope] = exchange
 
 
-def _recover_reply(earlier: Exchange, later: Exchange, made: set[str]) -> None:
+def _recover_reply(earlier: SpanExchange, later: SpanExchange, made: set[str]) -> None:
     """Take `earlier`'s reply from a later history. `made` has the ids of other replies' calls."""
     are_whole = earlier.is_whole and later.is_whole
     known = len(earlier.messages) if are_whole else 0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from agentloop.apis.content import (
     as_text,
     attachment,
-    reply,
+    parse_arguments,
     server_call,
     stop_reason,
     texts,
@@ -25,9 +25,8 @@ from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.openai.responses_input import decode_input
 from agentloop.importers import messages as chat
 from agentloop.importers.frameworks import ai_sdk, langchain, pydantic_ai
-from agentloop.importers.messages import result_message, role_of
-from agentloop.importers.reader.items import Spelling
-from agentloop.importers.responses_items import is_responses_item
+from agentloop.importers.messages import is_responses_item, result_message, role_of
+from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.tracing.span import parsed
 from agentloop.trace.blocks import (
     WIRE,
@@ -55,7 +54,7 @@ _SERIALISED = re.compile(r"\s*([\[{]|\w+\(\w+=|\w+=)")
 """The start of JSON that was cut off, or of an object as Python prints it."""
 _API_SPECIFIC_KEYS = (WIRE, "signature", "cache_control", "caller", "citations")
 """API-specific keys. Instrumentations keep them inconsistently, which is not the agent's fault."""
-_FRAMEWORKS: tuple[Spelling[Any], ...] = (langchain.SPELLING, pydantic_ai.SPELLING, ai_sdk.SPELLING)
+_FRAMEWORKS: list[ItemFormat[Any]] = [langchain.ITEMS, pydantic_ai.ITEMS, ai_sdk.ITEMS]
 _STRUCTURED = ("text", "tool_use", "tool_result", "thinking", "tool-call", "tool-result")
 
 
@@ -234,8 +233,7 @@ def _normalise(message: Message) -> Message:
     message.extra = message.logged = None
     message.reply = _clean_block(message.reply or {}) or None
     if message.role == "assistant":
-        unparsed = reply(message.content).raw_arguments
-        message.raw_arguments = message.raw_arguments or unparsed
+        parse_arguments(message)
     return message
 
 
@@ -284,9 +282,9 @@ def _api_format(item: Json) -> str:
 
 
 def _messages_of(item: Json) -> list[Message]:
-    for spelling in _FRAMEWORKS:
-        if spelling.is_item(item):
-            return spelling.messages(item)
+    for item_format in _FRAMEWORKS:
+        if item_format.is_item(item):
+            return item_format.messages(item)
     if isinstance(item.get("parts"), list):
         return _from_genai_message(item)
     if converse.is_message(as_user := {**item, "role": "user"}) and role_of(item):

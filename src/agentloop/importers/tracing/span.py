@@ -91,11 +91,11 @@ class Execution(_SpanWork):
     """None if the span lacks them. A single argument may be a bare value, without its name."""
     result: Json | None = None
     """A result block, whose id is yet to be given."""
-    asked_by: "Exchange | None" = None
+    asked_by: "SpanExchange | None" = None
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
-class Exchange(_SpanWork):
+class SpanExchange(_SpanWork):
     """One request to a model, with its reply."""
 
     settings: Json = field(default_factory=dict)
@@ -111,7 +111,7 @@ class Exchange(_SpanWork):
     """The execution of each of the reply's calls, by call id."""
     has_inferred_calls: bool = False
     """Whether the reply's calls are known from executions alone."""
-    run: "Run | None" = None
+    run: "AssembledRun | None" = None
     """The run that the reply was stitched into. `turn` is its number there."""
     turn: int = 0
 
@@ -128,16 +128,16 @@ class Exchange(_SpanWork):
         return self.run is not None and self.turn == self.run.turns - 1
 
 
-Work = Exchange | Execution
+Work = SpanExchange | Execution
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class AssembledRun:
     """A run, as far as it has been assembled."""
 
     number: int
     depth: int
-    last: Exchange
+    last: SpanExchange
     request: Request | None = None
     messages: int = 0
     turns: int = 0

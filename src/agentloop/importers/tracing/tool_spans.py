@@ -80,7 +80,7 @@ def _result(returned: Any) -> Json:
         returned = value = value["output"]
     if isinstance(value, dict) and {"name", "response"} <= value.keys() <= _GEMINI_RESULT_KEYS:
         return messages_in([{"parts": [{"function_response": value}]}])[0].content[0]
-    if langchain.SPELLING.is_item(value):
+    if langchain.ITEMS.is_item(value):
         blocks = [block for message in messages_in([value]) for block in message.content]
         if result := next(filter(is_result, blocks), None):
             return result
