@@ -1,17 +1,14 @@
 """Unmodified agents on OpenAI's and Google's SDKs, recorded, guarded, replayed and forked."""
 
 import json
-import os
-import socketserver
 import sys
-import threading
 from pathlib import Path
-from unittest.mock import patch
 
 import foreign_agent
 import loopback
 import pytest
 from recorded import lines_in, rebuilt_requests
+from warm import PYTHON
 
 import agentloop
 from providers import AZURE_KEY, GEMINI_KEY, OPENAI_KEY, Provider, agents, calls
@@ -20,44 +17,11 @@ from providers.agents import STYLES
 # Google's SDK causes this warning when it is asynchronous.
 pytestmark = pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
 
-PROGRAM = [sys.executable, agents.__file__]
+PROGRAM = [*PYTHON, agents.__file__]
 TRACE = Path("trace.jsonl")
 OPENING = calls(("search", {"query": "returns"}), ("search", {"query": "é"}), text="Let me see.")
 AGAIN = calls(("search", {"query": "refunds"}))
 HEALTHY = (OPENING, calls(("search", {"query": "delivery"})), "Thirty days.")
-
-
-RELAY = """
-import json, os, socket, sys
-with socket.socket(socket.AF_UNIX) as tests:
-    tests.connect("relay")
-    tests.sendall(json.dumps([dict(os.environ), sys.argv[1:]]).encode() + b"\\n")
-    printed, error = json.load(tests.makefile())
-print(printed, end="")
-sys.exit(error)
-"""
-
-
-class RunAgents(socketserver.StreamRequestHandler):
-    def handle(self):
-        environment, styles = json.loads(self.rfile.readline())
-        printed, error = "", None
-        try:
-            with patch.dict(os.environ, environment, clear=True):
-                for style in styles:
-                    printed += f"{agents.run(style)}\n"
-        except Exception as raised:
-            error = repr(raised)
-        self.wfile.write(json.dumps([printed, error]).encode())
-
-
-@pytest.fixture
-def quick_program():
-    """Like `PROGRAM`, but its agents run in this process, which has already imported the SDKs."""
-    with socketserver.UnixStreamServer("relay", RunAgents) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield [sys.executable, "-c", RELAY]
-        server.shutdown()
 
 
 def stuck(view):
@@ -85,10 +49,8 @@ def asked_for_replies(api):
 
 
 @pytest.mark.parametrize("reasoning", [False, True])
-def test_one_program_on_every_api_is_recorded_and_replayed_with_the_server_stopped(
-    cli, reasoning, quick_program
-):
-    program = PROGRAM if reasoning else quick_program
+def test_one_program_on_every_api_is_recorded_and_replayed_with_the_server_stopped(cli, reasoning):
+    program = [sys.executable, agents.__file__] if reasoning else PROGRAM
     with Provider(*HEALTHY, reasoning=reasoning) as api:
         recorded = cli("record", "-o", TRACE, "--", *program, *STYLES, env=api.env)
     assert (recorded.returncode, api.rejected) == (0, [])
@@ -159,40 +121,30 @@ def test_one_runaway_gets_one_verdict_on_every_api(style, pointed_at, verdict_on
 
 
 @pytest.mark.parametrize("style", ["chat_streaming", "responses_chained", "gemini_streaming"])
-def test_a_program_is_guarded(cli, style, quick_program):
+def test_a_program_is_guarded(cli, style):
+    quiet = ["sh", "-c", '"$@" 2>/dev/null', "sh", *PROGRAM]  # it dies with a traceback
     with Provider(stuck) as api:
-        done = cli("record", "--guard", "-o", TRACE, "--", *quick_program, style, env=api.env)
+        done = cli("record", "--guard", "-o", TRACE, "--", *quiet, style, env=api.env)
     (verdict,) = agentloop.diagnose(TRACE)
     assert (done.returncode, verdict.outcome, verdict.rule) == (1, "stopped", "empty-result")
     assert len(api.seen) == verdict.turns
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_a_fixed_program_is_forked_onto_a_server_that_holds_nothing(
-    cli, style, pointed_at, quick_program
-):
+def test_a_fixed_program_is_forked_onto_a_server_that_holds_nothing(cli, style, pointed_at):
     record_stuck(style, pointed_at, reasoning=True)
     with Provider(stuck, reasoning=True) as api:
-        done = cli(
-            "fork", TRACE, "--turn", 1, "--", *quick_program, style, env=api.env | {"FIXED": "1"}
-        )
+        done = cli("fork", TRACE, "--turn", 1, "--", *PROGRAM, style, env=api.env | {"FIXED": "1"})
     assert (done.returncode, api.rejected, len(asked_for_replies(api))) == (0, [], 2)
     assert "The run now ends: finished after 3 turns" in done.stderr
 
 
 @pytest.mark.parametrize("style", ["chat_plain", "responses_conversation", "gemini_plain"])
-def test_one_result_is_replaced_for_a_program(cli, style, pointed_at, quick_program):
+def test_one_result_is_replaced_for_a_program(cli, style, pointed_at):
     record_stuck(style, pointed_at)
     with Provider(stuck) as api:
         done = cli(
-            "fork",
-            TRACE,
-            "--result",
-            "3=All about refunds.",
-            "--",
-            *quick_program,
-            style,
-            env=api.env,
+            "fork", TRACE, "--result", "3=All about refunds.", "--", *PROGRAM, style, env=api.env
         )
     assert (done.returncode, api.rejected) == (0, [])
     (sent,) = map(json.dumps, asked_for_replies(api))
