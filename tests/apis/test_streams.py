@@ -122,11 +122,31 @@ def test_a_gateways_error_event_is_known_by_its_name_on_every_api(api, first):
 
 @pytest.mark.parametrize(
     ("word", "reason"),
-    [("STOP", "end_turn"), ("MAX_TOKENS", "max_tokens"), ("SPII", "refusal"), ("eos", "eos")],
+    [
+        *[("STOP", "end_turn"), ("MAX_TOKENS", "max_tokens"), ("SPII", "refusal")],
+        *[("eos", "end_turn"), ("abort", "abort")],
+    ],
 )
 def test_a_finish_reason_that_a_gateway_passes_on_is_read_as_on_its_own_api(word, reason):
     assert read(OPENAI_CHAT, chunk(word, content="Hi")).stop_reason == reason
     assert read(GEMINI, gemini({"text": "Hi"}, finishReason=word)).stop_reason == reason
+
+
+@pytest.mark.parametrize(
+    ("usage", "output"),
+    [
+        ({"total_tokens": 110, "completion_tokens_details": {"reasoning_tokens": 6}}, 10),
+        ({"total_tokens": 910, "completion_tokens_details": {"reasoning_tokens": 800}}, 810),
+        ({"total_tokens": 910, "prompt_tokens_details": {"cached_tokens": 50}}, 810),
+        ({"total_tokens": 910, "cache_creation_input_tokens": 800}, 10),
+        ({"total_tokens": 0}, 10),
+    ],
+)
+def test_reasoning_that_is_counted_only_in_the_total_is_output(usage, output):
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, **usage}
+    reply = read(OPENAI_CHAT, chunk("stop", content="Hi") | {"usage": usage})
+    assert reply.usage["output_tokens"] == output
+    assert OPENAI_CHAT.encode_reply(reply, {})["usage"] == usage
 
 
 def test_a_responses_item_is_taken_as_it_was_done():

@@ -56,7 +56,8 @@ def run_loop(client: ModelClient, agent: Agent, run: LoopRun, waiter: Waiter) ->
         if cut_off and not calls:
             return End(outcome="failed", reason=stop, detail=f"The answer was cut off ({stop}).")
         if stop not in COMPLETE and not cut_off:  # a refusal, or a reason that we do not know
-            return End(outcome="failed", reason=stop, detail=f"The stop reason was {stop}.")
+            detail = f"The stop reason was {stop or 'missing'}."
+            return End(outcome="failed", reason=stop, detail=detail)
 
         # 5. Answer every call, in order, in one message. A call that is invalid or cut off
         #    is not run, and it gets an error result, as does one that raises or hangs.

@@ -12,7 +12,7 @@ from agentloop.trace.jsontext import Json, object_in, show
 from agentloop.trace.text import one_line
 
 _STOP_REASONS = {
-    **dict.fromkeys(["stop", "endturn", "complete", "completed"], "end_turn"),
+    **dict.fromkeys(["stop", "endturn", "complete", "completed", "eos", "eos_token"], "end_turn"),
     **dict.fromkeys(["tool_call", "tool_calls", "function_call", "tooluse"], "tool_use"),
     "model_length": "model_context_window_exceeded",
     **dict.fromkeys(["length", "max_output_tokens"], "max_tokens"),

@@ -54,13 +54,19 @@ def usage(logged: Json) -> Json | None:
     read = included or number_at(logged, "cache_read_input_tokens", "input_tokens_cache_read")
     written = number_at(logged, *_CACHE_WRITES)
     fresh = number_at(logged, "prompt_tokens", "input_tokens")
+    output = number_at(logged, "completion_tokens", "output_tokens")
+    if fresh and "prompt_tokens" in logged:
+        # xAI and Gemini bill reasoning as output, but count it only in the total.
+        uncounted = (number_at(logged, "total_tokens") or 0) - fresh - (output or 0)
+        if uncounted > 0 and uncounted not in (read, written, (read or 0) + (written or 0)):
+            output = (output or 0) + uncounted
     if fresh is not None and (included is not None or "prompt_tokens" in logged):
         for cached in (read, written):
             if cached and cached <= fresh:  # else this writer had already left it out
                 fresh -= cached
     counts = non_empty_fields(
         input_tokens=fresh,
-        output_tokens=number_at(logged, "completion_tokens", "output_tokens"),
+        output_tokens=output,
         cache_read_input_tokens=read,
         cache_creation_input_tokens=written,
     )
