@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from loopback import HANG, calls, error, overloaded
 from recorded import lines_in
@@ -41,12 +43,40 @@ def test_retries_are_bounded(play):
         error(429, "rate_limit_error", "You have reached your monthly spend limit."),
         error(500, "api_error", "Broken", x_should_retry="false"),
         error(200, "invalid_request_error", "Output blocked"),
+        Response(301, {}, b"Moved Permanently"),
         Response(200, {}, b"<html>Sign in to the network</html>"),
     ],
 )
 def test_what_cannot_clear_is_not_retried(play, failure):
     result, requests = play(failure)
     assert (result.outcome, len(requests)) == ("failed", 1)
+
+
+def from_google(message, *quotas):
+    details = [{"violations": [{"quotaId": quota} for quota in quotas]}, {"retryDelay": "26s"}]
+    body = {"error": {"status": "RESOURCE_EXHAUSTED", "message": message, "details": details}}
+    return Response(429, {}, json.dumps(body).encode())
+
+
+OVER_QUOTA = "You exceeded your current quota, please check your plan and billing details."
+AZURE = "Exceeded the call rate limit. To increase it, visit: https://aka.ms/oai/quotaincrease."
+
+
+@pytest.mark.parametrize(
+    ("failure", "waits"),
+    [
+        (error(429, "429", AZURE, retry_after="6"), [6]),
+        (from_google("Resource has been exhausted (e.g. check quota)."), [26]),
+        (from_google(OVER_QUOTA, "RequestsPerMinutePerProject"), [26]),
+        (from_google(OVER_QUOTA, "RequestsPerMinutePerProject", "RequestsPerDayPerProject"), []),
+        (from_google(OVER_QUOTA), []),
+    ],
+)
+def test_a_passing_rate_limit_is_waited_for_though_it_mentions_a_quota(
+    play, pauses, failure, waits
+):
+    result, _ = play(failure, "Done.")
+    assert (result.outcome, pauses) == ("finished" if waits else "failed", waits)
 
 
 def test_an_error_inside_a_stream_is_retried(play):

@@ -86,4 +86,5 @@ def _worth_retrying(failure: Failure) -> bool:
         return advice == "true"
     if failure.status is None:
         return failure.error in ("APIConnectionError", "APITimeoutError")
-    return is_retryable(failure) and failure.error not in _PERMANENT_ERRORS
+    is_redirect = 300 <= failure.status < 400  # the base URL is wrong, and will stay so
+    return is_retryable(failure) and not is_redirect and failure.error not in _PERMANENT_ERRORS

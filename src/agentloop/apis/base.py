@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from agentloop.apis.providers import Provider
 from agentloop.apis.streams import Folded
 from agentloop.trace.events import End, Failure, Message
+from agentloop.trace.fields import list_at, text_at
 from agentloop.trace.jsontext import Json, dumps, loads, show
 from agentloop.trace.text import one_line
 
@@ -22,7 +23,9 @@ _ENDED_EARLY = "incomplete_stream"
 _NOT_A_REPLY = "invalid_response"
 _LONGEST_ERROR_PAGE = 10_000
 SPENT_QUOTA = (
-    r"quota(?![t/.]\w)|billing[ _](?:details|cycle|limit|period|hard|error|account|issue)"
+    # Not Google's hint "e.g. check quota" or Azure's link, which come with a passing rate limit.
+    r"quota(?<!e\.g\. check quota)(?![t/.]\w|increase)"
+    r"|billing[ _](?:details|cycle|limit|period|hard|error|account|issue)"
     r"|(?:usage|spend\w*|monthly|weekly|daily|credit|plan) (?:limit|cap|budget|allow)"
     r"|budget.(?:has been )?exceeded|(?:subscription|trial|plan) (?:has )?(?:expired|ended)"
     r"|credit balance|(?:insufficient|out of|no) (?:credit|fund)s?|payment required"
@@ -230,7 +233,7 @@ class Api(ABC):
             status=response.status,
             error=kind,
             message=message,
-            wait=_retry_delay(headers, lowered.get("date", "")),
+            wait=_retry_delay(lowered, body),
             headers=headers or None,
             body=body,
         )
@@ -256,8 +259,13 @@ def no_response(error: BaseException) -> Failure:
 def is_retryable(failure: Failure) -> bool:
     """Whether the same request might succeed later. A 429 for a spent quota will not."""
     status, error_text = failure.status or 0, f"{failure.error} {failure.message}".lower()
-    refused = 400 <= status < 500 and status not in (408, 409, 429)
-    return not refused and ("per minute" in error_text or not re.search(SPENT_QUOTA, error_text))
+    if 400 <= status < 500 and status not in (408, 409, 429):
+        return False
+    if not re.search(SPENT_QUOTA, error_text):
+        return True
+    # Google words every limit as a spent quota, and gives its period only in the body's details.
+    periods = re.findall("per.?(minute|day)", f"{error_text} {failure.body}".lower())
+    return set(periods) == {"minute"}
 
 
 def _http_body(body: Any) -> tuple[str, bytes]:
@@ -269,16 +277,18 @@ def _http_body(body: Any) -> tuple[str, bytes]:
     return "application/json", dumps(body)
 
 
-def _retry_delay(headers: dict[str, str], date: str) -> float | None:
-    """Return the seconds that the server asks a client to wait, if it says."""
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) / per_second
-    until = _parse_http_date(headers.get("retry-after", ""))
-    if until is None:
+def _retry_delay(headers: dict[str, str], body: Any) -> float | None:
+    """Return the seconds that the server asks a client to wait. Google says it in the body."""
+    delays = [(headers.get("retry-after-ms", ""), 1000), (headers.get("retry-after", ""), 1)]
+    for detail in list_at(body, "error.details", "0.error.details"):
+        delays.append((text_at(detail, "retryDelay").removesuffix("s"), 1))
+    for delay, per_second in delays:
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", delay):
+            return float(delay) / per_second
+    if (until := _parse_http_date(headers.get("retry-after", ""))) is None:
         return None
     # Use the server's `Date` if it sent one, since our clock may differ and a log may be old.
-    return round(max(until - (_parse_http_date(date) or time.time()), 0), 3)
+    return round(max(until - (_parse_http_date(headers.get("date", "")) or time.time()), 0), 3)
 
 
 def _parse_http_date(http_date: str) -> float | None:

@@ -23,8 +23,8 @@ from agentloop.trace.jsontext import Json, dumps, loads
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-RENAMED = "~renamed"
-WITHOUT = "~without"
+_RENAMED = "~renamed"
+_WITHOUT = "~without"
 LAYOUT = "~layout"
 """The hint for how text was spaced or cut into parts, which makes no difference to a model."""
 
@@ -75,7 +75,7 @@ class TranslatedApi(Api):
         return apply_wire(reply.reply or {}, self.usual_reply(reply))
 
     def with_choice(self, request: Json, tool_choice: Json) -> Json:
-        chosen = without_wire(request, *self.choice_keys, RENAMED, WITHOUT)
+        chosen = without_wire(request, *self.choice_keys, _RENAMED, _WITHOUT)
         chosen = {**chosen, "tool_choice": tool_choice}
         sent = self.encode_settings(request)
         rest = without_keys(sent, *self.choice_keys)
@@ -88,7 +88,7 @@ class TranslatedApi(Api):
 
     def settings_to_resend(self, settings: Json) -> Json:
         """Keep the API's own settings, and field names that the server took, like `max_tokens`."""
-        names = non_empty_fields(**{RENAMED: wire_at(settings, RENAMED)})
+        names = non_empty_fields(**{_RENAMED: wire_at(settings, _RENAMED)})
         return with_wire(own_settings(settings, *_NOT_RESENT), names)
 
 
@@ -158,7 +158,7 @@ def _diff_object(usual: Json, sent: Json) -> Json:
             renamed[name] = key
         if usual[name] != value:
             difference[key] = _diff_value(usual[name], value)
-    ours = {RENAMED: renamed, WITHOUT: absent}
+    ours = {_RENAMED: renamed, _WITHOUT: absent}
     return difference | {key: value for key, value in ours.items() if value}
 
 
@@ -181,7 +181,7 @@ def _diff_value(usual: Any, sent: Any) -> Any:
 
 
 def _patch_object(usual: Json, difference: Json) -> Json:
-    renamed, absent = difference.get(RENAMED), difference.get(WITHOUT)
+    renamed, absent = difference.get(_RENAMED), difference.get(_WITHOUT)
     names = renamed if type(renamed) is dict else {}
     left_out = absent if type(absent) is list else []
     sent = {str(names.get(key, key)): value for key, value in usual.items() if key not in left_out}
