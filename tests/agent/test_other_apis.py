@@ -1,6 +1,7 @@
 """The built-in loop, and forks that it carries on, on OpenAI's two APIs and on Gemini."""
 
 import json
+import sys
 from pathlib import Path
 
 import openai
@@ -60,6 +61,14 @@ def test_a_failure_that_may_clear_is_retried_and_a_lasting_one_is_not(name, serv
 def test_a_missing_key_names_its_variable(name):
     with pytest.raises(agentloop.AgentloopError, match=r"Set (OPENAI|GEMINI)_API_KEY"):
         agentloop.run("Go.", api=name)
+
+
+@pytest.mark.parametrize("name", ["anthropic", "gemini"])
+def test_an_sdk_too_old_to_make_schemas_is_named(name, monkeypatch):
+    monkeypatch.setattr("anthropic.__version__", "0.49.0")
+    monkeypatch.setitem(sys.modules, "anthropic.lib.tools", None)
+    with pytest.raises(agentloop.AgentloopError, match=r"needs anthropic .* 0\.49\.0 is installed"):
+        agentloop.run("Go.", api=name, model="scripted")
 
 
 @every_api

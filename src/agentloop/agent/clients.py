@@ -14,9 +14,9 @@ import httpx2
 from agentloop.agent.retries import ModelClient
 from agentloop.agent.scripted.models import load_model
 from agentloop.agent.scripted.server import Model, strict_server
+from agentloop.agent.tools import require_recent_sdk
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.apis.base import Api, Response, no_response
-from agentloop.capture.sdk.versions import require_recent_anthropic
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json, dumps, loads
@@ -32,7 +32,7 @@ def connect(
 ) -> ModelClient:
     """Return a client for `model`. Raise `AgentloopError` if there are no credentials."""
     if api is ANTHROPIC:
-        require_recent_anthropic("the built-in loop", "an agentloop installed by pipx or uv tool")
+        require_recent_sdk()
     if is_scripted(model):
         if api is ANTHROPIC:
             sdk = in_process(load_model(model))

@@ -16,6 +16,7 @@ from typing import Any, Literal, TypeVar
 import pydantic
 from pydantic_core import to_json
 
+from agentloop.capture.sdk.versions import require_recent_anthropic
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import Call, result_block
 from agentloop.trace.jsontext import Json
@@ -50,7 +51,11 @@ class Tool:
     @staticmethod
     def of(function: Callable[..., Any], name: str | None = None) -> "Tool":
         """Build a tool from a function's signature and docstring."""
-        from anthropic.lib.tools import BetaFunctionTool
+        try:
+            from anthropic.lib.tools import BetaFunctionTool
+        except ImportError:
+            require_recent_sdk()
+            raise
 
         label = getattr(function, "__name__", repr(function))
         if hasattr(function, "__wrapped__"):  # pydantic refuses objects such as `@cache` makes
@@ -70,6 +75,11 @@ class Tool:
             return (_await_result if inspect.isawaitable(value) else _result)(call, value)
 
         return Tool(definition, perform)
+
+
+def require_recent_sdk() -> None:
+    """Raise if the anthropic SDK, which also makes the tools' schemas, is too old for the loop."""
+    require_recent_anthropic("the built-in loop", "an agentloop installed by pipx or uv tool")
 
 
 async def _await_result(call: Call, value: Any) -> Json:
