@@ -17,7 +17,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from agentloop.apis.base import Api
 from agentloop.trace.blocks import SYSTEM_WIRE, WIRE
 from agentloop.trace.events import Message
-from agentloop.trace.fields import non_empty_fields
+from agentloop.trace.fields import non_empty_fields, object_at
 from agentloop.trace.jsontext import Json, dumps, loads
 
 T = TypeVar("T")
@@ -120,14 +120,12 @@ def apply_wire(ours: Json, usual: Json) -> Json:
 
 def with_wire(ours: Json, wire: Json) -> Json:
     """Return `ours` with these entries added to its wire diff."""
-    known = ours.get(WIRE)
-    return {**ours, WIRE: known | wire if type(known) is dict else wire} if wire else ours
+    return {**ours, WIRE: object_at(ours, WIRE) | wire} if wire else ours
 
 
 def wire_at(ours: Json, key: str) -> Any:
     """Return one entry of the wire diff stored in `ours`, or None."""
-    wire = ours.get(WIRE)
-    return wire.get(key) if type(wire) is dict else None
+    return object_at(ours, WIRE).get(key)
 
 
 def strip_wire(ours: Json) -> Json:
@@ -136,8 +134,7 @@ def strip_wire(ours: Json) -> Json:
 
 def without_wire(ours: Json, *keys: str) -> Json:
     """Return `ours` with these keys removed from its wire diff."""
-    wire = ours.get(WIRE)
-    return with_wire(strip_wire(ours), without_keys(wire, *keys)) if type(wire) is dict else ours
+    return with_wire(strip_wire(ours), without_keys(object_at(ours, WIRE), *keys))
 
 
 def without_keys(fields: Json, *keys: str) -> Json:

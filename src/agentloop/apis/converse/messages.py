@@ -2,15 +2,7 @@
 
 from typing import Any
 
-from agentloop.apis.content import (
-    as_text,
-    attachment,
-    on_server,
-    reply,
-    texts,
-    tokens,
-    unknown,
-)
+from agentloop.apis.content import as_text, attachment, on_server, reply, texts, tokens, unknown
 from agentloop.trace.blocks import (
     as_blocks,
     call_block,
