@@ -166,6 +166,10 @@ def test_run_works_from_threads_and_inside_an_event_loop():
 
 
 def positional(a: int, /) -> None: ...
+async def yielding():
+    yield "a line"
+
+
 def opaque(lock: threading.Thread) -> None: ...
 
 
@@ -174,6 +178,7 @@ def opaque(lock: threading.Thread) -> None: ...
     [
         ({"tools": [positional]}, "must take a keyword"),
         ({"tools": [opaque]}, "opaque cannot be a tool"),
+        ({"tools": [yielding]}, "must return its result"),
         ({"tools": [lambda: 1]}, "cannot name a tool"),
         ({"tools": [book, book]}, "must be unique"),
         ({"finish_tool": "all done"}, "cannot name a tool"),

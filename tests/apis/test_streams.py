@@ -217,3 +217,16 @@ def test_a_refusal_is_a_400_that_reads_back(api):
 def test_a_retry_after_date_is_counted_from_the_servers_own_clock(until, wait):
     headers = {"Retry-After": until, "Date": formatdate(1000, usegmt=True)}
     assert OPENAI_CHAT.read_reply(Response(429, headers, b"")).wait == wait
+
+
+def test_content_that_comes_as_parts_and_then_as_text_keeps_both():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Count the days."}]}
+    chunks = (
+        chunk(content=""),
+        chunk(content=[thought]),
+        chunk(content="30 "),
+        chunk(content="days"),
+    )
+    reply = read(OPENAI_CHAT, *chunks, chunk("stop"))
+    assert prose_in(reply.content) == "30 days"
+    assert "Count the days." in str(reply.content)

@@ -58,6 +58,8 @@ class Tool:
             raise
 
         label = getattr(function, "__name__", repr(function))
+        if inspect.isasyncgenfunction(function):
+            raise AgentloopError(f"{label} cannot be a tool: it must return its result, not yield.")
         if hasattr(function, "__wrapped__"):  # pydantic refuses objects such as `@cache` makes
             decorated = function
             function = wraps(decorated)(lambda **arguments: decorated(**arguments))

@@ -3,6 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import Any
 
 from agentloop.apis.base import Memory
 from agentloop.apis.content import stop_reason
@@ -263,9 +265,23 @@ def _join_choice(pieces: list[Json]) -> Json:
     choice = join_deltas([{"index": 0}, *pieces], _GROWING)
     message = {"role": "assistant", "content": None, **object_at(choice, "delta")}
     message["role"] = message["role"] or "assistant"
+    contents = [content for each in pieces if (content := value_at(each, "delta.content"))]
+    if list in map(type, contents):
+        message["content"] = _join_parts(contents)
     if fragments := list_at(message, "tool_calls"):
         message["tool_calls"] = _join_calls([each for each in fragments if type(each) is dict])
     return {**without_keys(choice, "delta"), "message": message}
+
+
+def _join_parts(contents: list[Any]) -> list[Any]:
+    """Join content that came as lists of parts and as text, as Mistral's reasoning models send."""
+    parts: list[Any] = []
+    for kind, alike in groupby(contents, type):
+        if kind is str:
+            parts.append({"type": "text", "text": "".join(alike)})
+        elif kind is list:
+            parts += chain.from_iterable(alike)
+    return parts
 
 
 def _join_calls(fragments: list[Json]) -> list[Json]:
