@@ -28,7 +28,7 @@ def test_diff_shows_why_the_fork_ended(examples, cli):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert done.returncode == 1
     assert lines[3:10] == [
-        "The runs part at turn 2, after 2 turns in common.",
+        "The runs diverge at turn 2, after 2 turns in common.",
         "tool_choice.type",
         'A "any"',
         'B "auto"',

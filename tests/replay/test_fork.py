@@ -228,7 +228,7 @@ for _ in range(9):
     without_a_call = calls(text="I will search now.", stop_reason="tool_use")
     proxied(["--", *bare_agent.command(goes_on)], without_a_call)
     done, _ = fork(["t.jsonl"], without_a_call)
-    assert (done.returncode, "carries the stall on" in done.stderr) == (1, True)
+    assert (done.returncode, "continues the stall" in done.stderr) == (1, True)
 
 
 def test_the_provider_is_not_asked_to_call_the_users_servers(proxied):

@@ -98,7 +98,7 @@ def test_a_written_action_is_not_taken_for_the_end_of_the_run(cli):
     )
     with Loopback(action) as api:
         done = cli("fork", path, "--turn", "6", env=api.env)
-    assert (done.returncode, "carries the stall on" in done.stderr) == (1, True)
+    assert (done.returncode, "continues the stall" in done.stderr) == (1, True)
     (request,) = api.requests
     assert ("tools" in request, "tool_" in json.dumps(request["messages"])) == (False, False)
     assert "--note" in cli("fork", path, "--result", "3=Nothing.", env=api.env).stderr

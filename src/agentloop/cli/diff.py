@@ -12,7 +12,7 @@ def diff(
     run_a: Annotated[int, typer.Option(min=0, metavar="N", help="The run of A, from 0.")] = 0,
     run_b: Annotated[int, typer.Option(min=0, metavar="N", help="The run of B, from 0.")] = 0,
 ) -> None:
-    """Show where two runs part, what differs there, and how each ended.
+    """Show where two runs diverge, what differs there, and how each ended.
 
     Ids, signatures, timing and cache markers are no difference. Exits with 0 if the runs are
     the same, 1 if they differ, and 2 if one could not be read.
@@ -46,7 +46,7 @@ def diff(
         print(terminal.paint("\nThe runs are the same.", "sound"))
     else:
         common = f", after {count(divergence.turn, 'turn')} in common" if divergence.turn else ""
-        heading = f"\nThe runs part at turn {divergence.turn}{common}."
+        heading = f"\nThe runs diverge at turn {divergence.turn}{common}."
         if divergence.since is not None:
             heading += f" Their settings first differ at turn {divergence.since}."
         print(terminal.paint(heading, "strong"))

@@ -7,7 +7,6 @@ import typer
 from agentloop.cli import options
 
 if TYPE_CHECKING:
-    from agentloop.capture.recorder import Recorder
     from agentloop.trace.events import Event
 
 
@@ -20,7 +19,7 @@ def fork(
         typer.Option(
             min=0,
             metavar="N",
-            help="The turn to ask anew. Default: the onset, the turn after a replaced result, or "
+            help="The turn to ask again. Default: the onset, the turn after a replaced result, or "
             "with --note one deep in the stall.",
         ),
     ] = None,
@@ -45,7 +44,7 @@ def fork(
     guard: options.Guard = False,
     guard_mode: options.GuardMode = None,
 ) -> None:
-    """Keep a run up to a turn, ask that turn anew with a change, and see whether it now ends.
+    """Keep a run up to a turn, ask that turn again with a change, and see whether it now ends.
 
     This calls the model, and is one sample: `agentloop prove` measures a change against a control.
     What is left out is as recorded, apart from the server, which a log never chooses. Limits count
@@ -91,7 +90,6 @@ def fork(
         program = ProgramFork(point, warn)
         recording, verdict = program.carry_out(job, recorder, cap.check)
         outcome.print_program_outcome(recorder)
-        _suggest_max_cost(recorder)
         if verdict is None:
             warn(
                 f"the program never asked for turn {point.turn} of the run, so nothing was forked."
@@ -115,15 +113,5 @@ def fork(
     recorder = open_recorder(client, forked.agent, bounded, output, point.name, listen)
     outcome.announce_fork(point, client.server)
     status = outcome.run_agent(client, forked.agent, forked.resume(recorder, client, cap.check))
-    _suggest_max_cost(recorder)
     outcome.print_fork_outcome(point, recorder.verdicts()[0])
     outcome.exit_with(status)
-
-
-def _suggest_max_cost(recorder: "Recorder") -> None:
-    """Say how to go further if the cost cap ended a run, since the user may not have set it."""
-    from agentloop.cli.console import tell
-
-    ends = (run.end for run in recorder.runs.values() if run.end)
-    if any((end.outcome, end.reason) == ("capped", "max_cost") for end in ends):
-        tell("Raise the cost cap with --max-cost.")

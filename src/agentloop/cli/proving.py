@@ -116,7 +116,7 @@ def _announce(trial: Trial, samples: int) -> None:
         )
     )
     if not (point.stall or point.verdict.rule == "forced-tool-choice"):
-        warn("the model does not repeat itself there, so the control is unlikely to stick.")
+        warn("the model does not repeat itself there, so the control is unlikely to be stuck.")
 
 
 def _print_sample_notes(trial: Trial, output: Path | None) -> None:

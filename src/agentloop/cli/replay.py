@@ -31,7 +31,7 @@ def replay(
     durations and the session ids of coding agents are ignored.
 
     Exits with 0 if all is as recorded, 1 at the first difference, and 2 if it could not run. A
-    program that does as recorded keeps its own output and exit status.
+    program that behaves as recorded keeps its own output and exit status.
 
     \b
     Examples:

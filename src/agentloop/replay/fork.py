@@ -102,7 +102,7 @@ class ForkPoint(NamedTuple):
             )
         if not (first := first_requested_turn(run)) <= turn <= (last := _last_turn(run)):
             raise AgentloopError(
-                f"turn {turn} cannot be asked anew: give a --turn from {first} to {last}."
+                f"turn {turn} cannot be asked again: give a --turn from {first} to {last}."
             )
         stall = Stall() if onset is None else _stall_around(turns, onset, turn, verdict)
         return ForkPoint(
@@ -207,7 +207,7 @@ def _default_turn(
         return verdict.onset.turn
     if verdict.outcome == "finished":
         raise AgentloopError(
-            f"{verdict.source}: the run finished and has no onset. Say which turn to ask anew: "
+            f"{verdict.source}: the run finished and has no onset. Say which turn to ask again: "
             f"--turn N, from 0 to {max(verdict.turns - 1, 0)}."
         )
     return _last_turn(run)

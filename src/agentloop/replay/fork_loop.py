@@ -122,7 +122,7 @@ class LoopFork:
         agent = recorded_agent(start, self._past.context.settings, self._results)
         if agent.model.startswith("scripted:") and "model" not in changes:
             raise AgentloopError(
-                "a file that a trace names is never opened unasked. To play the same script, "
+                "the trace names a script, which is opened only if you ask. To use it, "
                 f"add --model {quote(agent.model)}"
             )
         if self.api is not point.api:
@@ -211,7 +211,7 @@ class _ForkedRun(LoopRun):
             return
         reaction = point.classifier(agent.finish_tool).reaction(message, agent.toolbox)
         if reaction != "answered":
-            what = "carries the stall on" if reaction == "stuck" else "is a new one"
+            what = "continues the stall" if reaction == "stuck" else "is a new one"
             detail = (
                 f"The model's reply {what}, and only your own loop can answer it. "
                 "Fork again with -- COMMAND to go further."

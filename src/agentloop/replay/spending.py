@@ -23,6 +23,12 @@ class ForkLimits(Limits):
 
     max_unpriced_tokens: int | None = None
 
+    def reached(self, steps: int, seconds: float, usd: float) -> End | None:
+        end = super().reached(steps, seconds, usd)
+        if end and end.reason == "max_cost":  # the user may not know of the default cap
+            end.detail = f"{end.detail} Raise it with --max-cost."
+        return end
+
     def refusal(self, model: str | None) -> str | None:
         if self.max_unpriced_tokens or not super().refusal(model):
             return None

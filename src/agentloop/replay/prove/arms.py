@@ -105,7 +105,7 @@ def result_arm(point: ForkPoint, text: str, tool: str | None = None) -> Arm | No
             if tool in (None, call.name):
                 replaced = point.with_result(f"{turn.calls_before + place}={text}")
                 return Arm(
-                    "result", replaced, text, f"Have {one_line(call.name)} return this instead"
+                    "result", replaced, text, f"Make {one_line(call.name)} return this instead"
                 )
     return None
 
