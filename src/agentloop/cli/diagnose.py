@@ -125,8 +125,7 @@ def diagnose(
     from agentloop.batch import LogResult, diagnose_log
     from agentloop.cli.console import read_all, redacted_errors, warn
     from agentloop.diagnosis.settings import load_settings
-    from agentloop.exporters.destination import ReportFile
-    from agentloop.exporters.file_mode import source_files
+    from agentloop.exporters.destination import ReportFile, source_files
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
     from agentloop.report.criteria import Criteria

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from agentloop.diagnosis.rules import Match, first_match
+from agentloop.diagnosis.rules import first_match
+from agentloop.diagnosis.rules.rule import RuleMatch
 from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.stalls import Stall
@@ -18,7 +19,7 @@ _MAX_IGNORE_ENTRIES = 8
 _CAN_HIDE_LOOPS = ("repeats", "polling", "finish_tools", "finish_arguments")
 
 
-def apply_ignore(run: RunStatus, ignore: Collection[str]) -> tuple[Match | None, list[Finding]]:
+def apply_ignore(run: RunStatus, ignore: Collection[str]) -> tuple[RuleMatch | None, list[Finding]]:
     """Return the rule that matches once `ignore` is applied, and the loops that it accepted.
 
     A loop on another tool, beside or after an accepted one, still matches.
@@ -45,7 +46,7 @@ def apply_ignore(run: RunStatus, ignore: Collection[str]) -> tuple[Match | None,
     return match, accepted
 
 
-def _ignored(tool: str, match: Match, ignore: Collection[str]) -> Match | None:
+def _ignored(tool: str, match: RuleMatch, ignore: Collection[str]) -> RuleMatch | None:
     """Return the match that `ignore` lists for this tool, on the whole run or on the tool's turns.
 
     A few calls of another tool can make the run as a whole fit another rule.
@@ -77,13 +78,13 @@ def _stall_without(tools: Collection[str], run: RunStatus) -> Stall | None:
     return Stall(others, stall.before) if weight(others) >= limit else Stall()
 
 
-def narrowest_ignore(match: Match, ignore: Collection[str]) -> str:
+def narrowest_ignore(match: RuleMatch, ignore: Collection[str]) -> str:
     """Return the `ignore` line that accepts this runaway for only the tools that looped.
 
     It names the whole rule only where no tool makes the loop, or too many do.
     """
     entries: list[str] = []
-    rest: Match | None = match
+    rest: RuleMatch | None = match
     while rest:
         calls = Counter(step.name for step in rest.stall.calls)
         repeated = [tool for tool, times in calls.items() if times > 1 and tool]

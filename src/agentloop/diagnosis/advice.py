@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from agentloop.diagnosis.facts import Facts
-from agentloop.diagnosis.rules import Match
+from agentloop.diagnosis.rules.rule import RuleMatch
 
 
 class _Agent(NamedTuple):
@@ -66,7 +66,7 @@ _DEFAULT_SETUP_FIX = (
 GENERAL_ADVICE_NOTE = "(This advice is general. diagnose --review asks a model for the root cause.)"
 
 
-def fix_for(match: Match) -> str:
+def fix_for(match: RuleMatch) -> str:
     """Return the rule's fix or, for a known coding agent, an instruction or a setting to change."""
     rule, fix = match.rule, match.rule.fix_for(match.reason)
     if agent := _coding_agent(match.run.facts):

@@ -10,7 +10,7 @@ from agentloop.diagnosis.features.results import digest_middle
 from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.judgement import judge
 from agentloop.diagnosis.remedies import Remedies, remedies_for
-from agentloop.diagnosis.rules import Match
+from agentloop.diagnosis.rules.rule import RuleMatch
 from agentloop.diagnosis.run_status import RunStatus, for_guard, for_verdict
 from agentloop.diagnosis.scorer import Scorer
 from agentloop.diagnosis.settings import Settings
@@ -172,7 +172,7 @@ class Engine:
             "it will not change anything: try something else, or say what you have found."
         )
 
-    def _trouble(self) -> Match | None:
+    def _trouble(self) -> RuleMatch | None:
         """Return the rule by which the guard would stop the run now, if there is one."""
         facts, stalls = self._facts, self._stalls
         if not (stalls.current.guard_agrees or facts.forcing or facts.outage or facts.resending):

@@ -61,7 +61,7 @@ class Breach:
     times: int = 0
 
 
-class Context:
+class ModelContext:
     """What the latest request showed the model, and how requests have lost or altered turns."""
 
     def __init__(self) -> None:
@@ -157,7 +157,7 @@ class Facts:
     def __init__(self, start: RunStart) -> None:
         self.start = start
         self.end: End | None = None
-        self.context = Context()
+        self.context = ModelContext()
         self.task, self.task_message = "", 0
         """What the user last said before the first turn, and in which message."""
         self.instructions: Message | None = None

@@ -19,7 +19,8 @@ from agentloop.diagnosis.advice import fix_for
 from agentloop.diagnosis.facts import Facts, Outage
 from agentloop.diagnosis.features.phrases import FAILING
 from agentloop.diagnosis.features.prose import strip_thinking
-from agentloop.diagnosis.rules import RULES, Match, findings
+from agentloop.diagnosis.rules import RULES, findings
+from agentloop.diagnosis.rules.rule import RuleMatch
 from agentloop.diagnosis.rules.summaries import quote, show_calls, show_result
 from agentloop.diagnosis.run_status import RunStatus
 from agentloop.diagnosis.stalls import Stall
@@ -70,7 +71,7 @@ def judge(run: RunStatus, ignore: Collection[str], source: str, format: str) -> 
     return _as_runaway(verdict, match, ignore) if match else verdict
 
 
-def _as_runaway(verdict: Verdict, match: Match, ignore: Collection[str]) -> Verdict:
+def _as_runaway(verdict: Verdict, match: RuleMatch, ignore: Collection[str]) -> Verdict:
     """Return the verdict marked as a runaway, with the matched rule's cause, onset and fix."""
     rule, reason, run = match
     onset, first_attempt = reason.start or run.stall.first.start
@@ -127,7 +128,7 @@ def _findings(
                 yield as_accepted(found, ignore_line([rule.name]), is_past=status.is_past)
 
 
-def _signature(match: Match) -> str:
+def _signature(match: RuleMatch) -> str:
     """Return the problem's id. It uses only the stall's last turns, as other calls vary by run."""
     if match.reason.culprit is not None:
         return signature_of(match.rule.name, match.reason.culprit)

@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from agentloop.diagnosis import scoring
-from agentloop.diagnosis.facts import Context
+from agentloop.diagnosis.facts import ModelContext
 from agentloop.diagnosis.features import phrases
 from agentloop.diagnosis.features.calls import (
     Fingerprint,
@@ -46,7 +46,9 @@ _NO_CALL = fingerprint(Call("", "", None, None))
 class Scorer:
     """Scores a run's turns in order, with a bounded memory of those before."""
 
-    def __init__(self, settings: Settings, finishing: FinishDetector, context: Context) -> None:
+    def __init__(
+        self, settings: Settings, finishing: FinishDetector, context: ModelContext
+    ) -> None:
         self._settings, self._finishing, self._context = settings, finishing, context
         self._results, self._speech = SeenResults(settings.noise), SeenProse()
         self._past_calls: AgingCache[int | tuple[int, int], PastCall] = AgingCache()

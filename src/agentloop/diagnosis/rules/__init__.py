@@ -1,8 +1,7 @@
 """The registry of rules, tried in an order that finds the one fix that would have ended the run."""
 
 from agentloop.diagnosis.rules import findings, malformed, other, repeated, stop, transient
-from agentloop.diagnosis.rules.rule import Match as Match
-from agentloop.diagnosis.rules.rule import Rule
+from agentloop.diagnosis.rules.rule import Rule, RuleMatch
 from agentloop.diagnosis.run_status import RunStatus
 from agentloop.errors import AgentloopError
 
@@ -15,11 +14,11 @@ RULES: dict[str, Rule] = {
 _BY_RANK = sorted((rule for rule in RULES.values() if rule.cause), key=lambda rule: rule.rank)
 
 
-def first_match(run: RunStatus) -> Match | None:
+def first_match(run: RunStatus) -> RuleMatch | None:
     """Return the rule that names the cause of a runaway, or None if the run is not one."""
     if not (run.stall or run.outage or run.forcing or run.resending or run.is_over):
         return None
-    matches = (Match(rule, reason, run) for rule in _BY_RANK if (reason := rule.check(run)))
+    matches = (RuleMatch(rule, reason, run) for rule in _BY_RANK if (reason := rule.check(run)))
     return next(matches, None)
 
 

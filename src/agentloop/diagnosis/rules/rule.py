@@ -68,7 +68,7 @@ class Rule:
         return reason.fix or (own[:1].upper() + own[1:]).replace("the tool", reason.tool, 1)
 
 
-class Match(NamedTuple):
+class RuleMatch(NamedTuple):
     """A rule that fits a run, and the reason that it gave."""
 
     rule: Rule
