@@ -33,9 +33,9 @@ from agentloop.trace.jsontext import Json
 class Run:
     """One run of an agent, as `load` returns it."""
 
-    def __init__(self, log: Log, index: RunIndex, tree: RunTree) -> None:
+    def __init__(self, log: Log, index: RunIndex, tree: RunTree, error: str | None) -> None:
         self._index, self._tree = index, tree
-        self._error = None if index.end else error_of(log)  # a torn last line may have been its own
+        self._error = None if index.end else error  # a torn last line may have been its own
         self.source = log.source
         """The file, or `bundle.zip!inner/path` inside an archive."""
         self.format = log.format
@@ -89,10 +89,11 @@ def load(path: str | os.PathLike[str]) -> list[Run]:
             continue
         for warning in warnings_of(log):
             warnings.warn(warning, stacklevel=2)
+        error = error_of(log)
         if log.error:
-            raise AgentloopError(error_of(log))
+            raise AgentloopError(error)
         trusted = log.trusted((index.start.run, False) for index in indexes)
-        runs += (Run(log, index, tree) for index in indexes if index.start.run in trusted)
+        runs += (Run(log, index, tree, error) for index in indexes if index.start.run in trusted)
     if not runs:
         raise AgentloopError(f"{os.fspath(path)}: no run was found")
     return runs
