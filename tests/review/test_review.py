@@ -329,3 +329,10 @@ def test_in_python(monkeypatch):
         assert (verdict.rule, verdict.review.root) == ("reviewed", ROOT)
         assert agentloop.diagnose(agentloop.load(path)[0], review=MODEL).runaway
     assert not agentloop.diagnose(path)[0].runaway
+
+
+def test_the_failure_of_an_opening_request_can_be_quoted(review):
+    run = Run(warm_up=False).times(6, lambda run, _: run.fail(529, message="We are overloaded"))
+    quotes = [(0, "Find the refund policy."), (0, "We are overloaded")]
+    _, (verdict,), _ = review([run.end("failed")], [answer(quotes=quotes)])
+    assert verdict["review"]["verified"]

@@ -83,7 +83,7 @@ def _brief(status: RunStatus, verdict: Verdict) -> Brief:
         label = f"then {count(outage.requests, 'request')} failed, the last with"
         error = f"{wording.failure_label(last)}: {last.message}"
         excerpt.add(facts.last_message, label, _cut(error, _VERDICT))
-    texts = excerpt.texts | {facts.task_message: _cut(facts.task, _TASK)}
+    task = _cut(facts.task, _TASK) + excerpt.texts.get(facts.task_message, "")
     lines = "\n".join(excerpt.lines) or "(It has no turn.)"
     body = "\n\n".join(
         [
@@ -102,7 +102,7 @@ def _brief(status: RunStatus, verdict: Verdict) -> Brief:
     return Brief(
         "\n\n".join([title, body, *_commands(verdict)]),
         sha256(body.encode()).hexdigest(),
-        texts,
+        excerpt.texts | {facts.task_message: task},
         {at: (onset, waste_since(facts, spent)) for at, (onset, spent) in starts.items()},
         tuple(sorted({_cut(step.name, 80) for turn in last_turns for step in turn.calls})),
         facts.start,
