@@ -13,6 +13,7 @@ import agentloop
 from agentloop.agent.scripted.server import say
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings
+from agentloop.trace.events import ToolStart
 
 ERROR = "Error: the widget is misaligned"
 
@@ -170,3 +171,47 @@ def test_the_guards_note_is_about_the_loop_that_is_not_accepted():
         engine.feed(event)
     engine.expect_request()
     assert "This call to search fails" in engine.remedies().note
+
+
+def rate_limited(run):
+    return run.times(6, lambda run, _: run.fail(429)).end("failed")
+
+
+def given_up_on(run):
+    complaint = "Your output was not formatted correctly. You must always include one action."
+    run.times(3, lambda run, n: run.say(about(n)).hear(complaint))
+    return run.end("failed", "exit_format")
+
+
+def hanging(run):
+    run.use("bash", {"command": "npm start"}).add(ToolStart(id="c", name="bash"))
+    return run.wait(600).end("capped", "deadline")
+
+
+@pytest.mark.parametrize(
+    ("ending", "entry", "left"),
+    [
+        (rate_limited, "provider-outage", "same-error"),
+        (given_up_on, "same-error:status", "unparsed-action"),
+        (given_up_on, "same-error", "unparsed-action"),
+        (hanging, "same-error:status", "hung-tool"),
+        (hanging, "same-error", "hung-tool"),
+    ],
+)
+def test_accepting_one_trouble_leaves_the_runs_other(ending, entry, left):
+    run = ending(failing(Run(), "status", times=30))
+    suggested = "provider-outage" if ending is rate_limited else "same-error:status"
+    assert diagnosis(run)[1]["silence"] == f'ignore = ["{suggested}"]'
+    configure(f'ignore = ["{entry}"]')
+    _, verdict = diagnosis(run)
+    assert (verdict["rule"], len(accepted(verdict))) == (left, 1)
+    configure(f'ignore = ["{entry}", "{left}"]')
+    fails, verdict = diagnosis(run)
+    assert (fails, verdict["state"], len(accepted(verdict))) == (False, "unclear", 2)
+
+
+def test_a_loop_and_the_ending_that_it_led_to_are_accepted_once():
+    configure('ignore = ["unparsed-action"]')
+    run = Run().times(9, lambda run, _: run.say("ls").hear("Invalid format: no action found."))
+    fails, verdict = diagnosis(run.end("failed", "exit_format"))
+    assert (fails, len(accepted(verdict))) == (False, 1)

@@ -22,9 +22,9 @@ _CAN_HIDE_LOOPS = ("repeats", "polling", "finish_tools", "finish_arguments")
 def apply_ignore(run: RunStatus, ignore: Collection[str]) -> tuple[RuleMatch | None, list[Finding]]:
     """Return the rule that matches once `ignore` is applied, and the loops that it accepted.
 
-    A loop on another tool, beside or after an accepted one, still matches.
+    Any other trouble in the run still matches, such as a loop on another tool or a hung call.
     """
-    accepted: list[Finding] = []
+    accepted: dict[str, Finding] = {}
     while (match := first_match(run)) and ignore:
         stall, tools = match.stall, match.tools
         loops = {tool: loop for tool in tools if (loop := _ignored(tool, match, ignore))}
@@ -39,11 +39,19 @@ def apply_ignore(run: RunStatus, ignore: Collection[str]) -> tuple[RuleMatch | N
         first = (match.reason.start or stall.first.start).onset.message
         last = stall.turns[-1].turn.last_message if stall else first
         found = Finding(match.rule.name, "error", first, last, match.reason.summary, "")
-        accepted.append(as_accepted(found, ignore_line(entries), is_past=run.is_past))
-        if rest is None:
-            return None, accepted
-        run = run._replace(stall=rest)
-    return match, accepted
+        setting = ignore_line(entries)
+        accepted.setdefault(setting, as_accepted(found, setting, is_past=run.is_past))
+        run = _without_first_trouble(run) if rest is None else run._replace(stall=rest)
+    return match, [*accepted.values()]
+
+
+def _without_first_trouble(run: RunStatus) -> RunStatus:
+    """Remove the trouble that the rules find first: an outage, or a loop, or else the ending."""
+    if run.outage:
+        return run._replace(outage=None)
+    if run.stall or run.forcing or run.resending:
+        return run._replace(stall=Stall(), forcing=None, resending=None)
+    return run._replace(is_over=False)
 
 
 def _ignored(tool: str, match: RuleMatch, ignore: Collection[str]) -> RuleMatch | None:
@@ -81,11 +89,12 @@ def _stall_without(tools: Collection[str], run: RunStatus) -> Stall | None:
 def narrowest_ignore(match: RuleMatch, ignore: Collection[str]) -> str:
     """Return the `ignore` line that accepts this runaway for only the tools that looped.
 
-    It names the whole rule only where no tool makes the loop, or too many do.
+    It names the whole rule only where no tool makes the loop, or too many do. It leaves out a
+    separate trouble at the end of the run, such as a hung call.
     """
     entries: list[str] = []
     rest: RuleMatch | None = match
-    while rest:
+    while rest and (rest.stall or rest.rule is match.rule):
         calls = Counter(step.name for step in rest.stall.calls)
         repeated = [tool for tool, times in calls.items() if times > 1 and tool]
         for tools in (repeated, rest.tools):

@@ -159,7 +159,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     Wording that only helped to score the turns, or to pass over another rule, is not mentioned.
     """
     silence: str | None = None
-    """The line for `[tool.agentloop]` that would accept this run, should we be wrong."""
+    """The line for `[tool.agentloop]` that would accept this loop, should we be wrong."""
     command: str | None = None
     """The `prove` or `fork` command that would test the fix."""
     tools: tuple[str, ...] = ()
