@@ -5,6 +5,8 @@ import json
 import pytest
 from runs import TOOLS, TOPICS, Run, about, tool
 
+from agentloop.diagnosis.engine import Engine
+from agentloop.diagnosis.settings import Settings
 from agentloop.trace.blocks import call_block, result_block
 
 
@@ -63,12 +65,12 @@ def test_a_form_that_the_tool_refuses_is_malformed_though_no_schema_says_so():
 
 def test_a_cycle_in_which_every_call_fails_gives_the_error_first():
     def step(run, n):
-        run.call("bash", {"command": "git push"}, "rejected: fetch first", error=True)
-        run.call("bash", {"command": "git pull"}, "fatal: divergent branches", error=True)
+        run.call("git", {"action": "push"}, "rejected: fetch first", error=True)
+        run.call("git", {"action": "pull"}, "fatal: divergent branches", error=True)
 
-    verdict = capped(Run().times(6, step))
+    verdict = capped(Run([*TOOLS, tool("git")]).times(6, step))
     assert verdict.summary.startswith('Stuck on the error "fatal: divergent branches".')
-    assert "the error that bash returns" in verdict.fix
+    assert "the error that git returns" in verdict.fix
 
 
 def test_one_request_that_always_gets_a_500_may_have_a_bad_payload():
@@ -170,9 +172,9 @@ def test_an_error_inside_an_mcp_envelope_that_was_stored_as_text_is_an_error(fla
 
 def test_no_fix_says_that_an_error_cannot_be_got_round():
     def guess(run, n):
-        run.call("bash", {"command": f"{TOPICS[n]} --help"}, "Permission denied.", error=True)
+        run.call("write", {"path": TOPICS[n]}, "Permission denied.", error=True)
 
-    for verdict in map(capped, [failing(MESSAGE), Run().times(12, guess)]):
+    for verdict in map(capped, [failing(MESSAGE, {"env": "prod"}), Run().times(12, guess)]):
         assert "call that would work" in verdict.fix
         assert "cannot help" not in verdict.fix
 
@@ -194,7 +196,46 @@ def test_refused_edits_with_reads_in_between_are_blamed_on_the_refusal():
     [("Command timed out after 120 s", "Raise its timeout"), ("Connection timed out", "back-off")],
 )
 def test_work_that_outlasts_its_timeout_is_not_told_to_retry(error, advice):
-    assert advice in capped(failing(error)).fix
+    assert advice in capped(failing(error, {"env": "prod"})).fix
+
+
+def test_a_shell_is_told_to_raise_its_timeout_but_never_to_run_a_command_again():
+    assert "Raise its timeout" in capped(failing("Command timed out after 120 s")).fix
+    assert "back-off" not in capped(failing("Connection timed out")).fix
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_shell"),
+    [
+        ({"command": "cat > a.c << 'EOF'\nint x;\nEOF", "workdir": "src"}, True),
+        ({"command": "make", "timeout": 60, "description": "Build it"}, True),
+        ({"cmd": ["bash", "-lc", "touch a"]}, True),
+        ({"code": "save(frame)"}, True),
+        ({"command": "view", "path": "a.c"}, False),
+        ({"code": "SAVE-10"}, False),
+        ({"query": "touch a"}, False),
+    ],
+)
+@pytest.mark.parametrize(
+    ("result", "note"),
+    [("", "ran and had nothing to report"), ("Error: no such target", "act on that error")],
+)
+def test_a_tool_that_runs_the_models_command_is_not_blamed_for_its_output(
+    arguments, is_shell, result, note
+):
+    run = Run([*TOOLS, tool("do")]).times(12, lambda run, n: run.call("do", arguments, result))
+    fix = capped(run).fix
+    assert (note in fix, fix.startswith("Change ")) == (is_shell, not is_shell)
+    assert ("environment" in fix) == (is_shell and bool(result))
+
+
+def test_the_guard_does_not_say_that_a_silent_command_found_nothing():
+    run = Run().times(12, lambda run, n: run.call("bash", {"command": "echo 1 > a"}, ""))
+    engine = Engine(run.events[0], Settings())
+    for event in run.events[1:]:
+        engine.feed(event)
+    note, _, result = engine.remedies()
+    assert all("ran and had nothing to report" in text for text in (note, result))
 
 
 def test_a_fallback_that_bounces_between_models_is_named():
@@ -220,7 +261,7 @@ def test_a_task_that_is_sent_again_after_every_result_is_named():
     ],
 )
 def test_the_user_of_a_coding_agent_gets_a_fix_that_they_control(start, system, instructions):
-    run = failing(MESSAGE, system=system)
+    run = failing(MESSAGE, {"env": "prod"}, system=system)
     for name, value in start.items():
         setattr(run.events[0], name, value)
     fix = capped(run).fix

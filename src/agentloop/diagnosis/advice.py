@@ -1,10 +1,12 @@
-"""Chooses a runaway's fix, adapted for coding agents, whose users cannot edit tools."""
+"""Chooses a runaway's fix, and adapts it where the user cannot change what a tool returns."""
 
 import re
 from typing import NamedTuple
 
 from agentloop.diagnosis.facts import Facts
+from agentloop.diagnosis.rules import RULES
 from agentloop.diagnosis.rules.rule import RuleMatch
+from agentloop.diagnosis.rules.summaries import name_of
 
 
 class _Agent(NamedTuple):
@@ -39,6 +41,8 @@ _INSTRUCTIONS = {
     "malformed_arguments": "When a tool refuses a call, correct what the error names before you "
     "call it again. After three refusals, stop and report the error.",
     "busy-polling": "To wait for something, run one command that blocks until it is done.",
+    "empty-result": "An empty result means that the call ran and had nothing to report. Do not "
+    "repeat it: go on to the next step, or take another approach.",
     "evicted-result": "Read large files in parts, and write down what you need from each.",
     "same-error": f"When a call fails twice with one error, act on that error first. {_GIVE_UP}",
     "permanent-error": "When different commands fail with one error, stop and report it.",
@@ -51,6 +55,15 @@ _INSTRUCTIONS = {
     "unchanged-outcome": f"When three edits leave a check unchanged, stop editing. {_GIVE_UP}",
 }
 """Lines for an agent's instructions, by rule or cause. They are prompts, so none quotes the log."""
+_END_IT_EARLY = (
+    "To end such a loop early, run the agent under agentloop record --guard-mode steer, which "
+    "warns the model and then stops it."
+)
+_CHANGE_A_RESULT = (
+    "busy-polling counting-arguments empty-result ignored-result permanent-error reworded-call "
+    "same-error tool-outage"
+).split()
+"""The rules whose own fix changes what the tool returns, which a shell does not decide."""
 _SETUP_FIXES = {
     "provider-outage": "Run it again when the provider is back, or switch to another model.",
     "not-retryable": "Deal with what the error names, such as the plan's limit, and run it again.",
@@ -67,18 +80,24 @@ GENERAL_ADVICE_NOTE = "(This advice is general. diagnose --review asks a model f
 
 
 def fix_for(match: RuleMatch) -> str:
-    """Return the rule's fix or, for a known coding agent, an instruction or a setting to change."""
-    rule, fix = match.rule, match.rule.fix_for(match.reason)
-    if agent := _coding_agent(match.run.facts):
-        is_in_requests = rule.name == "broken-history"
-        line = _INSTRUCTIONS.get(rule.name) or _INSTRUCTIONS.get(str(rule.cause))
-        if rule.name in _SETUP_FIXES or is_in_requests or not line:
+    """Return the rule's fix, adapted if the run is a coding agent's or its tool is a shell."""
+    rule, reason, run = match
+    step = match.stall.culprit() if match.stall.calls else None
+    if step and step.failed and rule.name in ("call-cycle", "reworded-call"):
+        rule = RULES["same-error"]  # the error matters more than the shape of the loop
+    fix = rule.fix_for(reason)
+    line = _INSTRUCTIONS.get(rule.name) or _INSTRUCTIONS.get(str(rule.cause))
+    if agent := _coding_agent(run.facts):
+        if rule.name in _SETUP_FIXES or rule.name == "broken-history" or not line:
             return _SETUP_FIXES.get(rule.name, _DEFAULT_SETUP_FIX)
         cap = f" The agent's own limit is {agent.cap}." if agent.cap else ""
+        fix = f'Add this to {agent.instructions}: "{line}" {_END_IT_EARLY}{cap}'
+    elif rule.name in _CHANGE_A_RESULT and not reason.fix and step and step.runs_command:
+        repair = "If the error comes from the environment, repair that. Otherwise, have"
         fix = (
-            f'Add this to {agent.instructions}: "{line}" To end such a loop early, run the agent '
-            "under agentloop record --guard-mode steer, which warns the model and then stops it."
-            f"{cap}"
+            f"{name_of(step)} only passes on the output of the model's own command. "
+            f"{repair if step.failed else 'So have'} the loop add a note to a result that repeats, "
+            f'such as: "{line}" {_END_IT_EARLY}'
         )
     return f"{fix} {GENERAL_ADVICE_NOTE}" if rule.is_symptom else fix
 

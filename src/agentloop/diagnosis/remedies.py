@@ -90,6 +90,11 @@ _BY_RULE = {
     ),
     "cap-not-enforced": _Wording("No more calls are allowed.", f"What {_ASK}"),
 }
+_SILENT_COMMAND = _Wording(
+    "This command ran and had nothing to report. Running it again will do the same.",
+    result="The command ran and had nothing to report. Do not run it again: go on.",
+)
+"""For `empty-result`, where the command may have written a file and not looked for anything."""
 _INSTRUCTION = (
     "Never repeat a call or a reply that has brought nothing new. "
     "Try something different, or answer with what you have."
@@ -101,6 +106,8 @@ def remedies_for(rule: str | None, stall: Stall) -> Remedies:
     cause = RULES[rule].cause if rule else None
     wording = _BY_RULE.get(rule or "") or _BY_CAUSE[cause or "other"]
     call = stall.mostly(lambda call: call.failed, share=0) or stall.mostly(bool, share=0)
+    if rule == "empty-result" and call and call.runs_command:
+        wording = _SILENT_COMMAND
     fault = call and call.fault
     trouble = wording.trouble.format(
         tool=one_line(call.name if call else "") or "the tool",

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from agentloop.diagnosis.features.calls import Fingerprint, seconds_asleep
+from agentloop.diagnosis.features.calls import Fingerprint, runs_command, seconds_asleep
 from agentloop.diagnosis.features.phrases import FAILING, ResultKind, rejection_in
 from agentloop.diagnosis.features.prose import has_decayed
 from agentloop.diagnosis.features.results import SeenResult
@@ -88,6 +88,10 @@ class Step(Struct, eq=False, gc=False):
     @property
     def text(self) -> str:
         return self.call.result.text if self.call.result else ""
+
+    @property
+    def runs_command(self) -> bool:
+        return runs_command(self.fingerprint)
 
     @property
     def is_sleep(self) -> bool:

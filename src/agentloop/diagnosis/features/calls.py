@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from agentloop.diagnosis.features.phrases import (
+    COMMAND_FIELDS,
     COMMENTARY_FIELDS,
     COUNTED_NOUNS,
     OPERATIVE_FIELDS,
@@ -176,6 +177,19 @@ def values_in(arguments: object) -> list[str]:
         parts = arguments.values() if isinstance(arguments, dict) else arguments
         return [value for part in parts for value in values_in(part)]
     return [] if arguments is None else [str(arguments)]
+
+
+def runs_command(call: Fingerprint) -> bool:
+    """Whether the call runs a command or code that the model wrote, as a shell tool's does.
+
+    A single word may be an editor's `view` or a coupon's code, so it counts only as a lone command.
+    """
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    texts = {key: " ".join(values_in(arguments[key])) for key in COMMAND_FIELDS & arguments.keys()}
+    is_alone = sum(isinstance(value, str | list) for value in arguments.values()) == 1
+    return any(
+        re.search(r"[^\w-]", text) or (is_alone and key != "code") for key, text in texts.items()
+    )
 
 
 def seconds_asleep(name: str, arguments: object) -> float:

@@ -181,7 +181,8 @@ TARGET_FIELD = PhraseSet(
 COUNTED_NOUNS = r"(?:step|turn|call|attempt|retr[yi]e?|tr[yi]e?|iteration|request|token)s?"
 """Nouns whose numbers are a harness's tally, and no news."""
 
-RUNNABLE_FIELDS = frozenset("command cmd code script keystrokes input action".split())
+COMMAND_FIELDS = frozenset("command cmd code script keystrokes".split())
+RUNNABLE_FIELDS = COMMAND_FIELDS | {"input", "action"}
 OPERATIVE_FIELDS = frozenset("command cmd code script query pattern sql url".split())
 COMMENTARY_FIELDS = frozenset(
     "explanation justification purpose rationale reason reasoning thought thinking intent why "

@@ -209,9 +209,8 @@ def call_cycle(run: RunStatus) -> Reason | None:
         return None
     steps = [*{step.fingerprint.family: step for step in stall.calls}.values()]
     listed = ", ".join(show_calls(steps[:3])) + (", …" if steps[3:] else ".")
-    culprit = stall.culprit()
-    reason = repeated(stall, culprit, f"{len(steps)} calls went round with nothing new: {listed}")
-    return _with_error_fix(reason, culprit)
+    claim = f"{len(steps)} calls went round with nothing new: {listed}"
+    return repeated(stall, stall.culprit(), claim)
 
 
 @rule("repeated_calls", 75, "one call in different words", is_symptom=True, calls_differ=True)
@@ -237,8 +236,7 @@ def reworded_call(run: RunStatus) -> Reason | None:
     when = summaries.calls_where(stall, lambda step: step.name == last.name)
     examples = " and ".join(show_calls([*wordings.values()][-2:], 60))
     claim = f"the model called {name_of(last)} in varying ways, as in {examples}"
-    summary = f"{summaries.stuck_on(last)} {when} {claim}."
-    return _with_error_fix(Reason(summary, tool=name_of(last)), last)
+    return Reason(f"{summaries.stuck_on(last)} {when} {claim}.", tool=name_of(last))
 
 
 @rule("repeated_calls", 76, "the same error each time", is_symptom=True)
@@ -274,11 +272,6 @@ def ignored_result(run: RunStatus) -> Reason | None:
     that the work is done, and refuse exact duplicates. If it writes, make it idempotent.
     """
     return _with_polling_hint(run.stall, run.stall.culprit()) if run.stall.calls else None
-
-
-def _with_error_fix(reason: Reason, step: Step) -> Reason:
-    """Use the fix of `same-error` if the call failed, whatever the shape of the loop."""
-    return reason._replace(fix=same_error.fix_for(reason)) if step.failed else reason
 
 
 def _with_polling_hint(stall: Stall, step: Step) -> Reason:
