@@ -470,6 +470,15 @@ def test_on_a_phone_back_from_a_message_leads_to_the_verdict(visit, way):
     page.until(lambda: page.is_on_screen("#verdict-title"))
 
 
+def test_a_link_is_followed_although_the_page_has_just_been_scrolled(visit):
+    page = visit("empty-long", PHONE)
+    page.run("""
+        dispatchEvent(new Event("scroll"));
+        setTimeout(() => document.querySelector("#run .began-at a").click(), 100);
+        for (const busyUntil = Date.now() + 200; Date.now() < busyUntil; );""")
+    assert is_on(page, "m5")
+
+
 def test_turning_a_phone_keeps_the_message(visit, pages):
     page = visit("empty-long", PHONE)
     page.open(pages / "sweep.html", page.fragment.split("-")[0] + "-0-m1001", PHONE)

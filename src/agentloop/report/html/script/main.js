@@ -14,7 +14,10 @@ class Page {
     this.list.show({});
     listenForKeys(this);
     byId("overview").addEventListener("focusin", ({ target }) => (this.#overviewFocus = target));
-    addEventListener("hashchange", () => this.#follow(readAddress()));
+    addEventListener("hashchange", ({ newURL }) => {
+      noteAddress(newURL); // the event comes late, so a scroll may have noted the old place again
+      this.#follow(readAddress());
+    });
     // A link to where the address already points fires no event, and should still go there.
     addEventListener("click", ({ target }) => {
       if (target.closest("a")?.href === location.href) this.#follow(readAddress());
