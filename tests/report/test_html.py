@@ -98,6 +98,20 @@ def test_a_credential_in_the_settings_is_masked_wherever_it_stands():
     assert ("open-sesame" in cards, cards.count("[masked:")) == (False, 2)
 
 
+def test_a_secret_that_only_its_place_in_a_value_gives_away_is_masked():
+    arguments = {
+        "fields": [{"name": "Password", "type": "textbox", "value": "hunter2-a"}],
+        "command": ["mysql", "-u", "root", "-phunter2-b"],
+        "passphrase": "three whole hunter2-c",
+        "secrets": {"db": "hunter2-d"},
+    }
+    blocks = [call_block("a", "run", arguments), {"type": "x", "secrets": {"db": "hunter2-e"}}]
+    messages = [{"role": "user", "content": "Log in."}, {"role": "assistant", "content": blocks}]
+    Path("a.json").write_text(json.dumps({"messages": messages}))
+    cards = json.dumps(page_of("a.json").cards)
+    assert ("hunter2" in cards, cards.count("[masked:")) == (False, 5)
+
+
 def test_a_closing_answer_is_no_repeat_and_an_unflagged_error_is_an_error():
     run = Run().search("Error: the index is missing").say("Sorry.").end("finished", "end_turn")
     page = page_of(saved(run))

@@ -1,7 +1,7 @@
 """Turns an event into a card of parts, which the page, the inspector and search all work from."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from agentloop.diagnosis.features.envelopes import strip_envelope
@@ -162,15 +162,15 @@ def _describe_attachment(block: Json) -> str:
     return f"[{block['type']}{': ' if facts else ''}{', '.join(facts)}]"
 
 
-def text_of(part: Part) -> str:
-    """Return the whole of a part as text."""
+def text_of(part: Part, mask: Callable[[Any], Any] = lambda value: value) -> str:
+    """Return the whole of a part as text. Each JSON value in it first goes through `mask`."""
     match part:
         case ToolCall(call):
-            return call.raw or by_line(call.arguments)
+            return call.raw or by_line(mask(call.arguments))
         case ToolResult(_, content):
-            return "\n".join(map(text_of, parts_of(content)))
+            return "\n".join(text_of(each, mask) for each in parts_of(content))
         case Data(_, value):
-            return value if isinstance(value, str) else show(value)
+            return value if isinstance(value, str) else show(mask(value))
     return part[0]
 
 

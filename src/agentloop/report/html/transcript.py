@@ -139,7 +139,8 @@ class _Transcript:
     def _never_sent(self, end: ToolEnd, call: int, is_answered: bool) -> Iterator[PagePart]:
         """Yield what the model never saw of a call: a result that was held back, or a traceback."""
         if end.result and not is_answered:
-            yield self._part("result", "returned, and never sent", result_of(end.result).text, call)
+            text = legible(self._text_in(end.result.get("content")))
+            yield self._part("result", "returned, and never sent", text, call)
         if end.traceback:
             yield self._part("data", "traceback", end.traceback, call)
 
@@ -155,7 +156,7 @@ class _Transcript:
                 parts = list(self._setup_parts(self._masker.event(event)))
                 return PageCard("setup", parts) if parts else None
             case Revision(message=dict(sent)):
-                text = result_of({"content": sent.get("content")}).text
+                text = self._text_in(sent.get("content"))
                 label = f"message {event.index} as it is sent from here on"
                 return PageCard("rewritten", [self._part("data", label, text)])
             case End(outcome="unknown"):
@@ -171,7 +172,7 @@ class _Transcript:
     def _setup_parts(self, setup: Setup) -> Iterator[PagePart]:
         changed = {k: v for k, v in setup.changed.items() if k not in (WIRE, SYSTEM_WIRE)}
         if system := changed.pop("system", None):
-            yield self._part("text", "system prompt", result_of({"content": system}).text)
+            yield self._part("text", "system prompt", self._text_in(system))
         if tools := as_blocks(changed.pop("tools", None)):
             names = ", ".join(str(tool.get("name") or tool.get("type")) for tool in tools)
             text = "\n\n".join(by_line(without_volatile_fields(tool)) for tool in tools)
@@ -182,7 +183,8 @@ class _Transcript:
             yield self._part("text", "no longer set", ", ".join(setup.removed))
 
     def _message_part(self, part: Part, message: Message) -> PagePart:
-        text = text_of(part)
+        # Some secrets can be told only by their place in a value, such as a form's password.
+        text = text_of(part, self._masker.value)
         match part:
             case ToolResult(result, _, by_server):
                 name = self._tool_names.pop(result.id, None) or f"call {result.id or 'with no id'}"
@@ -204,6 +206,9 @@ class _Transcript:
             case Data(label):
                 return self._part("data", label, text)
         return self._part("text", "", legible(text))
+
+    def _text_in(self, content: object) -> str:
+        return result_of({"content": self._masker.value(content)}).text
 
     def _part(self, kind: PartKind, label: str, text: str, call: int | None = None) -> PagePart:
         safe = printable(self._masker.text(text).strip("\r\n"))
