@@ -153,6 +153,14 @@ async def test_with_no_call_the_diff_compares_what_was_said():
 
 
 @piloted
+async def test_the_diff_leaves_out_colour_codes():
+    run = Run().times(2, lambda run, n: run.search(f"\x1b[31mFAILED\x1b[0m in {n}.2s"))
+    async with inspecting(saved(run)) as user:
+        await user.press("G", "3")
+        await user.sees("- FAILED in 0.2s", "+ FAILED in 1.2s")
+
+
+@piloted
 async def test_an_action_written_in_prose_is_counted_and_compared_like_a_call():
     run = Run([], requests=False, warm_up=False)
     run.times(6, lambda run, _: run.say("Try:\n```bash\nls a\n```").hear("ls: a: No such file"))
@@ -208,6 +216,18 @@ async def test_a_key_that_an_older_release_wrote_is_neither_drawn_nor_copied():
             for _ in TABS:
                 await user.press("]", "y")
                 assert not re.search("sk-ant-|Qk9EWU", user.screen + user.app.clipboard)
+
+
+@piloted
+async def test_a_password_that_an_older_release_wrote_is_neither_drawn_nor_copied():
+    run = Run(warm_up=False).call("login", {"password": "hunter2-a"}, "No.")
+    run.call("login", {"user": "ann", "password": "hunter2-b"}, "No.")
+    async with inspecting(saved(run)) as user:
+        await user.answer(":", "3")
+        await user.sees("login [masked:", "password=[masked:", '"password": "[masked:')
+        for _ in TABS:
+            await user.press("]", "y")
+            assert "hunter2" not in user.screen + user.app.clipboard
 
 
 @piloted

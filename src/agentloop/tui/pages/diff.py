@@ -3,6 +3,7 @@
 from difflib import SequenceMatcher
 
 from agentloop.trace.blocks import Call, prose_in
+from agentloop.trace.escapes import without_colours
 from agentloop.trace.events import Message
 from agentloop.trace.jsontext import show
 from agentloop.trace.secrets import mask_keys
@@ -98,7 +99,7 @@ def _arguments_text(call: Call) -> str:
 
 
 def _section(name: str, old: str, new: str, alike: bool = False) -> Page:
-    old, new = mask_keys(old), mask_keys(new)  # before they are cut
+    old, new = (mask_keys(without_colours(text)) for text in (old, new))  # before they are cut
     if old == new:
         yield field(
             name, ("identical", f"bold {WARNING}"), (f"  {one_line(new, 200)}", MUTED), width=11

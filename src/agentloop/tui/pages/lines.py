@@ -123,8 +123,8 @@ def as_text(page: Page) -> str:
     texts = []
     for kind, blocks in groupby(_expanded(page), type):
         text = "\n".join([block.as_text() for block in blocks])
-        texts.append(text if kind is Paragraph else mask_keys(text))
-    return printable("\n".join(texts))
+        texts.append(printable(text) if kind is Paragraph else sanitise(text))
+    return "\n".join(texts)
 
 
 def _expanded(page: Page) -> Iterator[Line | Paragraph]:

@@ -200,7 +200,7 @@ def _result_lines(entry: Entry, part: ToolResult) -> Page:
     yield from content_lines(part.content or None)
     if traceback := entry.traceback_of(result.id):
         yield line(("traceback, which the model did not see", MUTED), margin=_ASIDE)
-        yield from paragraphs(traceback, MUTED)
+        yield from paragraphs(legible(traceback), MUTED)
 
 
 def _cost_line(reply: Message, seconds: float | None) -> Line:

@@ -21,6 +21,7 @@ from agentloop.present.wording import subagent_name, tool_choice
 from agentloop.trace.blocks import Call, Result, prose_in
 from agentloop.trace.events import Message, ToolEnd, ToolStart
 from agentloop.trace.jsontext import show
+from agentloop.trace.secrets import Masker, uniform_placeholder
 from agentloop.trace.text import duration, one_line
 from agentloop.trace.usage import tokens_in
 from agentloop.tui.entry import CallSite, Entry, find_call
@@ -145,10 +146,11 @@ def call_preview(call: Call, *, with_names: bool = False) -> Iterator[Styled]:
     if call.raw is not None or not isinstance(arguments, dict):
         yield f" {_preview(call.raw or arguments)}" if call.raw or arguments is not None else ""
     elif len(arguments) == 1 and not with_names:
-        yield f" {_preview(*arguments.values())}"
+        ((key, value),) = arguments.items()
+        yield f" {_preview(value, key)}"
     else:
         for key, value in list(arguments.items())[:_MOST_PARTS]:
-            yield from ((f" {one_line(key, 40)}=", MUTED), _preview(value))
+            yield from ((f" {one_line(key, 40)}=", MUTED), _preview(value, key))
 
 
 def result_preview(result: Result) -> Styled:
@@ -217,6 +219,7 @@ def _join_with_dots(parts: list[list[Styled]]) -> list[Styled]:
     return [span for part in parts for span in (DOT, *part)][1:]
 
 
-def _preview(value: object) -> str:
+def _preview(value: object, name: str = "") -> str:
+    """Return the start of an argument's value, masked if `name` labels it as a secret."""
     text = one_line(value if isinstance(value, str) else show(value), _PREVIEW)
-    return text or '""'
+    return Masker(uniform_placeholder).value(text, name) or '""'

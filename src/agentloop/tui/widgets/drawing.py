@@ -6,6 +6,7 @@ from rich.text import Text
 from textual.content import Content
 from textual.strip import Strip
 
+from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import one_line, printable
 from agentloop.tui.pages.lines import Line, Styled, sanitise, text_of
 
@@ -23,6 +24,8 @@ def one_row(spans: list[Styled], width: int, found: str = "") -> Strip:
 
 def wrapped(line: Line, width: int, found: str = "", most: int | None = None) -> list[Strip]:
     """Wrap a line into rows. Beyond `most` rows, it is cut with an ellipsis."""
+    if (masked := mask_keys(text := text_of(*line.spans))) != text:
+        line = Line((masked,), line.margin)  # a secret's label may be in the span before it
     whole = _text([line.margin, *line.spans], found)
     if whole.cell_len <= width and whole.plain.isprintable():
         return [_strip(whole)]
