@@ -173,6 +173,8 @@ def test_a_young_baseline_lets_a_new_problem_pass_only_if_it_may_be_rare(cli):
     assert "\n! Problem 1 (new)." in done.stdout
     assert cli("diagnose", common, *baseline, "--learn", 3).returncode == 1
     assert cli("diagnose", rare, *baseline, "--learn", 2).returncode == 1
+    worse = cli("diagnose", common, *baseline, "--baseline", rare, "--learn", 4)
+    assert (worse.returncode, worse.stdout[:17]) == (1, "✗ 1 worse problem")
 
 
 def test_what_would_make_a_comparison_false_is_refused(cli, changed):

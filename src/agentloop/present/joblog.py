@@ -4,11 +4,11 @@ import io
 import re
 from typing import TextIO
 
+# Each pattern opens with literal text, which `re` finds far faster than `^` or a choice.
 # GitHub Actions and its copies obey a line that opens with two colons, however it is indented.
-_AT_LINE_START = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
+_AT_LINE_START = re.compile(r"(\n[^\S\n]*+)::")
 # These are obeyed anywhere in a line: GitHub's older `##[`, Azure's `##vso[`, TeamCity's
 # `##teamcity[`, and the `[[ATTACHMENT|` by which Jenkins and GitLab publish a file.
-# Each pattern opens with literal text, which `re` finds far faster than a choice or a look-behind.
 _AFTER_HASHES = re.compile(r"##(?=(?i:vso|teamcity)?\[)")
 _ATTACHMENT = re.compile(r"(\[\[(?i:ATTACHMENT))\|")
 
@@ -16,7 +16,7 @@ _ATTACHMENT = re.compile(r"(\[\[(?i:ATTACHMENT))\|")
 def inert(text: str) -> str:
     """Break each runner's command with a visible escape. A line of JSON keeps its value."""
     if "::" in text:
-        text = _AT_LINE_START.sub(r"\1\\::", text)
+        text = _AT_LINE_START.sub(r"\1\\::", f"\n{text}")[1:]
     if "##" in text:
         text = _AFTER_HASHES.sub(r"#\\u0023", text)
     if "[[" in text:

@@ -23,8 +23,6 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 _WIDEST = 110
 """The widest that prose is wrapped, since longer lines are hard to read."""
-
-
 _MOST_DIFFERENCES = 6
 
 
