@@ -38,8 +38,11 @@ _HAS_IPV6 = re.compile(r":(?::|(?:[0-9a-fA-F]{1,4}+:){6})").search
 """These two are many times as fast as the whole patterns, since they begin with punctuation."""
 _IPV6 = re.compile(r"(?<![\w.])(?:[0-9a-fA-F]{0,4}:){2,7}(?:[0-9a-fA-F]{1,4}(?!\w)|(?<=::)(?=/\d))")
 _CARD = re.compile(
-    r"[2-6](?<![A-Za-z\d.].)\d{3}(?:\d{9,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?!\d)", re.ASCII
+    r"(?=([2-6](?<![A-Za-z\d.].)\d{3}"
+    r"(?:\d{9,15}|([ -])\d{4,6}\2\d{4,5}(?:(?<!\d{5})\2\d{4})?)(?!\d)))",
+    re.ASCII,
 )
+"""Its matches may overlap, since another number may stand just before a card's."""
 _URL_ESCAPE = r"%(?:[02][0-9A-Fa-f]|[35][A-Fa-f])"
 """The URL escapes for punctuation. Their digits are not part of a number."""
 _DIGIT = re.compile(rf"{_URL_ESCAPE}|([0-9])")
@@ -111,8 +114,8 @@ class PersonalData:
         found = self._find_ip_addresses(text)
         for run in DIGIT_RUN.finditer(text):
             for match in _CARD.finditer(text, *run.span()):
-                if _luhn_digit((digits := _digits(match[0]))[:-1]) == digits[-1]:
-                    found.append(Found(*match.span(), self._replace_card))
+                if _luhn_digit((digits := _digits(match[1]))[:-1]) == digits[-1]:
+                    found.append(Found(*match.span(1), self._replace_card))
             for start, end in phone_numbers(run, is_phone=is_phone):
                 opens_with_escape = text[start] in "+(" and text.endswith(2 * PAD, 0, start)
                 found.append(Found(start - 2 * opens_with_escape, end, self._replace_phone))

@@ -31,13 +31,13 @@ _NORTH_AMERICAN = (3, 3, 4)
 
 def phone_numbers(run: re.Match[str], *, is_phone: bool) -> list[tuple[int, int]]:
     """Return the phone numbers' spans in a `DIGIT_RUN`. `is_phone` says that a field labels it."""
-    text, start = run.string, run.start()
-    if _REST_OF_A_HASH.match(text, run.end()):
-        return []
+    text, start, digits = run.string, run.start(), run[0]
+    if _REST_OF_A_HASH.match(text, run.end()):  # then the last word is the start of a hash
+        digits = digits.replace("/", " ").rpartition(" ")[0].rstrip(PAD + " ")
     is_labelled = is_phone or _LABELLED.search(text, max(start - 24, 0), start)
-    if is_labelled and 7 <= sum(map(str.isdigit, run[0])) <= 15:
-        return [run.span()]
-    return [(start + first, start + end) for first, end in _numbers_in(run[0])]
+    if is_labelled and 7 <= sum(map(str.isdigit, digits)) <= 15:
+        return [(start, start + len(digits))]
+    return [(start + first, start + end) for first, end in _numbers_in(digits)]
 
 
 def _numbers_in(run: str) -> Iterator[tuple[int, int]]:
