@@ -20,8 +20,8 @@ busy cap capacity closed connect connected connecting connection credit credits 
 deadline denied disconnected eai econnrefused econnreset emerg emergency err error errored errors
 etimedout exceeded exception exceptions exhausted exist exit exited expired fail failed failing
 fails failure failures fatal forbidden found fund funds gateway hang hard healthy hit host http
-incorrect indicates insufficient internal invalid issue limit limited limiting limits lock locked
-lost maintenance malformed mandatory max maximum means missing mode monthly network offline
+incorrect increase indicates insufficient internal invalid issue limit limited limiting limits lock
+locked lost maintenance malformed mandatory max maximum means missing mode monthly network offline
 operation overloaded payment period permission plan quota quotas rate reach reached recent refused
 registered rejected required reset resource responding return returned server service shortly socket
 spend spending spent stack subscription temporarily temporary throttle throttled throttling timed
