@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -72,6 +74,17 @@ def test_a_text_that_was_clean_is_masked_once_its_secret_is_known():
     masker.text("password=found-0001")
     assert masker.text(text) == masked_by(masker, "«told-0001» «found-0001»")
     assert Masker().text(text) == mask_keys(text) == text
+
+
+def test_a_masker_remembers_the_secrets_that_threads_meet_at_once(request):
+    interval = sys.getswitchinterval()
+    request.addfinalizer(lambda: sys.setswitchinterval(interval))
+    sys.setswitchinterval(1e-6)
+    secrets = [f"found-{number:04}" for number in range(100)]
+    with ThreadPoolExecutor(4) as threads:
+        for masker in (Masker() for _ in range(40)):
+            list(threads.map(masker.text, [f"password={secret}" for secret in secrets]))
+            assert "found" not in masker.text(" ".join(secrets))
 
 
 def test_a_masker_remembers_only_its_first_keys_and_the_latest_secrets():

@@ -13,6 +13,7 @@ class Memo(dict[str, T]):
 
     Masking and redaction meet the same names and words in every event. Unlike `lru_cache`, this
     keeps no long text, so its memory is bounded. It is emptied when it holds `size` results.
+    Threads may share one, since a race only repeats work.
     """
 
     def __init__(self, function: Callable[[str], T], size: int = 2000) -> None:

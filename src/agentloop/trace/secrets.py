@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import blake2b
+from threading import RLock
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -127,7 +128,8 @@ class Masker:
         self.placeholder = placeholder or self._keyed_placeholder
         self._key = os.urandom(32)
         self._adopted: dict[str, str] = {}
-        # These are replaced and never changed, since other threads may be reading them.
+        self._lock = RLock()
+        """Guards the next three. They are replaced and never changed, so reading needs no lock."""
         self._given: list[str] = []
         self._found: list[str] = []
         self._found_in = _found_in
@@ -138,12 +140,13 @@ class Masker:
 
         The first and the latest are kept: a program's own keys, and those that it is rotating.
         """
-        first, later = self._given[:_MOST_GIVEN], self._given[_MOST_GIVEN:]
-        if secret and len(secret) >= SHORTEST_SECRET and secret not in first:
-            others = [each for each in later if each != secret]
-            self._given = [*first, *others[-_MOST_GIVEN:], secret]
-            if secret not in later:
-                self._update_search()
+        with self._lock:
+            first, later = self._given[:_MOST_GIVEN], self._given[_MOST_GIVEN:]
+            if secret and len(secret) >= SHORTEST_SECRET and secret not in first:
+                others = [each for each in later if each != secret]
+                self._given = [*first, *others[-_MOST_GIVEN:], secret]
+                if secret not in later:
+                    self._update_search()
 
     def learn_environment(self, variables: Mapping[str, str]) -> None:
         """Also mask the values of the variables that name a secret, since a tool may print one."""
@@ -159,15 +162,12 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Return a text with its secrets masked."""
-        found = self._found_in[text]
-        return self._mask_text(text, found) if found else text
+        return self._mask_text(text, ())
 
     def value(self, value: Any, holder: str = "") -> Any:
         """Return a masked copy of a JSON value. `holder` is the name of the field that holds it."""
         if isinstance(value, str):
-            found = self._found_in[value]
-            spans = in_field(holder, value) if certainty_of(holder) else ()
-            return self._mask_text(value, found, spans) if found or spans else value
+            return self._mask_text(value, in_field(holder, value))
         if isinstance(value, dict):
             return self._mask_object(value, holder)
         if isinstance(value, list | tuple):
@@ -203,22 +203,22 @@ class Masker:
             key = label = str(key)
             if key == "value" or is_collection:
                 label = _label_of(key, fields, holder)
-            masked_key = self.text(key) if self._found_in[key] else key
-            masked[masked_key] = item if key == opaque else self.value(item, label)
+            name = self.text(key)
+            masked[name] = item if key == opaque else self.value(item, label)
         return masked
 
     def _mask_items(self, items: Sequence[Any], holder: str) -> list[Any]:
         if not is_command(items):
             return [self.value(item, holder) for item in items]
         return [
-            self._mask_text(word, self._found_in[word], spans)
-            if spans
-            else self.value(word, holder)
+            self._mask_text(word, spans) if spans else self.value(word, holder)
             for word, spans in zip(items, in_arguments(items), strict=True)
         ]
 
-    def _mask_text(self, text: str, found: list[_Found], spans: Sequence[Span] = ()) -> str:
-        """Mask the secrets that were found in a text and these spans of it, and remember them."""
+    def _mask_text(self, text: str, spans: Sequence[Span]) -> str:
+        """Mask these spans of a text and any other secrets in it, and remember them."""
+        if not ((found := self._found_in[text]) or spans):
+            return text
         marked = [_Found(start, end, text[start:end]) for start, end in spans]
         secrets = _distinctive(one.secret for one in found + marked if not one.was_known)
         self._remember(secrets)
@@ -228,12 +228,14 @@ class Masker:
         return _with_placeholders(text, found, self.placeholder)
 
     def _remember(self, secrets: list[str]) -> None:
-        are_known = set(self._found).issuperset(secrets)
-        self._found = list(dict.fromkeys(secrets + self._found))[:_MOST_FOUND]
-        if not are_known:
-            self._update_search()
+        with self._lock:
+            are_known = set(self._found).issuperset(secrets)
+            self._found = list(dict.fromkeys(secrets + self._found))[:_MOST_FOUND]
+            if not are_known:
+                self._update_search()
 
     def _update_search(self) -> None:
+        """Start an empty cache, since a text that was clean may hold the new secret."""
         self._found_in = Memo(lambda text: _find_secrets(text, self._given + self._found))
 
     def _keyed_placeholder(self, secret: str) -> str:
