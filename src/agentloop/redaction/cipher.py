@@ -12,7 +12,7 @@ HEX = "0123456789abcdef"
 
 _ROUNDS = 4
 _LONGEST_PERMUTED = 23
-"""A longer text is replaced by a hash of it, which is faster, and too long to collide."""
+"""A longer text is replaced by a keyed hash of it, which is faster, and too long to collide."""
 _IS_HEX = re.compile("[0-9a-f]*").fullmatch
 _HEX_ALPHABETS = dict.fromkeys(digits, digits) | dict.fromkeys("abcdef", "abcdef")
 _LARGE_SCRIPTS = (range(0x4E00, 0xA000), range(0xAC00, 0xD7A4))
@@ -40,15 +40,13 @@ class Cipher:
         `is_taken` is false for the result in lower case, and must be false for `text` too.
         """
         lower = text.lower() if text.isascii() else "".join(map(_safe_lower, text))
-        plain = lower if lower.isascii() and lower.isalnum() else "".join(filter(_alphabet, lower))
+        plain = "".join(filter(_alphabet, lower))
         is_hex = _IS_HEX(plain)
         alphabets = list(map(_HEX_ALPHABETS.__getitem__ if is_hex else _alphabet, plain))
         changed = self.permute(plain, alphabets)
         # Cycle walking: repeating until a result is allowed gives a permutation of allowed texts.
         while is_taken(changed) or (not is_hex and _IS_HEX(changed)):
             changed = self.permute(changed, alphabets)
-        if plain == text:
-            return changed
         letters, supply = list(text), iter(changed)
         for place, letter in enumerate(lower):
             if _alphabet(letter):

@@ -179,8 +179,7 @@ class _Redactor:
 
     def _redact_value(self, value: Any, layout: Layout = None, key: str = "") -> Any:
         if isinstance(value, str):
-            is_ordinary = layout is None and not is_phone_key(key)
-            return self.text(value) if is_ordinary else self._redact_string(value, layout, key)
+            return self._redact_string(value, layout, key)
         if isinstance(value, dict):
             return self._redact_object(value, layout)
         if isinstance(value, list | tuple):
@@ -220,7 +219,7 @@ class _Redactor:
             if layout == "headers" and key.startswith("retry-after") and _is_retry_delay(item):
                 changed[key] = item
             else:
-                new_key = key if "~" in key and _IS_WIRE_INDEX(key) else self.text(key)
+                new_key = key if _IS_WIRE_INDEX(key) else self.text(key)
                 changed[new_key] = self._redact_value(item, layouts.get(key, inherited), key)
         return changed
 

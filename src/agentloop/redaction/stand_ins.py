@@ -1,7 +1,6 @@
 """Replaces each word and number of a text with a stand-in, except general ones that rules need."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
@@ -47,8 +46,6 @@ _ID_DIGITS = 10
 _HUNDRED = 100
 """Consecutive numbers within the same hundred stay consecutive."""
 _LONGEST_FRACTION = 24
-_OTHERS_BELOW_STATUSES = [status - place for place, status in enumerate(STATUSES)]
-"""For each status code, how many of the numbers below it are not status codes."""
 
 
 class WordStandIns:
@@ -91,8 +88,6 @@ class WordStandIns:
             return word
         if "\\" in word:
             return self._replace_escaped(word)
-        if word.isalpha():
-            return self._replace_letters(word)
         runs = _DIGITS_OR_LETTERS.findall(word)
         if len(runs) > 2:  # an id, unlike `page2` or `30s`
             return self._cipher.scramble(word, self._kept.__contains__)
@@ -106,7 +101,7 @@ class WordStandIns:
         is_kept = self._kept.__contains__
         if is_kept(letters.lower()):
             return letters
-        parts = [letters] if letters.islower() else _CAMEL_CASE_BOUNDARY.split(letters)
+        parts = _CAMEL_CASE_BOUNDARY.split(letters)
         if len(parts) == 1 or min(map(len, parts)) < 2:
             return self._cipher.scramble(letters, is_kept)
         return "".join(map(self._words.__getitem__, parts))
@@ -162,7 +157,9 @@ class NumberStandIns:
     def _raised(self, number: int) -> int:
         """Raise a number by a secret amount, which hides it and keeps order. Skip status codes."""
         raised = number + self._rise(number // _HUNDRED)
-        return raised + bisect_right(_OTHERS_BELOW_STATUSES, raised)
+        for status in STATUSES:
+            raised += raised >= status
+        return raised
 
     def _rise_of_hundred(self, hundred: int) -> int:
         """Return the sum of the secret gaps that lie between the hundreds, up to this one."""

@@ -45,10 +45,7 @@ class History:
 
     def holds(self, index: int) -> bool:
         """Return whether the latest request includes message `index`."""
-        spans = self.spans
-        if spans and spans[-1][0] <= index <= spans[-1][1]:  # nearly always, and asked every turn
-            return True
-        return any(first <= index <= last for first, last in reversed(spans))
+        return any(first <= index <= last for first, last in reversed(self.spans))
 
 
 def tool_choice_in(settings: Json) -> Json | None:

@@ -86,15 +86,11 @@ _LONGEST_KEY = 8000
 def keys_in(text: str) -> list[Span]:
     """Return the spans that are shaped like keys. They are in no order, and may overlap."""
     spans: list[Span] = []
-    if len(text) < _SHORTEST_RUN and "://" not in text:
-        return spans
-    narrow = text.encode("ascii", "replace")
-    has_bearer = b"bearer" in narrow.lower()
-    for run in _RUN.finditer(narrow.translate(_IN_A_RUN)):
+    for run in _RUN.finditer(text.encode("ascii", "replace").translate(_IN_A_RUN)):
         start, end = run.span()
         if compiled(_PREFIXED).search(text, start, end):
             spans += (key.span() for key in compiled(_PREFIXED).finditer(text, start, end))
-        elif has_bearer and compiled(_BEARER).search(text, max(start - _LONGEST_BEARER, 0), start):
+        elif compiled(_BEARER).search(text, max(start - _LONGEST_BEARER, 0), start):
             spans += [key.span()] if (key := compiled(_BEARER_TOKEN).match(text, start)) else []
     if "-us" in text:
         ends = compiled(_END_OF_MAILCHIMPS).finditer(text)

@@ -109,7 +109,7 @@ def labelled_in(text: str) -> list[Span]:
             for span in _values_at(text, done, label):
                 spans.append(span)
                 done = span[1]
-    return spans + _after_options(text) if "-" in text else spans
+    return spans + _after_options(text)
 
 
 def in_field(name: str, value: str) -> list[Span]:
@@ -126,12 +126,8 @@ def in_field(name: str, value: str) -> list[Span]:
 
 def is_command(items: Sequence[object]) -> bool:
     """Return whether a list may be a command's arguments: it is all text, and has an option."""
-    has_option = False
-    for item in items:
-        if not isinstance(item, str):
-            return False
-        has_option |= item.startswith("-")
-    return has_option
+    words = [item for item in items if isinstance(item, str)]
+    return len(words) == len(items) and any(word.startswith("-") for word in words)
 
 
 def in_arguments(words: Sequence[str]) -> Iterator[list[Span]]:
