@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from agentloop.redaction.cipher import HEX, Cipher
-from agentloop.redaction.phones import DIGIT_RUN, LABEL, PAD, phone_numbers
+from agentloop.redaction.phones import DIGIT_RUN, IS_FIRST, LABEL, PAD, phone_numbers
 from agentloop.trace.escapes import Decoded, escaped_for_json
 from agentloop.trace.memo import Memo
 
@@ -38,7 +38,7 @@ _HAS_IPV6 = re.compile(r":(?::|(?:[0-9a-fA-F]{1,4}+:){6})").search
 """These two are many times as fast as the whole patterns, since they begin with punctuation."""
 _IPV6 = re.compile(r"(?<![\w.])(?:[0-9a-fA-F]{0,4}:){2,7}(?:[0-9a-fA-F]{1,4}(?!\w)|(?<=::)(?=/\d))")
 _CARD = re.compile(
-    r"(?=([2-6](?<![A-Za-z\d.].)\d{3}"
+    rf"(?=([2-6]{IS_FIRST}\d{{3}}"
     r"(?:\d{9,15}|([ -])\d{4,6}\2\d{4,5}(?:(?<!\d{5})\2\d{4})?)(?!\d)))",
     re.ASCII,
 )

@@ -15,8 +15,12 @@ LABEL = r"(?i:phone|mobile|\btel|\bfax|\bcell|whatsapp|msisdn)[\w ]{0,10}"
 PAD = "\0"
 """Pads a decoded URL escape to its original length, so that offsets do not move."""
 
+IS_FIRST = r"(?<![A-Za-z\d].)(?<!(?<![A-Za-z])\..)"
+"""Checks that the character just matched starts a number. A dot before it must end a word."""
+
 DIGIT_RUN = re.compile(
-    r"[+(0-9](?<![A-Za-z\d.].)(?=[^A-Za-z,\n]{6})"  # the look ahead only makes it fail sooner
+    rf"[+(0-9]{IS_FIRST}"
+    r"(?=[^A-Za-z,\n]{6})"  # the look ahead only makes it fail sooner
     r"(?:(?:\0{0,2}[ ()./+\xa0\u202f\u2010-\u2015-]){0,3}+\d){6,}+",
     re.ASCII,
 )

@@ -109,13 +109,13 @@ class Message(_Event, tag="message", kw_only=True):
     stop_reason: str | None = None
     """Null unless the model produced the message and the log says why it stopped."""
     content: list[Json]
-    """Blocks as the Messages API spells them. Unknown kinds are kept, and a string becomes text."""
+    """Blocks in the Messages API's format. Unknown kinds are kept, and a string becomes text."""
     agent: str | None = None
     """Who gave a reply, where the log names the agents that share a run."""
     raw_arguments: dict[str, str] | None = None
     """By call id, the argument text that was not a JSON object."""
     usage: Json | None = None
-    """Token counts, as the Messages API spells them."""
+    """Token counts, in the Messages API's format."""
     usd: float | None = None
     """The list price when it was recorded."""
     seconds: float | None = None

@@ -42,9 +42,10 @@ def provider_outage(run: RunStatus) -> Reason | None:
 def not_retryable(run: RunStatus) -> Reason | None:
     """A spent quota or a refused request is retried as if it would clear.
 
-    A 4xx other than 408, 409 and 429 never clears, and nor does a 429 that names a quota or a
-    spending limit. The same goes for a tool that reports a spent quota, and for a limit notice
-    that arrives as an ordinary reply, in one conversation or in one after another.
+    A 4xx other than 408, 409 and 429 never clears, and nor does a 429 that names a spending
+    limit, or a quota that does not refill each minute. The same goes for a tool that reports a
+    spent quota, and for a limit notice that arrives as an ordinary reply, in one conversation or
+    in one after another.
 
     Fix: do not send this again as it is. Stop, and show the error to a person.
     """
