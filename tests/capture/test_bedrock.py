@@ -1,7 +1,6 @@
 """boto3's Converse calls, which are signed, so they can be recorded and refused but not edited."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from internet import Internet
 from providers import Provider
 from providers.server import JSON
 from recorded import lines_in
+from warm import PYTHON
 
 import agentloop
 
@@ -19,7 +19,6 @@ HOST = "bedrock-runtime.us-east-1.amazonaws.com"
 TRACE = Path("trace.jsonl")
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret"}
 AGENT = """
-import gc; gc.disable()  # collecting is a third of importing an SDK
 import boto3, botocore, sys
 client = boto3.client("bedrock-runtime", region_name="us-east-1")
 tools = {"tools": [{"toolSpec": {"name": "search", "inputSchema": {"json": {"type": "object"}}}}]}
@@ -63,7 +62,7 @@ class Bedrock(Provider):
 
 @pytest.mark.parametrize("mode", ["stop", "steer"])
 def test_it_is_recorded_with_its_signature_intact_and_stopped(cli, mode):
-    command = ["--", sys.executable, "-c", AGENT]
+    command = ["--", *PYTHON, "-c", AGENT]
     with Bedrock() as api, Internet({HOST: api}) as internet:
         env = internet.env | KEYS | {"AWS_EC2_METADATA_DISABLED": "true"}
         done = cli("record", "-o", TRACE, "--guard-mode", mode, *command, env=env)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shlex
-import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from google.genai.errors import ClientError
 from inspecting import inspecting, piloted
 from providers import Provider, agents, calls
 from recorded import lines_in, rebuilt_requests
+from warm import PYTHON
 
 import agentloop
 from agentloop.agent.scripted.server import say
@@ -292,7 +292,7 @@ def test_an_unknown_mode_is_refused():
 def test_a_program_keeps_its_status_unless_stopped_and_then_replays(
     cli, mode, style, model, status, taken
 ):
-    agent = shlex.join([sys.executable, agents.__file__, style])
+    agent = shlex.join([*PYTHON, agents.__file__, style])
     program = ["--", "sh", "-c", f"exec {agent} 2>/dev/null"]
     with Provider(model) as api:
         done = cli("record", "--guard-mode", mode, "-o", TRACE, *program, env=api.env)

@@ -1,6 +1,5 @@
 """One hook has the same effect in our loop, behind the proxy and in the wrapper."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import anthropic
 import foreign_agent
 import pytest
 from loopback import KEY, Loopback, overloaded
+from warm import PYTHON
 
 import agentloop
 from agentloop.agent.clients import connect
@@ -38,11 +38,10 @@ def in_the_loop(api, hook):
 
 
 def behind_the_proxy(api, hook):
-    code = f"import gc, sys; gc.disable(); sys.path.append({str(TESTS)!r})\n"
-    code += "from foreign_agent import *; run('plain')"
+    code = f"import sys; sys.path.append({str(TESTS)!r}); from foreign_agent import *; run('plain')"
     recorder = Recorder(TRACE, "", Limits(), Settings())
     record_program(
-        Job.plan([sys.executable, "-c", code], RoutingOptions(base_url=api.url)),
+        Job.plan([*PYTHON, "-c", code], RoutingOptions(base_url=api.url)),
         recorder,
         hooks=[hook],
     )
@@ -69,7 +68,7 @@ everywhere = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def api(monkeypatch):
+def api(monkeypatch, warm):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     with Loopback("From the model.") as server:
         yield server

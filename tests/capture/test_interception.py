@@ -7,7 +7,6 @@ import signal
 import sys
 import urllib.request
 from contextlib import contextmanager
-from itertools import product
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -17,6 +16,7 @@ import trustme
 from internet import PROVIDER_HOSTS, TRUST_VARIABLES, Internet
 from providers import Provider, calls
 from recorded import lines_in, started, wait_until
+from warm import PYTHON
 
 import agentloop
 from agentloop.capture import program as supervision
@@ -55,7 +55,7 @@ def program(code):
 
 
 def app(api, how):
-    return ["--", sys.executable, TESTS / "configured_agent.py", api, how]
+    return ["--", *PYTHON, TESTS / "configured_agent.py", api, how]
 
 
 @contextmanager
@@ -72,14 +72,8 @@ def hosts_in(path):
     return [line.get("host") for line in lines_in(path, "run")]
 
 
-@pytest.mark.parametrize(
-    ("api", "how"),
-    [
-        *product(["anthropic", "gemini"], ["code", ".env"]),
-        ("openai-chat", "code"),
-        ("openai-responses", ".env"),
-    ],
-)
+@pytest.mark.parametrize("api", SERVERS)
+@pytest.mark.parametrize("how", ["code", ".env"])
 def test_an_app_with_its_own_server_is_recorded_guarded_and_replayed_offline(cli, api, how):
     variable, provider, path = SERVERS[api]
     if how == "code":
@@ -405,7 +399,6 @@ for n in range(20):
 
 def test_a_compaction_is_part_of_its_run_and_of_its_cost_and_replays(cli):
     code = """
-import gc; gc.disable()  # collecting is a third of importing an SDK
 import openai
 client, items = openai.OpenAI(), [{"role": "user", "content": "Find the policy."}]
 items += client.responses.create(model="gpt-5-mini", input=items).output
@@ -415,8 +408,8 @@ print([item.get("type") for item in items])
 print(client.responses.create(model="gpt-5-mini", input=items).output_text)
 """
     with online("It is in the handbook, on page one.") as internet:
-        done = cli(*RECORD, *program(code), env=internet.env | KEYS)
-        replayed = cli("replay", TRACE, *program(code), env=internet.env)
+        done = cli(*RECORD, "--", *PYTHON, "-c", code, env=internet.env | KEYS)
+        replayed = cli("replay", TRACE, "--", *PYTHON, "-c", code, env=internet.env)
     (verdict,) = agentloop.diagnose(TRACE)
     replies = [line for line in lines_in(TRACE, "message") if line["producer"] == "model"]
     assert [line["stop_reason"] for line in replies] == ["end_turn", "compaction", "end_turn"]

@@ -14,6 +14,7 @@ import pytest
 from loopback import HANG, KEY, Loopback, calls
 from recorded import lines_in, started
 from threads import threaded
+from warm import PYTHON
 
 from agentloop.api import diagnose
 from agentloop.capture import program, termination
@@ -66,7 +67,7 @@ def test_unmodified_sdk_agents_are_recorded(cli, dead_end):
     steps = threaded(calls(("search", {"query": "policy"})), "Found.")
     with Loopback(*steps * len(styles)) as api:
         env = api.env | {"http_proxy": dead_end}
-        done = cli(*RECORD, "--", sys.executable, foreign_agent.__file__, *styles, env=env)
+        done = cli(*RECORD, "--", *PYTHON, foreign_agent.__file__, *styles, env=env)
     assert (done.returncode, done.stdout) == (0, "Found.\n" * len(styles))
     summary = [(each.outcome, each.turns, each.calls) for each in diagnose(TRACE)]
     assert summary == [("finished", 2, 1)] * len(styles)

@@ -5,7 +5,6 @@ Every reply here uses 100,000 tokens of input and 10,000 of output.
 
 import json
 import struct
-import sys
 from pathlib import Path
 from zlib import crc32
 
@@ -18,6 +17,7 @@ from providers import Provider, chat, gemini, messages, responses
 from providers.model import Model
 from providers.server import JSON
 from recorded import lines_in
+from warm import PYTHON
 
 import agentloop
 from agentloop.apis.registry import api_for_request
@@ -265,7 +265,7 @@ class Bedrock(Provider):
 @pytest.mark.parametrize("operation", ["converse", "converse_stream"])
 def test_bedrock(cli, operation):
     requests = json.dumps([asked for asked, _, _ in BEDROCK_CASES])
-    command = [sys.executable, "-c", BEDROCK_AGENT, NOVA, operation, requests]
+    command = [*PYTHON, "-c", BEDROCK_AGENT, NOVA, operation, requests]
     with Bedrock() as api, Internet({"bedrock-runtime.us-east-1.amazonaws.com": api}) as internet:
         keys = {"AWS_ACCESS_KEY_ID": "dummy-id", "AWS_SECRET_ACCESS_KEY": "dummy-secret"}
         env = internet.env | keys | {"AWS_EC2_METADATA_DISABLED": "true"}

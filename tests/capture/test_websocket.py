@@ -1,13 +1,13 @@
 """The Responses API on a WebSocket, through OpenAI's real SDK."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 from internet import Internet
 from providers import Provider, calls
 from recorded import lines_in
+from warm import PYTHON
 
 import agentloop
 
@@ -15,7 +15,6 @@ TESTS = Path(__file__).parents[1]
 TRACE = Path("trace.jsonl")
 STUCK = calls(("search", {"query": "refunds"}))
 OPENING = f"""
-import gc; gc.disable()  # collecting is a third of importing an SDK
 import sys; sys.path.append({str(TESTS)!r}); sys.tracebacklimit = 0
 import openai
 from providers.agents import *
@@ -29,7 +28,7 @@ def run(cli):
     def run(step, *arguments, code=AGENT):
         with Provider(step, reasoning=True) as api, Internet.of(api) as internet:
             env = internet.env | {"OPENAI_API_KEY": "dummy-key"}
-            done = cli(*arguments, "--", sys.executable, "-c", OPENING + code, env=env)
+            done = cli(*arguments, "--", *PYTHON, "-c", OPENING + code, env=env)
         done.api = api
         return done
 

@@ -1,7 +1,6 @@
 """A steered conversation goes on with its thinking while we run, and can be resumed without us."""
 
 import json
-import sys
 from pathlib import Path
 
 import anthropic
@@ -11,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from providers import Provider, calls, messages
 from recorded import lines_in
+from warm import PYTHON
 
 import agentloop
 from agentloop.apis.anthropic import ANTHROPIC
@@ -19,7 +19,6 @@ from agentloop.apis.base import Response
 
 TRACE = Path("trace.jsonl")
 KEEPING = """
-import gc; gc.disable()  # collecting is a third of importing an SDK
 import json, sys; sys.path.append({tests!r})
 import foreign_agent
 history = foreign_agent.opening("Find the policy.")
@@ -52,12 +51,8 @@ def check(api, history):
 
 @pytest.mark.parametrize("style", ["plain", "streaming"])
 def test_behind_the_proxy(cli, style):
-    command = [
-        "--",
-        sys.executable,
-        "-c",
-        KEEPING.format(tests=str(Path(__file__).parents[1]), style=style),
-    ]
+    code = KEEPING.format(tests=str(Path(__file__).parents[1]), style=style)
+    command = ["--", *PYTHON, "-c", code]
     with Provider(heeds_the_note, reasoning=True) as api:
         env = api.env | {"ANTHROPIC_BASE_URL": api.url, "ANTHROPIC_API_KEY": "dummy"}
         done = cli("record", "-o", TRACE, "--guard-mode", "steer", *command, env=env)
