@@ -16,7 +16,7 @@ from chats import SETTINGS, Chat, model, plain_client
 from google import genai
 from loopback import HANG, KEY, Loopback
 from providers import Provider
-from recorded import lines_in
+from recorded import lines_in, wait_until
 
 from agentloop import Stopped, diagnose, record
 from agentloop.agent.scripted.server import say
@@ -139,6 +139,35 @@ def test_a_cancelled_request_gives_up_its_place():
 
     with Loopback(HANG, "Done.") as api:
         assert asyncio.run(run(api)).content[0].text == "Done."
+
+
+def test_requests_that_wait_under_the_cap_are_refused_when_the_client_closes(monkeypatch, caplog):
+    monkeypatch.setattr(budget, "WARN_AFTER_SECONDS", 0)
+    with ThreadPoolExecutor(5) as pool, Loopback(HANG, "Done.") as api:
+        with record(plain_client(api.url, max_retries=0), max_cost=0.15) as client:
+            pool.submit(client.messages.create, **asking(0))
+            api.hanging.wait()
+            jobs = [pool.submit(client.messages.create, **asking(n)) for n in range(1, 9)]
+            wait_until(lambda: "lower max_tokens" in caplog.text)
+        assert all("recording was closed" in str(job.exception()) for job in jobs)
+    assert len(api.requests) == 1
+
+
+def test_requests_that_wait_under_the_cap_are_refused_when_the_program_is_terminated(cli):
+    code = f"""
+import signal
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+threading.excepthook = id
+def ask(number): post([dict(role="user", content=str(number))], **{LONG})
+threading.Thread(target=ask, args=[0], daemon=True).start()
+wait_for("sent")
+threading.Timer(0.2, os.kill, [os.getppid(), signal.SIGKILL]).start()
+together(*[lambda n=n: ask(n) for n in range(1, 9)])
+"""
+    with Loopback(lambda _: Path("sent").touch() or HANG, "Done.") as api:
+        shell = ["sh", "-c", '"$@"; true', "sh", *command(code)]
+        done = cli("record", "--max-cost", "0.15", "--", *shell, env=api.env)
+    assert (done.returncode, len(api.requests)) == (137, 1)
 
 
 def test_requests_that_time_out_count_toward_the_cap():

@@ -20,6 +20,7 @@ from agentloop.agent.scripted.server import say
 from agentloop.api import diagnose
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.apis.base import Response
+from agentloop.capture.recorder import Recorder
 from agentloop.capture.sdk.wrapper import record
 from agentloop.errors import AgentloopError
 
@@ -76,6 +77,49 @@ def test_the_deadline_holds_against_a_hung_request():
     with Loopback(HANG) as api, pytest.raises(anthropic.BadRequestError, match="deadline"):
         run("plain", api, deadline=0.3)
     assert [line["reason"] for line in lines("end")] == ["deadline"]
+
+
+def test_the_deadline_holds_if_it_passes_while_a_request_waits_for_on_runaway(monkeypatch):
+    def run_out_of_time(_verdict):
+        monkeypatch.setattr(Recorder, "elapsed", 600)
+
+    with Loopback(*[FRUITLESS] * 5, HANG) as api, pytest.raises(Stopped, match="deadline"):
+        run("plain", api, deadline=600, on_runaway=run_out_of_time)
+
+
+def unfinished_stream(request):
+    text = f"<read>chapter {len(request['messages'])}</read>"
+    body = ANTHROPIC.write_reply(say(text), {"stream": True}).body
+    begun = body.partition(b"event: content_block_stop")[0]
+    return Response(200, {"content-type": "text/event-stream"}, begun)
+
+
+def cut_streams_short(client, *, closes, turns=20):
+    """Act on each reply as soon as it holds a whole command, as agents without tool calls do."""
+    messages, streams = foreign_agent.opening("Read the book."), []
+    for turn in range(turns):
+        streams.append(client.messages.create(**HELLO | {"messages": messages}, stream=True))
+        text = ""
+        while not text.endswith("</read>"):
+            event = next(streams[-1])
+            text += event.delta.text if event.type == "content_block_delta" else ""
+        if closes:
+            streams[-1].close()
+        messages.append({"role": "assistant", "content": text})
+        messages.append({"role": "user", "content": f"It is about {chr(97 + turn) * 9}."})
+
+
+@pytest.mark.parametrize("closes", [True, False])
+def test_a_reply_that_the_agent_cuts_short_and_uses_is_a_step(closes):
+    with Loopback(unfinished_stream) as api, pytest.raises(Stopped, match="3 steps"):
+        cut_streams_short(client_of(api, max_steps=3), closes=closes)
+    assert len(api.requests) == 3
+
+
+def test_replies_that_the_agent_cuts_short_and_uses_are_no_outage():
+    with Loopback(unfinished_stream) as api, client_of(api, guard=True) as client:
+        cut_streams_short(client, closes=True)
+    assert [(each.turns, each.runaway) for each in diagnose(TRACE)] == [(19, False)]
 
 
 @pytest.mark.parametrize("cloud", ["Bedrock", "Vertex"])

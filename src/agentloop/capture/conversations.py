@@ -108,8 +108,13 @@ class Conversations:
         """Add a request to its conversation's run, or to a new one if that has ended."""
         asked, run = self.stitcher.find(api, body, time.time())
         if run is None:
+            overtaken = asked.overtaken_run()
             placement = self.stitcher.place(asked, None, envelope)
             conversation = _Conversation(self.stitcher.runs[placement.run], time.monotonic())
+            if overtaken:  # the client used part of a reply and left its stream open
+                carryover = _carryover_of(self._recorder.runs[overtaken.number])
+                carryover.steps, carryover.notes = carryover.steps + 1, []
+                conversation.carryover = carryover
         elif restart := self._restart_reason(asked, run):
             conversation = self._prepare_next_run(asked, run, restart)
             placement = self.stitcher.place(asked, None, envelope, after=restart.after)

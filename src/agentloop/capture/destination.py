@@ -138,14 +138,14 @@ class Destination:
     ) -> None:
         if path == Path("-"):
             raise AgentloopError("a recording goes to a file, and not to standard output.")
-        self.folder, self._name = folder_of(path), name or ""
+        folder, self._name = folder_of(path), name or ""
         if path is None and name is None:
             paths = None
-        elif path is None or self.folder:
-            paths = self._paths_in(self.folder or FOLDER)
+        elif path is None or folder:
+            paths = self._paths_in(folder or FOLDER)
         else:
             paths = _worker_paths(path) if is_worker else iter([path])
-        self._absolute_folder = self.folder and self.folder.absolute()
+        self._absolute_folder = folder and folder.absolute()
         self.files = [LiveTrace(paths, required=required)]
 
     @property

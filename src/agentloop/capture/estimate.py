@@ -34,10 +34,8 @@ class Estimator:
     def usage(self, request: History, answer: object) -> Json:
         """Estimate the usage of a request and its answer, assuming no cache reads."""
         read = sum(sum(self._sizes[first : last + 1]) for first, last in request.spans)
-        written, most = (
-            estimate_tokens(answer) + _UNSEEN_REASONING,
-            request.settings.get("max_tokens"),
-        )
+        written = estimate_tokens(answer) + _UNSEEN_REASONING
+        most = request.settings.get("max_tokens")
         return {
             "input_tokens": estimate_tokens(request.settings) + read,
             "output_tokens": min(written, most) if type(most) is int and most > 0 else written,

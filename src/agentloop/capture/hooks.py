@@ -63,11 +63,11 @@ class PendingRequest:
 
         So an edit by an earlier hook is recorded as the agent's own, and a later one is only sent.
         """
-        return self.recorder.runs[self._placed(self.recorder.record).run]
+        return self.recorder.runs[self._placed().run]
 
     def indexes(self) -> list[int]:
         """Return the trace index of each message in the body. This also calls `record`."""
-        run, request = self.record(), self._placed(self.recorder.record).request
+        run, request = self.record(), self._placed().request
         spans = [*run.history.spans[: request.kept], *request.messages]
         return list(indexes_in(spans, sys.maxsize))[request.held_messages :]
 
@@ -82,17 +82,18 @@ class PendingRequest:
                         self.recorder.record(replace(decision.end, run=self.placement.run))
                     return decision
                 if isinstance(decision, Serve):
-                    self.recorder.inherit(self._placed(self.recorder.inherit).request)
+                    self.recorder.inherit(self._placed(is_served=True).request)
                     return decision
                 if decision.edited is not None:
                     self.body = edited = decision.edited
-            self.recorder.record(self._placed(self.recorder.record).request)
+            self.recorder.record(self._placed().request)
         self.was_sent = True
         return Send(edited)
 
-    def _placed(self, write: Callable[..., None]) -> Placement:
+    def _placed(self, *, is_served: bool = False) -> Placement:
         """Return the request's placement. The first call finds it, and writes its new events."""
         if self.placement is None:
             self.placement = self._place(self.body)
+            write = self.recorder.inherit if is_served else self.recorder.record
             write(*self.placement.news)
         return self.placement

@@ -19,6 +19,7 @@ from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.subagents import RunTree
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.stitch.messages import ABANDONED
 from agentloop.trace.blocks import is_result, prose_in
 from agentloop.trace.events import (
     OUR_FORMAT,
@@ -44,7 +45,7 @@ Listener = Callable[[Event], None]
 FEW_RUNS = 50
 """The verdicts of this many first runs are always kept."""
 _MOST_RUNAWAYS = 100
-_ABANDONED_ERRORS = ("AbandonedError", "ReadTimeout")
+_ABANDONED_ERRORS = (ABANDONED, "ReadTimeout")
 """The errors of a request that reached the server, and whose client stopped waiting."""
 _ESTIMATE_WARNING = (
     "a reply did not say how many tokens it used, so the cost cap rests on an estimate from the "
@@ -86,8 +87,8 @@ class LiveRun:
 class Recorder:
     """Masks, prices, writes and diagnoses the events of any number of runs, from any thread.
 
-    The trace is at `path`, or else in `traces/` under `name`. Given neither, as in
-    `Recorder(None)`, it writes no file.
+    `path` is the trace, or a folder for it. `name` goes into the name of a trace in a folder.
+    With no `path`, a `name` puts the trace in `traces/`, and no `name` means that none is written.
 
     Runs are numbered from 0 by the caller, and each begins with its `RunStart`.
     `ledger` holds what other processes have used of the limits. `listener` is shown each

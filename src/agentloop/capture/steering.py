@@ -56,11 +56,9 @@ def _note_for(api: Api, body: Json, indexes: list[int], text: str) -> Interventi
         if result := last_result_in(message):
             beside = not api.is_free_text(result)
             return Intervention(action="note", text=text, message=index, beside=beside)
-    return (
-        Intervention(action="note", text=text, message=from_user[0][0], beside=True)
-        if from_user
-        else None
-    )
+    if not from_user:
+        return None
+    return Intervention(action="note", text=text, message=from_user[0][0], beside=True)
 
 
 def _may_be_prefill(message: Json) -> bool:
@@ -120,6 +118,5 @@ class WithheldThinking:
 
 def _reply_key(reply: list[Json]) -> str:
     """Return a key that survives the client's resending: the reply's call ids, or else its text."""
-    return (
-        " ".join(str(call.get("id")) for call in filter(is_call, reply)) or prose_in(reply).strip()
-    )
+    ids = " ".join(str(call.get("id")) for call in filter(is_call, reply))
+    return ids or prose_in(reply).strip()

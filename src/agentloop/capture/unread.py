@@ -59,10 +59,8 @@ class UnreadRequests:
         """Return an error message if any request bypassed the guard or these limits."""
         if not self.counts or not (limits.need_requests or limits.deadline):
             return None
-        requests = count(self.counts.total(), "request")
-        return (
-            f"the guard and the limits did not see {requests} to a model: {list_top(self.counts)}."
-        )
+        requests, labels = count(self.counts.total(), "request"), list_top(self.counts)
+        return f"the guard and the limits did not see {requests} to a model: {labels}."
 
 
 def count_label(labels: Counter[str], label: str) -> bool:

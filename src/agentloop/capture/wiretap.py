@@ -36,6 +36,7 @@ REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_DEFERRED = 2500
 _NOT_RECORDED = "a request or its reply could not be recorded, and the agent goes on"
 _CLOSED_WARNING = "this client was closed, so its requests are neither recorded nor guarded."
+_CLOSED = End(outcome="failed", detail="The recording was closed, so its cost cap cannot be kept.")
 _WITHHELD_NOTE = (
     "The next reply's thinking was kept from the client, which lacks the note it follows."
 )
@@ -137,12 +138,14 @@ class Wiretap:
             return self._fetch_deferred(arrival.path) if arrival.method == "GET" else None
         exchange = None
         with self.recorder.lock, self._logging_errors():
-            if not self._listening:
+            if not self._listening and self.recorder.limits.max_cost:
+                exchange = LiveExchange(arrival.api, arrival.body or {}, Stop(_CLOSED))
+            elif not self._listening:
                 self._warn_closed()
             elif arrival.body:
                 exchange = self._run_hooks(arrival.api, arrival.body, arrival)
-        if not (exchange and exchange.reservation):
-            self._release(arrival.reservation)
+        if arrival.reservation and not (exchange and exchange.reservation):
+            self.recorder.budget.release(arrival.reservation)
         if exchange is None and self._listening:
             self.unread.add(arrival.label)
         self.tidy()
@@ -160,7 +163,7 @@ class Wiretap:
             self.recorder.announce()
 
     def close(self, end: End, *, cut_short: bool) -> None:
-        """End the recording. See `Conversations.close_all`."""
+        """End the runs. Under a cost cap, refuse all waiting and later requests."""
         with self.recorder.lock:
             self._listening = False
             self.conversations.close_all(end, cut_short=cut_short)
@@ -190,10 +193,6 @@ class Wiretap:
                     exchange.finish()
             if self.recorder.limits.max_cost and self._listening:
                 arrival.reservation = reservation_for(request, arrival.envelope.host)
-
-    def _release(self, reservation: Reservation | None) -> None:
-        if reservation:
-            self.recorder.budget.release(reservation)
 
     def _run_hooks(self, api: Api, body: Json, arrival: Arrival) -> LiveExchange:
         envelope = arrival.envelope
@@ -252,7 +251,8 @@ class Wiretap:
             if name := failed_fetch or (response and sent.api.deferred_as(response)):
                 self._defer(name, sent)
                 return
-            settling.callback(self._release, sent.reservation)
+            if sent.reservation:
+                settling.callback(self.recorder.budget.release, sent.reservation)
             if status in REDIRECTS:
                 # The client asks again. If not through us, its next request shows the reply.
                 self.conversations.finish(sent.placement, Failure(error=UNLOGGED), None)

@@ -189,8 +189,5 @@ def _answer(end: End, loop_run: "LoopRun") -> str:
 def _print_trace_path(recorder: Recorder) -> None:
     later = len(recorder.destination.files) - 1
     remarks = f", and {count(later, 'later file')} beside it" * bool(later)
-    tell(
-        printable(
-            f"Trace: {recorder.path}{remarks}" + " (incomplete)" * recorder.destination.incomplete
-        )
-    )
+    remarks += " (incomplete)" * recorder.destination.incomplete
+    tell(printable(f"Trace: {recorder.path}{remarks}"))

@@ -71,11 +71,6 @@ class Digested(NamedTuple):
     prefixes: list[int]
     """The digest of each prefix of `sent`, indexed by its length."""
 
-    @staticmethod
-    def of(messages: list[Json]) -> "Digested":
-        sent = list(map(Sent, messages))
-        return Digested(sent, prefix_digests(sent))
-
 
 @dataclass(slots=True, eq=False)
 class Slot:

@@ -33,6 +33,8 @@ _MOST_PENDING_REPLIES = 8
 """A client that sends a request several times may continue from any of its latest replies."""
 UNLOGGED = "unlogged"
 """The error recorded for a reply that arrived, but is missing from the log."""
+ABANDONED = "AbandonedError"
+"""The error recorded for a reply that the client stopped reading, or stopped waiting for."""
 
 
 # Cached, so that thousands of conversations share one copy of the same tools.
@@ -115,9 +117,7 @@ class StitchedRun:
             if name and opening:
                 unseen = f"Any earlier messages that the server holds in {name} are unseen."
                 events.append(Note(text=unseen))
-        replies_unseen = opening or (
-            isinstance(self.answer, Failure) and self.answer.error == UNLOGGED
-        )
+        replies_unseen = opening or _hides_reply(self.answer)
         self.has_grown |= not opening and (None in slots or len(sent) != asked)
         if not opening and self.digest != digest:
             self.resends.count = 0
@@ -311,6 +311,13 @@ class StitchedRun:
             return [message]
         slot.original = Sent(as_sent(message)).digest
         return [message, Revision(index=slot.index, edits=edits)]
+
+
+def _hides_reply(answer: Message | Failure | None) -> bool:
+    """Whether the client may have a reply that we lack: it was not logged, or was cut short."""
+    if not isinstance(answer, Failure):
+        return False
+    return answer.error == UNLOGGED or (answer.error == ABANDONED and bool(answer.partial))
 
 
 def _same_mark(message: Sent, pending: PendingReply) -> bool:

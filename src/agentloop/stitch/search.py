@@ -14,7 +14,7 @@ from itertools import islice
 from agentloop.apis.base import Api
 from agentloop.apis.names import names_in
 from agentloop.stitch.branches import is_at_sample_limit, is_branch, is_sample
-from agentloop.stitch.digests import Digested, Mark, Sent
+from agentloop.stitch.digests import Digested, Mark, Sent, prefix_digests
 from agentloop.stitch.messages import StitchedRun
 from agentloop.trace.blocks import calls_in, prose_in
 from agentloop.trace.canonical import canonical_settings
@@ -102,14 +102,16 @@ class RunSearch:
 
     def __init__(self, runs: OpenRuns, api: Api, body: Json, time: float | None) -> None:
         self.api, self.body, self.time = api, body, time
-        self.messages = messages = Digested.of(body["messages"])
+        sent = list(map(Sent, body["messages"]))
+        self.messages = Digested(sent, prefix_digests(sent))
         self.names = names_in(body)
-        self._runs, self._sent, self._thread = runs, messages.sent, api.continued_from(body)
-        self.key = self._thread, messages.prefixes[-1]
+        self._runs, self._sent, self._thread = runs, sent, api.continued_from(body)
+        self.key = self._thread, self.messages.prefixes[-1]
         """Equal for requests with the same history."""
-        self._latest_reply = next(
-            (each.mark for each in reversed(self._sent) if each.role == "assistant"), None
-        )
+        places = (at for at in reversed(range(len(sent))) if sent[at].role == "assistant")
+        self._replies = list(islice(places, _FEW))
+        """The positions of the last few replies in the history, the latest first."""
+        self._latest_reply = sent[self._replies[0]].mark if self._replies else None
 
     def continued_run(self, *, is_live: bool) -> StitchedRun | None:
         """Return the run that the request continues, or None if it opens a new one."""
@@ -130,6 +132,13 @@ class RunSearch:
     def trunk_run(self) -> StitchedRun | None:
         """Return the run that produced the last reply in the request's history."""
         return self._runs.by_reply.get(self._thread or self._latest_reply)
+
+    def overtaken_run(self) -> StitchedRun | None:
+        """Return the run that the request goes on from, if that run's stream is still open."""
+        if not self._replies or self.trunk_run():
+            return None
+        run = self._runs.by_request.get((self._thread, self.messages.prefixes[self._replies[0]]))
+        return run if run and run.answer is None and not self.names.differ_from(run.names) else None
 
     def caller(self) -> StitchedRun | None:
         """Return the run with a pending tool call whose argument is in this request's prompt."""
@@ -176,8 +185,7 @@ class RunSearch:
         if holder := runs.by_reply.get(self._thread):
             yield from filter(free, self._on_thread(holder))
             return
-        whole, backwards = prefixes[-1], reversed(range(len(sent)))
-        replies = list(islice((at for at in backwards if sent[at].role == "assistant"), _FEW))
+        whole, replies = prefixes[-1], self._replies
         yield from filter(free, runs.waiting_for(("unfinished", whole)))
         if replies:
             before, reply = prefixes[replies[0]], sent[replies[0]]
@@ -188,7 +196,7 @@ class RunSearch:
         for run in filter(free, askers):
             if (self._thread or run.is_past_opening) and run.has_setup_of(self.body, latest=True):
                 yield run
-        yield from self._with_reply_at(replies)
+        yield from self._with_same_reply()
         # If we know which run gave the last reply, skip runs that only match a prefix before it.
         seen = replies[0] if self._latest_reply in runs.by_reply else 0
         for length in range(len(sent) - 1, max(len(sent) - _FEW, seen), -1):
@@ -208,10 +216,10 @@ class RunSearch:
         if not (self._sent and is_branch(holder, self._sent[-1], turns_back=turns_back)):
             yield holder
 
-    def _with_reply_at(self, places: list[int]) -> Iterator[StitchedRun]:
-        """Yield the runs that gave a reply at one of `places`, even if earlier messages changed."""
+    def _with_same_reply(self) -> Iterator[StitchedRun]:
+        """Yield the runs that gave one of the history's last replies, even if the rest changed."""
         sent = self._sent
-        for place in places:
+        for place in self._replies:
             waiting = self._with_pending(sent[place])
             yield from (run for run in waiting if not _is_example(run, sent[: place + 1]))
             if speaker := self._runs.by_reply.get(sent[place].mark):

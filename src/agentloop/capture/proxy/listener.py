@@ -126,7 +126,7 @@ class Listener:
             await self._intercept(client, url, host)
 
     async def _tunnel(self, client: socket.socket, url: URL) -> None:
-        self._warnings.tunnelled(url)
+        self._warnings.note_tunnel(url)
         try:
             answer, server = await self._outbound.open_tunnel(url)
         except (OSError, EOFError, ValueError):
@@ -145,7 +145,7 @@ class Listener:
             plain = URL.build(scheme="http", host=url.raw_host or "", port=url.port)
             await self._serve(client, Route(host.api, plain))
             return
-        self._warnings.opened(url)
+        self._warnings.note_intercepted(url)
         context = self.authority.context_for(url.raw_host or "")
         try:
             await self._serve(client, Route(host.api, url.origin()), context)

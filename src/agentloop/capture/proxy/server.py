@@ -88,7 +88,7 @@ class Proxy:
 
     async def pass_unrecorded(self, incoming: Incoming, outgoing: Outgoing) -> web.StreamResponse:
         """Forward a request to a model host without recording it."""
-        self.warnings.passed(incoming.label)
+        self.warnings.note_unrecorded(incoming.label)
         return await self._forward(incoming, outgoing, LiveExchange(incoming.route.api, {}))
 
     async def _handle(self, opened: Route | None, request: web.BaseRequest) -> web.StreamResponse:
@@ -97,7 +97,7 @@ class Proxy:
             request.writer.output_size = 0
         target = request.rel_url.raw_path_qs
         if opened and opened.server:
-            self.warnings.requested(opened.server)
+            self.warnings.note_request(opened.server)
             incoming = Incoming(request, opened, target)
             if incoming.api:
                 self.warnings.check_base_url(incoming.api, opened.server)
@@ -112,9 +112,7 @@ class Proxy:
             return web.Response(status=407, headers=CHALLENGE)
         host = model_host_at(url, self.routing.hosts)
         incoming = Incoming(request, Route(host.api if host else DEFAULT_API, url.origin()), target)
-        if host:
-            return await self._to_model_host(incoming)
-        return await self._to_other_host(incoming)
+        return await (self._to_model_host(incoming) if host else self._to_other_host(incoming))
 
     async def _to_other_host(self, incoming: Incoming) -> web.StreamResponse:
         """Relay a tool's plain HTTP. On failure hang up: our error would look like its server's."""

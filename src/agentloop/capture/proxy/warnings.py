@@ -26,16 +26,16 @@ class ProxyWarnings:
         self._has_requests: dict[str | None, bool] = {}
         """For each intercepted host, whether any client went on to send a request."""
 
-    def passed(self, label: str) -> None:
+    def note_unrecorded(self, label: str) -> None:
         count_label(self._unrecorded, label)
 
-    def tunnelled(self, url: URL) -> None:
+    def note_tunnel(self, url: URL) -> None:
         count_label(self._tunnelled, str(host_of(str(url))))
 
-    def opened(self, url: URL) -> None:
+    def note_intercepted(self, url: URL) -> None:
         self._has_requests.setdefault(url.raw_host, False)
 
-    def requested(self, url: URL) -> None:
+    def note_request(self, url: URL) -> None:
         self._has_requests[url.raw_host] = True
 
     def handshake_failed(self, url: URL, *, is_refusal: bool) -> None:

@@ -43,9 +43,8 @@ class RecordingMiddleware(Sender, anthropic.Middleware):
         given = request.timeout
         timeout = self._client.timeout if isinstance(given, anthropic.NotGiven) else given
         read_timeout = httpx2.Timeout(timeout).read
-        return (
-            request if read_timeout and read_timeout <= seconds else request.copy(timeout=seconds)
-        )
+        is_short_enough = read_timeout and read_timeout <= seconds
+        return request if is_short_enough else request.copy(timeout=seconds)
 
     def answer(self, request: APIRequest, exchange: LiveExchange, *, is_async: bool) -> Any:
         try:

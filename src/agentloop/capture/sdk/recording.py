@@ -64,9 +64,7 @@ class _ProcessState:
         """Return a new client's destination. It is shared if there would be too many files."""
         make = partial(Destination, path, name, required=False, is_worker=_is_worker())
         folder = folder_of(path)
-        if name is None:
-            return make()
-        if not (next(self._wrap_count) > OWN_FILES if folder else _is_worker()):
+        if name is None or not (next(self._wrap_count) > OWN_FILES if folder else _is_worker()):
             return make()
         key = Path(folder or path or "").absolute()
         if key not in self._shared or not self._shared[key].is_usable():

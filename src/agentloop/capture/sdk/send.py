@@ -20,6 +20,9 @@ from agentloop.trace.jsontext import Json
 GetWiretap = Callable[[], Wiretap]
 """Returns the wiretap of the current process, which changes after a fork."""
 
+_SHORTEST_TIMEOUT = 0.001
+"""For a request whose deadline has just passed. A timeout of 0 would make a socket non-blocking."""
+
 
 class Sender(ABC):
     """Guards, sends and records a client's requests. A subclass adapts one kind of request."""
@@ -60,8 +63,8 @@ class Sender(ABC):
             if exchange.decision.edited:
                 request = self.with_edit(request, exchange.api, exchange.decision.edited)
             # Nothing can terminate our own process, so a hung request must time out by itself.
-            if seconds := wiretap.recorder.seconds_left():
-                request = self.with_time_limit(request, seconds)
+            if (seconds := wiretap.recorder.seconds_left()) is not None:
+                request = self.with_time_limit(request, max(seconds, _SHORTEST_TIMEOUT))
             response = await send_on(request) if is_async else send_on(request)
             http = getattr(response, "http_response", response)  # Anthropic's SDK wraps it
             if exchange.must_be_read(is_success=http.is_success):

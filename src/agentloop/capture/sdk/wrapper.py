@@ -29,7 +29,7 @@ def record(
     Each conversation becomes a run, called `name` or else what its requests call it. `path` is a
     file or a folder, and by default `traces/`. The trace is complete when the copy is closed, as by
     `with`, or else when it is dropped or the program exits. The original client is neither recorded
-    nor closed.
+    nor closed. Once closed, a copy with `max_cost` refuses requests.
 
     Threads, tasks and worker processes may share the copy. Each worker writes a trace beside the
     first, and `max_cost` holds for them all together.
@@ -40,7 +40,8 @@ def record(
     but not a tool, a flowing stream or the SDK's wait to retry.
 
     `on_runaway` is called with the verdict, once for each run that runs away. It needs no `guard`
-    and may be async. The request waits for it. If it raises, that is logged and the agent goes on.
+    and may be async, on asyncio. The request waits for it. If it raises, that is logged and the
+    agent goes on.
     """
     limits = Limits(max_steps, deadline, max_cost, *guard_fields(guard))
     caller = sys._getframe(1)
