@@ -36,6 +36,12 @@ def test_swallows(agentloop_recorder):
     with pytest.raises(anthropic.APIError):
         search(agentloop_recorder, calls(("search", {"query": "refunds"})))
 
+def test_killed_worker(agentloop_recorder):
+    with pytest.raises(anthropic.APIError):
+        search(agentloop_recorder, calls(("search", {"query": "refunds"})))
+    with open("traces/test_agent.test_killed_worker.pid7.jsonl", "w") as file:
+        file.write('{"type":"trace",')
+
 def test_fetches(request):
     recorder = request.getfixturevalue("agentloop_recorder")
     with pytest.raises(anthropic.APIError):
@@ -64,17 +70,20 @@ def test_a_runaway_fails_its_test_with_the_diagnosis(pytester, monkeypatch, opti
     pytester.makepyfile(test_agent=SUITE)
     result = pytester.runpytest_subprocess(*options)
 
-    result.assert_outcomes(passed=3, failed=5)
+    result.assert_outcomes(passed=3, failed=6)
     for test, expected in [
         ("test_raises", "The agent ran away. Repeated identical calls: an empty result*"),
         ("test_swallows", "*traces/test_agent.test_swallows.jsonl*"),
         ("test_fetches", "The agent ran away. Repeated identical calls: an empty result*"),
+        ("test_killed_worker", "The agent ran away. Repeated identical calls: an empty result*"),
+        ("test_killed_worker", "agentloop: *.pid7.jsonl: the log was cut short*"),
         ("test_own_failure", "*assert 'No.' == 'Yes.'"),
         ("TestLoop.test_forced", "The agent ran away. Missing stop signal: every reply is*"),
     ]:
         result.stdout.fnmatch_lines([f"_* {test} _*", expected])
+    (pytester.path / "traces/test_agent.test_killed_worker.pid7.jsonl").unlink()
     verdicts = {Path(each.source).stem: each for each in diagnose(pytester.path / "traces")}
-    assert len(verdicts) == 9
+    assert len(verdicts) == 10
     forced = verdicts["test_agent.TestLoop.test_forced.2"]
     assert (forced.name, forced.outcome) == ("test_agent.py::TestLoop::test_forced", "stopped")
     assert verdicts["test_agent.test_raises"].name == "test_agent.py::test_raises"

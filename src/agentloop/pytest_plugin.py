@@ -110,10 +110,11 @@ class AgentRecorder:
         clients, self._clients = self._clients, []
         verdicts, self._loop_verdicts = self._loop_verdicts, []
         replays, self._replays = self._replays, []
+        faults: list[str] = []
         for recorded in clients:
             recorded.close(interrupt)
-            verdicts += recorded.runaways() + _verdicts_of_workers(recorded.path)
-        faults = [self._close_replay(*each, has_raised) for each in replays]
+            verdicts += recorded.runaways() + _verdicts_of_workers(recorded.path, faults)
+        faults += (self._close_replay(*each, has_raised) for each in replays)
         faults += (f"agentloop: {each.gap}" for each in clients if each.gap)
         return [*_diagnoses([each for each in verdicts if each.runaway]), *filter(None, faults)]
 
@@ -135,11 +136,19 @@ class AgentRecorder:
         return _KEPT_ASKING if replayed.was_given_up else ""
 
 
-def _verdicts_of_workers(path: Path | None) -> list[Verdict]:
+def _verdicts_of_workers(path: Path | None, faults: list[str]) -> list[Verdict]:
+    """Diagnose the traces of worker processes. Each that cannot be read is added to `faults`."""
     from agentloop.api import diagnose
     from agentloop.capture.destination import siblings_of
+    from agentloop.errors import AgentloopError
 
-    return [verdict for each in (siblings_of(path) if path else ()) for verdict in diagnose(each)]
+    verdicts: list[Verdict] = []
+    for trace in siblings_of(path) if path else ():
+        try:
+            verdicts += diagnose(trace)
+        except AgentloopError as error:  # as when a worker was killed while it wrote
+            faults.append(f"agentloop: {error}")
+    return verdicts
 
 
 def _file_stem(test_id: str) -> str:
