@@ -33,7 +33,6 @@ GEMINI_SETTINGS = {
     "privacy": {"usageStatisticsEnabled": False},
     "telemetry": {"enabled": False},
     "model": {"disableLoopDetection": True},  # or it would end the loop before our guard can
-    "skills": {"enabled": False},  # it lists them in an order that varies, which fails a replay
 }
 FILES = {
     ".codex/config.toml": "check_for_update_on_startup = false\n[analytics]\nenabled = false\n",
