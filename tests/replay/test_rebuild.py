@@ -14,7 +14,7 @@ import agentloop
 from agentloop.agent.scripted.server import say, strict_server
 from agentloop.apis.registry import api_named
 from agentloop.replay.fork import ForkPoint
-from agentloop.replay.rebuild.run import rebuild
+from agentloop.replay.rebuild import rebuild
 from agentloop.replay.recorded import LoadedLog
 from agentloop.trace.blocks import call_block, make_message, result_block, text_block, thinking
 from agentloop.trace.events import RunStart

@@ -18,7 +18,7 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.classify_reply import ReplyClassifier
 from agentloop.replay.edits import Replacement
 from agentloop.replay.live_secrets import ReversibleMasker
-from agentloop.replay.rebuild.run import rebuild
+from agentloop.replay.rebuild import rebuild
 from agentloop.replay.recorded import LoadedLog, as_settings, first_requested_turn
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import Event, Parent

@@ -24,7 +24,7 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.prove.budget import Estimate, budgets_for
 from agentloop.replay.prove.samples import SampleListener, TakenSample
 from agentloop.replay.prove.sampling import Sampling
-from agentloop.replay.rebuild.run import likely_api, makers_api
+from agentloop.replay.rebuild import likely_api, makers_api
 from agentloop.replay.server_check import RunOrigin, require_server
 from agentloop.replay.spending import ForkLimits, with_caps
 from agentloop.review import store
