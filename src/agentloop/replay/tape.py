@@ -1,7 +1,7 @@
 """Tapes: the recorded exchanges that a live run is served, and comparing its requests with them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -140,6 +140,7 @@ class Tape:
         theirs = list(other.left)
         self.left, other.left = deque(theirs[kept:]), deque([*theirs[:kept], *self.left])
         self.run, other.run = other.run, self.run
+        self._client_ids = other._client_ids = self._client_ids | other._client_ids
         for tape in (self, other):
             vars(tape).pop("request", None)
 
@@ -164,13 +165,15 @@ class Tape:
     def _as_recorded(self, request: Json) -> Json:
         """Undo the differences from the current request that are no fault of the program's."""
         api, recorded, run = self.api, self.request, self.current.run
-        has_swapped = any(each.run is not run for each in self.replies)
-        if has_swapped or self._client_ids:  # some clients make up call ids anew in each run
-            pairs = zip(_ids_in(recorded), _ids_in(request), strict=False)
-            ids = {new: old for old, new in pairs if has_swapped or old in self._client_ids}
-            request = _with_ids(request, ids)
-        if has_swapped:
-            request = self._with_own_replies(request)
+        if self._client_ids:  # some clients make up call ids anew in each run
+            pairs = zip(
+                _call_ids(recorded["messages"]), _call_ids(request["messages"]), strict=False
+            )
+            request = _with_ids(
+                request, {new: old for old, new in pairs if old in self._client_ids}
+            )
+        if borrowed := [each for each in self.replies if each.run is not run]:
+            request = self._with_own_replies(request, borrowed)
         if not (run.start.parent and run.start.parent.trace):
             return request
         if run.start.made_by_our_loop:
@@ -182,15 +185,23 @@ class Tape:
         is_held = name in names if name else api.continued_from(run.settings_at(self.current.place))
         return as_fork_sent(api, request, recorded, is_held=bool(is_held))
 
-    def _with_own_replies(self, request: Json) -> Json:
+    def _with_own_replies(self, request: Json, borrowed: list[Exchange]) -> Json:
         """Replace the replies that were served from other runs with the current run's own."""
-        recorded, messages = self.request, list(request["messages"])
+        recorded, run, ids = self.request, self.current.run, dict[str, str]()
+        for each in borrowed:
+            served_calls, own_calls = (one.turn(each.turn).calls for one in (each.run, run))
+            ids |= {call.id: own.id for call, own in zip(served_calls, own_calls, strict=False)}
+        messages = _with_ids(request, ids)["messages"]
         # A reply counts only in the form in which its own run sent it back.
-        latest = {each.run: each for each in self.replies}.values()
+        latest = {each.run: each for each in borrowed}.values()
         forms = [form for each in latest for form in _resent_replies(each, self.current.turn)]
         for place, (old, new) in enumerate(zip(recorded["messages"], messages, strict=False)):
             is_served = (is_same_but_for_secrets(form, _without_ids(new)) for form in forms)
-            if old["role"] == "assistant" and any(is_served):
+            if (
+                old["role"] == "assistant"
+                and _call_ids([old]) == _call_ids([new])
+                and any(is_served)
+            ):
                 messages[place] = old
         name, served = self.api.continued_from(request), self.replies[-1].reply
         if name and served and name == self.api.held_as(request, served):
@@ -216,10 +227,9 @@ def _id_field(block: Json) -> str | None:
     return "id" if is_call(block) else "tool_use_id" if answered_id(block) else None
 
 
-def _ids_in(request: Json) -> Iterator[str]:
-    """Yield each call id in the request once, in order."""
-    blocks = (block for each in request["messages"] for block in as_blocks(each["content"]))
-    yield from dict.fromkeys(str(each.get(key)) for each in blocks if (key := _id_field(each)))
+def _call_ids(messages: list[Json]) -> list[str]:
+    blocks = (block for each in messages for block in as_blocks(each["content"]))
+    return [str(call.get("id")) for call in filter(is_call, blocks)]
 
 
 def _with_ids(request: Json, ids: dict[str, str]) -> Json:
