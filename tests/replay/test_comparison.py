@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
+from agentloop.trace.secrets import Masker
 
 HIDDEN = "[masked:0123abcd]"
 VALUES = st.recursive(
@@ -91,3 +92,45 @@ def test_the_order_of_skills_and_of_a_schema_s_sets_is_no_difference():
     assert len(differences(with_skills(*"abc"), with_skills(*"abd"))) == 4
     assert differences({"messages": [{"enum": [1, 2]}]}, {"messages": [{"enum": [2, 1]}]})
     assert differences({"system": "<step>a</step> <step>b"}, {"system": "<step>b</step> <step>a"})
+
+
+def tool(description, enum):
+    schema = {"properties": {"mode": {"enum": enum}}}
+    return {"tools": [{"description": description, "input_schema": schema}]}
+
+
+def test_any_description_may_follow_the_order_of_its_enum():
+    assert not differences(tool("Use a|b|c.", [*"abc"]), tool("Use c|a|b.", [*"cab"]))
+
+
+@pytest.mark.parametrize(
+    "request_with",
+    [
+        lambda a, b: {"system": f"Try each in turn. Available: '{a}', '{b}'"},
+        lambda a, b: {"system": f"<skill>Run 'x', '{a}', '{b}', 'y'.</skill>"},
+        lambda a, b: {"system": f"Use <skill>{a}</skill> before <skill>{b}</skill>"},
+        lambda a, b: {"messages": [f"<skill>{a}</skill> <skill>{b}</skill>"]},
+        lambda a, b: {"messages": [{"input": {"tools": [{"enum": [a, b]}]}}]},
+        lambda a, b: tool(f"Best first (Available: '{a}', '{b}')", ["fast", "slow"]),
+        lambda a, b: tool(f"Prefer {a} to {b}.", [a, b]),
+    ],
+    ids=range(7),
+)
+def test_any_other_change_of_order_is_a_difference(request_with):
+    assert differences(request_with("fast", "slow"), request_with("slow", "fast"))
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["curl", "-H", "Authorization: Bearer abcdef123456"],
+        ["mysql", "--password=two words"],
+        ["docker", "run", "-e", "DB_PASSWORD=two words"],
+    ],
+)
+def test_a_command_s_arguments_match_their_masked_form(argv):
+    recorded = Masker().value(argv)
+    assert recorded != argv
+    assert not differences(recorded, argv)
+    assert differences(recorded, [*argv, "--force"])
+    assert differences([*argv[:-1], "other"], argv)

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 from uuid import uuid4
 
+import pytest
 from bare_agent import command
 from loopback import KEY, Loopback, calls, error, overloaded
 from threads import threaded
@@ -209,3 +210,36 @@ def test_a_har_file_is_replayed(cli):
     Path("x.har").write_text(json.dumps({"log": {"entries": [entry]}}))
     done = cli("replay", "x.har", *bare("chat(1)"))
     assert (done.returncode, done.stdout) == (0, "Go. From the file.\n")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "messages[1]['content'][-1]['id'] = messages[2]['content'][0]['tool_use_id'] = 'mine'",
+        "messages[1:] = messages[3:] + messages[1:3]",
+    ],
+    ids=["other_ids", "turns_out_of_order"],
+)
+def test_a_run_that_had_its_twin_s_replies_is_compared_as_strictly(proxied, cli, fault):
+    code = """
+sys.tracebacklimit = 0
+for result in {}:
+    messages = [{{"role": "user", "content": "Go."}}]
+    for each in ("Same.", "Same.", result):
+        answer(messages, each)
+    last, messages = messages[5:], messages[:5]
+    if result == "Two.": {}
+    post(messages + last)
+"""
+    steps = *(calls(("search", {"query": query})) for query in "abc"), "Done."
+    proxied(["--", *command(code.format(["One.", "Two."], "pass"))], *steps * 2)
+    for change, status in (("pass", 0), (fault, 1)):
+        done = cli("replay", "t.jsonl", "--", *command(code.format(["Two.", "One."], change)))
+        assert done.returncode == status, done.stderr
+
+
+def test_a_secret_in_a_list_of_arguments_is_no_difference(proxied, cli):
+    words = ["--", *command("""solve('Log in with password="two words".')""")]
+    proxied(words, calls(("search", {"argv": ["mysql", "--password=two words"]})), "Done.")
+    done = cli("replay", "t.jsonl", *words)
+    assert (done.returncode, "The same as recorded" in done.stderr) == (0, True), done.stderr

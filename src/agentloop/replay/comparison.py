@@ -15,8 +15,10 @@ from agentloop.replay.fresh_values import (
     is_session_field,
 )
 from agentloop.trace.blocks import is_result
-from agentloop.trace.jsontext import dumps, show
-from agentloop.trace.secrets import PLACEHOLDER, mask_keys
+from agentloop.trace.fields import list_at, object_at
+from agentloop.trace.jsontext import Json, dumps, show
+from agentloop.trace.labelled import is_command
+from agentloop.trace.secrets import PLACEHOLDER, Masker, mask_keys
 from agentloop.trace.text import one_line, shared_ends
 
 ABSENT = "(nothing)"
@@ -24,10 +26,10 @@ ABSENT = "(nothing)"
 _SECRET = "[masked]"
 _ANY_SECRET = r"""[^\s"']*?"""
 _IGNORED = "[ignored]"
-_SET_IN_SCHEMA = r"\btools\[.*\.(enum|required)$"
+_SET_IN_SCHEMA = r"tools\[.*\.(enum|required)"
 """The lists in a tool's JSON Schema whose order means nothing, and varies in some programs."""
-_SKILL_LIST = r"(?s)<skill>.*</skill>|(?<=Available: )'[^)]*'"
-"""A list of skills in a prompt or a tool's description. It is in the order of a folder's files."""
+_SKILL = r"(?s:(?><skill>.*?</skill>))"
+"""An entry in a prompt's list of Agent Skills. Agents list them in the order of their files."""
 _CONTEXT_CHARS = 30
 _EXCERPT_CHARS = 200
 
@@ -113,12 +115,16 @@ class Comparison:
             yield Ignored(SESSION_FIELD, at.field.rpartition(".")[2])
         elif isinstance(left, dict) and isinstance(right, dict):
             at = at._replace(in_result=at.in_result or is_result(left))
+            if at.field.startswith("tools["):
+                right = _with_enums_described_as(left, right)
             for key in left | right:
                 name = f"{at.field}.{one_line(key)}" if at.field else one_line(key)
                 yield from self._compare(left.get(key), right.get(key), at._replace(field=name))
         elif isinstance(left, list) and isinstance(right, list):
-            if re.search(_SET_IN_SCHEMA, at.field):
+            if re.fullmatch(_SET_IN_SCHEMA, at.field):
                 left, right = sorted(left, key=dumps), sorted(right, key=dumps)
+            elif is_command(left) and is_command(right):
+                right = _with_arguments_masked_as(left, right)
             for position, (one, other) in enumerate(zip_longest(left, right)):
                 yield from self._compare(one, other, at._replace(field=f"{at.field}[{position}]"))
         elif not _same_number(left, right):
@@ -129,7 +135,7 @@ class Comparison:
     ) -> Iterator[Difference | Ignored]:
         one, other = self._masked(left), self._masked(right)
         if at.field.startswith(("system", "tools")):
-            one, other = (re.sub(_SKILL_LIST, _sorted_skills, each) for each in (one, other))
+            one, other = _with_sorted_skills(one), _with_sorted_skills(other)
         if self._aligned and one != other:
             aligned, ignored = self._aligned(one, other, at.in_result)
             if all(at.pairs_up(each) for each in ignored if each.noun == UUID):
@@ -151,8 +157,48 @@ class Comparison:
 is_same_but_for_secrets = Comparison().is_same
 
 
-def _sorted_skills(skills: re.Match[str]) -> str:
-    return " ".join(sorted(re.split(r"(?<=</skill>)\s+|(?<='), (?=')", skills[0])))
+def _with_sorted_skills(text: str) -> str:
+    """Sort each list of skills in a text. Nothing moves between skills, or between lists."""
+
+    def in_order(listed: re.Match[str]) -> str:
+        skills = iter(sorted(re.findall(_SKILL, listed[0])))
+        return re.sub(_SKILL, lambda _: next(skills), listed[0])
+
+    return re.sub(rf"{_SKILL}(?:\s*{_SKILL})*", in_order, text)
+
+
+def _with_enums_described_as(recorded: Json, tool: Json) -> Json:
+    """Where a description lists the values of a reordered `enum`, restore the recorded order."""
+    if not isinstance(text := tool.get("description"), str) or text == recorded.get("description"):
+        return tool
+    for old, new in _reordered_enums(recorded, tool):
+        if listed := re.search(r"(\W+)".join(map(re.escape, new)), text):
+            restored = "".join(map("".join, zip_longest(old, listed.groups(), fillvalue="")))
+            text = text.replace(listed[0], restored)
+    return tool | {"description": text}
+
+
+def _reordered_enums(left: Json, right: Json) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield both orders of each `enum` of texts that two schemas list in different orders."""
+    old, new = list_at(left, "enum"), list_at(right, "enum")
+    if old != new and all(type(each) is str for each in old + new) and sorted(old) == sorted(new):
+        yield old, new
+    for key, part in left.items():
+        if isinstance(part, dict):
+            yield from _reordered_enums(part, object_at(right, key))
+
+
+def _with_arguments_masked_as(recorded: list[str], words: list[str]) -> list[str]:
+    """Put back each recorded argument of a command that is what a trace would make of the new one.
+
+    A trace masks more of an argument than of a text, since it knows where the argument ends.
+    """
+    masked = Masker(lambda _: _SECRET).value(words)
+    same = (
+        old if re.sub(PLACEHOLDER, _SECRET, old) == as_traced else word
+        for old, as_traced, word in zip(recorded, masked, words, strict=False)
+    )
+    return [*same, *words[len(recorded) :]]
 
 
 def _same_number(left: Any, right: Any) -> bool:
