@@ -21,11 +21,11 @@ from agentloop.apis.base import Api
 from agentloop.apis.registry import APIS
 from agentloop.capture.limits import Limits
 from agentloop.errors import AgentloopError
+from agentloop.replay.budget import with_caps
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.trial import Trial
 from agentloop.replay.recorded import LoadedLog
-from agentloop.replay.spending import with_caps
 
 
 def runaways(folder: Path) -> Iterator[tuple[LoadedLog, int | None]]:

@@ -60,9 +60,9 @@ def fork(
     from agentloop.capture.recorder import Recorder
     from agentloop.cli import outcome
     from agentloop.cli.console import show_event, warn
+    from agentloop.replay.budget import TokenCap, with_caps
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.recorded import LoadedLog
-    from agentloop.replay.spending import TokenCap, with_caps
 
     command = options.program(context)
     log, named = LoadedLog.load(trace, warn), next(iter(options.apis(api)), None)

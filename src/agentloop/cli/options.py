@@ -220,7 +220,7 @@ def reviewing(
             raise AgentloopError(f"--{next(iter(named)).replace('_', '-')} needs --review.")
         return None
     from agentloop.capture.limits import Limits
-    from agentloop.replay.spending import with_caps
+    from agentloop.replay.budget import with_caps
     from agentloop.review.reviewer import ReviewOptions
 
     limits = with_caps(Limits(), max_cost, max_unpriced_tokens)

@@ -102,10 +102,10 @@ def prove(
     from agentloop.cli.outcome import exit_with
     from agentloop.cli.proving import fork_command, run_trial
     from agentloop.cli.reviewing import suggest_changes
+    from agentloop.replay.budget import with_caps
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.prove.samples import Sampler
     from agentloop.replay.recorded import LoadedLog
-    from agentloop.replay.spending import with_caps
     from agentloop.review.answer import Change
     from agentloop.review.reviewer import ReviewOptions
 

@@ -10,11 +10,11 @@ from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.errors import AgentloopError
 from agentloop.present.terminal import Terminal
+from agentloop.replay.budget import ForkLimits
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.prove.arms import Arm, control_of
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.trial import Trial
-from agentloop.replay.spending import ForkLimits
 from agentloop.report.proof import cost_text, proof_json, proof_text
 from agentloop.review.answer import Change
 from agentloop.review.arms import suggested_arms

@@ -14,8 +14,8 @@ from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import Log
 from agentloop.present import wording
+from agentloop.replay.budget import ForkLimits
 from agentloop.replay.fork import ForkPoint
-from agentloop.replay.spending import ForkLimits
 from agentloop.report.proof import cost_text
 from agentloop.review.answer import Change
 from agentloop.review.reviewer import Reviewer, ReviewOptions

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event
 from typing import NamedTuple
 
@@ -21,12 +21,11 @@ from agentloop.capture.program import Job
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.replay.prove.budget import Estimate, budgets_for
+from agentloop.replay.budget import Estimate, ForkLimits, SharedBudget, expected_total, with_caps
 from agentloop.replay.prove.samples import SampleListener, TakenSample
 from agentloop.replay.prove.sampling import Sampling
 from agentloop.replay.rebuild import likely_api, makers_api
 from agentloop.replay.server_check import RunOrigin, require_server
-from agentloop.replay.spending import ForkLimits, with_caps
 from agentloop.review import store
 from agentloop.review.answer import (
     ASK_FOR_CHANGES,
@@ -41,7 +40,6 @@ from agentloop.review.answer import (
 from agentloop.review.brief import Brief
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.events import Failure, Message
-from agentloop.trace.prices import price
 from agentloop.trace.text import one_line
 
 _USUAL_ANSWER, _LONGEST_ANSWER = 400, 4096
@@ -65,9 +63,7 @@ class Question(NamedTuple):
     api: Api
     model: str
     cache_key: str
-    tokens: Estimate
-    usd: Estimate | None
-    """None if the model has no known price."""
+    estimate: Estimate
 
     @property
     def name(self) -> str:
@@ -111,44 +107,37 @@ class Reviewer:
 
     def expected(self) -> tuple[int, float | None]:
         """Return the tokens and, if every price is known, the dollars for all the questions."""
-        tokens = sum(question.tokens.expected for question in self.questions)
-        usd = [question.usd.expected for question in self.questions if question.usd]
-        return round(tokens), sum(usd) if len(usd) == len(self.questions) else None
+        return expected_total([question.estimate for question in self.questions])
 
     def ask(self, on_answer: Callable[[], object] = lambda: None) -> None:
         """Send the questions. If that is cut short, the answers so far are kept."""
-        tokens = {question.name: question.tokens for question in self.questions}
-        usd = {question.name: question.usd for question in self.questions if question.usd}
-        budgets = budgets_for(self._options.limits, tokens, usd, turns=1)
-        # After Ctrl-C, a request may still be writing there.
-        with TemporaryDirectory(prefix="agentloop-", ignore_cleanup_errors=True) as folder:
-            sampling = Sampling(self, Path(folder), self._options.limits.deadline, budgets)
-            why = "the review was interrupted."
-            try:
-                sampling.take(self.questions, on_answer)
-                why = f"{sampling.cut_short} left no room for it."
-            except AgentloopError:
-                why = "it was not sent, since the first reviews all failed."
-            finally:
-                self.usd = sum(sample.usd for sample in sampling.samples)
-                for question in self.questions:
-                    if question.name not in self.reviewed:
-                        self.failures.setdefault(question.name, why)
+        limits = self._options.limits
+        estimates = {question.name: question.estimate for question in self.questions}
+        sampling = Sampling(self, None, limits.deadline, SharedBudget(limits, estimates))
+        why = "the review was interrupted."
+        try:
+            sampling.take(self.questions, on_answer)
+            why = f"{sampling.cut_short} left no room for it."
+        except AgentloopError:
+            why = "it was not sent, since the first reviews all failed."
+        finally:
+            self.usd = sum(sample.usd for sample in sampling.samples)
+            for question in self.questions:
+                if question.name not in self.reviewed:
+                    self.failures.setdefault(question.name, why)
 
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
 
-    def take(
-        self, question: Question, path: Path, seconds: float | None, usd: float, tokens: int | None
-    ) -> TakenSample:
-        """Send one question, within these time, cost and token limits."""
-        limits = with_caps(Limits(1, seconds or defaults.DEADLINE), usd, tokens)
+    def take(self, question: Question, _path: Path | None, caps: ForkLimits) -> TakenSample:
+        """Send one question, within these time, cost and token limits. It leaves no trace."""
+        limits = replace(caps, max_steps=1, deadline=caps.deadline or defaults.DEADLINE)
         with_schema = self._takes_schemas
-        reply, sample = self._exchange(question, path, limits, with_schema)
+        reply, sample = self._exchange(question, limits, with_schema)
         if with_schema and isinstance(reply, Failure) and reply.status == 400:
             # Older models and some local servers refuse a schema. The answer is checked anyway.
-            reply, sample = self._exchange(question, path.with_suffix(".plain"), limits, False)
+            reply, sample = self._exchange(question, limits, with_schema=False)
             self._takes_schemas = not isinstance(reply, Message)
         try:
             answer = parse_answer(_text_of(reply, sample), self._shape)
@@ -156,7 +145,7 @@ class Reviewer:
             why = str(error) if sample.failure else f"its answer does not fit the schema: {error}"
             self.failures[question.name] = one_line(why, 300)
             return sample._replace(reaction="failed", failure=why)
-        spent = sample.tokens or None, round(sample.usd, 6) if question.usd else None
+        spent = sample.tokens or None, round(sample.usd, 6) if question.estimate.usd else None
         reviewed = check_answer(answer, question.brief, question.model, *spent)
         self.reviewed[question.name] = reviewed
         if not is_scripted(question.model):
@@ -165,7 +154,7 @@ class Reviewer:
         return sample
 
     def _exchange(
-        self, question: Question, path: Path, limits: ForkLimits, with_schema: bool
+        self, question: Question, limits: ForkLimits, with_schema: bool
     ) -> tuple[Message | Failure | None, TakenSample]:
         """Send one request, and return its reply or failure, and what it cost."""
         client = self._clients[question.api.name, question.model]._replace(close=lambda: None)
@@ -177,7 +166,7 @@ class Reviewer:
             settings=format,
         )
         heard = SampleListener(limits)
-        recorder = Recorder(path, "review", limits, secrets=client.secrets, listener=heard.add)
+        recorder = Recorder(None, None, limits, secrets=client.secrets, listener=heard.add)
         run = begin(
             first_message(question.brief.text), agent, recorder, client, hooks=[heard.cap.check]
         )
@@ -210,18 +199,9 @@ class Reviewer:
             raise AgentloopError(refusal)
         if (api.name, reviewer) not in self._clients:
             self._clients[api.name, reviewer] = connect(reviewer, base_url, api)
-        cost = _estimate(reviewer, estimate_tokens([self._instructions, brief.text]))
-        self.questions.append(Question(brief, api, reviewer, cache_key, *cost))
-
-
-def _estimate(model: str, read: int) -> tuple[Estimate, Estimate | None]:
-    """Return the tokens and, if the price is known, the dollars to answer `read` tokens."""
-    tokens = Estimate(read + _USUAL_ANSWER, _LONGEST_ANSWER - _USUAL_ANSWER)
-    usual, most = (
-        price({"input_tokens": read, "output_tokens": written}, {"model": model})
-        for written in (_USUAL_ANSWER, _LONGEST_ANSWER)
-    )
-    return tokens, None if usual is None or most is None else Estimate(usual, most - usual)
+        read = estimate_tokens([self._instructions, brief.text])
+        estimate = Estimate.of({"model": reviewer}, read, _USUAL_ANSWER, _LONGEST_ANSWER)
+        self.questions.append(Question(brief, api, reviewer, cache_key, estimate))
 
 
 def _text_of(reply: Message | Failure | None, sample: TakenSample) -> str:

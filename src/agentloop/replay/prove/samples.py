@@ -17,11 +17,11 @@ from agentloop.capture.limits import Limits
 from agentloop.capture.program import Background, Job
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Verdict
+from agentloop.replay.budget import TOKEN_CAP, ForkLimits, TokenCap
 from agentloop.replay.classify_reply import Reaction, ReplyClassifier
 from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.fork_program import ProgramFork
 from agentloop.replay.prove.arms import Arm
-from agentloop.replay.spending import TOKEN_CAP, ForkLimits, TokenCap, with_caps
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import NO_RECORDED_RESULT, End, Failure, Message
 from agentloop.trace.events import Event as TraceEvent
@@ -55,7 +55,7 @@ class Sampler:
     """Takes samples from any thread."""
 
     limits: Limits
-    """The limits of a sample that runs to its end."""
+    """The step limit and the guard of a sample that runs to its end."""
     to_the_end: bool
     shared: Json
     """The fields of `Agent` that hold in every arm."""
@@ -83,13 +83,12 @@ class Sampler:
         for client in self._clients.values():
             client.close()
 
-    def take(
-        self, arm: Arm, path: Path | None, seconds: float | None, usd: float, tokens: int | None
-    ) -> TakenSample:
+    def take(self, arm: Arm, path: Path | None, caps: ForkLimits) -> TakenSample:
         """Take a sample within these time, cost and token limits, into a trace at any `path`."""
-        limits = replace(self.limits, guard_mode=arm.guard_mode)
-        limits = limits.or_else(MAX_STEPS, DEADLINE) if self.to_the_end else Limits(1, DEADLINE)
-        limits = with_caps(replace(limits, deadline=seconds or limits.deadline), usd, tokens)
+        limits = replace(caps, max_steps=1, deadline=caps.deadline or DEADLINE)
+        if self.to_the_end:
+            steps, guard = self.limits.max_steps or MAX_STEPS, self.limits.guard
+            limits = replace(limits, max_steps=steps, guard=guard, guard_mode=arm.guard_mode)
         heard = SampleListener(limits)
         open_recorder = partial(
             Recorder, path, arm.name if path else None, limits, listener=heard.add

@@ -1,10 +1,10 @@
-"""Taking samples in parallel threads, within the budgets and the deadline."""
+"""Taking samples in parallel threads, within the budget and the deadline."""
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from math import ceil
+from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from agentloop.agent.waiting import LONGEST_WAIT
 from agentloop.capture.program import Job
 from agentloop.errors import AgentloopError
-from agentloop.replay.prove.budget import TrialBudget
+from agentloop.replay.budget import Allowance, ForkLimits, SharedBudget
 from agentloop.replay.prove.samples import TakenSample
 from agentloop.trace.text import count, one_line
 
@@ -31,9 +31,7 @@ class Taker(Protocol):
     job: Job | None
     cancelled: Event
 
-    def take(
-        self, arm: Any, path: Any, seconds: float | None, usd: float, tokens: int | None, /
-    ) -> TakenSample: ...
+    def take(self, arm: Any, path: Path | None, caps: ForkLimits, /) -> TakenSample: ...
 
 
 class Sampling:
@@ -44,17 +42,15 @@ class Sampling:
         sampler: Taker,
         folder: Path | None,
         deadline: float | None,
-        budgets: list[TrialBudget],
+        budget: SharedBudget,
     ) -> None:
         """Set up the sampling. The samples' traces go in `folder`, if there is one."""
         self.taken: dict[str, list[TakenSample]] = defaultdict(list)
         self.cut_short: str | None = None
         """What stopped the sampling, if not every sample was taken."""
-        self._sampler, self._folder, self._budgets = sampler, folder, budgets
+        self._sampler, self._folder, self._budget = sampler, folder, budget
         self._deadline = deadline and time.monotonic() + deadline
-        self._done: SimpleQueue[tuple[str, list[float], TakenSample | BaseException]] = (
-            SimpleQueue()
-        )
+        self._done: SimpleQueue[tuple[Allowance, TakenSample | BaseException]] = SimpleQueue()
         self._begun: Counter[str] = Counter()
         self._threads: list[Thread] = []
 
@@ -100,38 +96,30 @@ class Sampling:
     def _limit_reached(self, name: str) -> str | None:
         if self._deadline and time.monotonic() >= self._deadline:
             return "the deadline"
-        return next((str(each) for each in self._budgets if not each.has_room(name)), None)
+        return self._budget.cap_reached(name)
 
     def _begin(self, arm: Any, free_slots: int) -> None:
         path = self._folder and self._folder / f"{arm.name}-{self._begun[arm.name]}.jsonl"
         self._begun[arm.name] += 1
         seconds = self._deadline and max(self._deadline - time.monotonic(), 0.001)
-        allowances = [each.reserve(arm.name, free_slots) for each in self._budgets]
-        usd, tokens = allowances[0], ceil(allowances[1]) if allowances[1:] else None
-        if self._sampler.to_the_end:
-            # A run sends requests until its own cap is spent, so the last of them has to fit too.
-            usd -= self._budgets[0].worst_case(arm.name, turns=1)
+        allowance = self._budget.reserve(arm.name, free_slots)
+        caps = replace(allowance.caps, deadline=seconds)
 
         def take() -> None:
             try:
-                sample = self._sampler.take(arm, path, seconds, usd, tokens)
-                self._done.put((arm.name, allowances, sample))
+                self._done.put((allowance, self._sampler.take(arm, path, caps)))
             except BaseException as error:
-                self._done.put((arm.name, allowances, error))
+                self._done.put((allowance, error))
 
         # A pool would make Python wait at exit for requests that Ctrl-C has abandoned.
         self._threads.append(Thread(target=take, daemon=True))
         self._threads[-1].start()
 
-    def _record_result(
-        self, name: str, allowances: list[float], sample: TakenSample | BaseException
-    ) -> None:
+    def _record_result(self, allowance: Allowance, sample: TakenSample | BaseException) -> None:
         if isinstance(sample, BaseException):
             raise sample
-        self.taken[name].append(sample)
-        amounts = sample.usd, sample.unpriced_tokens
-        for budget, allowance, spent in zip(self._budgets, allowances, amounts, strict=False):
-            budget.settle(name, allowance, spent, sample.replies)
+        self.taken[allowance.arm].append(sample)
+        self._budget.settle(allowance, sample.usd, sample.unpriced_tokens, sample.replies)
         failures = [each.failure for each in self.samples if each.reaction == "failed"]
         if len(failures) == len(self.samples) == _MAX_INITIAL_FAILURES:
             raise AgentloopError(

@@ -12,17 +12,15 @@ from agentloop.agent.messages import Halt
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.estimate import estimate_tokens
 from agentloop.errors import AgentloopError
+from agentloop.replay.budget import Estimate, ForkLimits, SharedBudget, expected_total
 from agentloop.replay.comparison import is_same_but_for_secrets as is_same
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.prove.arms import Arm, control_of, given_change, remedies
-from agentloop.replay.prove.budget import Estimate, budgets_for, require_room
 from agentloop.replay.prove.proof import ArmCount, Proof, compare_arms
 from agentloop.replay.prove.samples import Sampler
 from agentloop.replay.prove.sampling import Sampling
-from agentloop.replay.spending import ForkLimits
 from agentloop.trace.blocks import Call, Result, result_of
 from agentloop.trace.jsontext import Json
-from agentloop.trace.prices import price
 from agentloop.trace.text import one_line
 
 _TURNS_TO_THE_END = 3
@@ -46,16 +44,15 @@ class Trial:
         folder: Path | None,
         suggested: Sequence[Arm] = (),
     ) -> None:
-        """Choose the arms, and set up the budgets.
+        """Choose the arms, and set up the budget.
 
         `changes` are fields of `Agent`, and `limits` hold for all the samples together.
         The `suggested` arms are tested beside those changes, or beside the remedies.
         """
         self._point, self._sampler, self._limits = point, sampler, limits
         self._turns = _TURNS_TO_THE_END if sampler.to_the_end else 1
-        self._tokens: dict[str, Estimate] = {}
-        self._usd: dict[str, Estimate] = {}
-        """By arm, like `_tokens`, but without the arms whose model has no known price."""
+        self._estimates: dict[str, Estimate] = {}
+        """For one request of each arm, by its name."""
         control = control_of(point)
         self._fork = sampler.fork(control)
         self.model = self._fork.agent.model
@@ -72,8 +69,8 @@ class Trial:
         for_probe = [self._probe, control._replace(name="program")] if self._probe else []
         for arm in (*self.arms, *for_probe):
             self._prepare(arm)
-        self._budgets = budgets_for(limits, self._tokens, self._usd, self._turns)
-        self.sampling = Sampling(sampler, folder, limits.deadline, self._budgets)
+        self._budget = SharedBudget(limits, self._estimates, self._turns)
+        self.sampling = Sampling(sampler, folder, limits.deadline, self._budget)
 
     @property
     def server(self) -> str:
@@ -82,16 +79,12 @@ class Trial:
 
     def require_room(self, samples: int) -> None:
         """Raise if `samples` samples in each arm are expected to exceed a cap."""
-        require_room(self._budgets, [arm.name for arm in self.arms] * samples)
+        self._budget.require_room([arm.name for arm in self.arms] * samples)
 
     def expected(self, samples: int) -> tuple[int, float | None]:
         """Return the expected tokens and, if every price is known, dollars for the trial."""
-        names, requests = [arm.name for arm in self.arms], samples * self._turns
-        tokens, usd = (
-            requests * sum(estimates[name].expected for name in names if name in estimates)
-            for estimates in (self._tokens, self._usd)
-        )
-        return round(tokens), usd if self._usd.keys() >= set(names) else None
+        each_arm = [self._estimates[arm.name] for arm in self.arms]
+        return expected_total(each_arm * samples * self._turns)
 
     def probe_program(self) -> bool:
         """Run the user's program once, if it may be the change. Return whether it is."""
@@ -183,16 +176,10 @@ class Trial:
         read = estimate_tokens([agent.system, agent.definitions, history])
         longest = agent.max_tokens or MAX_TOKENS
         usual = min(max([_SHORTEST_REPLY, *replies[-3:]]), longest)
-        self._tokens[arm.name] = Estimate(read + usual, longest - usual)
         # A program asks for its recorded tier, even one that our loop does not send.
         settings = run.settings_at(len(run)) if sampler.job else agent.settings
         settings = settings | {"model": agent.model}
-        usd, most = (
-            price({"input_tokens": read, "output_tokens": written}, settings, host=run.start.host)
-            for written in (usual, longest)
-        )
-        if usd is not None and most is not None:
-            self._usd[arm.name] = Estimate(usd, most - usd)
+        self._estimates[arm.name] = Estimate.of(settings, read, usual, longest, run.start.host)
 
 
 def _differs(agent: Agent, call: Call, recorded: Result, waiter: Waiter) -> bool:
