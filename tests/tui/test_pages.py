@@ -10,7 +10,7 @@ from agentloop.tui.entry import Entry
 from agentloop.tui.launch import open_scan
 from agentloop.tui.pages.context import context_page, raw_page
 from agentloop.tui.pages.diff import diff_page
-from agentloop.tui.pages.lines import Line, as_text, paragraphs, text_of
+from agentloop.tui.pages.lines import Line, as_text, paragraphs, unstyled
 from agentloop.tui.pages.message import message_page
 from agentloop.tui.pages.rows import row_of
 from agentloop.tui.widgets.drawing import one_row, wrapped
@@ -51,5 +51,5 @@ def test_any_content_is_drawn_within_the_width(said, answered, setting, revised,
 @given(st.lists(st.tuples(st.sampled_from(["a", "b ", "\n", "c\n"]), st.integers(0, 2500))))
 def test_cutting_a_long_text_into_parts_loses_nothing(pieces):
     text = "".join(piece * times for piece, times in pieces[:4])
-    shown = "".join(text_of(*line.spans) for line in flattened(paragraphs(text)))
+    shown = "".join(unstyled(*line.spans) for line in flattened(paragraphs(text)))
     assert shown == text.replace("\n", "")

@@ -35,7 +35,7 @@ class Line(NamedTuple):
     margin: Styled = ""
 
     def as_text(self) -> str:
-        return text_of(self.margin, *self.spans).rstrip(" ")
+        return unstyled(self.margin, *self.spans).rstrip(" ")
 
 
 class Paragraph(NamedTuple):
@@ -97,7 +97,8 @@ def joined(spans: Iterable[Styled]) -> list[Styled]:
     return [part for span in spans for part in (DOT, span)][1:]
 
 
-def text_of(*spans: Styled) -> str:
+def unstyled(*spans: Styled) -> str:
+    """Return the spans' text, joined."""
     return "".join([span if isinstance(span, str) else span[0] for span in spans])
 
 

@@ -8,7 +8,7 @@ from textual.strip import Strip
 
 from agentloop.trace.secrets import mask_keys
 from agentloop.trace.text import one_line, printable
-from agentloop.tui.pages.lines import Line, Styled, sanitise, text_of
+from agentloop.tui.pages.lines import Line, Styled, sanitise, unstyled
 
 _CONSOLE = Console(force_terminal=True, legacy_windows=False)
 """Only for wrapping and for looking styles up; nothing is printed to it."""
@@ -24,7 +24,7 @@ def one_row(spans: list[Styled], width: int, found: str = "") -> Strip:
 
 def wrapped(line: Line, width: int, found: str = "", most: int | None = None) -> list[Strip]:
     """Wrap a line into rows. Beyond `most` rows, it is cut with an ellipsis."""
-    if (masked := mask_keys(text := text_of(*line.spans))) != text:
+    if (masked := mask_keys(text := unstyled(*line.spans))) != text:
         line = Line((masked,), line.margin)  # a secret's label may be in the span before it
     whole = _text([line.margin, *line.spans], found)
     if whole.cell_len <= width and whole.plain.isprintable():
@@ -44,7 +44,7 @@ def wrapped(line: Line, width: int, found: str = "", most: int | None = None) ->
 
 def cell(span: Styled, width: int, *, right: bool = False) -> Styled:
     """Pad or truncate a span to a table cell of this width, followed by a space."""
-    text = sanitise(text_of(span))
+    text = sanitise(unstyled(span))
     if cell_len(text) > width:
         text = set_cell_size(text, width - 1) + "…"
     padding = " " * (width - cell_len(text))
@@ -60,7 +60,7 @@ def title(text: str) -> Content:
 def _text(spans: list[Styled], found: str = "") -> Text:
     text = Text(end="")
     for span in spans:
-        text.append(sanitise(text_of(span)), "" if isinstance(span, str) else span[1])
+        text.append(sanitise(unstyled(span)), "" if isinstance(span, str) else span[1])
     if found:
         text.highlight_words([found], "reverse bold", case_sensitive=False)
     return text

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from textual.strip import Strip
 
 from agentloop.tui.entry import Entry
-from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARNING, Styled, text_of
+from agentloop.tui.pages.lines import BAD, LITERAL, MUTED, WARNING, Styled, unstyled
 from agentloop.tui.pages.rows import Fold, Row, fold_row, folds_of, row_of
 from agentloop.tui.run import InspectedRun
 from agentloop.tui.widgets.drawing import cell, one_row
@@ -66,7 +66,7 @@ class Timeline(Listing):
         self._right_columns = [
             name for name in _RIGHT_COLUMNS if not rows or any(getattr(r, name) for r in rows)
         ]
-        speakers = [text_of(row.who) for row in rows] + ["parent agent"] * run.index.start.depth
+        speakers = [unstyled(row.who) for row in rows] + ["parent agent"] * run.index.start.depth
         self._speaker_width = min(max([_SHORTEST_SPEAKER, *map(len, speakers)]), _LONGEST_SPEAKER)
         self._show_at(place)
 
@@ -140,7 +140,7 @@ class Timeline(Listing):
         for name in columns:
             value = (getattr(row, name) or ("-" if row.turn else ""), MUTED)
             right.append(cell(value, _RIGHT_COLUMNS[name], right=name in ("tokens", "time")))
-        before, after = len(text_of(*left)), min(len(text_of(*right)), width // 2)
+        before, after = len(unstyled(*left)), min(len(unstyled(*right)), width // 2)
         preview = one_row(row.preview, width - before - after, self.found)
         return Strip.join([one_row(left, before), preview, one_row(right, after)])
 

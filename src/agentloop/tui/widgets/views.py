@@ -15,7 +15,7 @@ from textual.widget import Widget
 
 from agentloop.search import first_match, literal
 from agentloop.tui import keys
-from agentloop.tui.pages.lines import Block, Line, Page, Paragraph, text_of
+from agentloop.tui.pages.lines import Block, Line, Page, Paragraph, unstyled
 from agentloop.tui.widgets.drawing import wrapped
 
 _HEADING = Style(dim=True, underline=True)
@@ -158,7 +158,7 @@ class Pager(Lines):
         while position < len(rows):
             row = rows[position]
             text = row.text if isinstance(row, Strip | Paragraph) else None
-            text = text_of(*row.spans) if isinstance(row, Line) else text
+            text = unstyled(*row.spans) if isinstance(row, Line) else text
             if text is not None and not first_match(pattern, text):
                 position += 1
             elif not self._expand_block(position, self.width):
