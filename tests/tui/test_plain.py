@@ -13,7 +13,7 @@ import pytest
 from inspecting import runaway, saved, sound
 from runs import Run, tool
 
-from agentloop.trace.events import Message, ToolStart
+from agentloop.trace.events import Message, Revision, ToolStart
 from agentloop.tui.launch import inspect_path
 
 
@@ -112,6 +112,13 @@ def test_a_long_line_is_printed_whole_and_a_key_in_it_is_masked(walk):
     words = "word " * 1000
     text = walk(Run().search(f"{words}sk-ant-{'a1' * 20} end"))
     assert re.search(rf"\n  {words}\[masked:\w+\] end\n", text)
+
+
+def test_a_message_is_printed_again_when_it_is_rewritten_and_when_it_is_restored(walk):
+    run = Run().add(Revision(index=2, message={"role": "user", "content": "(cleared)"}))
+    text = walk(run.search("a").search("b").add(Revision(index=2)).say("Done."))
+    assert re.findall(r"rewritten since turn (\d): message 2", text) == ["1", "3"]
+    assert re.findall(r"\| +(\(cleared\)|README.md)", text) == ["(cleared)", "README.md"]
 
 
 def test_controls_are_escaped(walk):
