@@ -4,9 +4,9 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,6 @@ from agentloop.agent.waiting import Waiter
 from agentloop.apis.registry import api_named
 from agentloop.capture.callbacks import OnRunaway
 from agentloop.capture.destination import output_path
-from agentloop.capture.hooks import Hook
 from agentloop.capture.limits import GuardMode, Limits, guard_fields
 from agentloop.capture.recorder import Listener, Recorder
 from agentloop.diagnosis.verdict import Verdict
@@ -132,7 +131,7 @@ def open_recorder(
 def run_start(name: str | None, agent: Agent, limits: Limits, client: ModelClient) -> RunStart:
     """Build the `RunStart`, whose options, with the `setup` lines, suffice to rerun the loop."""
     options = {"tool_choice": agent.tool_choice, "tool_timeout": agent.tool_timeout}
-    options |= asdict(limits)
+    options |= limits.as_options()
     return RunStart(
         name=name,
         origin="loop",
@@ -155,12 +154,11 @@ def begin(
     recorder: Recorder,
     client: ModelClient,
     name: str | None = None,
-    hooks: Sequence[Hook] = (),
 ) -> LoopRun:
     """Open a run with this message, which also names it by default."""
     name = name or one_line(recorder.masker.text(prose_in(message.content)), 60)
     recorder.record(run_start(name, agent, recorder.limits, client))
-    loop_run = LoopRun(recorder, hooks)
+    loop_run = LoopRun(recorder)
     loop_run.append(message)
     return loop_run
 

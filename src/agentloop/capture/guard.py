@@ -22,6 +22,8 @@ def enforce_limits(request: PendingRequest) -> Decision:
     end = run.end or recorder.limits.reached(run.steps, recorder.elapsed, recorder.budget.used)
     if end is None and (refusal := recorder.limits.refusal(run.model)):
         end = End(outcome="failed", reason="max_cost", detail=refusal)
+    if end is None and not recorder.reserve_tokens(run, request.body):
+        end = recorder.limits.out_of_tokens()
     return Stop(end) if end else Send()
 
 

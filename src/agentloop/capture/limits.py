@@ -1,14 +1,18 @@
 """Defines a recording's limits on steps, time and cost, and its guard mode."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal, get_args
 
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import End
+from agentloop.trace.jsontext import Json
 from agentloop.trace.prices import has_price
 from agentloop.trace.text import count, dollars, duration
 
 GuardMode = Literal["stop", "steer", "observe"]
+
+TOKEN_CAP = "max_unpriced_tokens"
+"""The reason in the `End` of a run that the token cap stopped."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Limits:
     max_cost: float | None = None
     guard: bool = False
     guard_mode: GuardMode = "stop"
+    max_unpriced_tokens: int | None = None
+    """Caps the tokens of models with no known price, which a cost cap would otherwise refuse."""
 
     def __post_init__(self) -> None:
         for name in ("max_steps", "deadline", "max_cost"):
@@ -29,6 +35,10 @@ class Limits:
     def need_requests(self) -> bool:
         """True if a limit or the guard works only on requests that we see, unlike a deadline."""
         return bool(self.guard or self.max_steps or self.max_cost)
+
+    def as_options(self) -> Json:
+        """Return the limits as a trace holds them, which is without a token cap that is not set."""
+        return {key: value for key, value in asdict(self).items() if value or key != TOKEN_CAP}
 
     def guards_by(self, mode: GuardMode) -> bool:
         return self.guard and self.guard_mode == mode
@@ -55,9 +65,17 @@ class Limits:
         detail = f"The deadline of {duration(self.deadline or 0)} ended the run. {circumstances}"
         return End(outcome="capped", reason="deadline", detail=detail.strip())
 
+    def out_of_tokens(self) -> End:
+        cap = count(self.max_unpriced_tokens or 0, "token")
+        detail = (
+            f"The next request could pass the cap of {cap} for a model with no known price. "
+            "Raise it with --max-unpriced-tokens."
+        )
+        return End(outcome="capped", reason=TOKEN_CAP, detail=detail)
+
     def refusal(self, model: str | None) -> str | None:
-        """Return an error message if there is a cost cap and the model has no known price."""
-        if self.max_cost is None or has_price(model):
+        """Return an error message if a cost cap is the only cap, and the model has no price."""
+        if self.max_cost is None or self.max_unpriced_tokens or has_price(model):
             return None
         return (
             f"No price is known for the model {model!r}, so a cost cap could not be kept. "

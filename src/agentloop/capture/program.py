@@ -8,7 +8,6 @@ from asyncio.subprocess import DEVNULL, STDOUT, Process
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from threading import Event, current_thread, main_thread
@@ -95,7 +94,7 @@ def record_program(
     job: Job, recorder: Recorder, parent: Parent | None = None, hooks: Sequence[Hook] = ()
 ) -> Recording:
     """Run the program to its end, and close the recorder."""
-    options = {"command": job.command, **asdict(recorder.limits)}
+    options = {"command": job.command, **recorder.limits.as_options()}
     options["environment"] = provider_variables_in(os.environ)
     options["redirected"] = list(job.routing.variables)
     options["apis"] = [api.name for api in job.options.apis]

@@ -34,17 +34,19 @@ from agentloop.trace.events import (
 )
 from agentloop.trace.history import History
 from agentloop.trace.jsontext import Json
-from agentloop.trace.prices import price
+from agentloop.trace.prices import has_price, price
 from agentloop.trace.secrets import Masker
 from agentloop.trace.text import one_line
 from agentloop.trace.turns import is_reply
-from agentloop.trace.usage import tokens_in, tokens_used
+from agentloop.trace.usage import count_in, tokens_in, tokens_used
 
 Listener = Callable[[Event], None]
 
 FEW_RUNS = 50
 """The verdicts of this many first runs are always kept."""
 _MOST_RUNAWAYS = 100
+_RESERVED_REPLY = 8192
+"""The tokens that the token cap reserves for the reply to a request with no `max_tokens`."""
 _ABANDONED_ERRORS = (ABANDONED, "ReadTimeout")
 """The errors of a request that reached the server, and whose client stopped waiting."""
 _ESTIMATE_WARNING = (
@@ -71,6 +73,10 @@ class LiveRun:
     """Requests that have had neither a reply nor a failure."""
     steps: int = 0
     usd: float | None = None
+    reserved_tokens: int = 0
+    """The most that its latest request can take from the token cap."""
+    latest_tokens: int = 0
+    """The tokens of its latest exchange, which include any history that the server holds."""
     work: Json = field(default_factory=dict)
     """The latest text and tool results, which its `End` keeps."""
     end: End | None = None
@@ -131,6 +137,8 @@ class Recorder:
         self.budget = Budget(limits.max_cost, ledger)
         self.usd = 0.0
         """Dollars spent. Unlike the prices in the trace, this includes estimates."""
+        self.unpriced_tokens = 0
+        """The tokens that count toward the token cap, with estimates too."""
         self._has_estimated = False
 
     def record(self, *events: Event) -> None:
@@ -209,6 +217,16 @@ class Recorder:
         deadline = self.limits.deadline
         return None if deadline is None else max(0.0, deadline - self.elapsed)
 
+    def reserve_tokens(self, run: LiveRun, request: Json) -> bool:
+        """Return whether a request fits under the token cap, together with those in flight."""
+        run.reserved_tokens = 0
+        if (cap := self.limits.max_unpriced_tokens) is None or has_price(run.model):
+            return True
+        read = max(estimate_tokens(request), run.latest_tokens)
+        run.reserved_tokens = read + (count_in(request, "max_tokens") or _RESERVED_REPLY)
+        in_flight = sum(each.unanswered * each.reserved_tokens for each in self.runs.values())
+        return self.unpriced_tokens + in_flight + run.reserved_tokens <= cap
+
     def close(self, end: End | None = None) -> None:
         """Close the file, after giving this end to each run that has none."""
         with self.lock:
@@ -263,10 +281,17 @@ class Recorder:
         self.runs[number] = LiveRun(number, engine, file, start.run, host=start.host)
         self.opened += 1
 
-    def _spend(self, usd: float | None) -> None:
-        if usd:
+    def _spend(
+        self, run: LiveRun, usage: Json, reply: Json | None = None, at: float | None = None
+    ) -> float | None:
+        """Count an exchange's usage against the caps, and return its price if that is known."""
+        if usd := price(usage, run.history.settings, reply, at, run.host):
             self.usd += usd
             self.budget.spend(usd)
+        if run.reserved_tokens:
+            run.latest_tokens = tokens_used(usage).total
+            self.unpriced_tokens += run.latest_tokens
+        return usd
 
     def _charge(self, run: LiveRun, event: Event) -> None:
         """Count a live event's step and cost against the limits."""
@@ -276,10 +301,7 @@ class Recorder:
         elif isinstance(event, Message) and event.producer == "model":
             run.steps += run.asked
             if event.usage:
-                event.usd = price(
-                    event.usage, run.history.settings, event.reply, event.time, run.host
-                )
-                self._spend(event.usd)
+                event.usd = self._spend(run, event.usage, event.reply, event.time)
             if run.unanswered and not tokens_used(event.usage).total:
                 self._charge_estimate(run, event.content, event.reply)
             run.unanswered = max(run.unanswered - 1, 0)
@@ -289,19 +311,18 @@ class Recorder:
 
     def _charge_failure(self, run: LiveRun, failure: Failure) -> None:
         """Charge for a broken stream or an abandoned reply, which the provider still bills."""
-        usage, settings = failure.usage or {}, run.history.settings
+        usage = failure.usage or {}
         if tokens_used(usage).total:
             # Output is counted at the end of a stream, which this one may not have reached.
             written = max(tokens_in(usage).output, estimate_tokens(failure.partial or []))
-            self._spend(price({**usage, "output_tokens": written}, settings, host=run.host))
+            self._spend(run, {**usage, "output_tokens": written})
         elif failure.partial or failure.error in _ABANDONED_ERRORS:
             self._charge_estimate(run, failure.partial or [], None)
 
     def _charge_estimate(self, run: LiveRun, answer: object, reply: Json | None) -> None:
         if self.limits.max_cost is None:
             return
-        usage = run.estimator.usage(run.history, answer)
-        self._spend(price(usage, run.history.settings, reply, host=run.host))
+        self._spend(run, run.estimator.usage(run.history, answer), reply)
         if not self._has_estimated:
             self._has_estimated = True
             log_warning(_ESTIMATE_WARNING)

@@ -1,13 +1,10 @@
 """The `agentloop fork` command: rerun a recorded run from one turn, with a change."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from agentloop.cli import options
-
-if TYPE_CHECKING:
-    from agentloop.trace.events import Event
 
 
 def fork(
@@ -60,7 +57,7 @@ def fork(
     from agentloop.capture.recorder import Recorder
     from agentloop.cli import outcome
     from agentloop.cli.console import show_event, warn
-    from agentloop.replay.budget import TokenCap, with_caps
+    from agentloop.replay.budget import with_caps
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.recorded import LoadedLog
 
@@ -70,7 +67,6 @@ def fork(
     given = options.given(max_steps=max_steps, deadline=deadline)
     given |= options.guard_fields(guard, guard_mode)
     limits = with_caps(point.limits(**given), max_cost, max_unpriced_tokens)
-    cap = TokenCap(limits)
     changes = options.given(
         model=model,
         system=system,
@@ -85,10 +81,10 @@ def fork(
 
         options.refuse_for_program(tools=tools, **changes)
         job = options.forked_job(command, options.routing(api, base_url, host, no_intercept), point)
-        recorder = Recorder(output, point.name, limits, listener=cap.count)
+        recorder = Recorder(output, point.name, limits)
         outcome.announce_fork(point, job.server_of(point.api))
         program = ProgramFork(point, warn)
-        recording, verdict = program.carry_out(job, recorder, cap.check)
+        recording, verdict = program.carry_out(job, recorder)
         outcome.print_program_outcome(recorder)
         if verdict is None:
             warn(
@@ -103,15 +99,11 @@ def fork(
     from agentloop.agent.tools import load_tools
     from agentloop.replay.fork_loop import LoopFork
 
-    def listen(event: "Event") -> None:
-        cap.count(event)
-        show_event(event)
-
     options.refuse_for_loop(host, no_intercept)
     forked = LoopFork(point, changes, load_tools(tools) if tools else None, options.loop_api(api))
     client, bounded = forked.connect(base_url), limits.or_else(MAX_STEPS, DEADLINE)
-    recorder = open_recorder(client, forked.agent, bounded, output, point.name, listen)
+    recorder = open_recorder(client, forked.agent, bounded, output, point.name, show_event)
     outcome.announce_fork(point, client.server)
-    status = outcome.run_agent(client, forked.agent, forked.resume(recorder, client, cap.check))
+    status = outcome.run_agent(client, forked.agent, forked.resume(recorder, client))
     outcome.print_fork_outcome(point, recorder.verdicts()[0])
     outcome.exit_with(status)

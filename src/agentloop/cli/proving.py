@@ -7,10 +7,10 @@ from contextlib import closing, redirect_stdout
 from pathlib import Path
 
 from agentloop.agent.run import raising_on_sigterm, signal_behind
+from agentloop.capture.limits import Limits
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.errors import AgentloopError
 from agentloop.present.terminal import Terminal
-from agentloop.replay.budget import ForkLimits
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.prove.arms import Arm, control_of
 from agentloop.replay.prove.samples import Sampler
@@ -27,7 +27,7 @@ def run_trial(
     point: ForkPoint,
     sampler: Sampler,
     changes: Json,
-    limits: ForkLimits,
+    limits: Limits,
     samples: int,
     output: Path | None,
     format: str,

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from agentloop.agent.run import raising_on_sigterm, signal_behind
 from agentloop.batch import LogResult
+from agentloop.capture.limits import Limits
 from agentloop.cli.console import progress_bar, tell, warn
 from agentloop.diagnosis.settings import Settings, load_settings
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.importers.load import Log
 from agentloop.present import wording
-from agentloop.replay.budget import ForkLimits
 from agentloop.replay.fork import ForkPoint
 from agentloop.report.proof import cost_text
 from agentloop.review.answer import Change
@@ -26,7 +26,7 @@ from agentloop.trace.text import count, dollars, printable
 class Suggestions(NamedTuple):
     verdict: Verdict
     changes: tuple[Change, ...]
-    limits: ForkLimits
+    limits: Limits
     """What the review has left of the caps."""
 
 

@@ -18,7 +18,6 @@ from agentloop.agent.run import run_start
 from agentloop.agent.tools import Tool
 from agentloop.apis.base import Api
 from agentloop.apis.wire import strip_wire
-from agentloop.capture.hooks import Hook
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.steering import note_once
 from agentloop.diagnosis.finish_tools import FinishDetector
@@ -94,9 +93,7 @@ class LoopFork:
         client = connect(model, base_url, self.api, betas)
         return client._replace(send=lambda request: client.send(with_markers(request, markers)))
 
-    def resume(
-        self, recorder: Recorder, client: ModelClient, cap: Hook, *, warns: bool = True
-    ) -> LoopRun:
+    def resume(self, recorder: Recorder, client: ModelClient, *, warns: bool = True) -> LoopRun:
         """Write the kept turns to the new trace, and return a run that is ready for the next."""
         point, (events, context) = self._point, self._past
         recorder.masker.adopt(self._secrets.values)
@@ -105,7 +102,7 @@ class LoopFork:
         start.host = start.host or point.run.start.host
         pairs = zip(self._recorded.items(), self.history, strict=True)
         changed = {index: new for (index, old), new in pairs if new != old}
-        loop_run = _ForkedRun(recorder, point, self.agent, cap, warns)
+        loop_run = _ForkedRun(recorder, point, self.agent, warns)
         loop_run.resume(
             [start, *self._kept_events(changed)],
             replace(context, revisions=context.revisions | changed),
@@ -195,11 +192,8 @@ class LoopFork:
 class _ForkedRun(LoopRun):
     """Halts on a reply without calls that would end our loop, but not the user's own loop."""
 
-    def __init__(
-        self, recorder: Recorder, point: ForkPoint, agent: Agent, cap: Hook, warns: bool
-    ) -> None:
+    def __init__(self, recorder: Recorder, point: ForkPoint, agent: Agent, warns: bool) -> None:
         super().__init__(recorder, [note_once(point.note)] if point.note else [], warns=warns)
-        self._hooks += (cap,)  # last, since it records the request, which the guard may edit
         self._point, self._agent = point, agent
 
     def append(self, message: Message) -> None:

@@ -62,15 +62,13 @@ class ProgramFork:
         """The histories that a server would have stored for the served replies, by name."""
         self._sent_in_full: dict[str | None, PendingRequest] = {}
 
-    def carry_out(
-        self, job: Job, recorder: Recorder, *last_hooks: Hook
-    ) -> tuple[Recording, Verdict | None]:
+    def carry_out(self, job: Job, recorder: Recorder) -> tuple[Recording, Verdict | None]:
         """Run the program, and return how it ended and the forked run's verdict, if it went live.
 
         If several runs may be the forked one, the verdict is that of the one that did worst.
         """
         before_sending = partial(self._before_sending, job, hosts_of(self._point.run))
-        hooks: list[Hook] = [self.serve_or_edit, before_sending, *last_hooks]
+        hooks: list[Hook] = [self.serve_or_edit, before_sending]
         recording = record_program(job, recorder, self._point.parent, hooks)
         if self._refusal:
             raise AgentloopError(self._refusal)

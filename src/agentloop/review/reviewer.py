@@ -21,7 +21,7 @@ from agentloop.capture.program import Job
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
-from agentloop.replay.budget import Estimate, ForkLimits, SharedBudget, expected_total, with_caps
+from agentloop.replay.budget import Estimate, SharedBudget, expected_total, with_caps
 from agentloop.replay.prove.samples import SampleListener, TakenSample
 from agentloop.replay.prove.sampling import Sampling
 from agentloop.replay.rebuild import likely_api, makers_api
@@ -52,7 +52,7 @@ class ReviewOptions(NamedTuple):
     model: str | None = None
     api: Api | None = None
     base_url: str | None = None
-    limits: ForkLimits = with_caps(Limits())
+    limits: Limits = with_caps(Limits())
     wants_changes: bool = False
 
 
@@ -130,7 +130,7 @@ class Reviewer:
         for client in self._clients.values():
             client.close()
 
-    def take(self, question: Question, _path: Path | None, caps: ForkLimits) -> TakenSample:
+    def take(self, question: Question, _path: Path | None, caps: Limits) -> TakenSample:
         """Send one question, within these time, cost and token limits. It leaves no trace."""
         limits = replace(caps, max_steps=1, deadline=caps.deadline or defaults.DEADLINE)
         with_schema = self._takes_schemas
@@ -154,7 +154,7 @@ class Reviewer:
         return sample
 
     def _exchange(
-        self, question: Question, limits: ForkLimits, with_schema: bool
+        self, question: Question, limits: Limits, with_schema: bool
     ) -> tuple[Message | Failure | None, TakenSample]:
         """Send one request, and return its reply or failure, and what it cost."""
         client = self._clients[question.api.name, question.model]._replace(close=lambda: None)
@@ -165,11 +165,9 @@ class Reviewer:
             max_tokens=_LONGEST_ANSWER,
             settings=format,
         )
-        heard = SampleListener(limits)
+        heard = SampleListener()
         recorder = Recorder(None, None, limits, secrets=client.secrets, listener=heard.add)
-        run = begin(
-            first_message(question.brief.text), agent, recorder, client, hooks=[heard.cap.check]
-        )
+        run = begin(first_message(question.brief.text), agent, recorder, client)
         end = carry_out(client, agent, run)
         why = None if end.outcome == "finished" else end.detail or str(end.reason)
         return heard.latest.get(0), heard.sample("answered", recorder, why)

@@ -11,7 +11,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache, partial
 from hashlib import sha256
 from inspect import iscoroutinefunction
@@ -205,7 +204,7 @@ class ClientRecording:
                     destination=process.destination,
                     ledger=self._ledger,
                 )
-                start = RunStart(name=self._name, origin="sdk", options=asdict(self._limits))
+                start = RunStart(name=self._name, origin="sdk", options=self._limits.as_options())
                 process.open[self] = self._tap(recorder, start, self._hooks)
             return self._closed or process.open[self]
 

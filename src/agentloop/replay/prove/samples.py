@@ -13,11 +13,10 @@ from agentloop.agent.defaults import DEADLINE, MAX_STEPS
 from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import carry_out
 from agentloop.apis.base import Api
-from agentloop.capture.limits import Limits
+from agentloop.capture.limits import TOKEN_CAP, Limits
 from agentloop.capture.program import Background, Job
 from agentloop.capture.recorder import Recorder
 from agentloop.diagnosis.verdict import Verdict
-from agentloop.replay.budget import TOKEN_CAP, ForkLimits, TokenCap
 from agentloop.replay.classify_reply import Reaction, ReplyClassifier
 from agentloop.replay.fork_loop import LoopFork
 from agentloop.replay.fork_program import ProgramFork
@@ -83,13 +82,13 @@ class Sampler:
         for client in self._clients.values():
             client.close()
 
-    def take(self, arm: Arm, path: Path | None, caps: ForkLimits) -> TakenSample:
+    def take(self, arm: Arm, path: Path | None, caps: Limits) -> TakenSample:
         """Take a sample within these time, cost and token limits, into a trace at any `path`."""
         limits = replace(caps, max_steps=1, deadline=caps.deadline or DEADLINE)
         if self.to_the_end:
             steps, guard = self.limits.max_steps or MAX_STEPS, self.limits.guard
             limits = replace(limits, max_steps=steps, guard=guard, guard_mode=arm.guard_mode)
-        heard = SampleListener(limits)
+        heard = SampleListener()
         open_recorder = partial(
             Recorder, path, arm.name if path else None, limits, listener=heard.add
         )
@@ -103,7 +102,7 @@ class Sampler:
         client = self.client_for(fork)._replace(close=lambda: None)
         recorder = open_recorder(secrets=client.secrets)
         # The guard's warning would be a change of its own, and in the control too.
-        carry_out(client, fork.agent, fork.resume(recorder, client, heard.cap.check, warns=False))
+        carry_out(client, fork.agent, fork.resume(recorder, client, warns=False))
         (verdict,) = recorder.verdicts()
         classifier = arm.point.classifier(fork.agent.finish_tool)
         return self._classify(classifier, verdict, recorder, heard)
@@ -112,7 +111,7 @@ class Sampler:
         self, arm: Arm, job: Job, recorder: Recorder, heard: "SampleListener"
     ) -> TakenSample:
         fork = ProgramFork(arm.point, lambda _: None, partial(_with_arm_settings, arm))
-        (status, gap), verdict = fork.carry_out(job, recorder, heard.cap.check)
+        (status, gap), verdict = fork.carry_out(job, recorder)
         has_left_early = verdict is None and not status
         verdict = fork.verdict_before_the_turn(recorder) if has_left_early else verdict
         if verdict is None or fork.doubt or gap:
@@ -155,14 +154,12 @@ class Sampler:
 class SampleListener:
     """Collects the replies, failures and token counts of a sample's live requests."""
 
-    def __init__(self, limits: ForkLimits) -> None:
-        self.cap = TokenCap(limits)
+    def __init__(self) -> None:
         self.latest: dict[int, Message | Failure] = {}
         """By run, the answer to its latest request."""
         self._tokens = self._replies = 0
 
     def add(self, event: TraceEvent) -> None:
-        self.cap.count(event)
         if is_reply(event) or isinstance(event, Failure):
             self.latest[event.run] = event
             self._tokens += tokens_used(event.usage).total
@@ -171,7 +168,8 @@ class SampleListener:
     def sample(
         self, reaction: Reaction | Literal["failed"], recorder: Recorder, why: str | None = None
     ) -> TakenSample:
-        return TakenSample(reaction, self._tokens, recorder.usd, self.cap.used, self._replies, why)
+        spent = recorder.usd, recorder.unpriced_tokens
+        return TakenSample(reaction, self._tokens, *spent, self._replies, why)
 
 
 def _with_arm_settings(arm: Arm, api: Api, request: Json) -> Json:

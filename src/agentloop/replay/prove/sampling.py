@@ -11,9 +11,10 @@ from threading import Event, Thread
 from typing import Any, Protocol
 
 from agentloop.agent.waiting import LONGEST_WAIT
+from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job
 from agentloop.errors import AgentloopError
-from agentloop.replay.budget import Allowance, ForkLimits, SharedBudget
+from agentloop.replay.budget import Allowance, SharedBudget
 from agentloop.replay.prove.samples import TakenSample
 from agentloop.trace.text import count, one_line
 
@@ -31,7 +32,7 @@ class Taker(Protocol):
     job: Job | None
     cancelled: Event
 
-    def take(self, arm: Any, path: Path | None, caps: ForkLimits, /) -> TakenSample: ...
+    def take(self, arm: Any, path: Path | None, caps: Limits, /) -> TakenSample: ...
 
 
 class Sampling:

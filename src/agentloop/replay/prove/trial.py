@@ -11,8 +11,9 @@ from agentloop.agent.defaults import MAX_TOKENS
 from agentloop.agent.messages import Halt
 from agentloop.agent.waiting import Waiter
 from agentloop.capture.estimate import estimate_tokens
+from agentloop.capture.limits import Limits
 from agentloop.errors import AgentloopError
-from agentloop.replay.budget import Estimate, ForkLimits, SharedBudget, expected_total
+from agentloop.replay.budget import Estimate, SharedBudget, expected_total
 from agentloop.replay.comparison import is_same_but_for_secrets as is_same
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.prove.arms import Arm, control_of, given_change, remedies
@@ -40,7 +41,7 @@ class Trial:
         point: ForkPoint,
         sampler: Sampler,
         changes: Json,
-        limits: ForkLimits,
+        limits: Limits,
         folder: Path | None,
         suggested: Sequence[Arm] = (),
     ) -> None:
