@@ -27,6 +27,7 @@ from agentloop.errors import AgentloopError
 from agentloop.replay.comparison import Comparison
 from agentloop.replay.fork import ForkPoint
 from agentloop.replay.fork_program import ProgramFork
+from agentloop.replay.matcher import Opening
 from agentloop.replay.playback import Playback
 from agentloop.replay.recorded import LoadedLog
 from agentloop.replay.replay_client import ReplayedClient
@@ -261,3 +262,20 @@ def test_the_other_sdks_other_endpoints_are_not_reached(monkeypatch):
 def test_only_an_sdk_s_client_is_taken():
     with pytest.raises(AgentloopError, match="a client of the anthropic, openai or google-genai"):
         replayed(object())
+
+
+def test_a_run_is_not_compared_with_every_other_if_its_task_is_in_the_system_prompt(monkeypatch):
+    def ask(client):
+        for letter in "abcdefghij":
+            go = [{"role": "user", "content": "Go."}]
+            client.messages.create(model="m", max_tokens=9, system=f"Task {letter}", messages=go)
+
+    with Loopback(lambda _: "Done.") as api:
+        live = partial(anthropic.Anthropic, api_key=KEY, base_url=api.url)
+        with agentloop.record(live(), path=TRACE) as client:
+            ask(client)
+    compared = []
+    monkeypatch.setattr(Opening, "distance", lambda *pair: compared.append(pair) or (0, 0, 0))
+    playback = Playback(LoadedLog.load(str(TRACE), print).runs, Comparison())
+    ask(ReplayedClient(live(), playback, None).client)
+    assert (playback.replies, len(compared)) == (10, 10)

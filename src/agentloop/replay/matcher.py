@@ -45,6 +45,11 @@ class Opening(NamedTuple):
     tools: frozenset[str]
     replies: int
 
+    @property
+    def words(self) -> frozenset[str]:
+        """All the words of the messages."""
+        return self.task | self.numbers
+
     def distance(self, other: "Opening") -> tuple[int, int, int]:
         """Return a sort key that is lower for a more similar opening."""
         setup = len(self.setup ^ other.setup) + len(self.tools ^ other.tools)
@@ -71,12 +76,15 @@ class Matcher:
         self.openings = {tape: self.opening_of(tape.api, tape.request) for tape in tapes}
         self._details = {tape: _details_of(tape.request) for tape in tapes}
         self._by_opening: dict[Opening, list[Tape]] = defaultdict(list)
-        self._by_words: dict[frozenset[str], list[Opening]] = defaultdict(list)
+        self._by_words: dict[tuple[frozenset[str], ...], list[Opening]] = defaultdict(list)
+        """By the words of their messages, and also by those and the words of their setup."""
         for tape, opening in self.openings.items():
             self._by_opening[opening].append(tape)
         for opening in self._by_opening:
-            self._by_words[opening.task | opening.numbers].append(opening)
-        self._vocabulary = frozenset[str]().union(*self._by_words)
+            self._by_words[(opening.words,)].append(opening)
+            self._by_words[opening.words, opening.setup].append(opening)
+        self._known_words = frozenset(word for each in self._by_opening for word in each.words)
+        self._known_setup = frozenset(word for each in self._by_opening for word in each.setup)
 
     def opening_of(self, api: Api, request: Json) -> Opening:
         """Extract the words and the outline of a first request."""
@@ -94,9 +102,10 @@ class Matcher:
         """Return the tapes whose first requests tie for the most similar to this one."""
         opening, (stamps, digest) = self.opening_of(api, request), _details_of(request)
         # Comparing with every opening takes quadratic time. A word that none has favours none.
-        known = (opening.task | opening.numbers) & self._vocabulary
-        shortlist = self._by_words.get(known) or self._by_opening
-        nearest = _least(filter(opening.may_be_same_agent, shortlist), opening.distance)
+        words, setup = opening.words & self._known_words, opening.setup & self._known_setup
+        shortlist = self._by_words.get((words, setup)) or self._by_words.get((words,))
+        candidates = filter(opening.may_be_same_agent, shortlist or self._by_opening)
+        nearest = _least(candidates, opening.distance)
 
         def distance(tape: Tape) -> tuple[int, bool]:
             own_stamps, own_digest = self._details[tape]
