@@ -245,8 +245,11 @@ class RunIndex:
                 settings[key] = setup.changed[key]
         return settings
 
-    def context(self, place: int) -> Context:
-        """Return what the model saw for the request, the failure or the reply at `place`."""
+    def context(self, place: int, only: frozenset[int] | None = None) -> Context:
+        """Return what the model saw for the request, the failure or the reply at `place`.
+
+        With `only`, the revisions of other messages are left out, since each takes a read.
+        """
         requests = bisect_right(self.request_places, place)
         earlier_turns = bisect_left(self.turn_places, place)
         earlier_reply = self.turn_places[earlier_turns - 1] if earlier_turns else -1
@@ -261,7 +264,8 @@ class RunIndex:
             history.apply(request)
         known = bisect_left(self.message_places, place)
         indexes = list(indexes_in(history.spans, self._indexes[known - 1] + 1 if known else 0))
-        revised = self._revision_places.keys() & indexes if self._revision_places else ()
+        wanted = indexes if only is None else only
+        revised = self._revision_places.keys() & wanted if self._revision_places else ()
         latest = [
             revision
             for index in revised

@@ -45,9 +45,10 @@ class _RequestView:
     """A row's request, compared with the previous turn's.
 
     A reply or a failure has the request that caused it. Any other row has the next request.
+    With `changes_only`, it lacks the revisions of earlier turns, of which there may be thousands.
     """
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, *, changes_only: bool = False) -> None:
         self.index = index = entry.run.index
         place = entry.place
         if not (entry.is_reply or isinstance(entry.event, Failure | Request)):
@@ -55,14 +56,18 @@ class _RequestView:
         self.turn = bisect_left(index.turn_places, place)
         self.is_later = place > entry.place
         self.asked = self.turn < len(index.turn_places) or bool(index.request_places)
-        self.now = _cached_context(index, place)
+        only = None
+        if changes_only and self.turn:
+            events = (index[at] for at in range(index.turn_places[self.turn - 1], place))
+            only = frozenset(event.index for event in events if isinstance(event, Revision))
+        self.now = _cached_context(index, place, only)
         self.sent = _sent_numbers(self.now)
         self.before: Context | None = None
         seen: Sequence[int] = range(0)
         due: list[int] = []
         if self.turn:
             reply = index.turn_places[self.turn - 1]
-            self.before = _cached_context(index, reply)
+            self.before = _cached_context(index, reply, only)
             seen = _sent_numbers(self.before)
             places = index.message_places
             since = places[bisect_left(places, reply) : bisect_left(places, place)]
@@ -105,7 +110,7 @@ def request_changes(entry: Entry) -> Page:
     if summary := _full_history_summary(entry):
         yield summary
         return
-    view = _RequestView(entry)
+    view = _RequestView(entry, changes_only=True)
     yield from _context_summary(view)
     if entry.is_reply:
         yield from _settings_lines(view, view.changed_settings() if view.before else None)
