@@ -142,7 +142,9 @@ def in_arguments(words: Sequence[str]) -> Iterator[list[Span]]:
         own = []
         while spans and spans[-1][0] < start + len(word):
             first, last = spans.pop()
-            own.append((first - start, last - start))
+            # Without its scheme, a token gets the same placeholder here as in any text.
+            scheme = compiled(SCHEME).match(word, first - start, last - start)
+            own.append((scheme.end() if scheme else first - start, last - start))
         yield own
         start += len(word) + 1
 
