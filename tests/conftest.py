@@ -87,6 +87,7 @@ def cli(warm):
             options = {"capture_output": True, "text": True, "timeout": PATIENCE, **options}
             command = [sys.executable, "-m", "agentloop", *arguments]
             done = subprocess.run(command, check=False, **options)
+        assert done.returncode != -signal.SIGALRM, done.stderr
         assert "Traceback (most recent call last)" not in str(done.stderr), done.stderr
         return done
 

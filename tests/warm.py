@@ -5,6 +5,7 @@ test that has the `cli` or `warm` fixture. A test of signals or of start-up uses
 """
 
 import atexit
+import faulthandler
 import gc
 import json
 import os
@@ -90,6 +91,7 @@ def _become(arguments, environment, cwd):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(cwd)
+    faulthandler.register(signal.SIGALRM, chain=True)  # to show where it hung
     signal.alarm(PATIENCE)
     status = 0
     try:

@@ -127,10 +127,10 @@ def literal(text: str) -> re.Pattern[str]:
 
 def first_match(pattern: re.Pattern[str], value: Any) -> re.Match[str] | None:
     """Return the first match in a text or a JSON value, with or without its escapes and colours."""
-    return next(filter(None, map(pattern.search, _spellings(value))), None)
+    return next(filter(None, map(pattern.search, _texts_in(value))), None)
 
 
-def _spellings(value: Any) -> Iterator[str]:
+def _texts_in(value: Any) -> Iterator[str]:
     """Yield each string in a JSON value, and then the whole value as JSON, as verdicts quote it."""
     pending = [value]
     while pending:
@@ -196,14 +196,14 @@ class Searcher:
         """For each open run, the tool of each call, since a result gives only the id."""
 
     def feed(self, event: Event) -> list[SearchHit]:
+        if isinstance(event, Setup | Message):
+            self.masker.event(event)  # to learn its secrets, which a hit may hold with no label
         if type(event) is Message and (hits := list(self._hits_in(event))):
             self.summary.found[event.run] += 1
             return hits
         if type(event) is RunStart:
             self.summary.runs += 1
             self._names[event.run] = event.name and self.masker.text(event.name)
-        elif type(event) is Setup:
-            self.masker.event(event)  # which learns the credentials in it
         elif type(event) is End:
             self._tools_by_id.pop(event.run, None)
         return []
