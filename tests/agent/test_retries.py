@@ -4,7 +4,7 @@ import pytest
 from loopback import HANG, calls, error, overloaded
 from recorded import lines_in
 
-from agentloop.agent.retries import MOST_TRIES
+from agentloop.agent.clients import MOST_TRIES
 from agentloop.agent.scripted.server import say
 from agentloop.agent.waiting import Waiter
 from agentloop.apis.anthropic import ANTHROPIC

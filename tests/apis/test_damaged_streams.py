@@ -8,7 +8,7 @@ from zlib import crc32
 import pytest
 
 from agentloop.apis.base import Response
-from agentloop.apis.converse.api import CONVERSE
+from agentloop.apis.converse import CONVERSE
 from agentloop.apis.registry import APIS, api_named
 from agentloop.trace.blocks import calls_in, prose_in
 from agentloop.trace.events import Failure, Message

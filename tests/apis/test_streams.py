@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from agentloop.apis.base import Response
-from agentloop.apis.gemini.api import GEMINI
+from agentloop.apis.gemini import GEMINI
 from agentloop.apis.openai.chat import OPENAI_CHAT
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.registry import APIS

@@ -7,7 +7,7 @@ import pytest
 
 import agentloop
 from agentloop.apis.anthropic import ANTHROPIC
-from agentloop.apis.gemini.api import GEMINI
+from agentloop.apis.gemini import GEMINI
 from agentloop.apis.openai.chat import OPENAI_CHAT
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.registry import APIS

@@ -13,8 +13,7 @@ from recorded import lines_in
 from warm import PYTHON
 
 import agentloop
-from agentloop.apis.anthropic import ANTHROPIC
-from agentloop.apis.anthropic_thinking import ThinkingRemover
+from agentloop.apis.anthropic import ANTHROPIC, ThinkingRemover
 from agentloop.apis.base import Response
 
 TRACE = Path("trace.jsonl")

@@ -3,10 +3,10 @@
 The model keeps no state. All that it knows at any turn is what the request holds.
 """
 
+from agentloop.agent.clients import ModelClient, ask, refuses_forcing
 from agentloop.agent.config import Agent
 from agentloop.agent.dispatch import dispatch
 from agentloop.agent.messages import LoopRun
-from agentloop.agent.retries import ModelClient, ask, refuses_forcing
 from agentloop.agent.waiting import Waiter
 from agentloop.trace.blocks import calls_in
 from agentloop.trace.events import End, Failure

@@ -13,11 +13,10 @@ from typing import Any
 import msgspec
 
 from agentloop.agent import defaults
-from agentloop.agent.clients import connect
+from agentloop.agent.clients import ModelClient, connect
 from agentloop.agent.config import Agent
 from agentloop.agent.loop import run_loop
 from agentloop.agent.messages import Halt, LoopRun
-from agentloop.agent.retries import ModelClient
 from agentloop.agent.tools import escape_surrogates
 from agentloop.agent.waiting import Waiter
 from agentloop.apis.registry import api_named

@@ -11,9 +11,15 @@ from typing import Any
 
 from agentloop.apis.base import Api, Memory
 from agentloop.apis.providers import ANTHROPIC_PROVIDER
-from agentloop.apis.streams import EventReader, Folded, join_deltas, server_sent_event
+from agentloop.apis.streams import (
+    EventReader,
+    Folded,
+    join_deltas,
+    server_sent_event,
+    server_sent_events,
+)
 from agentloop.apis.wire import without_keys
-from agentloop.trace.blocks import are_messages, as_blocks, is_call
+from agentloop.trace.blocks import are_messages, as_blocks, is_call, is_thinking
 from agentloop.trace.events import Message
 from agentloop.trace.fields import object_at, text_at
 from agentloop.trace.jsontext import Json, dumps, object_in, show
@@ -28,6 +34,8 @@ _APPENDS_TO = {
 _OVERWRITES = ("signature_delta", "compaction_delta")
 _SENT_LAST = ("stop_reason", "stop_sequence", "stop_details")
 _OUR_EXTRA_KEYS = ("raw_arguments", "unknown_events")
+_PING = server_sent_event({"type": "ping"}, "ping")
+"""Replaces each removed event, so that a client does not time out in a long gap."""
 
 
 class Anthropic(Api):
@@ -263,3 +271,42 @@ def _split_block(block: Json, raw_arguments: str | None) -> tuple[Json, list[Jso
         opening["citations"] = []
         deltas += [{"type": "citations_delta", "citation": each} for each in block["citations"]]
     return opening, deltas
+
+
+class ThinkingRemover:
+    """Removes the thinking blocks from a response while it is being forwarded.
+
+    Call it with each chunk of the body, and then with `b""`. It returns the bytes to forward.
+    """
+
+    def __init__(self) -> None:
+        self._unsent = b""
+        self._is_stream = False
+        self._removed: set[int] = set()
+
+    def __call__(self, piece: bytes) -> bytes:
+        self._unsent += piece
+        self._is_stream = self._is_stream or ANTHROPIC.is_stream(self._unsent)
+        if not self._is_stream:
+            return b"" if piece else _without_thinking(self._unsent)
+        *events, self._unsent = re.split(rb"\r?\n\r?\n", self._unsent)
+        return b"".join(map(self._filter_event, events)) + (b"" if piece else self._unsent)
+
+    def _filter_event(self, text: bytes) -> bytes:
+        name, data = next(server_sent_events(text))
+        event = object_in(data) or {}
+        if type(index := event.get("index")) is not int:
+            return text + b"\n\n"
+        if is_thinking(object_at(event, "content_block")):
+            self._removed.add(index)
+        if index in self._removed:
+            return _PING
+        index -= sum(removed < index for removed in self._removed)
+        return server_sent_event({**event, "index": index}, name or text_at(event, "type"))
+
+
+def _without_thinking(body: bytes) -> bytes:
+    if (reply := object_in(body)) is None or "content" not in reply:
+        return body
+    kept = [block for block in as_blocks(reply["content"]) if not is_thinking(block)]
+    return dumps({**reply, "content": kept})

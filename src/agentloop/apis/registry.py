@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.apis.base import Api
-from agentloop.apis.converse.api import CONVERSE
-from agentloop.apis.gemini.api import GEMINI
+from agentloop.apis.converse import CONVERSE
+from agentloop.apis.gemini import GEMINI
 from agentloop.apis.openai.chat import OPENAI_CHAT
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
 from agentloop.apis.providers import Provider

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
-from agentloop.apis.anthropic_thinking import ThinkingRemover
+from agentloop.apis.anthropic import ThinkingRemover
 from agentloop.apis.base import Api, Response, no_response
 from agentloop.apis.providers import KEY_HEADERS, KEY_PARAMETERS
 from agentloop.apis.registry import RECORDED_APIS, api_for_request

@@ -25,9 +25,9 @@ from agentloop.trace.jsontext import show
 from agentloop.trace.text import count, printable
 
 if TYPE_CHECKING:
+    from agentloop.agent.clients import ModelClient
     from agentloop.agent.config import Agent
     from agentloop.agent.messages import LoopRun
-    from agentloop.agent.retries import ModelClient
     from agentloop.capture.program import Job, Recording
     from agentloop.replay.fork import ForkPoint
     from agentloop.replay.playback import Playback

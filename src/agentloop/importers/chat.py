@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from agentloop.apis import converse
 from agentloop.apis.content import stop_reason
-from agentloop.apis.converse import messages as converse
 from agentloop.importers.messages import (
     add_completion,
     chat_event,

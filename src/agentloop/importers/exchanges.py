@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
 from agentloop.apis.base import Api, Response
-from agentloop.apis.converse.api import CONVERSE
+from agentloop.apis.converse import CONVERSE
 from agentloop.apis.providers import host_of
 from agentloop.apis.registry import APIS, api_for_request
 from agentloop.errors import AgentloopError

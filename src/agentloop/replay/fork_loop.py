@@ -9,11 +9,10 @@ from typing import Any
 
 import msgspec
 
-from agentloop.agent.clients import connect, is_scripted
+from agentloop.agent.clients import ModelClient, connect, is_scripted
 from agentloop.agent.config import Agent
 from agentloop.agent.defaults import MAX_TOKENS
 from agentloop.agent.messages import Halt, LoopRun
-from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import run_start
 from agentloop.agent.tools import Tool
 from agentloop.apis.base import Api

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from agentloop.agent.clients import ModelClient
 from agentloop.agent.config import Agent
 from agentloop.agent.messages import Halt, LoopRun
-from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import carry_out
 from agentloop.agent.tools import Tool
 from agentloop.agent.waiting import Waiter

@@ -9,9 +9,8 @@ from threading import Event
 from typing import NamedTuple
 
 from agentloop.agent import defaults
-from agentloop.agent.clients import connect, is_scripted
+from agentloop.agent.clients import ModelClient, connect, is_scripted
 from agentloop.agent.config import Agent
-from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import begin, carry_out, first_message
 from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named

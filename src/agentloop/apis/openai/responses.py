@@ -12,7 +12,7 @@ from agentloop.apis.openai.common import (
     tool_choice,
     with_messages,
 )
-from agentloop.apis.openai.responses_input import (
+from agentloop.apis.openai.responses_items import (
     as_parts,
     decode_input,
     decode_item,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from agentloop.apis.content import texts, tokens
-from agentloop.apis.gemini.parts import PartReader
+from agentloop.apis.gemini_contents import PartReader
 from agentloop.apis.wire import strip_wire
 from agentloop.importers.reader.format import entry_format
 from agentloop.importers.reader.run_builder import RunBuilder, outcome_of

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, Literal
 
+from agentloop.apis import converse
 from agentloop.apis.content import on_server, reply, result, texts, tokens
-from agentloop.apis.converse import messages as converse
-from agentloop.apis.gemini.api import GEMINI
+from agentloop.apis.gemini import GEMINI
 from agentloop.importers.messages import add_completion, blocks, part_blocks, settings, text_blocks
 from agentloop.importers.reader.items import Item, ItemFormat
 from agentloop.importers.reader.joining import Conversation

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from agentloop.apis.gemini.api import GEMINI
-from agentloop.apis.gemini.contents import decode_message, parts_of
-from agentloop.apis.gemini.parts import PartReader, field
+from agentloop.apis.gemini import GEMINI
+from agentloop.apis.gemini_contents import PartReader, decode_message, field, parts_of
 from agentloop.importers.files.turn_heuristics import holds_calls
 from agentloop.importers.reader.items import ItemFormat
 from agentloop.importers.reader.joining import Conversation

@@ -7,6 +7,7 @@ import re
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from agentloop.apis import converse
 from agentloop.apis.content import (
     as_text,
     attachment,
@@ -16,13 +17,10 @@ from agentloop.apis.content import (
     texts,
     unknown,
 )
-from agentloop.apis.converse import messages as converse
-from agentloop.apis.gemini.api import GEMINI
-from agentloop.apis.gemini.contents import decode_contents
-from agentloop.apis.gemini.parts import field
-from agentloop.apis.gemini.tools import decode_choice, decode_tools
+from agentloop.apis.gemini import GEMINI, decode_choice, decode_tools
+from agentloop.apis.gemini_contents import decode_contents, field
 from agentloop.apis.openai.responses import OPENAI_RESPONSES
-from agentloop.apis.openai.responses_input import decode_input
+from agentloop.apis.openai.responses_items import decode_input
 from agentloop.importers import messages as chat
 from agentloop.importers.frameworks import ai_sdk, langchain, pydantic_ai
 from agentloop.importers.messages import is_responses_item, result_message, role_of

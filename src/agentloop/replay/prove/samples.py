@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Literal, NamedTuple
 
+from agentloop.agent.clients import ModelClient
 from agentloop.agent.defaults import DEADLINE, MAX_STEPS
-from agentloop.agent.retries import ModelClient
 from agentloop.agent.run import carry_out
 from agentloop.apis.base import Api
 from agentloop.capture.limits import TOKEN_CAP, Limits

@@ -1,1 +1,0 @@
-"""Bedrock's Converse API, which is recorded and read from logs, and never sent."""

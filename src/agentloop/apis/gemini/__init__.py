@@ -1,1 +1,0 @@
-"""Google's generateContent API, on the Gemini API and on Vertex."""
