@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from agentloop.agent.run import RunResult, run
     from agentloop.agent.tools import tool
     from agentloop.api import Run, diagnose, load
-    from agentloop.capture.sdk.stopped import Stopped
-    from agentloop.capture.sdk.wrapper import record
+    from agentloop.capture.sdk.recording import record
+    from agentloop.capture.sdk.send import Stopped
     from agentloop.diagnosis.verdict import Verdict
     from agentloop.errors import AgentloopError
 
@@ -33,11 +33,11 @@ _HOMES = {
     "AgentloopError": "errors",
     "Run": "api",
     "RunResult": "agent.run",
-    "Stopped": "capture.sdk.stopped",
+    "Stopped": "capture.sdk.send",
     "Verdict": "diagnosis.verdict",
     "diagnose": "api",
     "load": "api",
-    "record": "capture.sdk.wrapper",
+    "record": "capture.sdk.recording",
     "run": "agent.run",
     "tool": "agent.tools",
 }

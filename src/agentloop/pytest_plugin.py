@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from agentloop.agent.run import RunResult
-    from agentloop.capture.callbacks import OnRunaway
+    from agentloop.capture.alerts import OnRunaway
     from agentloop.capture.limits import GuardMode
     from agentloop.capture.sdk.recording import ClientRecording
     from agentloop.diagnosis.verdict import Verdict

@@ -21,7 +21,7 @@ from agentloop.api import diagnose
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.apis.base import Response
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.sdk.wrapper import record
+from agentloop.capture.sdk.recording import record
 from agentloop.errors import AgentloopError
 
 TRACE = Path("trace.jsonl")

@@ -20,7 +20,7 @@ from agentloop.agent.messages import Halt, LoopRun
 from agentloop.agent.tools import escape_surrogates
 from agentloop.agent.waiting import Waiter
 from agentloop.apis.registry import api_named
-from agentloop.capture.callbacks import OnRunaway
+from agentloop.capture.alerts import OnRunaway
 from agentloop.capture.destination import output_path
 from agentloop.capture.limits import GuardMode, Limits, guard_fields
 from agentloop.capture.recorder import Listener, Recorder

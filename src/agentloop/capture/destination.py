@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from threading import RLock
 
-from agentloop.capture.callbacks import log_warning
+from agentloop.capture.alerts import log_warning
 from agentloop.errors import AgentloopError
 from agentloop.trace.events import Event, RunStart
 from agentloop.trace.permissions import create_file, create_folder

@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from agentloop.apis.base import Api
 from agentloop.apis.registry import DEFAULT_API
-from agentloop.capture.callbacks import log_warning
+from agentloop.capture.alerts import log_warning
 from agentloop.capture.hooks import Hook
 from agentloop.capture.proxy.environment import require_usable_proxy
 from agentloop.capture.proxy.routes import (

@@ -10,10 +10,9 @@ from threading import RLock
 
 from msgspec.structs import replace
 
-from agentloop.capture.budget import Budget, Ledger
-from agentloop.capture.callbacks import OnRunaway, log_warning, run_callback, warn_of_runaway
+from agentloop.capture.alerts import OnRunaway, log_warning, run_callback, warn_of_runaway
+from agentloop.capture.budget import Budget, Estimator, Ledger, estimate_tokens
 from agentloop.capture.destination import Destination, LiveTrace
-from agentloop.capture.estimate import Estimator, estimate_tokens
 from agentloop.capture.limits import Limits
 from agentloop.diagnosis.engine import Engine
 from agentloop.diagnosis.settings import Settings, load_settings

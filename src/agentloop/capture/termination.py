@@ -19,7 +19,7 @@ from cachetools import LRUCache
 from agentloop.capture.conversations import Conversations
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Stop
-from agentloop.stitch.branches import MOST_SAMPLES
+from agentloop.stitch.search import MOST_SAMPLES
 from agentloop.trace.jsontext import Json, show
 from agentloop.trace.text import STAMP
 

@@ -14,15 +14,13 @@ from agentloop.apis.anthropic import ThinkingRemover
 from agentloop.apis.base import Api, Response, no_response
 from agentloop.apis.providers import KEY_HEADERS, KEY_PARAMETERS
 from agentloop.apis.registry import RECORDED_APIS, api_for_request
-from agentloop.capture.budget import Reservation
-from agentloop.capture.callbacks import log_warning
+from agentloop.capture.alerts import log_warning
+from agentloop.capture.budget import Reservation, reservation_for
 from agentloop.capture.conversations import INSIDE_A_TOOL, Conversations
-from agentloop.capture.estimate import reservation_for
 from agentloop.capture.exchange import AbandonedError, LiveExchange
-from agentloop.capture.guard import GUARDS
+from agentloop.capture.guard import GUARDS, WithheldThinking
 from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve, Stop
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.steering import WithheldThinking
 from agentloop.capture.unread import UnreadRequests, makes_model_generate, request_label
 from agentloop.stitch.digests import follows_reply
 from agentloop.stitch.messages import UNLOGGED

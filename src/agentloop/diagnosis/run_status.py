@@ -9,7 +9,7 @@ from agentloop.diagnosis.scoring import OPEN
 from agentloop.diagnosis.stalls import Stall, Stalls
 from agentloop.diagnosis.steps import ScoredTurn
 from agentloop.diagnosis.thresholds import Thresholds
-from agentloop.stitch.branches import MOST_SAMPLES
+from agentloop.stitch.search import MOST_SAMPLES
 from agentloop.trace.events import FOR_ANOTHER_RUN, NO_RECORDED_RESULT
 from agentloop.trace.turns import COMPLETE, was_cut_off, was_paused
 

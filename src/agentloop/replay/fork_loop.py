@@ -17,8 +17,8 @@ from agentloop.agent.run import run_start
 from agentloop.agent.tools import Tool
 from agentloop.apis.base import Api
 from agentloop.apis.wire import strip_wire
+from agentloop.capture.guard import note_once
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.steering import note_once
 from agentloop.diagnosis.finish_tools import FinishDetector
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError

@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from agentloop.apis.base import Api
+from agentloop.capture.guard import note_once
 from agentloop.capture.hooks import Decision, Hook, PendingRequest, Send, Serve, Stop
 from agentloop.capture.program import Job, Recording, record_program
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.steering import note_once
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.replay.edits import for_live_server, stale_thinking, with_full_history, with_results

@@ -13,10 +13,15 @@ from agentloop.apis.registry import APIS, RECORDED_APIS, api_named, providers_of
 from agentloop.capture.hooks import Decision, PendingRequest
 from agentloop.capture.program import run_behind_proxy
 from agentloop.capture.proxy.environment import require_usable_proxy
-from agentloop.capture.proxy.forwarding import serve
-from agentloop.capture.proxy.hosts import ModelHost
-from agentloop.capture.proxy.incoming import Incoming, Outgoing
-from agentloop.capture.proxy.routes import Route, Routing, RoutingOptions, plan_routing, web_url
+from agentloop.capture.proxy.forwarding import Incoming, Outgoing, serve
+from agentloop.capture.proxy.routes import (
+    ModelHost,
+    Route,
+    Routing,
+    RoutingOptions,
+    plan_routing,
+    web_url,
+)
 from agentloop.capture.proxy.server import Proxy
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.unread import UnreadRequests

@@ -14,7 +14,7 @@ from agentloop.agent.config import Agent
 from agentloop.agent.run import begin, carry_out, first_message
 from agentloop.apis.base import Api
 from agentloop.apis.registry import api_named
-from agentloop.capture.estimate import estimate_tokens
+from agentloop.capture.budget import estimate_tokens
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Job
 from agentloop.capture.recorder import Recorder

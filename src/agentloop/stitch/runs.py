@@ -10,9 +10,8 @@ from cachetools import LRUCache
 from msgspec.structs import replace
 
 from agentloop.apis.base import Api, Memory
-from agentloop.stitch.branches import needs_follow_up
 from agentloop.stitch.messages import StitchedRun
-from agentloop.stitch.search import OpenRuns, RunSearch
+from agentloop.stitch.search import OpenRuns, RunSearch, needs_follow_up
 from agentloop.trace.blocks import prose_in
 from agentloop.trace.cache_markers import markers_in
 from agentloop.trace.events import End, Event, Failure, Message, Parent, Request, RunStart

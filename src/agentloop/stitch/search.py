@@ -5,23 +5,26 @@ request continues a run if it names a reply that the server holds, retries a fai
 the run's latest request, holds one of the run's replies in a rewritten history, or retells the
 latest turn as text. Any other opens a run, and so does a sample, a branch, or a request that names
 another conversation or user.
+
+Best-of-N and tree search leave replies behind on purpose, and each such request opens a run. A loop
+that loses its replies looks much the same, and has to stay in one run to be diagnosed.
 """
 
 from collections import deque
 from collections.abc import Hashable, Iterator
 from itertools import islice
 
-from agentloop.apis.base import Api
+from agentloop.apis.base import Api, is_retryable
 from agentloop.apis.names import names_in
-from agentloop.stitch.branches import is_at_sample_limit, is_branch, is_sample
 from agentloop.stitch.digests import Digested, Mark, Sent, prefix_digests
 from agentloop.stitch.messages import StitchedRun
-from agentloop.trace.blocks import calls_in, prose_in
+from agentloop.trace.blocks import calls_in, holds_result, prose_in
 from agentloop.trace.canonical import canonical_settings
-from agentloop.trace.events import Message
+from agentloop.trace.events import Failure, Message
 from agentloop.trace.jsontext import Json
+from agentloop.trace.reminders import is_limit_notice
 from agentloop.trace.text import shared_start
-from agentloop.trace.turns import had_malformed_call, was_paused
+from agentloop.trace.turns import COMPLETE, forces_call, had_malformed_call, is_final, was_paused
 
 _MIN_DISTINCTIVE = 20
 """Text shorter than this, such as "Done.", occurs in many conversations."""
@@ -29,6 +32,8 @@ _FEW = 16
 """How many messages, or runs, are searched for weak evidence, so that the search stays cheap."""
 _CLOCK_ERROR = 0.01
 """Seconds by which a log's rounding can make consecutive requests seem to overlap."""
+MOST_SAMPLES = 127
+"""This many identical requests in a row may be samples. One more is a runaway."""
 
 
 class OpenRuns:
@@ -277,3 +282,57 @@ def _is_version_of_latest(run: StitchedRun, place: int, sent: list[Sent]) -> boo
     turns_back = sum(slot.role == "assistant" for slot in view[same:])
     turns_back -= sum(each.role == "assistant" for each in sent[same:])
     return not is_branch(run, sent[-1], turns_back=max(turns_back, 0))
+
+
+def is_sample(run: StitchedRun, *, is_live: bool) -> bool:
+    """Whether the run's latest request is being sent again as a new sample.
+
+    When live, a doubtful case is a sample, since a wrong merge would get healthy work refused.
+    """
+    reply = run.answer
+    if not isinstance(reply, Message) or not _is_usable(reply) or is_at_sample_limit(run):
+        return False
+    if not run.ends_with_result:
+        return is_live or is_final(reply) or forces_call(reply.tool_choice)
+    # After a tool's result, a repeated reply suggests a loop that loses its turns.
+    is_varied = is_final(reply) if run.repeated_its_reply is None else not run.repeated_its_reply
+    return is_live and is_varied
+
+
+def needs_follow_up(run: StitchedRun) -> bool:
+    """Whether the run's latest reply needs a next turn, so that resending the request wastes it.
+
+    An answer to an opening prompt is complete in itself, and so is structured output.
+    """
+    reply = run.answer
+    if not isinstance(reply, Message) or run.called_finish_tool:
+        return False
+    if forces_call(reply.tool_choice) and not run.ends_with_result:
+        return False
+    return bool(calls_in(reply)) or run.is_past_opening or is_limit_notice(prose_in(reply.content))
+
+
+def is_at_sample_limit(run: StitchedRun) -> bool:
+    """Whether the run's latest request has been sent too often to be sampled again."""
+    return run.resends.count + 1 >= MOST_SAMPLES and needs_follow_up(run)
+
+
+def is_branch(run: StitchedRun, last: Sent, *, turns_back: int) -> bool:
+    """Whether a request that diverges after one of the run's earlier replies is a new branch.
+
+    It ends with `last`, and leaves out `turns_back` replies that the run's latest request held.
+    """
+    if turns_back or not run.view:
+        return True
+    if isinstance(run.answer, Failure):  # after an error that cannot clear, clients edit and retry
+        return is_retryable(run.answer) and last.mark != run.view[-1].mark
+    if run.answer and calls_in(run.answer) and run.ends_with_result and holds_result(last.content):
+        return False  # the client ran the new call, and put its result in place of the last one
+    return run.view[-1].digest != run.side_question
+
+
+def _is_usable(reply: Message) -> bool:
+    """Whether the model completed a call or an answer. Asking again for any other is a retry."""
+    if calls_in(reply):
+        return reply.stop_reason in COMPLETE
+    return is_final(reply) and bool(prose_in(reply.content).strip())

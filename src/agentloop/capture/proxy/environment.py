@@ -5,9 +5,8 @@ from urllib.request import getproxies
 
 from yarl import URL
 
-from agentloop.capture.proxy.hosts import no_proxy_covers
 from agentloop.capture.proxy.outbound import proxy_for, users_proxy
-from agentloop.capture.proxy.routes import Routing
+from agentloop.capture.proxy.routes import Routing, no_proxy_covers
 from agentloop.errors import AgentloopError
 
 

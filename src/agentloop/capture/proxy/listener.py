@@ -14,7 +14,6 @@ from aiohttp import web
 from yarl import URL
 
 from agentloop.capture.proxy.certificates import Authority
-from agentloop.capture.proxy.hosts import ModelHost, model_host_at
 from agentloop.capture.proxy.outbound import (
     LONGEST_HEADER,
     TUNNEL_BUFFER,
@@ -22,7 +21,7 @@ from agentloop.capture.proxy.outbound import (
     Streams,
     basic_login,
 )
-from agentloop.capture.proxy.routes import Route, web_url
+from agentloop.capture.proxy.routes import ModelHost, Route, model_host_at, web_url
 from agentloop.capture.proxy.warnings import ProxyWarnings
 from agentloop.trace.reader import MAX_LINE_BYTES
 

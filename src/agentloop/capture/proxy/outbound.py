@@ -14,8 +14,7 @@ from yarl import URL
 
 from agentloop.apis.base import Response
 from agentloop.capture.proxy.certificates import verifying_context
-from agentloop.capture.proxy.hosts import no_proxy_covers
-from agentloop.capture.proxy.routes import web_url
+from agentloop.capture.proxy.routes import no_proxy_covers, web_url
 from agentloop.errors import AgentloopError
 
 LONGEST_HEADER = 2**20

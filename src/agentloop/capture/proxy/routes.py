@@ -7,9 +7,11 @@ its API. So a request goes to the same server with the proxy as without it.
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from io import StringIO
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +21,6 @@ from yarl import URL
 from agentloop.apis.base import Api
 from agentloop.apis.providers import Provider
 from agentloop.apis.registry import APIS, DEFAULT_API, RECORDED_APIS, providers_of
-from agentloop.capture.proxy.hosts import ModelHost, no_proxy_covers
 from agentloop.diagnosis.settings import load_settings
 from agentloop.errors import AgentloopError
 from agentloop.trace.text import one_line
@@ -30,6 +31,56 @@ _MAX_DOTENV_BYTES = 2**20
 
 # A line that does not parse is the program's own business.
 logging.getLogger("dotenv.main").setLevel(logging.ERROR)
+
+
+class ModelHost(NamedTuple):
+    name: str
+    """In lower case. `*` stands for any text."""
+    port: int | None
+    """None for any."""
+    api: Api
+    """The API whose error format the proxy uses for its own errors at this host."""
+    may_be_plain: bool = False
+    """Whether clients may speak HTTP to it without TLS."""
+    is_named: bool = False
+    """Whether the user or a replay named it. If so, it is intercepted despite NO_PROXY."""
+    is_in_file: bool = False
+    """Whether a `.env` file names it."""
+
+    @staticmethod
+    def named(text: str, api: Api) -> "ModelHost":
+        """Parse `HOST[:PORT]`, as the user or a trace gives it."""
+        try:
+            url = URL(f"//{text}")
+            name, port = url.raw_host, url.explicit_port
+        except ValueError:
+            name = port = None
+        if not name or set(text) & set("/@?# "):
+            shown = one_line(text.rpartition("@")[2].partition("?")[0])
+            raise AgentloopError(
+                f"a host is HOST or HOST:PORT, such as llm.example.com, not {shown}"
+            )
+        return ModelHost(name, port, api, port not in (None, 443), is_named=True)
+
+    @staticmethod
+    def of(url: URL, api: Api) -> "ModelHost":
+        return ModelHost(url.raw_host or "", url.port, api, may_be_plain=url.scheme == "http")
+
+
+def model_host_at(url: URL, hosts: Iterable[ModelHost]) -> ModelHost | None:
+    name = (url.raw_host or "").rstrip(".")
+    found = (each for each in hosts if each.port in (None, url.port))
+    return next((each for each in found if fnmatchcase(name, each.name)), None)
+
+
+def no_proxy_covers(entry: str, host: str) -> bool:
+    """Return whether a NO_PROXY entry matches this host, or any host of this wildcard pattern."""
+    entry = entry.rpartition("://")[2]
+    try:
+        return ip_address(host) in ip_network(entry, strict=False)
+    except ValueError:
+        domain = entry.lower().lstrip("*.").partition(":")[0]
+        return entry == "*" or f".{host}".endswith(f".{domain}") or fnmatchcase(domain, host)
 
 
 class Route(NamedTuple):

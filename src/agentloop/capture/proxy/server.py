@@ -17,12 +17,18 @@ from agentloop.capture.exchange import AbandonedError, LiveExchange
 from agentloop.capture.hooks import Send, Stop
 from agentloop.capture.proxy.certificates import trust_variables
 from agentloop.capture.proxy.environment import base_url_through, proxy_variables
-from agentloop.capture.proxy.forwarding import bad_gateway, decoder, relay, serve, without_urls
-from agentloop.capture.proxy.hosts import model_host_at
-from agentloop.capture.proxy.incoming import Incoming, Outgoing
+from agentloop.capture.proxy.forwarding import (
+    Incoming,
+    Outgoing,
+    bad_gateway,
+    decoder,
+    relay,
+    serve,
+    without_urls,
+)
 from agentloop.capture.proxy.listener import CHALLENGE, Listener
 from agentloop.capture.proxy.outbound import NETWORK_ERRORS, Outbound, RefusedHandshakeError
-from agentloop.capture.proxy.routes import Route, Routing, web_url
+from agentloop.capture.proxy.routes import Route, Routing, model_host_at, web_url
 from agentloop.capture.proxy.warnings import ProxyWarnings
 from agentloop.capture.proxy.websocket import SocketHooks, relay_websocket
 from agentloop.capture.termination import TerminationPolicy

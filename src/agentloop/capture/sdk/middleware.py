@@ -10,8 +10,7 @@ from agentloop.apis.base import Api
 from agentloop.apis.providers import host_of
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.hooks import Stop
-from agentloop.capture.sdk.send import GetWiretap, Sender, served_response
-from agentloop.capture.sdk.stopped import as_stopped
+from agentloop.capture.sdk.send import GetWiretap, Sender, as_stopped, served_response
 from agentloop.capture.wiretap import run_blocking
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.jsontext import Json

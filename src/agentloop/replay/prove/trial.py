@@ -10,7 +10,7 @@ from agentloop.agent.config import Agent
 from agentloop.agent.defaults import MAX_TOKENS
 from agentloop.agent.messages import Halt
 from agentloop.agent.waiting import Waiter
-from agentloop.capture.estimate import estimate_tokens
+from agentloop.capture.budget import estimate_tokens
 from agentloop.capture.limits import Limits
 from agentloop.errors import AgentloopError
 from agentloop.replay.budget import Estimate, SharedBudget, expected_total
