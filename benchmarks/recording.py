@@ -26,7 +26,7 @@ from agentloop.agent.scripted.server import say
 from agentloop.apis.anthropic import ANTHROPIC
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.wiretap import Wiretap
+from agentloop.capture.wiretap import Wiretap, run_blocking
 from agentloop.diagnosis.settings import Settings
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.blocks import result_block
@@ -67,7 +67,7 @@ def record(path, turns, _skipped=0):
 def pass_by(wiretap, client, request, response):
     """The seconds that it takes to record one exchange."""
     started = time.process_time()
-    exchange = wiretap.begin("POST", client.path, request, Envelope())
+    exchange = run_blocking(wiretap.begin("POST", client.path, request, Envelope()))
     exchange.start(200, {})
     exchange.add(response)
     exchange.finish()

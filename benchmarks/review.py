@@ -20,7 +20,7 @@ from pathlib import Path
 import msgspec
 
 from agentloop.apis.registry import api_named
-from agentloop.cli.console import read_all
+from agentloop.cli.reading import read_all
 from agentloop.diagnosis.settings import Settings
 from agentloop.diagnosis.verdict import Review, Verdict
 from agentloop.report.totals import Counts

@@ -33,6 +33,7 @@ def pytest_collection_finish():
     """Or each full collection would go through three SDKs and every test."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(50_000)  # as the command does
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from agentloop.apis.registry import APIS
 from agentloop.capture.hooks import Stop
 from agentloop.capture.limits import Limits
 from agentloop.capture.recorder import Recorder
-from agentloop.capture.wiretap import Wiretap
+from agentloop.capture.wiretap import Wiretap, run_blocking
 from agentloop.diagnosis.settings import Settings
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.blocks import call_block, image_block, make_message, result_block, text_block
@@ -40,7 +40,8 @@ class Client:
     def ask(self):
         request = {"model": "m", "tools": TOOLS, "messages": self.messages}
         body = self.respell(self.api.encode_request(self.api.path, request)[1])
-        exchange = self.wiretap.begin("POST", self.api.path, json.dumps(body).encode(), Envelope())
+        sent = json.dumps(body).encode()
+        exchange = run_blocking(self.wiretap.begin("POST", self.api.path, sent, Envelope()))
         self.is_stopped = isinstance(exchange.decision, Stop)
         if not self.is_stopped:
             edited = exchange.decision.edited

@@ -131,6 +131,12 @@ def test_a_key_can_be_found_and_is_never_shown(cli, format, regex):
     assert all(line.isprintable() for line in done.stdout.split("\n"))
 
 
+def test_a_password_that_another_message_labels_is_not_shown():
+    chat = write_chat("a.json", [("env", "DB_PASSWORD=x7Qp2mLw9z"), ("login", "Bad x7Qp2mLw9z")])
+    (hit,) = hits("Bad", chat)
+    assert hit.after == " [masked:00000000]"
+
+
 def test_workers_find_the_same_in_the_same_order(monkeypatch):
     paths = [runaway(f"{number}.jsonl", repeats=number) for number in range(1, 6)]
     alone = [hit for path in paths for hit in hits("refund", path)]

@@ -78,5 +78,6 @@ def test_explain_prints_a_rules_manual_and_refuses_an_unknown_one(cli):
     assert "20 unchanged checks" in " ".join(cli("explain", "busy-polling").stdout.split())
     assert "missing_stop_signal\n  forced-tool-choice" in cli("explain").stdout
     assert "provider-outage, " in cli("explain", "transient_failure").stderr
+    assert "your settings accept" in cli("explain", "accepted-loop").stdout
     refused = cli("explain", "polling")
     assert (refused.returncode, "busy-polling" in refused.stderr) == (2, True)

@@ -103,11 +103,7 @@ class Wiretap:
         unwritten = f"the trace {cut.path} could not be written whole." if cut else None
         return self.unread.failure_under(self.recorder.limits) or unwritten
 
-    def begin(self, method: str, target: str, body: Any, envelope: Envelope) -> LiveExchange | None:
-        """Do the same as `begin_async`, without an event loop."""
-        return run_blocking(self.begin_async(method, target, body, envelope, blocks_thread=True))
-
-    async def begin_async(
+    async def begin(
         self,
         method: str,
         target: str,

@@ -123,7 +123,8 @@ def diagnose(
     from importlib import import_module
 
     from agentloop.batch import LogResult, diagnose_log
-    from agentloop.cli.console import read_all, redacted_errors, warn
+    from agentloop.cli.console import warn
+    from agentloop.cli.reading import read_all, redacted_errors
     from agentloop.diagnosis.settings import load_settings
     from agentloop.exporters.destination import ReportFile, source_files
     from agentloop.importers.sources import find_sources

@@ -36,7 +36,8 @@ def export(
       agentloop export trace.jsonl --format otlp -o spans.json
     """
 
-    from agentloop.cli.console import redacted_errors, warn
+    from agentloop.cli.console import warn
+    from agentloop.cli.reading import redacted_errors
     from agentloop.diagnosis.settings import load_settings
     from agentloop.exporters.atif import as_atif
     from agentloop.exporters.destination import new_file, source_files

@@ -31,7 +31,8 @@ def search(
       agentloop search '(?i)permission denied' artifact.zip --tool bash
     """
     from agentloop import search as finder
-    from agentloop.cli.console import ReadErrorPrinter, warn
+    from agentloop.cli.console import warn
+    from agentloop.cli.reading import ReadErrorPrinter
     from agentloop.importers.sources import find_sources
     from agentloop.present.terminal import Terminal
 

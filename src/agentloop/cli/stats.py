@@ -22,7 +22,7 @@ def stats(
     """
     import msgspec
 
-    from agentloop.cli.console import read_all
+    from agentloop.cli.reading import read_all
     from agentloop.diagnosis.settings import load_settings
     from agentloop.present.terminal import Terminal
     from agentloop.report.caps import measure

@@ -4,9 +4,15 @@ from itertools import groupby
 from textwrap import fill
 
 from agentloop.diagnosis.rules import RULES, rule_named
+from agentloop.diagnosis.verdict import ACCEPTED_LOOP, REVIEWED
 
 _WIDTH = 88
 _NO_CAUSE = "findings that are never the cause"
+_OTHER_NAMES = {
+    ACCEPTED_LOOP: "It reports a loop that your settings accept, and it cannot be ignored.",
+    REVIEWED: "It marks a run that the rules passed and that a model's --review called a runaway.",
+}
+"""The names that a verdict shows where a rule's would be."""
 
 
 def rule_list() -> str:
@@ -26,6 +32,8 @@ def rule_list() -> str:
 
 
 def rule_page(name: str) -> str:
+    if name in _OTHER_NAMES:
+        return fill(f"{name} is not a rule. {_OTHER_NAMES[name]}", _WIDTH)
     rule = rule_named(name)
     paragraphs = [f"{rule.name} ({rule.cause or 'a finding'})", *rule.manual.split("\n\n")]
     if rule.needs:

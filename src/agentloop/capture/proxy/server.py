@@ -83,7 +83,7 @@ class Proxy:
         if incoming.method == WEBSOCKET:  # its beta header is about the socket, not the request
             headers = {key: headers[key] for key in headers if not key.lower().endswith("-beta")}
         method = "POST" if api else incoming.method
-        exchange = await self.wiretap.begin_async(
+        exchange = await self.wiretap.begin(
             method, incoming.target, body, Envelope(incoming.host, headers)
         )
         if exchange:

@@ -81,7 +81,7 @@ class Sender(ABC):
         Unless `is_async`, this never suspends, so a sync client runs it with `run_blocking`.
         """
         wiretap = self._wiretap()
-        exchange = await wiretap.begin_async(*self.describe(request), blocks_thread=not is_async)
+        exchange = await wiretap.begin(*self.describe(request), blocks_thread=not is_async)
         if exchange is None:
             return await send_on(request) if is_async else send_on(request)
         if not isinstance(exchange.decision, Send):
