@@ -29,6 +29,11 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a process or for the screen."""
+    return min((os.cpu_count() or 1) + 1, 9)
+
+
 def pytest_collection_finish():
     """Or each full collection would go through three SDKs and every test."""
     gc.collect()

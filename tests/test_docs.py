@@ -4,11 +4,11 @@ import re
 import runpy
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from loopback import Loopback
+from warm import PYTHON
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,7 +45,9 @@ def test_a_pages_commands_run(clone, cli, page, expected):
     with Loopback() as api:
         for line in re.findall(r"agentloop [a-z]+ [^`\n]*", commands_in(page)):
             words = shlex.split(line.replace("-- claude", "-- python my_agent.py"))
-            words = [sys.executable if word == "python" else word for word in words]
+            if "python" in words:
+                place = words.index("python")
+                words[place : place + 1] = PYTHON
             statuses.append(f"{words[1]} {cli(*words[1:], env=api.env).returncode}")
     assert ", ".join(statuses) == expected
 

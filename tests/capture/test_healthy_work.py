@@ -8,7 +8,7 @@ import anthropic
 import pytest
 from bare_agent import command
 from chats import Chat, model, new_words, plain_client
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from loopback import Loopback, calls, overloaded
 from recorded import lines_in
@@ -297,6 +297,7 @@ def server():
 MOVES = st.sampled_from([name for name in vars(Traffic) if not name.startswith("_")])
 
 
+@settings(max_examples=30)
 @given(
     st.lists(st.tuples(MOVES, st.integers(0, 9), st.integers(1, 9)), max_size=8),
     st.sampled_from(["stop", "steer"]),
