@@ -26,8 +26,10 @@ from uuid import uuid4
 
 import relay
 
-SLOW = """anthropic anthropic.lib.tools anyio._backends._asyncio boto3 cryptography.x509 google.genai
-httpcore httpcore2 jsonschema openai.resources.chat openai.resources.responses rich.progress yaml"""
+SLOW = """
+anthropic anthropic.lib.tools anyio._backends._asyncio boto3 cryptography.x509 google.genai httpcore
+httpcore2 jsonschema openai.resources.chat openai.resources.responses rich.progress yaml
+"""
 PATIENCE = 120
 _ADDRESS = str(Path(gettempdir(), f"agentloop-tests-{uuid4().hex[:12]}"))
 PYTHON = [sys.executable, "-S", relay.__file__, _ADDRESS]
