@@ -1,4 +1,4 @@
-"""Decides when to terminate a recorded program, and terminates its whole process tree.
+"""Notices a recorded program that only resends refused requests, and ends its process tree.
 
 Only a program that does nothing but resend a refused run is terminated for that. Any other is left
 to end by itself, since it may have results to save or users to serve.

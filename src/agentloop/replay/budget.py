@@ -22,6 +22,7 @@ class _CommandLimits(Limits):
     """Limits whose messages name the flags of `fork`, `prove` and `--review`."""
 
     def reached(self, steps: int, seconds: float, usd: float) -> End | None:
+        """Return the limit that was reached, if any. For the cost cap, say how to raise it."""
         end = super().reached(steps, seconds, usd)
         if end and end.reason == "max_cost":  # the user may not know of the default cap
             end.detail = f"{end.detail} Raise it with --max-cost."

@@ -1,4 +1,4 @@
-"""Reads token counts from the usage object of a reply."""
+"""Reads and adds up the input, output and cache tokens of usage in the trace's format."""
 
 from functools import reduce
 

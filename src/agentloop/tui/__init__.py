@@ -1,1 +1,1 @@
-"""The inspector, a terminal UI: `model` holds runs, `pages` formats them, the rest draws."""
+"""The terminal inspector. `scan` reads runs, `pages` formats them, and the rest draws them."""

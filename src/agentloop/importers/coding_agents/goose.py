@@ -49,6 +49,7 @@ class _Message(Shape):
 
 
 def _convert(logged: _Message) -> list[Message]:
+    """Convert a logged message to one message, or to none if it has no content."""
     content = [block for part in logged.content for block in _blocks(part)]
     message = make_message(logged.role, content)
     message.time = as_time(logged.created)

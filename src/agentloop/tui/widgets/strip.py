@@ -80,6 +80,7 @@ class TurnStrip(Widget):
         return row.apply_style(self.rich_style)
 
     def _turn_marks(self) -> list[Styled]:
+        """Return the row of marks for the turns, with the cursor's highlighted, and its legend."""
         if not self._columns:
             return [("none", MUTED)]
         cells = [column.mark for column in self._columns]
