@@ -27,7 +27,7 @@ from uuid import uuid4
 import relay
 
 SLOW = """
-anthropic anthropic.lib.tools anyio._backends._asyncio boto3 cryptography.x509 google.genai httpcore
+anthropic anthropic.lib.tools anyio._backends._asyncio boto3 cryptography.x509 google.genai
 httpcore2 jsonschema openai.resources.chat openai.resources.responses rich.progress yaml
 """
 PATIENCE = 120
@@ -140,7 +140,8 @@ def _serve():
     ours = pkgutil.walk_packages(import_module("agentloop").__path__, "agentloop.")
     for name in [*SLOW.split(), *(each.name for each in ours)]:
         if not name.endswith(("__main__", "pytest_plugin")):
-            import_module(name)
+            with suppress(ModuleNotFoundError):  # a library may rename its modules
+                import_module(name)
     import_module("agentloop.trace.prices").has_price("claude-haiku-4-5")
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -6,12 +6,15 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+import anthropic
 import pytest
 from bare_agent import command
-from loopback import HANG, Loopback, calls, overloaded
+from loopback import HANG, KEY, Loopback, calls, overloaded
 
 import agentloop
 from agentloop.agent.scripted.server import say
+from agentloop.apis.anthropic import ANTHROPIC
+from agentloop.apis.base import Response
 from agentloop.capture.limits import Limits
 from agentloop.capture.program import Background, Job, record_program
 from agentloop.capture.proxy.routes import RoutingOptions
@@ -220,3 +223,26 @@ def test_forks_run_side_by_side_in_the_background_until_cancelled(capfd):
         cancelled.set()
         assert samples[1].result(60) == (130, "interrupted")
     assert (Path("output").read_text(), capfd.readouterr().out) == ("Hi.\n", "")
+
+
+def test_a_reply_that_was_cut_short_is_never_asked_for_again_as_a_kept_turn(cli):
+    stream = ANTHROPIC.write_reply(say("Read on."), {"stream": True}).body
+    cut = stream.partition(b"event: content_block_stop")[0]
+    messages = [{"role": "user", "content": "Read the book."}]
+    with Loopback(Response(200, {"content-type": "text/event-stream"}, cut)) as api:
+        plain = anthropic.Anthropic(base_url=api.url, api_key=KEY)
+        with agentloop.record(plain, path="t.jsonl") as client:
+            for page in "abcd":
+                asked = {"model": "m", "max_tokens": 9, "messages": messages, "stream": True}
+                with client.messages.create(**asked) as events:
+                    next(each for each in events if each.type == "content_block_delta")
+                messages.append({"role": "assistant", "content": "Read on."})
+                messages.append({"role": "user", "content": page})
+
+    program = ["--", *command(f"post({messages[:1]})")]
+    with Loopback("Done.") as api:
+        done = cli("fork", "t.jsonl", "--turn", 2, *program, env=api.env)
+        assert (done.returncode, api.requests) == (2, [])
+        assert "the reply of turn 0 was cut short" in done.stderr
+        assert cli("fork", "t.jsonl", "--turn", 0, *program, env=api.env).returncode == 0
+        assert cli("fork", "t.jsonl", "--turn", 2, env=api.env).returncode == 0

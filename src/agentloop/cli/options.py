@@ -239,6 +239,7 @@ def forked_job(command: list[str], chosen: "RoutingOptions", point: "ForkPoint")
     """Plan a program's fork. By default it names the APIs that its recording named."""
     from agentloop.apis.registry import APIS
     from agentloop.capture.program import Job
+    from agentloop.replay.fork_program import require_whole_replies
     from agentloop.replay.server_check import require_server_for_program
     from agentloop.trace.fields import list_at
 
@@ -248,6 +249,7 @@ def forked_job(command: list[str], chosen: "RoutingOptions", point: "ForkPoint")
     if point.api not in job.routing.apis:  # and so no limit would hold
         raise AgentloopError(f"the run is on {point.api.name}, which --api leaves out.")
     require_server_for_program(point, job)
+    require_whole_replies(point)
     return job
 
 

@@ -18,9 +18,9 @@ from agentloop.replay.live_secrets import LiveSecrets, actions_in, refusal
 from agentloop.replay.matcher import ForkedRunFinder, Match
 from agentloop.replay.recorded import hosts_of
 from agentloop.replay.server_check import refusal_to_send
-from agentloop.replay.tape import Tape, comparable
+from agentloop.replay.tape import Tape, comparable, exchanges_in
 from agentloop.trace.blocks import as_sent, is_thinking
-from agentloop.trace.events import End, Message
+from agentloop.trace.events import End, Failure, Message
 from agentloop.trace.jsontext import Json
 
 Edit = Callable[[Api, Json], Json]
@@ -35,6 +35,17 @@ class _Candidate(NamedTuple):
     asked: Json
     """The body of the latest, as the program made it."""
     edited: Json
+
+
+def require_whole_replies(point: ForkPoint) -> None:
+    """Raise if a kept turn's reply was cut short. The program would ask the model for it again."""
+    answers = {each.turn: each.answer for each in exchanges_in(point.run) if each.turn < point.turn}
+    for turn, answer in answers.items():
+        if isinstance(answer, Failure) and answer.partial:
+            raise AgentloopError(
+                f"the reply of turn {turn} was cut short, so it cannot be served to a COMMAND. "
+                f"Give --turn {turn}, or leave out the COMMAND to use the built-in loop."
+            )
 
 
 class ProgramFork:
