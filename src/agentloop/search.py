@@ -115,7 +115,7 @@ def compile_regex(regex: str) -> re.Pattern[str]:
             return re.compile(regex, re.MULTILINE)
     except (re.error, FutureWarning, OverflowError, ValueError, RecursionError) as error:
         raise AgentloopError(
-            f"`{regex}` is no regular expression in Python's syntax: {str(error).lower()}. "
+            f"`{regex}` is not a regular expression in Python's syntax: {str(error).lower()}. "
             "Put a backslash before a sign that stands for itself."
         ) from None
 

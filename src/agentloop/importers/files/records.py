@@ -43,7 +43,7 @@ class Record(NamedTuple):
         """Describe the record by its keys, and never by its values, which may be secrets."""
         if isinstance(self.value, dict) and self.value:
             return f"an object with the keys {one_line(', '.join(map(str, self.value)))}"
-        return "a value that is no object"
+        return "a value that is not an object"
 
     def skipped(self) -> Problem:
         """Return the problem to report for skipping this record: an error if it holds turns."""
