@@ -57,7 +57,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, dead_end):
             "_PROXY"
         ):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("HOME", home := str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("SSL_CERT_DIR", home)  # or each new client spends 30 ms on the real roots
     for name in (*BASE_URLS, "HTTPS_PROXY"):  # for a request that escapes a test
         monkeypatch.setenv(name, dead_end)
     monkeypatch.chdir(tmp_path)

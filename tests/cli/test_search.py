@@ -107,8 +107,8 @@ def test_json(cli):
         ("zebra a.jsonl missing.jsonl", 2, "missing.jsonl"),
         ("zebra a.jsonl damaged.jsonl", 2, "not all of its turns were read"),
         ("zebra empty", 2, "nothing was searched"),
-        ("zebra( a.jsonl", 2, "no regular expression in Python's syntax: missing )"),
-        ("[[:digit:]] a.jsonl", 2, "no regular expression"),
+        ("zebra( a.jsonl", 2, "not a regular expression in Python's syntax: missing )"),
+        ("[[:digit:]] a.jsonl", 2, "not a regular expression"),
     ],
 )
 def test_not_found_is_said_only_of_logs_that_were_read(cli, arguments, status, said):
