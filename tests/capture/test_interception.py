@@ -185,6 +185,15 @@ print(connection.sock.getpeercert()['issuer'])
     assert (opened.returncode, "agentloop recording" in opened.stdout) == (0, True)
 
 
+def test_no_session_ticket_arrives_while_a_threaded_client_writes_its_request(cli):
+    code = """
+json.load = lambda response: print(response.fp.raw._sock.session.has_ticket)
+chat()
+"""
+    with online() as internet:
+        assert cli(*RECORD, *program(code), env=internet.env).stdout == "False\n"
+
+
 def test_without_interception_the_programs_proxy_and_roots_are_its_own(cli):
     code = "chat(); print(os.environ['HTTPS_PROXY'], os.environ['SSL_CERT_FILE'])"
     with online() as internet:
