@@ -57,8 +57,8 @@ class Authority:
             key = ec.generate_private_key(ec.SECP256R1())
             key_pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            # Session tickets come just after the handshake. A client that reads on one thread while it
-            # writes on another, as the sync `websockets` does, can then lose its first request.
+            # Session tickets come just after the handshake. A client that reads and writes on
+            # two threads, as the sync `websockets` does, can then lose its first request.
             context.num_tickets = 0
             context.set_alpn_protocols(["http/1.1"])
             with (
