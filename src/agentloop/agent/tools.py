@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar
 import pydantic
 from pydantic_core import to_json
 
-from agentloop.capture.sdk.copies import require_recent_anthropic
+from agentloop.capture.sdk.versions import require_recent_anthropic
 from agentloop.errors import AgentloopError
 from agentloop.trace.blocks import Call, result_block
 from agentloop.trace.jsontext import Json

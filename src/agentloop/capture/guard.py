@@ -1,18 +1,14 @@
 """Request hooks that enforce a run's limits, and stop or steer a runaway."""
 
 from functools import wraps
-from hashlib import sha256
 from itertools import takewhile
 from typing import Literal
-
-from cachetools import LRUCache
 
 from agentloop.apis.base import Api
 from agentloop.capture.hooks import Decision, Hook, PendingRequest, Send, Stop
 from agentloop.capture.recorder import LiveRun
 from agentloop.diagnosis.remedies import wrap_up_text
-from agentloop.trace.blocks import as_blocks, is_call, is_thinking, prose_in, text_block
-from agentloop.trace.canonical import SIGNED_SETTINGS, canonical_message, canonical_settings
+from agentloop.trace.blocks import as_blocks, text_block
 from agentloop.trace.events import End, Intervention
 from agentloop.trace.interventions import apply_interventions, last_result_in
 from agentloop.trace.jsontext import Json, dumps
@@ -22,8 +18,6 @@ _TURNS_TO_HEED = 2
 """How many replies a model is given to act on a note."""
 _TURNS_FOR_A_FORK = 3
 """Replies before a fork may be stopped. It may begin in a stall, and its change needs time."""
-_MOST_REPLIES = 2000
-"""How many replies' thinking is kept. A conversation continues without any that was evicted."""
 
 
 def tell_model(
@@ -88,46 +82,6 @@ def send_interventions(request: PendingRequest) -> Decision:
         edited = api.with_choice(edited, choice)
     dumps(api.encode_request(api.path, edited)[1])  # raise any encoding error before sending
     return Send(edited)
-
-
-class WithheldThinking:
-    """Withholds thinking blocks from a steered client, and restores them in its later requests.
-
-    Thinking is signed together with all that came before it, which includes our note. The client's
-    history has no note, so if it held that thinking, the API would refuse it once we are gone.
-    """
-
-    def __init__(self) -> None:
-        self._blocks: LRUCache[tuple[bytes, str], list[tuple[int, Json]]] = LRUCache(_MOST_REPLIES)
-        """Maps a history's digest and a reply's key to its thinking blocks and their indexes."""
-
-    def restore(self, request: Json) -> tuple[Json, bytes]:
-        """Return the request with its withheld thinking restored, and a digest of the result."""
-        settings = canonical_settings(request)
-        history = sha256(dumps([settings.get(key) for key in SIGNED_SETTINGS], sort_keys=True))
-        messages = []
-        for sent in request["messages"]:
-            content, message = list(as_blocks(sent.get("content"))), sent
-            if sent["role"] == "assistant" and not any(map(is_thinking, content)):
-                for place, block in self._blocks.get((history.digest(), _reply_key(content)), ()):
-                    content.insert(place, block)
-                    message = {**sent, "content": content}
-            history.update(dumps(canonical_message(message), sort_keys=True))
-            messages.append(message)
-        return {**request, "messages": messages}, history.digest()
-
-    def withhold(self, history: bytes, reply: list[Json]) -> tuple[list[Json], list[Json]]:
-        """Store a reply's thinking. Return the blocks for the client, and the thinking blocks."""
-        thinking = [(place, block) for place, block in enumerate(reply) if is_thinking(block)]
-        if thinking:
-            self._blocks[history, _reply_key(reply)] = thinking
-        return [block for block in reply if not is_thinking(block)], [b for _, b in thinking]
-
-
-def _reply_key(reply: list[Json]) -> str:
-    """Return a key that survives the client's resending: the reply's call ids, or else its text."""
-    ids = " ".join(str(call.get("id")) for call in filter(is_call, reply))
-    return ids or prose_in(reply).strip()
 
 
 def enforce_limits(request: PendingRequest) -> Decision:

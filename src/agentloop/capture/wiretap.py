@@ -18,10 +18,11 @@ from agentloop.capture.alerts import log_warning
 from agentloop.capture.budget import Reservation, reservation_for
 from agentloop.capture.conversations import INSIDE_A_TOOL, Conversations
 from agentloop.capture.exchange import AbandonedError, LiveExchange
-from agentloop.capture.guard import GUARDS, WithheldThinking
+from agentloop.capture.guard import GUARDS
 from agentloop.capture.hooks import Hook, PendingRequest, Send, Serve, Stop
 from agentloop.capture.recorder import Recorder
 from agentloop.capture.unread import UnreadRequests, makes_model_generate, request_label
+from agentloop.capture.withheld_thinking import WithheldThinking
 from agentloop.stitch.digests import follows_reply
 from agentloop.stitch.messages import UNLOGGED
 from agentloop.stitch.runs import Envelope, Placement

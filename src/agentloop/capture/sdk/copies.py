@@ -1,6 +1,5 @@
 """Copies an anthropic, openai or google-genai client so that its requests are recorded."""
 
-import re
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -12,13 +11,12 @@ from agentloop.apis.base import Api
 from agentloop.apis.providers import host_of
 from agentloop.capture.exchange import LiveExchange
 from agentloop.capture.sdk.send import GetWiretap, Sender, as_stopped, library_of, served_response
+from agentloop.capture.sdk.versions import require_recent_anthropic
 from agentloop.capture.wiretap import run_blocking
 from agentloop.diagnosis.verdict import Verdict
 from agentloop.errors import AgentloopError
 from agentloop.stitch.runs import Envelope
 from agentloop.trace.jsontext import Json, dumps
-
-_OLDEST = (2, 18)
 
 
 def copier_for(client: Any) -> Callable[[Any, GetWiretap], Any]:
@@ -151,16 +149,3 @@ class _HttpxSender(Sender):
         if exchange.verdict:
             self._refuse(response, exchange.verdict)
         return response
-
-
-def require_recent_anthropic(user: str, alternative: str) -> None:
-    """Raise if the SDK is too old. We install beside any version, since frameworks pin old ones."""
-    import anthropic
-
-    if tuple(map(int, re.findall(r"\d+", anthropic.__version__)[:2])) < _OLDEST:
-        oldest = ".".join(map(str, _OLDEST))
-        raise AgentloopError(
-            f"{user} needs anthropic {oldest} or later, and {anthropic.__version__} is installed. "
-            f"Upgrade it with: pip install 'anthropic>={oldest}'. If something here needs the "
-            f"older one, use {alternative}."
-        )
